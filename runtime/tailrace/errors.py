@@ -1,0 +1,25 @@
+"""The errors that Tailrace raises on purpose. Each message names the cause and, where there is one, the remedy."""
+
+
+class TailraceError(Exception):
+    """Base of every error whose message is written for the user, and so needs no traceback."""
+
+
+class ConfigError(TailraceError, ValueError):
+    """A property, flag or manifest field is unknown or has a bad value."""
+
+
+class TopologyError(TailraceError, ValueError):
+    """A topology is built wrongly, or does not fit its topics."""
+
+
+class SerdeError(TailraceError, ValueError):
+    """A key or value cannot be turned into bytes, or back."""
+
+
+class MutationError(TailraceError):
+    """A function changed an argument that it may only read."""
+
+
+class StateError(TailraceError):
+    """A store cannot be opened, read or trusted."""
