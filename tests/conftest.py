@@ -1,0 +1,31 @@
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("tests.harness")
+
+from tests.harness.kafka import Kafka  # noqa: E402
+from tests.harness.suite_broker import SuiteBroker, ask_for_bootstrap  # noqa: E402
+
+BROKER_PORT = pytest.StashKey[int]()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: needs nothing outside, but takes too long for `make quick`")
+    if "suite_broker_port" in getattr(config, "workerinput", {}):
+        config.stash[BROKER_PORT] = config.workerinput["suite_broker_port"]
+    else:
+        broker = SuiteBroker()
+        config.add_cleanup(broker.close)
+        config.stash[BROKER_PORT] = broker.port
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["suite_broker_port"] = node.config.stash[BROKER_PORT]
+
+
+@pytest.fixture(scope="session")
+def kafka(pytestconfig):
+    """The broker that all tests share, or the one named in TAILRACE_TEST_BOOTSTRAP. Use `kafka.unique()` names."""
+    return Kafka(os.environ.get("TAILRACE_TEST_BOOTSTRAP") or ask_for_bootstrap(pytestconfig.stash[BROKER_PORT]))
