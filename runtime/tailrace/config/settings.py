@@ -1,0 +1,234 @@
+"""`Config`: an application's properties, checked and typed."""
+
+import dataclasses
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from tailrace.config import java, librdkafka, roles
+from tailrace.config.memory import DEFAULT_PER_WORKER, MemoryShares, container_limit
+from tailrace.config.roles import Role
+from tailrace.config.sorting import Sorted
+from tailrace.config.values import boolean, brokers, integer, one_of, shown, size, text, topic_name, urls
+from tailrace.errors import ConfigError
+
+OffsetReset = Literal["earliest", "latest", "none"]
+
+_DAY_MS = 86_400_000
+_GUARANTEES = {"exactly_once": True, "exactly_once_v2": True, "at_least_once": False}
+_RESETS = {"earliest": "earliest", "latest": "latest", "none": "none", "error": "none"}
+_TLS_FILES = ("ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "ssl.keystore.location")
+
+
+def _property(name: str, read: Callable[[str], object], default: object = MISSING) -> Any:
+    return field(default=default, metadata={"name": name, "read": read})
+
+
+def _path(value: str) -> Path:
+    return Path(text(value)).expanduser()
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Config:
+    """Make one with `Config.parse`. docs/properties.md says what each property does."""
+
+    application_id: str = _property("application.id", topic_name)
+    bootstrap_servers: str = _property("bootstrap.servers", brokers)
+    client_id: str | None = _property("client.id", text, None)
+    exactly_once: bool = _property("processing.guarantee", one_of(_GUARANTEES), True)
+    workers: int | None = _property("num.stream.threads", integer(1, 1024), None)
+    state_dir: Path = _property("state.dir", _path, Path(tempfile.gettempdir()) / "tailrace")
+
+    key_serde: str | None = _property("default.key.serde", java.serde_name, None)
+    value_serde: str | None = _property("default.value.serde", java.serde_name, None)
+    offset_reset: OffsetReset | None = _property("auto.offset.reset", one_of(_RESETS), None)
+    dead_letter_topic: str | None = _property("errors.dead.letter.queue.topic.name", topic_name, None)
+
+    commit_interval_ms: int = _property("commit.interval.ms", integer(0, 400_000), 100)
+    transaction_timeout_ms: int = _property("transaction.timeout.ms", integer(1000, 2**31 - 1), 60_000)
+    max_task_idle_ms: int = _property("max.task.idle.ms", integer(-1), 0)
+    poll_ms: int = _property("poll.ms", integer(1, 10_000), 100)
+    max_poll_records: int = _property("max.poll.records", integer(1, 1_000_000), 2000)
+    buffered_records: int | None = _property("buffered.records.per.partition", integer(1), None)
+    task_timeout_ms: int = _property("task.timeout.ms", integer(0), 300_000)
+
+    memory_bytes: int | None = _property("tailrace.memory.bytes", size, None)
+    cache_bytes: int | None = _property("statestore.cache.max.bytes", size, None)
+    uncommitted_bytes: int | None = _property("statestore.uncommitted.max.bytes", size, None)
+    cleanup_delay_ms: int = _property("state.cleanup.delay.ms", integer(0), 600_000)
+
+    replication_factor: int = _property("replication.factor", integer(-1, 32767), -1)
+    purge_interval_ms: int = _property("repartition.purge.interval.ms", integer(0), 30_000)
+    extra_retention_ms: int = _property("windowstore.changelog.additional.retention.ms", integer(0), _DAY_MS)
+
+    standby_replicas: int = _property("num.standby.replicas", integer(0, 1000), 0)
+    acceptable_recovery_lag: int = _property("acceptable.recovery.lag", integer(0), 10_000)
+    max_warmup_replicas: int | None = _property("max.warmup.replicas", integer(1), None)
+    session_timeout_ms: int = _property("session.timeout.ms", integer(1, 3_600_000), 10_000)
+    heartbeat_interval_ms: int | None = _property("heartbeat.interval.ms", integer(1, 3_600_000), None)
+    max_poll_interval_ms: int = _property("max.poll.interval.ms", integer(1, _DAY_MS), 300_000)
+    drain_timeout_ms: int = _property("tailrace.drain.timeout.ms", integer(0), 20_000)
+    owner: str | None = _property("tailrace.owner", text, None)
+    allow_state_loss: bool = _property("tailrace.allow.state.loss", boolean, False)
+
+    username_file: Path | None = _property("tailrace.sasl.username.file", _path, None)
+    password_file: Path | None = _property("tailrace.sasl.password.file", _path, None)
+    registry_url: str | None = _property("schema.registry.url", urls, None)
+    registry_username_file: Path | None = _property("tailrace.schema.registry.username.file", _path, None)
+    registry_password_file: Path | None = _property("tailrace.schema.registry.password.file", _path, None)
+
+    properties: Mapping[str, str]  # as given, credentials included
+    warnings: tuple[str, ...]
+    topic_settings: Mapping[str, str]  # for internal topics, from `topic.*`
+    _clients: Mapping[str, Mapping[str, object]]
+    _registry: Mapping[str, str]
+
+    @classmethod
+    def parse(cls, properties: Mapping[str, object]) -> "Config":
+        """Check every property, and raise one ConfigError that lists every mistake. Reads no file."""
+        raw = {str(key).strip(): _as_text(value) for key, value in properties.items() if value is not None}
+        declared = {each.metadata["name"]: each for each in dataclasses.fields(cls) if each.metadata}
+        found = Sorted({name: each.metadata["read"] for name, each in declared.items()})
+        for key in sorted(raw, key=lambda key: "consumer." in key or "producer." in key):  # a prefixed name wins
+            found.add(key, raw[key])
+        given = {java.SYNONYMS.get(key, key) for key in raw}
+        found.errors += [
+            f"{name} is required." for name in ("application.id", "bootstrap.servers") if name not in given
+        ]
+        if not found.errors:
+            values: dict[str, Any] = {declared[name].name: value for name, value in found.engine.items()}
+            values.setdefault("transaction_timeout_ms", max(60_000, 2 * values.get("commit_interval_ms", 0)))
+            config = cls(
+                **values,
+                properties=raw,
+                warnings=tuple(found.warnings),
+                topic_settings=found.topics,
+                _clients=found.clients,
+                _registry=found.registry,
+            )
+            found.errors += config._contradictions()
+            if not found.errors:
+                return config
+        raise ConfigError("\n".join(found.errors))
+
+    def with_properties(self, changes: Mapping[str, object]) -> "Config":
+        return Config.parse({**self.properties, **changes})
+
+    def __repr__(self) -> str:
+        return f"Config({ {key: shown(key, value) for key, value in sorted(self.properties.items())} })"
+
+    @property
+    def folding(self) -> bool:
+        return self.cache_bytes != 0
+
+    @property
+    def memory(self) -> MemoryShares:
+        """One worker's part of the pod's memory."""
+        total = container_limit() if self.memory_bytes is None else self.memory_bytes
+        return MemoryShares.of(DEFAULT_PER_WORKER if total is None else total // (self.workers or 1))
+
+    def client(self, role: Role) -> dict[str, Any]:
+        """librdkafka's settings for one kind of client, with the credentials that are in their files now."""
+        settings = roles.defaults(role, self.memory.fetching) | self._chosen(role)
+        settings["bootstrap.servers"] = self.bootstrap_servers
+        settings["client.id"] = f"{self.client_id or self.application_id}-{role}"
+        if role not in ("admin", "producer"):
+            settings["group.id"] = self.application_id
+            # librdkafka refuses a fetch limit below the largest message.
+            largest = int(str(settings.get("message.max.bytes", 0)))
+            settings["fetch.max.bytes"] = max(int(str(settings["fetch.max.bytes"])), largest)
+        if role == "member":
+            settings["session.timeout.ms"] = self.session_timeout_ms
+            settings["max.poll.interval.ms"] = self.max_poll_interval_ms
+            settings["heartbeat.interval.ms"] = self.heartbeat_interval_ms or min(self.session_timeout_ms // 3, 1000)
+        if "sasl.oauthbearer.token.endpoint.url" in settings:
+            settings.setdefault("sasl.oauthbearer.method", "oidc")  # Java selects it with a class name
+        if self.username_file is not None:
+            settings["sasl.username"] = _read_secret(self.username_file)
+        if self.password_file is not None:
+            settings["sasl.password"] = _read_secret(self.password_file)
+        return settings
+
+    @property
+    def schema_registry(self) -> dict[str, str] | None:
+        """Settings for confluent-kafka's SchemaRegistryClient, or None if no registry is named."""
+        if self.registry_url is None:
+            return None
+        settings = {"url": self.registry_url, **self._registry}
+        if self.registry_username_file is not None and self.registry_password_file is not None:
+            files = (self.registry_username_file, self.registry_password_file)
+            settings["basic.auth.user.info"] = ":".join(map(_read_secret, files))
+        return settings
+
+    @property
+    def credential_files(self) -> list[Path]:
+        """The files that Kafka clients read once, so that a change needs new clients."""
+        named = {str(each[name]) for each in self._clients.values() for name in _TLS_FILES if name in each}
+        own = {path for path in (self.username_file, self.password_file) if path is not None}
+        return sorted(own | {Path(name) for name in named - {"probe"}})
+
+    def _chosen(self, role: Role) -> dict[str, object]:
+        own = {"admin": {}, "producer": librdkafka.PRODUCER}.get(role, librdkafka.CONSUMER)
+        return {
+            name: value
+            for prefix in roles.PREFIXES[role]
+            for name, value in self._clients.get(prefix, {}).items()
+            if name in librdkafka.COMMON or name in own
+        }
+
+    def _contradictions(self) -> list[str]:
+        producer = self._chosen("producer")
+        protocol, mechanism = str(producer.get("security.protocol", "plaintext")), producer.get("sasl.mechanism")
+        has_user = self.username_file is not None or "sasl.username" in producer
+        has_password = self.password_file is not None or "sasl.password" in producer
+        rules = {
+            "transaction.timeout.ms must be longer than commit.interval.ms.": (
+                self.transaction_timeout_ms <= self.commit_interval_ms
+            ),
+            "heartbeat.interval.ms must be shorter than session.timeout.ms.": (
+                (self.heartbeat_interval_ms or 0) >= self.session_timeout_ms
+            ),
+            "max.poll.interval.ms must be at least session.timeout.ms.": (
+                self.max_poll_interval_ms < self.session_timeout_ms
+            ),
+            "replication.factor must be 1 or more, or -1 for the broker's default.": self.replication_factor == 0,
+            "max.in.flight.requests.per.connection must be 5 or less, or the producer may reorder records.": (
+                int(str(producer.get("max.in.flight.requests.per.connection", 5))) > 5
+            ),
+            "retries must be 1 or more, which an idempotent producer needs.": producer.get("retries") == 0,
+            f"security.protocol is {protocol.upper()}, so sasl.mechanism is required.": (
+                protocol.startswith("sasl") and mechanism is None
+            ),
+            f"sasl.mechanism is {mechanism}, so security.protocol must be SASL_SSL or SASL_PLAINTEXT.": (
+                mechanism is not None and not protocol.startswith("sasl")
+            ),
+            f"{mechanism} needs sasl.username, and sasl.password or tailrace.sasl.password.file.": (
+                mechanism not in (None, "OAUTHBEARER") and not (has_user and has_password)
+            ),
+            "Certificates are set, but security.protocol is not SSL or SASL_SSL, so nothing would be encrypted.": (
+                not protocol.endswith("ssl") and any(name in producer for name in (*_TLS_FILES, "ssl.ca.pem"))
+            ),
+            "tailrace.schema.registry.username.file and tailrace.schema.registry.password.file go together.": (
+                (self.registry_username_file is None) != (self.registry_password_file is None)
+            ),
+        }
+        return [message for message, broken in rules.items() if broken]
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return str(value)
+
+
+def _read_secret(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig").rstrip("\r\n")
+    except OSError as error:
+        raise ConfigError(f"Cannot read the credentials in {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"The credentials in {path} are not UTF-8 text.") from None

@@ -1,0 +1,100 @@
+"""Sort raw properties by who reads them: the engine, a Kafka client, the schema registry or an internal topic."""
+
+import difflib
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from tailrace.config import java, librdkafka
+from tailrace.config.values import brokers, shown
+
+_CLIENT_PREFIX = re.compile(r"((?:(?:main|restore|global)\.)?consumer\.|producer\.|admin\.|)(.*)", re.DOTALL)
+_CLIENT_READERS = librdkafka.COMMON | librdkafka.CONSUMER | librdkafka.PRODUCER
+_REGISTRY = {
+    f"{prefix}{name}": name
+    for prefix in ("", "schema.registry.")
+    for name in (
+        "basic.auth.user.info",
+        *(f"bearer.auth.{part}" for part in ("token", "credentials.source", "issuer.endpoint.url", "scope")),
+        *(f"bearer.auth.{part}" for part in ("client.id", "client.secret", "logical.cluster", "identity.pool.id")),
+    )
+} | {
+    f"schema.registry.{name}": name
+    for name in ("ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "ssl.key.password", "proxy")
+}
+_TOPIC_SETTINGS = """
+    cleanup.policy compression.gzip.level compression.lz4.level compression.type compression.zstd.level
+    delete.retention.ms file.delete.delay.ms flush.messages flush.ms index.interval.bytes local.retention.bytes
+    local.retention.ms max.compaction.lag.ms max.message.bytes message.timestamp.after.max.ms
+    message.timestamp.before.max.ms min.cleanable.dirty.ratio min.compaction.lag.ms min.insync.replicas preallocate
+    remote.storage.enable retention.bytes retention.ms segment.bytes segment.index.bytes segment.jitter.ms segment.ms
+    unclean.leader.election.enable"""
+_TOPIC_NAMES = {f"topic.{name}" for name in _TOPIC_SETTINGS.split()}
+
+
+@dataclass(repr=False)
+class Sorted:
+    """Properties under their canonical names, with their values read. `errors` has every mistake, not just one."""
+
+    readers: Mapping[str, Callable[[str], object]]
+    engine: dict[str, object] = field(default_factory=dict)
+    clients: dict[str, dict[str, object]] = field(default_factory=dict)  # by prefix
+    registry: dict[str, str] = field(default_factory=dict)
+    topics: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+    def add(self, key: str, value: str) -> None:
+        try:
+            self._add(key, value)
+        except ValueError as wanted:
+            self.errors.append(f"{key} {wanted}; it is {shown(key, value)!r}.")
+
+    def _add(self, key: str, value: str) -> None:
+        parts = _CLIENT_PREFIX.fullmatch(key)
+        assert parts is not None  # the prefix may be empty
+        prefix, name = parts[1], java.SYNONYMS.get(parts[2], parts[2])
+        if prefix and name == "bootstrap.servers":
+            brokers(value)
+            self.warnings.append(f"{key} has no effect: every client uses bootstrap.servers.")
+        elif name in self.readers:
+            self.engine[name] = self.readers[name](value)
+        elif name in _CLIENT_READERS:
+            self._add_client_property(prefix, name, value)
+        elif name == "sasl.jaas.config":
+            self.clients.setdefault(prefix, {}).update(java.jaas_properties(value))
+        elif name in java.FIXED:
+            allowed, remedy = java.FIXED[name]
+            if value.strip().rpartition(".")[2].lower() not in map(str.lower, allowed):
+                self.errors.append(f"{key} cannot be {shown(key, value)!r}: {remedy}.")
+        elif name in java.NO_EFFECT or name.startswith("client.tag."):
+            self.warnings.append(f"{key} has no effect: {java.NO_EFFECT.get(name, 'set TAILRACE_ZONE instead')}.")
+        elif key in _REGISTRY:
+            self.registry[_REGISTRY[key]] = value.strip()
+        elif key.removeprefix("schema.registry.") == "basic.auth.credentials.source":
+            if value.strip() not in ("USER_INFO", "URL"):
+                raise ValueError("must be USER_INFO or URL")
+        elif key in _TOPIC_NAMES:
+            self.topics[key.removeprefix("topic.")] = value.strip()
+        else:
+            self.errors.append(self._unknown(key, prefix, name))
+
+    def _add_client_property(self, prefix: str, name: str, value: str) -> None:
+        if name in librdkafka.PRODUCER and prefix not in ("", "producer."):
+            raise ValueError("is for producers only")
+        if name in librdkafka.CONSUMER and prefix in ("admin.", "producer."):
+            raise ValueError("is for consumers only")
+        if name == "ssl.ca.location" and value.strip().endswith((".jks", ".p12", ".pfx")):
+            raise ValueError("must be a PEM file (`keytool -list -rfc -keystore FILE` prints one)")
+        # Java's ways to say "no host name check" and "the system's buffer size".
+        java_forms = {("ssl.endpoint.identification.algorithm", ""): "none"}
+        java_forms |= {(f"socket.{way}.buffer.bytes", "-1"): "0" for way in ("send", "receive")}
+        read = _CLIENT_READERS[name]
+        self.clients.setdefault(prefix, {})[name] = read(java_forms.get((name, value.strip()), value))
+
+    def _unknown(self, key: str, prefix: str, name: str) -> str:
+        known = [*self.readers, *_CLIENT_READERS, *java.SYNONYMS, *java.FIXED, *java.NO_EFFECT, "sasl.jaas.config"]
+        spelt = re.sub(r"[_-]", ".", name.lower())
+        close = difflib.get_close_matches(spelt, [*known, *_REGISTRY, *_TOPIC_NAMES], n=1, cutoff=0.7)
+        advice = f"Did you mean {prefix + close[0]!r}?" if close else "docs/properties.md lists them all."
+        return f"{key!r} is not a property. {advice}"

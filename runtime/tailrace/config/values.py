@@ -1,0 +1,86 @@
+"""Readers for property values. Each takes the text and returns the value, or raises ValueError saying what it wants."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+T = TypeVar("T")
+
+_SECRET = re.compile(r"password|secret|passphrase|jaas|\.key\.pem|keystore\.key|user\.info|\.token$|bearer\.config")
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+_BROKER = re.compile(r"(?:\w+://)?(?P<host>\[[0-9a-fA-F:.]+(?:%\w+)?\]|[\w.-]+)(?::(?P<port>\d{1,5}))?/?")
+_SIZE = re.compile(r"(\d+) ?([KMGT]i?)?B?", re.IGNORECASE)
+_TOPIC = re.compile(r"[a-zA-Z0-9._-]{1,249}")
+
+
+def shown(name: str, value: str) -> str:
+    """The value as it may appear in a log, an error or a repr."""
+    if _SECRET.search(name) and not name.endswith(".file"):
+        return "[hidden]"
+    return _URL_CREDENTIALS.sub("[hidden]@", value)
+
+
+def text(value: str) -> str:
+    if not value.strip():
+        raise ValueError("must not be empty")
+    return value.strip()
+
+
+def boolean(value: str) -> bool:
+    return one_of({"true": True, "false": False})(value)
+
+
+def integer(low: int, high: int = 2**63 - 1) -> Callable[[str], int]:
+    def read(value: str) -> int:
+        if re.fullmatch(r"[-+]?\d{1,20}", value.strip()) and low <= int(value) <= high:
+            return int(value)
+        limits = f"of {low} or more" if high >= 2**31 - 1 and len(value) < 10 else f"from {low} to {high}"
+        raise ValueError(f"must be a whole number {limits}")
+
+    return read
+
+
+def size(value: str) -> int:
+    """A number of bytes, plain or with Kubernetes' suffixes."""
+    match = _SIZE.fullmatch(value.strip())
+    if match is None:
+        raise ValueError("must be a number of bytes, such as 536870912 or 512Mi")
+    unit = (match[2] or "").upper()
+    base = 1024 if unit.endswith("I") else 1000
+    return int(int(match[1]) * base ** " KMGT".index(unit[:1] or " "))
+
+
+def one_of(choices: Mapping[str, T]) -> Callable[[str], T]:
+    folded = {name.lower(): choice for name, choice in choices.items()}
+
+    def read(value: str) -> T:
+        if value.strip().lower() not in folded:
+            raise ValueError(f"must be one of {', '.join(choices)}")
+        return folded[value.strip().lower()]
+
+    return read
+
+
+def topic_name(value: str) -> str:
+    if not _TOPIC.fullmatch(value.strip()) or value.strip() in (".", ".."):
+        raise ValueError("must be 1 to 249 letters, digits, dots, hyphens or underscores, as a topic's name is")
+    return value.strip()
+
+
+def brokers(value: str) -> str:
+    """A broker list as librdkafka wants it. As in Java, a `PLAINTEXT://` prefix means nothing."""
+    addresses = []
+    for entry in value.replace(",", " ").split() or [""]:
+        match = _BROKER.fullmatch(entry)
+        if match is None or not 0 < int(match["port"] or 9092) < 65536:
+            raise ValueError("must be a list of HOST:PORT, such as kafka-0:9092,kafka-1:9092")
+        addresses.append(f"{match['host']}:{match['port'] or 9092}")
+    return ",".join(addresses)
+
+
+def urls(value: str) -> str:
+    entries = [entry.strip() for entry in value.split(",")]
+    if not all(urlsplit(entry).scheme in ("http", "https", "mock") for entry in entries):
+        raise ValueError("must be a URL, such as http://registry:8081")
+    return ",".join(entries)
