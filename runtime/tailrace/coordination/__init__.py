@@ -1,0 +1,1 @@
+"""Who runs which task: a pure assignor, pure leader and worker rules, and a thin driver around them."""

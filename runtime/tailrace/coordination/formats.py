@@ -1,0 +1,216 @@
+"""What workers and leaders write to Kafka: the plan and the reports.
+
+Both are JSON and carry `version`. Within a version fields may be added, with defaults, and never changed, so that
+releases can run side by side during an upgrade. A reader refuses a version that it does not know.
+"""
+
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from tailrace.errors import TailraceError
+from tailrace.topology import TaskId
+
+FORMAT_VERSION = 1
+
+
+class FormatError(TailraceError):
+    """A plan or a report cannot be read."""
+
+
+class Identity(Struct, frozen=True, omit_defaults=True):
+    """Who and where a worker is."""
+
+    worker: str
+    """Kept on the worker's disk, and used as its `group.instance.id`."""
+    pod: str
+    """Equal for exactly those workers that share a state directory."""
+    host: str = "127.0.0.1"
+    """The address at which other workers reach this one."""
+    endpoint: str | None = None
+    """The `host:port` that answers queries."""
+    zone: str | None = None
+    revision: str | None = None
+    owner: str = ""
+    """The StreamApp that runs it; empty outside Kubernetes."""
+
+
+class Layout(Struct, frozen=True, omit_defaults=True):
+    """A topology, laid out on its topics' partitions."""
+
+    fingerprint: str
+    lock: dict[str, Any]
+    tasks: dict[int, int]
+    """How many tasks each sub-topology has."""
+    stateful: tuple[int, ...] = ()
+    """The sub-topologies that have changelogs."""
+    partitions: dict[str, int] = {}
+    """The partition count of each topic that tasks read."""
+
+    def task_ids(self) -> list[TaskId]:
+        return [TaskId(sub, partition) for sub, count in sorted(self.tasks.items()) for partition in range(count)]
+
+
+class Offer(Struct, frozen=True, omit_defaults=True):
+    """What a worker can run, having checked its topics under one state epoch."""
+
+    epoch: int
+    layout: Layout
+    topics: dict[str, str] = {}
+    """The id of each internal topic."""
+
+
+class Verdict(Struct, frozen=True, omit_defaults=True):
+    """The outcome of comparing a worker's topology with the one in the plan."""
+
+    against: str
+    """The fingerprint of the plan's topology."""
+    objections: tuple[str, ...] = ()
+    """Why the worker must not run; empty if it may."""
+    discards: tuple[str, ...] = ()
+    """Internal topics that it would misread, which go when it takes over. Only where state loss is allowed."""
+
+
+class Copy(Struct, frozen=True, array_like=True):
+    """A copy of one task's state."""
+
+    task: TaskId
+    position: int
+    """The sum, over the task's stores, of the next changelog offset to read."""
+    lag: int | None = None
+    """Changelog offsets left to read: 0 for a running task, None if unknown or if the copy only lies on disk."""
+
+
+class Report(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """All that a leader needs to know about one worker. Each report replaces the one before."""
+
+    version: int
+    identity: Identity
+    incarnation: str
+    epoch: int
+    plan: int
+    """The last plan that the worker has acted on. It will start no task on the strength of an earlier one."""
+    active: tuple[TaskId, ...] = ()
+    """The tasks that it may still write or commit for."""
+    copies: tuple[Copy, ...] = ()
+    consumed: dict[str, tuple[int, ...]] = {}
+    """Input partitions for which it has committed an offset, and which the plan does not list yet."""
+    offer: Offer | None = None
+    verdict: Verdict | None = None
+    peer_port: int | None = None
+    phase: Literal["running", "draining", "stopped"] = "running"
+
+
+class Revocation(Struct, frozen=True, array_like=True):
+    task: TaskId
+    plan: int
+    """The plan that first took the task away."""
+
+
+class Member(Struct, frozen=True, omit_defaults=True):
+    """One incarnation's share of a plan."""
+
+    identity: Identity
+    incarnation: str
+    fingerprint: str | None = None
+    """The topology that it is fit to run, in whose terms `standby` is given; None if there is none."""
+    active: tuple[TaskId, ...] = ()
+    standby: tuple[TaskId, ...] = ()
+    revoked: tuple[Revocation, ...] = ()
+    """Tasks that it has been told to give up, and is not yet known to have."""
+    draining: bool = False
+    peer_port: int | None = None
+
+
+class SavedOffset(Struct, frozen=True, array_like=True):
+    topic: str
+    partition: int
+    offset: int
+    metadata: str = ""
+
+
+class Skip(Struct, frozen=True, array_like=True, order=True):
+    """A record that someone has ordered to be passed over."""
+
+    topic: str
+    partition: int
+    offset: int
+
+
+class Reset(Struct, frozen=True, omit_defaults=True):
+    id: str
+    to: Literal["earliest", "latest"] | int
+    """Where inputs start again; a number is a time in epoch milliseconds."""
+    state: Literal["clear", "keep"]
+    phase: Literal["started", "done"]
+
+
+class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """Everything that an application's workers agree on. Each plan replaces the one before."""
+
+    version: int
+    number: int
+    epoch: int
+    """State written under another epoch is void."""
+    owner: str = ""
+    leader: str | None = None
+    layout: Layout | None = None
+    retired: tuple[str, ...] = ()
+    """The fingerprints that `layout` has replaced, most recent last."""
+    revisions: tuple[str, ...] = ()
+    """The revisions that have been found fit for `layout`'s state, most recent last."""
+    topics: dict[str, str] = {}
+    """The id of every internal topic that the application has used."""
+    discarding: tuple[str, ...] = ()
+    """Topics that a switch of topology is deleting. No task runs meanwhile."""
+    members: tuple[Member, ...] = ()
+    fenced: tuple[str, ...] = ()
+    """Incarnations that were fenced, and whose workers may not know it yet."""
+    consumed: dict[str, tuple[int, ...]] = {}
+    """Input partitions that have had a committed offset, so that a missing one has expired."""
+    saved_offsets: tuple[SavedOffset, ...] = ()
+    """The group's offsets, kept from a clean stop until the next start."""
+    skips: tuple[Skip, ...] = ()
+    resets: tuple[Reset, ...] = ()
+    halted: str | None = None
+    """Why no task may run until someone steps in."""
+
+    @property
+    def unfinished_reset(self) -> Reset | None:
+        return next((reset for reset in self.resets if reset.phase != "done"), None)
+
+    def active_member(self, task: TaskId) -> Member | None:
+        return next((member for member in self.members if task in member.active), None)
+
+    def standby_members(self, task: TaskId) -> list[Member]:
+        if self.layout is None:
+            return []
+        return [m for m in self.members if task in m.standby and m.fingerprint == self.layout.fingerprint]
+
+
+class _Versioned(Struct):
+    version: int
+
+
+_Document = TypeVar("_Document", Plan, Report)
+
+
+def encode(document: Plan | Report) -> bytes:
+    return msgspec.json.encode(document)
+
+
+def decode(data: bytes, kind: type[_Document]) -> _Document:
+    name = kind.__name__.lower()
+    try:
+        version = msgspec.json.decode(data, type=_Versioned).version
+        if version != FORMAT_VERSION:
+            raise FormatError(
+                f"A {name} has format version {version}, and this release of Tailrace reads version {FORMAT_VERSION}. "
+                "Run the release that wrote it, or a later one."
+            )
+        return msgspec.json.decode(data, type=kind)
+    except msgspec.DecodeError as error:
+        raise FormatError(
+            f"A record that should be a {name} is not one ({error}). Only Tailrace may write to its topic."
+        ) from error
