@@ -42,7 +42,7 @@ _NO_EFFECT = {
         buffer.memory input.buffer.max.bytes queue.buffering.max.kbytes queue.buffering.max.messages
         rocksdb.config.setter""",
     "Tailrace places tasks by its own plan": """
-        application.server group.instance.id group.protocol partition.assignment.strategy
+        group.instance.id group.protocol partition.assignment.strategy
         probing.rebalance.interval.ms rack.aware.assignment.non_overlap_cost rack.aware.assignment.strategy
         rack.aware.assignment.tags rack.aware.assignment.traffic_cost task.assignor.class upgrade.from""",
     "stores are always transactional": "enable.transactional.statestores",

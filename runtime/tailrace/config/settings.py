@@ -1,21 +1,26 @@
 """`Config`: an application's properties, checked and typed."""
 
+# ruff: noqa: RUF009 - `_property` is `dataclasses.field`
+
+import contextlib
 import dataclasses
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from tailrace.config import java, librdkafka, roles
 from tailrace.config.memory import DEFAULT_PER_WORKER, MemoryShares, container_limit
 from tailrace.config.roles import Role
 from tailrace.config.sorting import Sorted
-from tailrace.config.values import boolean, brokers, integer, one_of, shown, size, text, topic_name, urls
+from tailrace.config.values import boolean, brokers, integer, is_secret, one_of, shown, size, text, topic_name, urls
 from tailrace.errors import ConfigError
 
 OffsetReset = Literal["earliest", "latest", "none"]
 
+_REQUIRED = ("application.id", "bootstrap.servers")
 _DAY_MS = 86_400_000
 _GUARANTEES = {"exactly_once": True, "exactly_once_v2": True, "at_least_once": False}
 _RESETS = {"earliest": "earliest", "latest": "latest", "none": "none", "error": "none"}
@@ -38,6 +43,7 @@ class Config:
     bootstrap_servers: str = _property("bootstrap.servers", brokers)
     client_id: str | None = _property("client.id", text, None)
     exactly_once: bool = _property("processing.guarantee", one_of(_GUARANTEES), True)
+    endpoint: str | None = _property("application.server", text, None)
     workers: int | None = _property("num.stream.threads", integer(1, 1024), None)
     state_dir: Path = _property("state.dir", _path, Path(tempfile.gettempdir()) / "tailrace")
 
@@ -168,6 +174,18 @@ class Config:
         named = {str(each[name]) for each in self._clients.values() for name in _TLS_FILES if name in each}
         own = {path for path in (self.username_file, self.password_file) if path is not None}
         return sorted(own | {Path(name) for name in named - {"probe"}})
+
+    @property
+    def secrets(self) -> set[str]:
+        """Every credential, so that a log can be kept clean of them."""
+        found = {value for key, value in self.properties.items() if is_secret(key)}
+        found |= {str(value) for each in self._clients.values() for key, value in each.items() if is_secret(key)}
+        for path in (self.password_file, self.registry_password_file):
+            with contextlib.suppress(ConfigError):
+                found |= set() if path is None else {_read_secret(path)}
+        found |= {value.partition(":")[2] for key, value in self._registry.items() if key == "basic.auth.user.info"}
+        found |= {urlsplit(url).password or "" for url in (self.registry_url or "").split(",")}
+        return found - {""}
 
     def _chosen(self, role: Role) -> dict[str, object]:
         own = {"admin": {}, "producer": librdkafka.PRODUCER}.get(role, librdkafka.CONSUMER)

@@ -14,9 +14,13 @@ _SIZE = re.compile(r"(\d+) ?([KMGT]i?)?B?", re.IGNORECASE)
 _TOPIC = re.compile(r"[a-zA-Z0-9._-]{1,249}")
 
 
+def is_secret(name: str) -> bool:
+    return _SECRET.search(name) is not None and not name.endswith(".file")
+
+
 def shown(name: str, value: str) -> str:
     """The value as it may appear in a log, an error or a repr."""
-    if _SECRET.search(name) and not name.endswith(".file"):
+    if is_secret(name):
         return "[hidden]"
     return _URL_CREDENTIALS.sub("[hidden]@", value)
 

@@ -1,0 +1,1 @@
+"""Everything that talks to Kafka. No other package opens a confluent-kafka client."""

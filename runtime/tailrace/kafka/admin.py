@@ -1,0 +1,212 @@
+"""Topics and offsets. Every call blocks, and fails with a KafkaTrouble that names the cause."""
+
+import threading
+import time
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import ConfigResource, OffsetSpec, ResourceType
+from confluent_kafka.cimpl import NewTopic
+
+from tailrace.kafka.clients import Clients, Partition
+from tailrace.kafka.trouble import KafkaTrouble, denial, error_of, unreachable
+from tailrace.spec.status import Reason
+
+_Key = TypeVar("_Key")
+
+_MISSING = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError._UNKNOWN_PARTITION)
+_LEADERLESS = (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE, KafkaError.OFFSET_NOT_AVAILABLE)
+_PATIENCE_WHEN_DOWN = 3.0
+_PROPAGATION = 5.0  # how long a new topic may take to become known to every broker
+
+
+class TopicInfo(NamedTuple):
+    partitions: int
+    id: str
+    allowed: frozenset[str] | None = None  # this client's operations, such as "READ"; None if the broker does not say
+
+
+@dataclass(frozen=True)
+class TopicSpec:
+    name: str
+    partitions: int
+    config: Mapping[str, str] = field(default_factory=dict)
+
+
+class Committed(NamedTuple):
+    offset: int
+    metadata: str
+
+
+class RequestFailed(KafkaTrouble):
+    def __init__(self, reason: Reason, message: str, code: int) -> None:
+        super().__init__(reason, message)
+        self.code = code
+
+
+class Admin:
+    """Safe to share between threads. Setting `cancelled` ends every wait."""
+
+    def __init__(self, clients: Clients, *, timeout: float = 30, cancelled: threading.Event | None = None) -> None:
+        self._clients = clients
+        self._client = clients.admin()
+        self._timeout = timeout
+        self._cancelled = cancelled or threading.Event()
+
+    def partition_counts(self) -> dict[str, int]:
+        """Every topic that this client may see."""
+        # list_topics blocks without saying why, so first see that Kafka answers.
+        self._results({"": self._client.describe_cluster(request_timeout=self._timeout)}, "describe the cluster")
+        try:
+            topics = self._client.list_topics(timeout=self._timeout).topics
+        except KafkaException as error:
+            raise self._failure(error_of(error), "list the topics") from None
+        return {name: len(topic.partitions) for name, topic in topics.items() if topic.error is None}
+
+    def describe(self, names: Iterable[str]) -> dict[str, TopicInfo]:
+        """Those of the topics that exist."""
+        wanted = sorted(set(names))
+        if not wanted:
+            return {}
+        futures = self._client.describe_topics(
+            TopicCollection(wanted), include_authorized_operations=True, request_timeout=self._timeout
+        )
+        return {
+            name: TopicInfo(
+                len(topic.partitions),
+                str(topic.topic_id),
+                None if topic.authorized_operations is None else frozenset(o.name for o in topic.authorized_operations),
+            )
+            for name, topic in self._results(futures, "describe topic {}", tolerating=_MISSING).items()
+        }
+
+    def settings(self, names: Iterable[str]) -> dict[str, dict[str, str | None]]:
+        """The settings of those topics that exist and that this client may ask about."""
+        resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
+        if not resources:
+            return {}
+        futures = self._client.describe_configs(resources, request_timeout=self._timeout)
+        found = self._results(
+            {resource.name: future for resource, future in futures.items()},
+            "read the settings of topic {}",
+            tolerating=(*_MISSING, KafkaError.TOPIC_AUTHORIZATION_FAILED),
+        )
+        return {topic: {name: entry.value for name, entry in entries.items()} for topic, entries in found.items()}
+
+    def create(self, topics: Collection[TopicSpec]) -> None:
+        """Create the topics and wait until they are visible. One that exists is left as it is."""
+        if not topics:
+            return
+        replicas = self._clients.config.replication_factor
+        futures = self._client.create_topics(
+            [NewTopic(topic.name, topic.partitions, replicas, config=dict(topic.config)) for topic in topics],
+            request_timeout=self._timeout,
+        )
+        self._results(futures, "create topic {}", tolerating=(KafkaError.TOPIC_ALREADY_EXISTS,))
+        deadline = time.monotonic() + self._timeout
+        while len(self.describe(futures)) < len(futures):
+            if time.monotonic() > deadline or self._cancelled.wait(0.02):
+                names = ", ".join(futures)
+                raise KafkaTrouble(Reason.TOPIC_MISSING, f"Kafka created {names}, but does not list them all yet.")
+
+    def delete(self, names: Collection[str]) -> None:
+        if names:
+            futures = self._client.delete_topics(list(names), request_timeout=self._timeout)
+            self._results(futures, "delete topic {}", tolerating=_MISSING)
+
+    def purge(self, before: Mapping[Partition, int]) -> None:
+        """Delete each partition's records below an offset."""
+        if before:
+            request = [TopicPartition(*partition, offset) for partition, offset in before.items()]
+            futures = self._client.delete_records(request, request_timeout=self._timeout)
+            self._results({key.topic: future for key, future in futures.items()}, "delete records from topic {}")
+
+    def start_offsets(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        return self._offsets(partitions, OffsetSpec.earliest())
+
+    def end_offsets(self, partitions: Iterable[Partition], *, stable: bool = False) -> dict[Partition, int]:
+        """The high watermarks, or with `stable` the offsets below which no transaction is open."""
+        return self._offsets(partitions, OffsetSpec.latest(), stable=stable)
+
+    def offsets_at(self, partitions: Iterable[Partition], timestamp: int) -> dict[Partition, int]:
+        """Each partition's first record at or after that time, or its end if there is none."""
+        found = self._offsets(partitions, OffsetSpec.for_timestamp(timestamp))
+        return found | self.end_offsets((partition for partition, offset in found.items() if offset < 0), stable=True)
+
+    def committed(self, group: str, partitions: Iterable[Partition]) -> dict[Partition, Committed]:
+        """The group's offsets for those partitions that have one, once no transaction holds them open."""
+        request = [TopicPartition(*partition) for partition in partitions]
+        doing, deadline = f"read the offsets of group {group}", time.monotonic() + self._timeout
+        while request:
+            futures = self._client.list_consumer_group_offsets(
+                [ConsumerGroupTopicPartitions(group, request)], require_stable=True, request_timeout=self._timeout
+            )
+            answers = self._results(futures, doing)[group].topic_partitions
+            errors = [answer.error for answer in answers if answer.error is not None]
+            if not errors:
+                return {(a.topic, a.partition): Committed(a.offset, a.metadata or "") for a in answers if a.offset >= 0}
+            unstable = all(error.code() == KafkaError.UNSTABLE_OFFSET_COMMIT for error in errors)
+            if not unstable or time.monotonic() > deadline or self._cancelled.wait(0.005):
+                raise self._failure(errors[0], doing)
+        return {}
+
+    def _offsets(self, partitions: Iterable[Partition], spec: Any, *, stable: bool = False) -> dict[Partition, int]:
+        request = {TopicPartition(*partition): spec for partition in partitions}
+        level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
+        deadline = time.monotonic() + _PROPAGATION
+        while request:
+            futures = self._client.list_offsets(request, isolation_level=level, request_timeout=self._timeout)
+            try:
+                found = self._results(
+                    {(key.topic, key.partition): future for key, future in futures.items()},
+                    "list the offsets of {0[0]}/{0[1]}",
+                )
+                return {partition: info.offset for partition, info in found.items()}
+            except RequestFailed as failure:
+                passing = failure.code in (*_LEADERLESS, *_MISSING)
+                if not passing or time.monotonic() > deadline or self._cancelled.wait(0.05):
+                    raise
+        return {}
+
+    def _results(
+        self, futures: Mapping[_Key, Future[Any]], doing: str, *, tolerating: Collection[int] = ()
+    ) -> dict[_Key, Any]:
+        started, clients = time.monotonic(), self._clients
+        while wait(futures.values(), timeout=0.05).not_done:
+            self._client.poll(0)
+            trouble = clients.trouble()
+            if self._cancelled.is_set():
+                raise unreachable(clients.config.bootstrap_servers, "stopped before it answered")
+            if trouble is not None and clients.all_down and time.monotonic() - started > _PATIENCE_WHEN_DOWN:
+                raise KafkaTrouble(trouble.reason, str(trouble))
+        self._client.poll(0)
+        results = {}
+        for key, future in futures.items():
+            try:
+                results[key] = future.result()
+            except KafkaException as exception:
+                if error_of(exception).code() not in tolerating:
+                    raise self._failure(error_of(exception), doing.format(key)) from None
+        clients.note_answer()
+        return results
+
+    def _failure(self, error: KafkaError, doing: str) -> RequestFailed:
+        trouble = denial(error, doing)
+        if trouble is None and error.code() in (KafkaError._TIMED_OUT, KafkaError._TRANSPORT):
+            trouble = self._clients.trouble() or unreachable(self._clients.config.bootstrap_servers, error.str())
+        if trouble is not None:
+            return RequestFailed(trouble.reason, str(trouble), error.code())
+        reason = Reason.TOPIC_MISSING if error.code() in _MISSING else Reason.BROKER_UNREACHABLE
+        if doing.startswith("create") and not error.retriable():
+            reason = Reason.INVALID_CONFIG  # such as a replication.factor above the number of brokers
+        return RequestFailed(reason, f"Kafka could not {doing}: {error.str()}", error.code())

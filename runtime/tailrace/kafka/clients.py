@@ -1,0 +1,75 @@
+"""Open Kafka clients from a Config, and remember why they cannot connect."""
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+
+from tailrace.config import Config, Role
+from tailrace.errors import ConfigError
+from tailrace.kafka.trouble import KafkaTrouble, connection_trouble, error_of
+from tailrace.spec.status import Reason
+
+Partition = tuple[str, int]
+"""A topic and a partition's number."""
+
+_Client = TypeVar("_Client")
+
+_librdkafka_log = logging.getLogger("tailrace.kafka.librdkafka")
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Every client logs every failed connection; `Clients.trouble` says it once, with the remedy."""
+    facility = record.args[0] if isinstance(record.args, tuple) and record.args else None
+    return facility not in ("FAIL", "GETPID", "TERMINATE") or _librdkafka_log.isEnabledFor(logging.DEBUG)
+
+
+_librdkafka_log.addFilter(_is_news)
+
+
+class Clients:
+    """A client reports connection errors only while it is polled, which `Admin` does as it waits."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.all_down = False
+        self._trouble: KafkaTrouble | None = None
+
+    def admin(self) -> AdminClient:
+        return self._open(AdminClient, "admin", None)
+
+    def producer(self, overrides: Mapping[str, Any] | None = None) -> Producer:
+        return self._open(Producer, "producer", overrides)
+
+    def consumer(self, role: Role, overrides: Mapping[str, Any] | None = None) -> Consumer:
+        return self._open(Consumer, role, overrides)
+
+    def trouble(self) -> KafkaTrouble | None:
+        """Why a connection has failed since Kafka last answered."""
+        return self._trouble
+
+    def note_answer(self) -> None:
+        self._trouble, self.all_down = None, False
+
+    def _open(
+        self, kind: Callable[[dict[str, Any]], _Client], role: Role, overrides: Mapping[str, Any] | None
+    ) -> _Client:
+        settings = self.config.client(role) | {"logger": _librdkafka_log, "error_cb": self._note_error}
+        settings |= overrides or {}
+        if "transaction.timeout.ms" in settings and settings.get("message.timeout.ms", 0) > 0:
+            # librdkafka refuses a delivery that could outlast its transaction, and Java's usual 120 s would.
+            settings["message.timeout.ms"] = min(settings["message.timeout.ms"], settings["transaction.timeout.ms"])
+        try:
+            return kind(settings)
+        except KafkaException as error:
+            raise ConfigError(f"Kafka's client does not accept these properties: {error_of(error).str()}") from None
+
+    def _note_error(self, error: KafkaError) -> None:
+        if error.code() == KafkaError._ALL_BROKERS_DOWN:
+            self.all_down = True
+        found, known = connection_trouble(error, self.config.bootstrap_servers), self._trouble
+        # A rejection is followed by plain disconnections, which say less.
+        if found is not None and (known is None or known.reason != Reason.AUTHENTICATION_FAILED):
+            self._trouble = found

@@ -1,0 +1,70 @@
+"""Turn librdkafka's errors into a cause and a remedy."""
+
+import re
+
+from confluent_kafka import KafkaError, KafkaException
+
+from tailrace.errors import TailraceError
+from tailrace.spec.status import Reason
+
+ACL_ADVICE = "`tailrace acls` prints the ACLs that the application needs."
+_DENIED = {
+    KafkaError.TOPIC_AUTHORIZATION_FAILED: "the topic",
+    KafkaError.GROUP_AUTHORIZATION_FAILED: "the consumer group",
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: "the transactional id",
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED: "the cluster",
+}
+_TIMINGS = re.compile(r" \(after \d+ms in state .*")
+
+
+class KafkaTrouble(TailraceError):
+    """Kafka could not be reached, or refused. Trying again later may work."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+def error_of(exception: KafkaException) -> KafkaError:
+    error = exception.args[0]
+    return error if isinstance(error, KafkaError) else KafkaError(KafkaError.UNKNOWN, str(error))
+
+
+def denial(error: KafkaError, doing: str) -> KafkaTrouble | None:
+    """What to tell the user if this error is a missing ACL."""
+    if error.code() not in _DENIED:
+        return None
+    message = f"Kafka refused to {doing}: an ACL on {_DENIED[error.code()]} is missing. {ACL_ADVICE}"
+    return KafkaTrouble(Reason.AUTHORIZATION_FAILED, message)
+
+
+def connection_trouble(error: KafkaError, servers: str) -> KafkaTrouble | None:
+    """What to tell the user if this error is a failure to connect."""
+    code, detail = error.code(), _TIMINGS.sub("", error.str())
+    if code == KafkaError._AUTHENTICATION or "SASL authentication" in detail:
+        advice = "Check the user name, the password or token, and sasl.mechanism."
+        return KafkaTrouble(Reason.AUTHENTICATION_FAILED, f"Kafka rejected the credentials. {advice} ({detail})")
+    if "certificate verify failed" in detail:
+        message = (
+            "The broker's certificate is not trusted. Set ssl.ca.location (in a StreamApp, kafka.tls.caSecret) to the "
+            "authority that signed it, and connect by a host name that it lists."
+        )
+        return KafkaTrouble(Reason.AUTHENTICATION_FAILED, f"{message} ({detail})")
+    if re.search(r"alert.*(certificate|unknown ca)", detail):
+        message = (
+            "The broker did not accept this client's certificate. Set ssl.certificate.location and ssl.key.location "
+            "(in a StreamApp, kafka.tls.clientSecret) to one that it trusts."
+        )
+        return KafkaTrouble(Reason.AUTHENTICATION_FAILED, f"{message} ({detail})")
+    if code in (KafkaError._TRANSPORT, KafkaError._RESOLVE, KafkaError._SSL):
+        # A listener that speaks another protocol accepts the connection, and then drops it.
+        dropped = code == KafkaError._SSL or "Disconnected" in detail
+        return unreachable(servers, detail, check="security.protocol" if dropped else "bootstrap.servers")
+    return None
+
+
+def unreachable(servers: str, detail: str, *, check: str = "bootstrap.servers") -> KafkaTrouble:
+    return KafkaTrouble(
+        Reason.BROKER_UNREACHABLE,
+        f"Cannot reach Kafka at {servers}. Check {check}, and that the brokers are up. ({detail})",
+    )
