@@ -23,3 +23,11 @@ class MutationError(TailraceError):
 
 class StateError(TailraceError):
     """A store cannot be opened, read or trusted."""
+
+
+class ProcessingError(TailraceError):
+    """A record could not be processed. `__cause__` is what was raised."""
+
+
+class UnavailableError(TailraceError):
+    """A service that a serde or step depends on is down. The record is not to blame, so it is tried again."""

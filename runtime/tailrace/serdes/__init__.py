@@ -1,0 +1,22 @@
+"""Bytes to objects and back. The fixed-width serdes have Java's bytes."""
+
+from tailrace.serdes.base import Serde, SerdeContext
+from tailrace.serdes.builtin import UUID, Boolean, Bytes, Double, Float, Integer, Long, Short, String
+from tailrace.serdes.choice import windowed
+from tailrace.serdes.typed_json import json
+
+__all__ = [
+    "UUID",
+    "Boolean",
+    "Bytes",
+    "Double",
+    "Float",
+    "Integer",
+    "Long",
+    "Serde",
+    "SerdeContext",
+    "Short",
+    "String",
+    "json",
+    "windowed",
+]

@@ -1,0 +1,85 @@
+"""A serde at its place of use: bound, safe for `None`, and raising only errors that say where."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tailrace.errors import SerdeError, UnavailableError
+from tailrace.serdes.base import NativeSerde, Serde, SerdeContext, bind, format_of
+
+IMMUTABLE = frozenset({int, float, str, bytes, bool, type(None)})
+
+
+class Codec:
+    """`quick_encode` and `quick_decode` take no `None` and may raise anything; then ask `encode` or `decode`."""
+
+    def __init__(self, serde: Serde[Any], context: SerdeContext, place: str) -> None:
+        self.serde = bind(serde, context)
+        self.format = format_of(self.serde)
+        self._what = f"the {'key' if context.is_key else 'value'} {place}"
+        native = self.serde if isinstance(self.serde, NativeSerde) else None
+        self.exact = native is not None and native.exact
+        self.quick_encode: Callable[[Any], Any] = self.encode if native is None else native.quick_serialize
+        self.quick_decode: Callable[[bytes], Any] = self.decode if native is None else native.quick_deserialize
+        self.native = native is not None
+
+    def encode(self, obj: Any) -> bytes | None:
+        return None if obj is None else self.encode_present(obj)
+
+    def encode_present(self, obj: Any) -> bytes:
+        try:
+            data = self.serde.serialize(obj)
+        except UnavailableError:
+            raise
+        except Exception as error:
+            raise self._explain("write", error) from _foreign(error)
+        if type(data) is not bytes:
+            if not isinstance(data, bytes | bytearray | memoryview):
+                raise SerdeError(f"cannot write {self._what}: serialize() returned {type(data).__name__}, not bytes")
+            return bytes(data)
+        return data
+
+    def decode(self, data: bytes | None) -> Any:
+        if data is None:
+            return None
+        try:
+            return self.serde.deserialize(data)
+        except UnavailableError:
+            raise
+        except Exception as error:
+            raise self._explain("read", error) from _foreign(error)
+
+    def round_trip(self, obj: Any) -> tuple[bytes, Any]:
+        """The bytes to store, and a copy of `obj` read back from them, which is checked to be equal."""
+        data = self.encode_present(obj)
+        if self.exact:
+            return data, obj
+        copy = self.decode(data)
+        if not self._same(obj, copy, data):
+            raise SerdeError(
+                f"{self._what} would not come back equal from {self.format}: this {type(obj).__name__} changes on the "
+                "way, as tuples, sets, dates and non-text dict keys do in untyped JSON. Pass value= with its exact type"
+            )
+        return data, copy
+
+    def copy(self, obj: Any) -> Any:
+        return obj if type(obj) in IMMUTABLE else self.round_trip(obj)[1]
+
+    def _same(self, obj: Any, copy: Any, data: bytes) -> bool:
+        try:
+            if obj == copy:
+                return True
+            comparable = type(obj).__eq__ is not object.__eq__ and obj == obj
+        except ValueError:  # arrays compare element by element
+            comparable = False
+        return not comparable and type(copy) is type(obj) and self.encode(copy) == data
+
+    def _explain(self, verb: str, error: Exception) -> SerdeError:
+        reason = str(error) if isinstance(error, SerdeError) else f"{type(error).__name__}: {error}"
+        return SerdeError(f"cannot {verb} {self._what}: {reason}")
+
+
+def _foreign(error: Exception) -> BaseException | None:
+    """Our own message is repeated in full, so only someone else's error is worth chaining."""
+    return error.__cause__ if isinstance(error, SerdeError) else error

@@ -1,0 +1,135 @@
+"""JSON, checked against a type: by msgspec, or by pydantic for its own models."""
+
+from __future__ import annotations
+
+import codecs
+import math
+import re
+import sys
+from collections import deque
+from collections.abc import Callable
+from typing import Any, TypeVar, get_origin, overload
+
+import msgspec
+
+from tailrace.errors import SerdeError
+from tailrace.serdes.base import NativeSerde, Serde, SerdeContext
+
+T = TypeVar("T")
+
+_BARE_NON_FINITE = re.compile(rb"(?:^|[\[:,])\s*-?(?:NaN|Infinity)")
+_PACKED_NON_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
+_REGISTRY_HEADER_BYTES = 5
+
+
+@overload
+def json(kind: type[T]) -> Serde[T]: ...
+@overload
+def json(kind: Any = ...) -> Serde[Any]: ...
+def json(kind: Any = Any) -> Serde[Any]:
+    """JSON as a dataclass, msgspec Struct, pydantic model or any annotation; without `kind`, as plain objects."""
+    return JsonSerde(kind)
+
+
+class JsonSerde(NativeSerde[T]):
+    format = "json"
+
+    def __init__(self, kind: Any, *, canonical: bool = False) -> None:
+        self.kind = kind
+        self._encode = msgspec.json.Encoder(enc_hook=_to_plain, order="sorted" if canonical else None).encode
+        self.quick_deserialize = _decoder(kind)
+        self.quick_serialize = self.serialize
+        self.unchecked_serialize: Callable[[T], bytes] = self._encode
+        """Right unless the result holds `null`, which is also what msgspec makes of NaN and the infinities."""
+
+    def bind(self, context: SerdeContext) -> Serde[T]:
+        return JsonSerde(self.kind, canonical=True) if context.is_key else self
+
+    def serialize(self, obj: T) -> bytes:
+        try:
+            data = self._encode(obj)
+        except (TypeError, ValueError, msgspec.EncodeError) as error:
+            raise SerdeError(f"cannot write this {type(obj).__name__} as JSON: {error}") from None
+        except RecursionError:
+            raise SerdeError("cannot write as JSON a value that holds itself, or is nested this deeply") from None
+        if data.find(b"null") >= 0 and _holds_non_finite(obj):
+            raise SerdeError("JSON has no NaN or infinity: use None, or a serde that can hold them")
+        return data
+
+    def deserialize(self, data: bytes) -> T:
+        try:
+            return self.quick_deserialize(data.removeprefix(codecs.BOM_UTF8))
+        except RecursionError:
+            raise SerdeError(f"the JSON is nested too deeply (the limit is near {sys.getrecursionlimit()})") from None
+        except (ValueError, msgspec.DecodeError) as error:
+            raise SerdeError(self._diagnose(data, error)) from None
+
+    def _diagnose(self, data: bytes, error: Exception) -> str:
+        if data == b"":
+            return "an empty value is not JSON, nor is it null: write null for a tombstone, or read it as str or bytes"
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return "the JSON is in UTF-16, and must be in UTF-8"
+        if data[0] == 0 and len(data) > _REGISTRY_HEADER_BYTES:
+            return "not JSON: the leading zero byte suggests Schema Registry framing or a binary number; use that serde"
+        if isinstance(error, UnicodeDecodeError):
+            return "the JSON is not valid UTF-8"
+        if isinstance(error, msgspec.ValidationError) or not isinstance(error, msgspec.DecodeError):
+            return f"the JSON does not fit {getattr(self.kind, '__name__', self.kind)}: {error}"
+        if _BARE_NON_FINITE.search(data):
+            return "NaN and Infinity are not JSON: have the producer write null, or a string"
+        return f"{error}; if this is plain text, pass value=str"
+
+
+def _is_model(kind: Any) -> bool:
+    # If pydantic was never imported there is no model, and a worker is spared the import.
+    pydantic = sys.modules.get("pydantic")
+    return pydantic is not None and isinstance(kind, type) and issubclass(kind, pydantic.BaseModel)
+
+
+def _decoder(kind: Any) -> Callable[[bytes], Any]:
+    if _is_model(kind):
+        validate: Callable[[bytes], Any] = kind.model_validate_json
+        return validate
+    try:
+        return msgspec.json.Decoder(kind, dec_hook=_from_plain).decode
+    except (TypeError, NameError) as error:
+        raise SerdeError(f"{kind!r} cannot be read from JSON: {error}") from None
+
+
+def _to_plain(obj: Any) -> Any:
+    if _is_model(type(obj)):
+        return obj.model_dump(mode="json", by_alias=True)
+    if isinstance(obj, deque):
+        return list(obj)
+    if type(obj).__module__ == "numpy":
+        return obj.tolist()
+    raise TypeError(f"{type(obj).__name__} is no dataclass, Struct, pydantic model or plain type; give it a serde")
+
+
+def _from_plain(kind: Any, plain: Any) -> Any:
+    if _is_model(kind):
+        return kind.model_validate_json(msgspec.json.encode(plain))
+    concrete = get_origin(kind) or kind
+    if isinstance(concrete, type) and issubclass(concrete, dict | list | set | deque):
+        return concrete(plain)
+    raise TypeError(f"{kind!r} is no dataclass, Struct, pydantic model or plain type; give it a serde")
+
+
+_pack = msgspec.msgpack.Encoder(enc_hook=_to_plain).encode
+
+
+def _holds_non_finite(obj: Any) -> bool:
+    try:
+        # Nulls are common and NaN is rare. MessagePack keeps a float's bits, so a search spares most values the walk.
+        if _PACKED_NON_FINITE.search(_pack(obj)) is None:
+            return False
+    except OverflowError:
+        pass
+    pending = [msgspec.to_builtins(obj, enc_hook=_to_plain)]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, float) and not math.isfinite(item):
+            return True
+        if isinstance(item, dict | list | tuple):
+            pending.extend(item.values() if isinstance(item, dict) else item)
+    return False

@@ -1,0 +1,48 @@
+"""Windowed keys, in Java's bytes: key and start for time windows; key, end and start for sessions."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any, Generic, TypeVar
+
+from tailrace.errors import SerdeError
+from tailrace.records import Windowed
+from tailrace.serdes.base import Serde, SerdeContext, bind, format_of
+
+K = TypeVar("K")
+
+_START = struct.Struct(">q")
+_END_AND_START = struct.Struct(">qq")
+
+
+class WindowedSerde(Generic[K]):
+    """`size_ms` is `None` for sessions, whose keys hold both bounds."""
+
+    def __init__(self, inner: Serde[K], size_ms: int | None) -> None:
+        self.inner = inner
+        self._size_ms = size_ms
+        self.suffix_bytes = _END_AND_START.size if size_ms is None else _START.size
+
+    @property
+    def format(self) -> str:
+        return f"{format_of(self.inner)} in {'sessions' if self._size_ms is None else f'windows of {self._size_ms} ms'}"
+
+    def bind(self, context: SerdeContext) -> Serde[Any]:
+        return WindowedSerde(bind(self.inner, context), self._size_ms)
+
+    def serialize(self, obj: Windowed[K]) -> bytes:
+        if not isinstance(obj, Windowed):
+            raise SerdeError(f"expected a Windowed key, got {type(obj).__name__}")
+        bounds = _END_AND_START.pack(obj.end, obj.start) if self._size_ms is None else _START.pack(obj.start)
+        return self.inner.serialize(obj.key) + bounds
+
+    def deserialize(self, data: bytes) -> Windowed[K]:
+        split = len(data) - self.suffix_bytes
+        if split < 0:
+            raise SerdeError(f"a windowed key ends in {self.suffix_bytes} bytes of time, but this has only {len(data)}")
+        if self._size_ms is None:
+            end, start = _END_AND_START.unpack_from(data, split)
+        else:
+            (start,) = _START.unpack_from(data, split)
+            end = start + self._size_ms
+        return Windowed(self.inner.deserialize(data[:split]), start, end)
