@@ -77,9 +77,7 @@ def _import(name: str, directory: Path) -> ModuleType:
     wanted = directory / f"{name}.py"
     origin = getattr(module, "__file__", None)
     if wanted.exists() and (origin is None or not wanted.samefile(origin)):
-        raise LoadError(
-            f"{wanted} is hidden by another module named {name!r} ({origin or 'built in'}). Rename the file."
-        )
+        raise LoadError(f"{wanted} is hidden by another module, {name!r} ({origin or 'built in'}). Rename it.")
     return module
 
 

@@ -88,15 +88,16 @@ class Node:
         self.stop()
         self.start()
 
+    def last_words(self) -> str:
+        return "" if self._child is None else _without_stack_traces(self._child.last_lines(200))
+
     def _wait_until_serving(self) -> None:
         # Kafka opens a client listener only after the controller has let the node into the cluster.
-        assert self._child is not None
         deadline = time.monotonic() + _START_TIMEOUT
         while not all(is_listening(port) for port in self.ports.values()):
             if not self.running or time.monotonic() > deadline:
                 outcome = f"did not start in {_START_TIMEOUT} s" if self.running else "ended while starting"
-                said = [line for line in self._child.last_lines(200) if not line.startswith("\t")][-10:]
-                raise BrokerError("\n".join([f"The local Kafka {outcome}. Its last words:", *said]))
+                raise BrokerError(f"The local Kafka {outcome}. Its last words:\n{self.last_words()}")
             time.sleep(0.05)
 
 
@@ -184,8 +185,7 @@ class Broker:
         command = kafka_command("kafka.tools.StorageTool", "format", *arguments)
         result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
         if result.returncode != 0:
-            said = "\n".join(line for line in result.stdout.splitlines() if not line.startswith("\t"))
-            raise BrokerError(f"Kafka refused its settings: {said}")
+            raise BrokerError(f"Kafka refused its settings: {_without_stack_traces(result.stdout.splitlines())}")
 
     def _cluster_id(self) -> str:
         file = self.directory / "cluster-id"
@@ -220,6 +220,10 @@ class Broker:
             "log.cleaner.dedupe.buffer.size": 16 * 2**20,
             **self._properties,
         }
+
+
+def _without_stack_traces(lines: list[str]) -> str:
+    return "\n".join([line for line in lines if not line.startswith("\t")][-10:])
 
 
 def _java_text(value: object) -> str:

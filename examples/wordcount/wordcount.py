@@ -1,0 +1,29 @@
+"""Counts words, exactly once."""
+
+import unicodedata
+from itertools import groupby
+
+from tailrace import StreamsBuilder, serdes
+
+
+def is_part_of_word(character: str) -> bool:
+    # Letters, marks and numbers. A regular expression's \w leaves out marks, and so cuts Hindi words apart.
+    return unicodedata.category(character)[0] in "LMN"
+
+
+def words(line: str) -> list[str]:
+    text = unicodedata.normalize("NFC", line.lower())
+    return ["".join(run) for is_word, run in groupby(text, is_part_of_word) if is_word]
+
+
+builder = StreamsBuilder()
+
+(
+    builder.stream("text-input", value=str)
+    .drop_nulls()
+    .flat_map_values(words)
+    .group_by(lambda _key, word: word)
+    .count(name="word-counts")
+    .to_stream()
+    .to("word-count-output", value=serdes.Long)
+)

@@ -1,0 +1,41 @@
+"""How a command ends when something goes wrong: advice and an exit status, and a traceback only for a bug."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tailrace.cli.escaping import printable_lines
+from tailrace.errors import TailraceError
+
+FAILED = 1
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+
+@contextmanager
+def as_exit_status() -> Iterator[None]:
+    try:
+        yield
+    except TailraceError as error:
+        report(error)
+        sys.exit(FAILED)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail again
+        sys.exit(PIPE_CLOSED)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        report(TailraceError(f"{error.filename}: {error.strerror}."))
+        sys.exit(FAILED)
+
+
+def report(error: TailraceError) -> None:
+    """Print the error. Its message comes last, since a Job's last line is what the operator shows."""
+    from tailrace.loading import UserCodeError  # not at the top: it loads the whole library
+
+    if isinstance(error, UserCodeError):
+        print(printable_lines(error.details()), file=sys.stderr)
+    print(f"error: {printable_lines(str(error))}", file=sys.stderr)

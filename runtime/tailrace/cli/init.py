@@ -1,0 +1,40 @@
+import re
+from importlib import metadata, resources
+from pathlib import Path
+from shlex import quote
+from string import Template
+from typing import Annotated
+
+import typer
+
+from tailrace.cli.terminal import out, printable
+from tailrace.errors import TailraceError
+
+FILES = ("app.py", "test_app.py", "streamapp.yaml", "samples/orders.jsonl", "Dockerfile", "README.md", ".gitignore")
+_LONGEST_NAME = 40
+
+
+def init(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put the app; also its name.")],
+) -> None:
+    """Make a working app: a module, its test, sample input, a manifest and a Dockerfile.
+
+    Example:
+
+        tailrace init myapp && cd myapp && tailrace dev
+    """
+    if taken := [file for file in FILES if (directory / file).exists()]:
+        raise TailraceError(f"{directory} already has {', '.join(taken)}. Nothing was written: name a new directory.")
+    fields = {"name": kubernetes_name(directory.resolve().name), "version": metadata.version("tailrace")}
+    for file in FILES:
+        template = resources.files("tailrace.cli") / "starter" / f"{Path(file).name.lstrip('.')}.template"
+        (directory / file).parent.mkdir(parents=True, exist_ok=True)
+        (directory / file).write_text(Template(template.read_text("utf-8")).substitute(fields), "utf-8")
+        out.print(printable(f"  {directory / file}"), style="dim")
+    out.print(f"\nNext:\n  cd {printable(quote(str(directory)))}\n  tailrace dev")
+
+
+def kubernetes_name(text: str) -> str:
+    """The nearest name that a StreamApp may have: lower-case letters, digits and dashes, starting with a letter."""
+    name = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
+    return (name if name[:1].isalpha() else f"app-{name}")[:_LONGEST_NAME].rstrip("-")

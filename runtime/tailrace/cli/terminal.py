@@ -1,0 +1,43 @@
+"""Output. Data goes to standard output; progress and remarks go to standard error."""
+
+import json
+from collections.abc import Iterable
+
+import msgspec
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from tailrace.cli.escaping import printable, printable_json
+
+__all__ = ["err", "out", "plural", "print_json", "printable", "table"]
+
+out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+
+def print_json(document: object, *, indent: int | None = 2) -> None:
+    print(printable_json(json.dumps(msgspec.to_builtins(document), indent=indent, ensure_ascii=False)))
+
+
+def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
+    """A plain table, with its cells escaped. Whole numbers get separators, and None shows as unknown."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in headings:
+        grid.add_column(heading, overflow="fold")
+    for row in rows:
+        grid.add_row(*map(_cell, row))
+    return grid
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _cell(value: object) -> Text:
+    if isinstance(value, Text):
+        return value
+    if isinstance(value, int):
+        return Text(f"{value:,}", justify="right")
+    return Text("unknown", "dim") if value is None else Text(printable(str(value)))
