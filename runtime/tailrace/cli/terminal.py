@@ -1,6 +1,5 @@
 """Output. Data goes to standard output; progress and remarks go to standard error."""
 
-import json
 from collections.abc import Iterable
 
 import msgspec
@@ -9,7 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tailrace.cli.escaping import printable, printable_json
+from tailrace.cli.escaping import printable_json
+from tailrace.logs import printable
 
 __all__ = ["err", "out", "plural", "print_json", "printable", "table"]
 
@@ -18,7 +18,7 @@ err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr
 
 
 def print_json(document: object, *, indent: int | None = 2) -> None:
-    print(printable_json(json.dumps(msgspec.to_builtins(document), indent=indent, ensure_ascii=False)))
+    print(printable_json(msgspec.to_builtins(document), indent=indent))
 
 
 def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:

@@ -12,6 +12,7 @@ from typing import Self
 
 from tailrace.dev import jvm
 from tailrace.dev.child import Child
+from tailrace.dev.jvm import QUICK_START
 from tailrace.dev.ports import LOOPBACK, free_port, is_free, is_listening
 from tailrace.errors import TailraceError
 
@@ -21,9 +22,6 @@ KAFKA_ARTIFACTS = (
     f"org.apache.kafka:kafka-tools:{KAFKA_VERSION}",
     "org.slf4j:slf4j-simple:1.7.36",
 )
-QUICK_START = ("-Xmx1g", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
-"""JVM options that trade peak throughput for a short start. A benchmark passes its own."""
-
 _START_TIMEOUT = 180
 
 

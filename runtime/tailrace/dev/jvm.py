@@ -16,7 +16,10 @@ from tailrace.dev.cache import cached
 from tailrace.errors import TailraceError
 
 OLDEST_JAVA = 17
-_COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+QUICK_START = ("-Xmx1g", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+"""JVM options that trade peak throughput for a short start. A benchmark passes its own."""
+
+_PLUGIN = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1"
 
 
 class ToolError(TailraceError):
@@ -48,11 +51,19 @@ def classpath(*artifacts: str) -> str:
 def jars(*artifacts: str) -> Path:
     """A directory with the jars of these `group:artifact:version`s and all that they depend on."""
     digest = hashlib.sha256("\n".join(artifacts).encode()).hexdigest()[:12]
-    return cached(f"jars/{_title(artifacts).replace(' ', '-')}-{digest}", lambda into: _download(artifacts, into))
+
+    def fill(into: Path) -> None:
+        (into / "pom.xml").write_text(_pom(artifacts))
+        _maven(artifacts[0], into, f"{_PLUGIN}:copy-dependencies")
+
+    return cached(f"jars/{'-'.join(artifacts[0].split(':')[1:])}-{digest}", fill)
 
 
-def _title(artifacts: tuple[str, ...]) -> str:
-    return " ".join(artifacts[0].split(":")[1:3])
+def fetch_file(artifact: str, into: Path) -> Path:
+    """Download one `group:artifact:version:extension:classifier`, without what it depends on."""
+    _maven(artifact, into, f"-Dartifact={artifact}", f"{_PLUGIN}:copy")
+    _, name, version, extension, classifier = artifact.split(":")
+    return into / f"{name}-{version}-{classifier}.{extension}"
 
 
 def _java_version(home: Path) -> int:
@@ -85,14 +96,13 @@ async def _install_toolchain(prefix: Path) -> None:
         raise ToolError(f"Could not fetch Java from conda-forge: {error}\n{advice}, or check the network.") from error
 
 
-def _download(artifacts: tuple[str, ...], into: Path) -> None:
-    pom = into / "pom.xml"
-    pom.write_text(_pom(artifacts))
+def _maven(artifact: str, into: Path, *arguments: str) -> None:
+    title = " ".join(artifact.split(":")[1:3])
     maven = shutil.which("mvn") or _toolchain() / "opt" / "maven" / "bin" / "mvn"
     environment = {**os.environ, "JAVA_HOME": str(java().parent.parent)}
-    command = [str(maven), "--batch-mode", "--strict-checksums", f"-DoutputDirectory={into}", _COPY_DEPENDENCIES]
+    command = [str(maven), "--batch-mode", "--strict-checksums", f"-DoutputDirectory={into}", *arguments]
     console = Console(stderr=True)
-    console.print(f"Fetching {_title(artifacts)} from Maven Central (once)", highlight=False)
+    console.print(f"Fetching {title} from Maven Central (once)", highlight=False)
     last_lines: deque[str] = deque(maxlen=20)
     files = 0
     with (
@@ -111,8 +121,7 @@ def _download(artifacts: tuple[str, ...], into: Path) -> None:
     if process.returncode != 0:
         cause = next((line for line in last_lines if line.startswith("[ERROR]")), "".join(last_lines)).strip()
         raise ToolError(
-            f"Maven could not fetch {_title(artifacts)}: {cause}\n"
-            "Check the network; a proxy or mirror goes in ~/.m2/settings.xml."
+            f"Maven could not fetch {title}: {cause}\nCheck the network; a proxy or mirror goes in ~/.m2/settings.xml."
         )
 
 

@@ -1,0 +1,47 @@
+import datetime
+import decimal
+import uuid
+from typing import Any
+
+import msgspec
+from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
+
+from tailrace.serdes.registry.framing import BY_TOPIC, Convert, schema_text
+
+# What fastavro reads and writes by itself, for Avro's bytes and logical types.
+_NATIVE = (bytes, datetime.datetime, datetime.date, datetime.time, decimal.Decimal, uuid.UUID)
+
+
+class AvroFormat:
+    name = "avro"
+
+    def __init__(self, schema: object, kind: Any) -> None:
+        self.schema = schema_text(schema)
+        self._kind = kind
+
+    def serializer(self, registry: Any, settings: dict[str, Any]) -> Convert:
+        # Without this a field that the schema lacks, such as a misspelt one, would be dropped in silence.
+        strict = {"validate.strict.allow.default": True}
+        return AvroSerializer(registry, self.schema, _to_avro, strict | settings)
+
+    def deserializer(self, registry: Any) -> Convert:
+        to_kind = None if self._kind is None else self._to_kind
+        return AvroDeserializer(registry, self.schema, to_kind, conf=dict(BY_TOPIC))
+
+    def from_plain(self, plain: Any) -> Any:
+        if self._kind is None:
+            return plain
+        if hasattr(self._kind, "model_validate"):
+            return self._kind.model_validate(plain)
+        return msgspec.convert(plain, self._kind)
+
+    def _to_kind(self, record: Any, _: object) -> Any:
+        if hasattr(self._kind, "model_validate"):
+            return self._kind.model_validate(record)
+        return msgspec.convert(record, self._kind, builtin_types=_NATIVE)
+
+
+def _to_avro(obj: Any, _: object) -> Any:
+    if type(obj) is dict:
+        return obj
+    return msgspec.to_builtins(obj, builtin_types=_NATIVE, enc_hook=lambda model: model.model_dump(by_alias=True))

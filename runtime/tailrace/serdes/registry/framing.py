@@ -1,0 +1,132 @@
+"""What the three formats share: a zero byte and a schema's id before the payload, and a subject for each topic."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+from tailrace.errors import SerdeError, TopologyError, UnavailableError
+from tailrace.serdes.base import SerdeContext
+
+Convert = Callable[[Any, Any], Any]
+"""One of confluent-kafka's serializers or deserializers: called with the thing to convert, and a context."""
+
+_HEADER_BYTES = 5
+_MAGIC_BYTES = (0, 1)  # before an id, and before a GUID
+
+# The library's default first asks for the topic's associations, which only the newest registries know.
+BY_TOPIC = {"subject.name.strategy.type": "TOPIC"}
+
+
+class Format(Protocol):
+    name: str
+    schema: str | None
+    """A text that changes when the schema does, or None if the serde uses the registry's latest."""
+
+    def serializer(self, registry: Any, settings: dict[str, Any]) -> Convert: ...
+
+    def deserializer(self, registry: Any) -> Convert: ...
+
+    def from_plain(self, plain: Any) -> Any: ...
+
+
+class RegistrySerde:
+    """Nothing connects until the first record, so an app can be described and checked without its registry."""
+
+    def __init__(self, form: Format, settings: Mapping[str, Any] | None, context: SerdeContext | None = None) -> None:
+        self._form = form
+        self._settings = dict(settings or {})
+        self._context = context
+        if context is None:
+            self._check_settings()
+
+    @property
+    def format(self) -> str:
+        # A value's schema may evolve. A key's may not: its id is in the bytes that choose its partition and its row.
+        if self._context is None or not self._context.is_key or self._form.schema is None:
+            return self._form.name
+        return f"{self._form.name} {hashlib.sha256(self._form.schema.encode()).hexdigest()[:12]}"
+
+    def bind(self, context: SerdeContext) -> RegistrySerde:
+        return RegistrySerde(self._form, self._settings, context)
+
+    def serialize(self, obj: Any) -> bytes:
+        data: bytes = self._convert(self._serializer, obj)
+        return data
+
+    def deserialize(self, data: bytes) -> Any:
+        if len(data) < _HEADER_BYTES or data[0] not in _MAGIC_BYTES:
+            advice = "; it looks like plain JSON" if data[:1] in (b"{", b"[") else ""
+            raise SerdeError(f"not in Schema Registry's format, which starts with a zero byte and an id{advice}")
+        return self._convert(self._deserializer, data)
+
+    def from_plain(self, plain: Any) -> Any:
+        return self._convert(lambda plain, _: self._form.from_plain(plain), plain)
+
+    def _convert(self, convert: Convert, thing: Any) -> Any:
+        place = self._place
+        try:
+            return convert(thing, place)
+        except (SerdeError, UnavailableError):
+            raise
+        except Exception as error:
+            reason = str(error).partition("\n")[0] or type(error).__name__
+            raise SerdeError(f"does not fit its {self._form.name} schema: {reason}") from None
+
+    @cached_property
+    def _serializer(self) -> Convert:
+        return self._form.serializer(self._registry, self._serializer_settings())
+
+    @cached_property
+    def _deserializer(self) -> Convert:
+        return self._form.deserializer(self._registry)
+
+    @cached_property
+    def _place(self) -> Any:
+        from confluent_kafka.serialization import MessageField, SerializationContext
+
+        return SerializationContext(self._bound.topic, MessageField.KEY if self._bound.is_key else MessageField.VALUE)
+
+    @property
+    def _registry(self) -> Any:
+        from tailrace.serdes.registry.client import registry_for
+
+        return registry_for(self._bound.properties)
+
+    @property
+    def _bound(self) -> SerdeContext:
+        if self._context is None:
+            raise TopologyError("a Schema Registry serde works only as the key= or value= of a topic or store")
+        return self._context
+
+    def _serializer_settings(self) -> dict[str, Any]:
+        settings: dict[str, Any] = {} if "subject.name.strategy" in self._settings else dict(BY_TOPIC)
+        if self._form.schema is None or self._settings.get("use.latest.version"):
+            settings |= {"use.latest.version": True, "auto.register.schemas": False}
+        return settings | self._settings
+
+    def _check_settings(self) -> None:
+        try:
+            self._form.serializer(None, self._serializer_settings())
+        except Exception as error:
+            raise TopologyError(f"this {self._form.name} schema or its config= is not valid: {error}") from None
+
+
+def schema_text(schema: object) -> str | None:
+    """One spelling of a schema, so that reformatting its file neither registers a version nor changes a key."""
+    if schema is None:
+        return None
+    try:
+        if isinstance(schema, Path):
+            schema = json.loads(schema.read_bytes())
+        elif isinstance(schema, str):
+            schema = json.loads(schema)
+        return json.dumps(schema, separators=(",", ":"))
+    except OSError as error:
+        raise TopologyError(f"cannot read the schema {error.filename}: {error.strerror}") from None
+    except (TypeError, ValueError) as error:
+        raise TopologyError(f"a schema is JSON text, a dict, or the Path of a file; this is not: {error}") from None

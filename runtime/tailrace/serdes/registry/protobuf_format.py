@@ -1,0 +1,28 @@
+from typing import Any
+
+from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer, ProtobufSerializer
+from google.protobuf.json_format import ParseDict
+from google.protobuf.message import Message
+
+from tailrace.errors import TopologyError
+from tailrace.serdes.registry.framing import BY_TOPIC, Convert
+
+
+class ProtobufFormat:
+    name = "protobuf"
+
+    def __init__(self, message: Any) -> None:
+        if not (isinstance(message, type) and issubclass(message, Message)):
+            raise TopologyError(f"expected a message class that protoc generated, not {message!r}")
+        self._message: Any = message
+        self.schema: str | None = self._message.DESCRIPTOR.file.serialized_pb.hex()
+
+    def serializer(self, registry: Any, settings: dict[str, Any]) -> Convert:
+        return ProtobufSerializer(self._message, registry, settings)
+
+    def deserializer(self, registry: Any) -> Convert:
+        # Protobuf evolves by field number, so reading needs neither the writer's schema nor the registry.
+        return ProtobufDeserializer(self._message, dict(BY_TOPIC))
+
+    def from_plain(self, plain: Any) -> Any:
+        return ParseDict(plain, self._message())
