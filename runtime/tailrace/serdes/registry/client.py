@@ -17,6 +17,7 @@ from tailrace.errors import SerdeError, UnavailableError
 
 # A request blocks its worker, and the engine tries again by itself.
 _IMPATIENT = {"max.retries": 0, "timeout": 5}
+_ITS_OWN = ("schema.registry.", "tailrace.schema.registry.", "basic.auth.", "bearer.auth.")
 _SCHEMA_NOT_FOUND = 40403
 _READING = ("get_schema", "get_schema_by_guid")
 _REMEDIES = {
@@ -76,9 +77,6 @@ def registry_for(properties: Mapping[str, str]) -> Registry:
             "in a StreamApp. In a test, mock://any-name is a registry in memory."
         )
     return _registry(frozenset((name, value) for name, value in properties.items() if name.startswith(_ITS_OWN)))
-
-
-_ITS_OWN = ("schema.registry.", "tailrace.schema.registry.", "basic.auth.", "bearer.auth.")
 
 
 @functools.cache

@@ -1,0 +1,74 @@
+# Every target sets up what it needs. `make help` lists them.
+
+VENV ?= .venv
+PY := $(VENV)/bin/python
+PYTEST := $(PY) -m pytest
+PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+
+.PHONY: help demo test quick lint format unit conformance integration cluster bench images push dashboards browser
+.NOTPARALLEL:
+
+help:
+	@sed -n 's/^\([a-z]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F '|' '{ printf "make %-12s %s\n", $$1, $$2 }'
+
+demo: SHELL := bash
+demo: $(VENV)/.dev ## count the words of the docs, or of TEXT=path [ENCODING=name], on a real Kafka
+	@set -o pipefail; \
+	if [ -n "$$TEXT" ]; then texts=("$${TEXT/#\~\//$$HOME/}"); else texts=(README.md docs/*.md); fi; \
+	$(PY) -m tailrace dev examples/wordcount/streamapp.yaml --once --json $${ENCODING:+--encoding "$$ENCODING"} \
+		"$${texts[@]/#/--input=text-input=}" | $(PY) examples/wordcount/top.py
+
+test: lint unit conformance integration cluster ## every check and every tier of tests
+
+quick: $(VENV)/.test ## the unit tests and examples, without the slow ones
+	$(PYTEST) -q -n 2 -m 'not slow' tests/unit examples
+
+lint: $(VENV)/.test ## ruff, mypy and the import layers
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	$(PY) -m mypy
+	$(PY) -m mypy -p tools
+	$(VENV)/bin/lint-imports
+
+format: $(VENV)/.test ## fix what ruff can
+	$(PY) -m ruff check --fix .
+	$(PY) -m ruff format .
+
+unit: $(VENV)/.test ## tests that need nothing outside
+	$(PYTEST) -q -n 2 tests/unit examples
+
+conformance: $(VENV)/.test ## the same topologies on Java's Kafka Streams
+	$(PYTEST) -q tests/conformance
+
+integration: $(VENV)/.test browser ## tests on a real Kafka
+	$(PYTEST) -q -n 3 --dist worksteal tests/integration
+
+cluster: $(VENV)/.test ## tests on a real Kubernetes
+	$(PYTEST) -q -rs tests/cluster
+
+bench: $(VENV)/.test ## the benchmarks, beside Java's Kafka Streams
+	$(PY) -m benchmarks $(ARGS)
+
+images: $(VENV)/.dev ## the runtime and operator images, with docker, podman or buildah
+	$(PY) -m tools.images build
+
+push: $(VENV)/.dev ## publish them to REGISTRY=..., and print the helm install line
+	$(PY) -m tools.images push --registry "$(REGISTRY)"
+
+dashboards: $(VENV)/.test ## generate the chart's Grafana dashboards
+	$(PY) -m tools.dashboards
+
+# The console's tests drive Chromium. Only root on a Debian-like system gets it installed unasked.
+browser:
+	@if ! command -v chromium >/dev/null && [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+		echo "Installing Chromium"; apt-get update -qq && \
+		DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends chromium >/dev/null; fi
+
+# .dev and .test each record that the extra of that name is installed.
+$(VENV)/.dev $(VENV)/.test: $(VENV)/.%: pyproject.toml constraints.txt
+	@test -n "$(PYTHON)" || { echo "Python 3.11 or later is needed. Name one with PYTHON=path." >&2; exit 1; }
+	@echo "Installing tailrace[$*] in $(VENV)" >&2
+	@test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	@$(PY) -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[$*]'
+	@touch $@

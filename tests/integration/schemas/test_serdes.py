@@ -1,0 +1,194 @@
+import base64
+import io
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import fastavro
+import pydantic
+import pytest
+from confluent_kafka.schema_registry import SchemaRegistryClient
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+from tailrace.errors import SerdeError, UnavailableError
+from tailrace.serdes import SerdeContext
+from tailrace.serdes.codec import Codec
+from tailrace.serdes.readable import parse_text, to_plain
+from tailrace.serdes.registry import avro, json_schema, protobuf
+from tests.harness.kafka import unique
+
+ORDER = {"type": "record", "name": "Order", "fields": [{"name": "cents", "type": "long"}]}
+ORDER_2 = {**ORDER, "fields": [*ORDER["fields"], {"name": "currency", "type": "string", "default": "EUR"}]}
+ORDER_JSON = {"title": "Order", "type": "object", "properties": {"cents": {"type": "integer"}}, "required": ["cents"]}
+
+
+@dataclass
+class Order:
+    cents: int
+    currency: str = "EUR"
+
+
+def message_class(*fields):
+    file = descriptor_pb2.FileDescriptorProto(name="order.proto", package="shop", syntax="proto3")
+    message = file.message_type.add(name="Order")
+    for number, name in enumerate(fields, start=1):
+        message.field.add(name=name, number=number, type="TYPE_INT32", label="LABEL_OPTIONAL")
+    return message_factory.GetMessageClass(descriptor_pool.DescriptorPool().Add(file).message_types_by_name["Order"])
+
+
+@pytest.fixture
+def topic():
+    return unique("orders")
+
+
+@pytest.fixture
+def codec(registry, topic):
+    def bind(serde, is_key=False, **properties):
+        return Codec(serde, SerdeContext(topic, is_key, {"schema.registry.url": registry.url, **properties}), "here")
+
+    return bind
+
+
+@pytest.fixture
+def client(real_registry):
+    return SchemaRegistryClient({"url": real_registry.url})
+
+
+def test_avro_is_a_zero_byte_the_registered_id_and_the_payload(codec, client, topic):
+    data = codec(avro(ORDER)).encode({"cents": 5})
+
+    assert data[:5] == b"\0" + client.get_latest_version(f"{topic}-value").schema_id.to_bytes(4)
+    assert fastavro.schemaless_reader(io.BytesIO(data[5:]), ORDER) == {"cents": 5}
+
+
+def test_a_key_has_its_own_subject(codec, client, topic):
+    codec(avro({"type": "string"}), is_key=True).encode("ada")
+
+    assert [subject for subject in client.get_subjects() if subject.startswith(topic)] == [f"{topic}-key"]
+
+
+def test_avro_evolves_in_both_directions(codec):
+    old, new = codec(avro(ORDER)), codec(avro(ORDER_2, Order))
+
+    assert new.decode(old.encode({"cents": 5})) == Order(5, "EUR")
+    assert old.decode(new.encode(Order(7, "SEK"))) == {"cents": 7}
+
+
+def test_without_a_schema_avro_reads_as_written_and_writes_the_latest(codec):
+    written = codec(avro(ORDER_2)).encode({"cents": 5, "currency": "SEK"})
+
+    assert codec(avro()).decode(written) == {"cents": 5, "currency": "SEK"}
+    assert codec(avro()).encode({"cents": 5, "currency": "SEK"}) == written
+
+
+def test_logical_types_come_back_equal_in_a_pydantic_model(codec):
+    class Payment(pydantic.BaseModel):
+        at: datetime
+        amount: Decimal
+
+    fields = [
+        {"name": "at", "type": {"type": "long", "logicalType": "timestamp-millis"}},
+        {"name": "amount", "type": {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}},
+    ]
+    payment = Payment(at=datetime(2026, 1, 2, tzinfo=UTC), amount=Decimal("1.50"))
+
+    assert (
+        codec(avro({"type": "record", "name": "Payment", "fields": fields}, Payment)).round_trip(payment)[1] == payment
+    )
+
+
+def test_json_schema_evolves(codec):
+    wider = {**ORDER_JSON, "properties": {**ORDER_JSON["properties"], "currency": {"type": "string"}}}
+    old, new = codec(json_schema(ORDER_JSON)), codec(json_schema(wider, Order))
+
+    assert old.encode({"cents": 5})[5:] == b'{"cents":5}'
+    assert new.decode(old.encode({"cents": 5})) == Order(5, "EUR")
+    assert old.decode(new.encode(Order(7, "SEK"))) == {"cents": 7, "currency": "SEK"}
+
+
+def test_protobuf_evolves(codec, client, topic):
+    first, second = message_class("cents"), message_class("cents", "tax")
+    old, new = codec(protobuf(first)), codec(protobuf(second))
+
+    assert new.decode(old.encode(first(cents=5))) == second(cents=5, tax=0)
+    assert old.decode(new.encode(second(cents=7, tax=1))).cents == 7
+    assert len(client.get_versions(f"{topic}-value")) == 2
+
+
+@pytest.mark.parametrize("serde", [avro(ORDER), json_schema(ORDER_JSON), protobuf(message_class("cents"))])
+def test_typed_text_comes_back(codec, serde):
+    bound = codec(serde)
+
+    assert to_plain(bound.decode(bound.encode(parse_text(bound.serde, '{"cents": 5}')))) == {"cents": 5}
+
+
+@pytest.mark.parametrize(
+    ("serde", "value", "complaint"),
+    [
+        (avro(ORDER), {"cents": "five"}, "avro schema"),
+        (avro(ORDER), {"cents": 5, "cnets": 6}, "cnets"),
+        (json_schema(ORDER_JSON), {}, "cents"),
+        (protobuf(message_class("cents")), {"cents": 5}, "protobuf schema"),
+    ],
+)
+def test_a_value_that_does_not_fit_is_a_bad_record(codec, serde, value, complaint):
+    with pytest.raises(SerdeError, match=complaint):
+        codec(serde).encode(value)
+
+
+@pytest.mark.parametrize("serde", [avro(ORDER), json_schema(ORDER_JSON)])
+@pytest.mark.parametrize(
+    ("data", "complaint"),
+    [(b"", "zero byte"), (b'{"cents": 5}', "plain JSON"), (b"\0\x7f\0\0\0\x0a", "does not have")],
+)
+def test_bytes_that_name_no_schema_are_a_bad_record(codec, serde, data, complaint):
+    with pytest.raises(SerdeError, match=complaint):
+        codec(serde).decode(data)
+
+
+@pytest.mark.parametrize("serde", [avro(ORDER), json_schema(ORDER_JSON)])
+@pytest.mark.parametrize(
+    "fault", ["hang up", (503, b"busy"), (429, b""), (404, b"<html>"), (200, b"<html>"), (403, b'{"error_code": 403}')]
+)
+def test_an_outage_is_no_bad_record_and_passes(codec, registry, real_registry, serde, fault):
+    data = codec(serde, **{"schema.registry.url": real_registry.url}).encode({"cents": 5})
+    bound = codec(serde)
+
+    registry.fault = fault
+    with pytest.raises(UnavailableError, match=registry.url):
+        bound.decode(data)
+    with pytest.raises(UnavailableError, match=registry.url):
+        bound.encode({"cents": 5})
+
+    registry.fault = None
+    assert bound.decode(data) == {"cents": 5}
+    assert bound.encode({"cents": 5}) == data
+
+    registry.fault = fault
+    assert bound.decode(bound.encode({"cents": 6})) == {"cents": 6}, "known schemas need no registry"
+
+
+def test_a_refused_schema_blames_no_record(codec, client, topic):
+    codec(avro(ORDER)).encode({"cents": 5})
+    client.set_compatibility(f"{topic}-value", "BACKWARD")
+    incompatible = {**ORDER, "fields": [{"name": "owner", "type": "string"}]}
+
+    with pytest.raises(UnavailableError, match=f"409 for subject {topic}-value. Make the schema compatible"):
+        codec(avro(incompatible)).encode({"owner": "ada"})
+    with pytest.raises(UnavailableError, match=r"auto\.register\.schemas is off"):
+        codec(avro(ORDER_2, config={"auto.register.schemas": False})).encode({"cents": 5})
+
+
+def test_a_rotated_password_is_picked_up(codec, registry, tmp_path):
+    files = {f"tailrace.schema.registry.{name}.file": str(tmp_path / name) for name in ("username", "password")}
+    (tmp_path / "username").write_text("app")
+    (tmp_path / "password").write_text("stale")
+    registry.authorization = "Basic " + base64.b64encode(b"app:fresh").decode()
+    bound = codec(avro(ORDER), **files)
+    with pytest.raises(UnavailableError, match="credentials"):
+        bound.encode({"cents": 5})
+
+    (tmp_path / "password").write_text("fresh")
+    with pytest.raises(UnavailableError):
+        bound.encode({"cents": 5})
+    assert bound.decode(bound.encode({"cents": 5})) == {"cents": 5}
