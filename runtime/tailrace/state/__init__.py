@@ -1,0 +1,19 @@
+"""Stores: typed views over rows of bytes, which wait in a write buffer until their transaction has committed."""
+
+from tailrace.state.backend import CorruptStoreError, DiskFullError
+from tailrace.state.budget import MemoryBudget
+from tailrace.state.logged import LoggedStore, Provenance
+from tailrace.state.schema import StoreSchema, StoreSpec
+from tailrace.state.task_state import StateLockedError, TaskState
+
+__all__ = [
+    "CorruptStoreError",
+    "DiskFullError",
+    "LoggedStore",
+    "MemoryBudget",
+    "Provenance",
+    "StateLockedError",
+    "StoreSchema",
+    "StoreSpec",
+    "TaskState",
+]

@@ -1,0 +1,110 @@
+"""Decoded rows in front of a store, within the worker's memory budget.
+
+Rows live in two generations. When the young one is full it becomes the old one, whose rows are dropped unless they
+are used again first. That is close to least-recently-used, and a hit costs one dict lookup.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from tailrace.records import Headers
+from tailrace.state.budget import MemoryBudget
+from tailrace.state.keys import TIME_BYTES, unpack_time
+from tailrace.times import UNKNOWN
+
+if TYPE_CHECKING:
+    from tailrace.state.logged import LoggedStore
+
+ROW_OVERHEAD = 330
+DECODED_GROWTH = 6
+"""Roughly what a cached row costs: a fixed part, its key, and its value's bytes this many times over."""
+
+
+class Row:
+    """`data` is the value as last stored, `None` if there is none. `key` and `headers` are for a delayed forward."""
+
+    __slots__ = ("data", "headers", "key", "timestamp", "value")
+
+    key: Any
+    headers: Headers | None
+
+    def __init__(self, value: Any, timestamp: int, data: bytes | None) -> None:
+        self.value = value
+        self.timestamp = timestamp
+        self.data = data
+
+
+class RowCache:
+    """A row's value is shared between its readers, so they must not change it."""
+
+    def __init__(self, store: LoggedStore, budget: MemoryBudget) -> None:
+        self.young: dict[bytes, Row] = {}
+        """Always the same dict, so that the hot path may look here itself and call `load` when it misses."""
+        self.hits = 0
+        self.misses = 0
+        self.in_use = False
+        self._old: dict[bytes, Row] = {}
+        self._room = 0
+        self._store = store
+        self._budget = budget
+        self._values = store.schema.values
+
+    def row(self, key: bytes) -> Row:
+        row = self.young.get(key)
+        if row is None:
+            return self.load(key)
+        self.hits += 1
+        return row
+
+    def load(self, key: bytes) -> Row:
+        row = self._old.pop(key, None)
+        if row is not None:
+            self.hits += 1
+        else:
+            self.misses += 1
+            stored = self._store.get(key)
+            if stored is None:
+                row = Row(None, UNKNOWN, None)
+            else:
+                data = stored[TIME_BYTES:]
+                row = Row(self._values.decode(data), unpack_time(stored)[0], data)
+        self.charge(ROW_OVERHEAD + len(key) + (0 if row.data is None else DECODED_GROWTH * len(row.data)))
+        self.young[key] = row
+        return row
+
+    def write(self, key: bytes, value: Any, timestamp: int) -> Any:
+        """Stores a value, or deletes for `None`. Returns a copy that nothing will change, to pass downstream."""
+        data = None
+        if value is not None:
+            data, value = self._values.round_trip(value)
+        self._store.record(key, data, timestamp)
+        self._old.pop(key, None)
+        replaced = self.young.get(key)
+        before = -ROW_OVERHEAD - len(key) if replaced is None else DECODED_GROWTH * len(replaced.data or b"")
+        self.charge(DECODED_GROWTH * len(data or b"") - before)
+        self.young[key] = Row(value, UNKNOWN if data is None else timestamp, data)
+        return value
+
+    def forget(self, key: bytes) -> None:
+        if self.in_use:
+            self.young.pop(key, None)
+            self._old.pop(key, None)
+
+    def charge(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            if not self.in_use:
+                self.in_use = True
+                self._budget.open_caches += 1
+            self._old = self.young.copy()
+            self.young.clear()
+            self._room = self._budget.bytes_per_cache // 2
+
+    def clear(self) -> None:
+        self.young.clear()
+        self._old = {}
+        self._room = 0
+        if self.in_use:
+            self.in_use = False
+            self._budget.open_caches -= 1

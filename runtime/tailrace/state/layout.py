@@ -1,0 +1,108 @@
+"""How a kind of store lays its changelog records out as local rows.
+
+A store is a function of its changelog: live writes and restoration both go through `Layout.apply`, so they cannot
+disagree, and restoration never decodes a user's bytes. A row's value is its record's timestamp, then its value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+from tailrace.records import Headers
+from tailrace.state.backend import Range
+from tailrace.state.keys import END_OF_ROWS, INDEX, ROWS, TIME_BYTES, pack_time, time_at
+
+if TYPE_CHECKING:
+    from tailrace.state.logged import LoggedStore
+    from tailrace.state.rows import Rows
+
+Change: TypeAlias = tuple[bytes, bytes | None, int]
+"""A changelog record: key, value and timestamp."""
+
+
+class Layout:
+    """Rows by key. Subclasses change the key, keep the store's time, or add an index of when each row is due."""
+
+    kind: ClassVar[str]
+    """What the upgrade check and queries call this: key_value, window, session, versioned, ..."""
+    changelog_headers: ClassVar[Headers | None] = None
+    folds_by_key: ClassVar[bool] = True
+    """Whether the last write of a key in a transaction makes the earlier ones needless."""
+    local_rows_per_entry = 1
+
+    @property
+    def signature(self) -> str:
+        """Changes when rows on disk would be misread, which has the store rebuilt from its changelog."""
+        return self.kind
+
+    @property
+    def shape(self) -> str:
+        """Changes when the changelog would be misread."""
+        return self.kind
+
+    def changelog_config(self, extra_retention_ms: int) -> dict[str, str]:
+        return {"cleanup.policy": "compact"}
+
+    def view(self, rows: Rows) -> Any:
+        """The typed store that processors and queries see, or `None` for one that is only for its step."""
+        return None
+
+    def row_key(self, key: bytes) -> bytes:
+        return ROWS + key
+
+    def changelog_key(self, row_key: bytes) -> bytes:
+        return row_key[1:]
+
+    def fold_key(self, key: bytes, timestamp: int) -> Hashable:
+        """Asked only if not `folds_by_key`: of the writes with one fold key, a transaction logs the last."""
+        return key, timestamp
+
+    def apply(self, store: LoggedStore, key: bytes, value: bytes | None, timestamp: int) -> None:
+        store.buffer.writes[ROWS + key] = None if value is None else pack_time(timestamp) + value
+
+    def apply_all(self, store: LoggedStore, changes: Iterable[Change]) -> None:
+        apply = self.apply
+        for key, value, timestamp in changes:
+            apply(store, key, value, timestamp)
+
+    def live_rows(self, time: int) -> Range:
+        """The rows that have not expired when the store's time is `time`, give or take a segment."""
+        return ROWS, END_OF_ROWS
+
+    def is_live(self, row_key: bytes, row: bytes, time: int) -> bool:
+        """Whether a row within `live_rows` counts as one of the store's entries."""
+        return True
+
+    def expired(self, before: int, now: int) -> Sequence[Range]:
+        """What can be dropped because the store's time has moved from `before` to `now`."""
+        return ()
+
+
+class QueueLayout(Layout):
+    """Rows by key, and an index that orders them by when each is due."""
+
+    local_rows_per_entry = 2
+
+    def due(self, key: bytes, value: bytes, timestamp: int) -> int:
+        raise NotImplementedError
+
+    def apply(self, store: LoggedStore, key: bytes, value: bytes | None, timestamp: int) -> None:
+        writes = store.buffer.writes
+        row_key = ROWS + key
+        old = store.buffer.get(row_key)
+        if old is not None:
+            writes[index_key(self.due(key, old[TIME_BYTES:], time_at(old)), key)] = None
+        if value is None:
+            writes[row_key] = None
+            return
+        writes[row_key] = pack_time(timestamp) + value
+        store.add_to_index(index_key(self.due(key, value, timestamp), key))
+
+
+def index_key(due: int, key: bytes = b"") -> bytes:
+    return INDEX + pack_time(max(due, 0)) + key
+
+
+def split_index_key(entry: bytes) -> tuple[int, bytes]:
+    return time_at(entry, 1), entry[1 + TIME_BYTES :]

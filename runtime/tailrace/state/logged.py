@@ -1,0 +1,308 @@
+"""One task's share of one store: its backend, its write buffer, and the changelog records that it owes.
+
+The backend only ever holds committed rows, written in one batch with the changelog position that they reflect.
+"""
+
+from __future__ import annotations
+
+import logging
+import shutil
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from pathlib import Path
+from time import monotonic
+from typing import Any, Protocol, TypeAlias
+
+import msgspec
+
+from tailrace.errors import StateError
+from tailrace.spec import status
+from tailrace.state.backend import Backend, CorruptStoreError, Item, MemoryBackend
+from tailrace.state.budget import MemoryBudget
+from tailrace.state.buffer import WriteBuffer
+from tailrace.state.cache import RowCache
+from tailrace.state.keys import END_OF_INDEX, INDEX, META
+from tailrace.state.layout import Change, index_key, split_index_key
+from tailrace.state.rows import CommittedRows, Rows
+from tailrace.state.schema import StoreSchema
+from tailrace.times import NEVER, UNKNOWN
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+_BUFFERED_ROW_OVERHEAD = 350  # bytes objects, dict slots and a tuple, in the buffer and in the log
+
+Send: TypeAlias = Callable[[Sequence[Change]], None]
+
+
+class ChangelogMessage(Protocol):
+    def key(self) -> Any: ...
+    def value(self) -> Any: ...
+    def timestamp(self) -> tuple[int, int]: ...
+
+
+class Provenance(msgspec.Struct, frozen=True):
+    """Which history a copy belongs to, and when it last had all of it."""
+
+    epoch: int | None = None
+    topic_id: str | None = None
+    caught_up_at: int | None = None
+
+
+class _Meta(msgspec.Struct):
+    version: int
+    signature: str = ""
+    positions: dict[int, int] = {}
+    time: int = UNKNOWN
+    provenance: Provenance = Provenance()
+
+
+class LoggedStore(Rows):
+    def __init__(self, schema: StoreSchema, path: Path, budget: MemoryBudget, *, read_only: bool = False) -> None:
+        self.schema = schema
+        self.provenance = Provenance()
+        """Saved with the next commit or restored batch, or by `save()`."""
+        self.positions: dict[int, int] = {}
+        """The next offset to read. A task's own changelog partition is under 0; a global store has them all."""
+        self.cache = RowCache(self, budget)
+        self.buffered_bytes = 0
+        self.on_reset: list[Callable[[], None]] = []
+        """Called when rows change by other means than `put`, for whoever keeps something derived from them."""
+        self._path, self._budget, self._read_only = path, budget, read_only
+        self._layout = schema.layout
+        self._send: Send | None = None
+        self._fold = True
+        self._largest_record = NEVER
+        self._log: dict[Hashable, Change] = {}
+        self._logged_to: int | None = None
+        self._entries: tuple[float, int] | None = None
+        self._open_or_rebuild()
+
+    @property
+    def position(self) -> int | None:
+        return self.positions.get(0)
+
+    def view(self) -> Any:
+        """The typed store, as the task sees it."""
+        return self._layout.view(self)
+
+    def reader(self) -> Any:
+        """The typed store, read-only and with committed data only. Any thread may use it."""
+        return self._layout.view(CommittedRows(self))
+
+    def get(self, key: bytes) -> bytes | None:
+        return self.buffer.get(self._layout.row_key(key))
+
+    def scan(self, low: bytes, high: bytes, reverse: bool = False) -> Iterator[Item]:
+        return self.buffer.scan(low, high, reverse)
+
+    def put(self, key: bytes, value: bytes | None, timestamp: int) -> None:
+        self.cache.forget(key)
+        self.record(key, value, timestamp)
+
+    def record(self, key: bytes, value: bytes | None, timestamp: int) -> None:
+        """`put`, for a caller that keeps the cache right by itself."""
+        size = len(key) if value is None else len(key) + len(value)
+        if size > self._largest_record:
+            raise self._too_large(key, size)
+        self.buffered_bytes += 2 * size + _BUFFERED_ROW_OVERHEAD
+        layout = self._layout
+        layout.apply(self, key, value, timestamp)
+        if self._send is None:
+            return
+        if self._fold:
+            self._log[key if layout.folds_by_key else layout.fold_key(key, timestamp)] = key, value, timestamp
+        else:
+            self._send([(key, value, timestamp)])
+
+    def record_all(self, changes: Sequence[Change]) -> None:
+        """The last writes of a transaction, which need no more folding."""
+        for key, value, _ in changes:
+            if value is not None and len(key) + len(value) > self._largest_record:
+                raise self._too_large(key, len(key) + len(value))
+        self._layout.apply_all(self, changes)
+        self.flush()
+        if self._send is not None and changes:
+            self._send(changes)
+
+    def _too_large(self, key: bytes, size: int) -> StateError:
+        return StateError(
+            f"the value of key {key[:100]!r} in store {self.schema.name} has grown to {size:,} bytes, past the "
+            f"{self._largest_record:,} that fit in a changelog record. Keep it smaller, or raise max.request.size "
+            "and the changelog's max.message.bytes"
+        )
+
+    # The index of due times
+
+    def add_to_index(self, entry: bytes) -> None:
+        self.buffer.writes[entry] = b""
+        self._index_additions += 1
+        if entry < self._index_floor:
+            self._index_floor = entry
+            self.next_due = split_index_key(entry)[0]
+
+    def due(self, until: int) -> Iterator[tuple[int, bytes]]:
+        """The due time and key of each row due by `until`, earliest first. The caller deletes or moves each."""
+        while self.next_due <= until:
+            # Starting from the floor steps over the tombstones of all that was taken before.
+            for entry, _ in self.buffer.scan(self._index_floor, END_OF_INDEX, lazy=True):
+                self._index_floor = entry
+                self.next_due, key = split_index_key(entry)
+                if self.next_due > until:
+                    return
+                added = self._index_additions
+                yield self.next_due, key
+                if self._index_additions != added:
+                    break  # the scan has read ahead, and may have passed the new entry
+            else:
+                self._index_floor, self.next_due = END_OF_INDEX, NEVER
+
+    def indexed(self, low: int, high: int) -> Iterator[tuple[int, bytes]]:
+        """The due times and keys in [low, high], for rows that stay where they are once due."""
+        end = END_OF_INDEX if high >= NEVER else index_key(high + 1)
+        return (split_index_key(entry) for entry, _ in self.buffer.scan(index_key(low), end, lazy=True))
+
+    # The commit cycle
+
+    def attach(self, send: Send, *, fold: bool, largest_record: int) -> None:
+        """Makes this the active copy: from now on its writes also go to `send`, if it has a changelog."""
+        self._fold = fold
+        if self.schema.changelog is not None:
+            self._send, self._largest_record = send, largest_record
+
+    def flush(self) -> None:
+        if self._log and self._send is not None:
+            self._send(list(self._log.values()))
+            self._log.clear()
+
+    def note_logged(self, offset: int) -> None:
+        self._logged_to = max(offset + 1, self._logged_to or 0)
+
+    def commit(self) -> None:
+        """Call once the transaction has committed."""
+        if self._logged_to is not None:
+            self.positions[0] = self._logged_to
+        if self.buffer.writes or self._logged_to is not None:
+            self._write_buffer()
+
+    def rollback(self) -> None:
+        self._log.clear()
+        self._clear_buffer()
+        self.time = self.committed_time
+        self._index_floor, self.next_due, self._index_additions = INDEX, 0, 0
+        self.cache.clear()
+        self._notify_reset()
+
+    def detach(self) -> None:
+        """Makes this a mere copy again."""
+        self._send = None
+        self.on_reset.clear()
+        self.rollback()
+
+    def restore(self, messages: Iterable[ChangelogMessage], position: int, partition: int = 0) -> None:
+        """Applies changelog records as they are. `position` is the next offset to read after them."""
+        changes = [(key, m.value(), m.timestamp()[1]) for m in messages if (key := m.key()) is not None]
+        self._layout.apply_all(self, changes)
+        self.positions[partition] = position
+        self._write_buffer()
+        if self.cache.in_use:
+            for key, _, _ in changes:
+                self.cache.forget(key)
+        self._notify_reset()
+
+    def save(self) -> None:
+        """Writes the provenance now, and nothing uncommitted."""
+        self.backend.write({META: self._meta(self.committed_time)})
+
+    def _write_buffer(self) -> None:
+        self.buffer.writes[META] = self._meta(self.time)
+        self.backend.write(self.buffer.writes, self._layout.expired(self.committed_time, self.time))
+        self.committed_time = self.time
+        self._clear_buffer()
+
+    def _clear_buffer(self) -> None:
+        self.buffer.clear()
+        self.buffered_bytes = 0
+        self._logged_to = None
+
+    def _meta(self, time: int) -> bytes:
+        return msgspec.json.encode(_Meta(FORMAT_VERSION, self._layout.signature, self.positions, time, self.provenance))
+
+    def _notify_reset(self) -> None:
+        for callback in self.on_reset:
+            callback()
+
+    # Opening and closing
+
+    def _open_or_rebuild(self) -> None:
+        try:
+            self._open()
+        except CorruptStoreError as error:
+            if self._read_only or self.schema.changelog is None:
+                raise
+            log.warning("%s. Rebuilding it from %s", error, self.schema.changelog)
+            self._erase_and_open()
+
+    def _open(self) -> None:
+        if self.schema.spec.in_memory:
+            self.backend: Backend = MemoryBackend()
+        else:
+            from tailrace.state.rocks import RocksBackend
+
+            self.backend = RocksBackend(self._path, self._budget, read_only=self._read_only)
+        try:
+            meta = self._read_meta()
+        except StateError:
+            self.backend.close()
+            raise
+        self.buffer = WriteBuffer(self.backend)
+        self.positions, self.provenance, self.committed_time = meta.positions, meta.provenance, meta.time
+        self._entries = None
+        self.rollback()
+
+    def _read_meta(self) -> _Meta:
+        data = self.backend.get(META)
+        if data is None:
+            return _Meta(FORMAT_VERSION)
+        try:
+            meta = msgspec.json.decode(data, type=_Meta)
+        except msgspec.DecodeError as error:
+            raise CorruptStoreError(f"the store at {self._path} has an unreadable header: {error}") from None
+        if meta.version > FORMAT_VERSION:
+            raise StateError(f"the store at {self._path} was written by a newer Tailrace: upgrade, or delete it")
+        if meta.signature != self._layout.signature:
+            raise CorruptStoreError(
+                f"the store at {self._path} is laid out as '{meta.signature}', "
+                f"but the topology now needs '{self._layout.signature}'"
+            )
+        return meta
+
+    def wipe(self) -> None:
+        self.backend.close()
+        self._erase_and_open()
+
+    def _erase_and_open(self) -> None:
+        if self._path.exists():
+            # Renamed first, so that a crash midway cannot leave part of a database to be taken for the whole.
+            doomed = self._path.with_name(f"{self._path.name}~")
+            shutil.rmtree(doomed, ignore_errors=True)
+            shutil.rmtree(self._path.rename(doomed))
+        self._open()
+
+    def close(self) -> None:
+        self.cache.clear()
+        self.backend.close()
+
+    def statistics(self) -> status.Store:
+        if self._entries is None or monotonic() >= self._entries[0]:
+            started = monotonic()
+            entries = CommittedRows(self).count()
+            # Counting again waits long enough to stay under a thousandth of the time.
+            self._entries = (started + 1000 * (monotonic() - started), entries)
+        return status.Store(
+            name=self.schema.name,
+            entries=self._entries[1],
+            bytes=self.backend.size_bytes(),
+            cache_hits=self.cache.hits,
+            cache_misses=self.cache.misses,
+            rocksdb=self.backend.properties(),
+        )

@@ -1,0 +1,51 @@
+"""What a store is, before any of it is opened."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from tailrace.serdes.base import Serde
+from tailrace.serdes.codec import Codec
+from tailrace.state.layout import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class StoreSpec:
+    """A store as a topology declares it. `tailrace.stores` makes these."""
+
+    name: str
+    layout: Layout
+    key: Serde[Any]
+    value: Serde[Any]
+    in_memory: bool = False
+    logged: bool = True
+    cached: bool = True
+    queryable: bool = True
+    numbered: bool = False
+    """Whether its name is generated, and tells it from a twin only by which of them was declared first."""
+
+
+@dataclass(frozen=True, eq=False)
+class StoreSchema:
+    """A store within one application: its serdes bound, and its changelog named."""
+
+    spec: StoreSpec
+    keys: Codec
+    values: Codec
+    changelog: str | None
+    """For a global store, the topic that feeds it."""
+    subtopology: int | None
+    """`None` for a global store."""
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def layout(self) -> Layout:
+        return self.spec.layout
+
+    @property
+    def kind(self) -> str:
+        return self.spec.layout.kind
