@@ -202,6 +202,9 @@ class Config:
         has_user = self.username_file is not None or "sasl.username" in producer
         has_password = self.password_file is not None or "sasl.password" in producer
         rules = {
+            "application.id leaves no room for its internal topics' names: use 200 characters at most.": (
+                len(self.application_id) > 200
+            ),
             "transaction.timeout.ms must be longer than commit.interval.ms.": (
                 self.transaction_timeout_ms <= self.commit_interval_ms
             ),

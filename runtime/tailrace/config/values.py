@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 T = TypeVar("T")
 
 _SECRET = re.compile(r"password|secret|passphrase|jaas|\.key\.pem|keystore\.key|user\.info|\.token$|bearer\.config")
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+_URL_CREDENTIALS = re.compile(r"[^/\s]*:[^/\s]*@")
 _BROKER = re.compile(r"(?:\w+://)?(?P<host>\[[0-9a-fA-F:.]+(?:%\w+)?\]|[\w.-]+)(?::(?P<port>\d{1,5}))?/?")
 _SIZE = re.compile(r"(\d+) ?([KMGT]i?)?B?", re.IGNORECASE)
 _TOPIC = re.compile(r"[a-zA-Z0-9._-]{1,249}")
