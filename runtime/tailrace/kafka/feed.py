@@ -1,0 +1,134 @@
+"""A consumer of explicitly assigned partitions that hands over whole runs of records, and knows how far each has come.
+
+Nothing here runs Python code for each record.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import compress, count, groupby
+
+from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+
+from tailrace.kafka.clients import Partition
+from tailrace.kafka.records import partition_of
+
+_ERROR, _TOPIC, _PARTITION = Message.error, Message.topic, Message.partition
+
+SETTINGS = {"enable.partition.eof": True}
+"""What a Feed needs of its consumer."""
+
+
+@dataclass(slots=True)
+class Cursor:
+    """Where one partition stands."""
+
+    handle: TopicPartition
+    position: int  # the offset after everything handed over, transaction markers included
+    end: int  # the high watermark, as last heard
+    paused: bool = False
+    end_when_drained: int | None = None  # `end`, when Kafka last said that nothing more was committed
+
+    @property
+    def lag(self) -> int:
+        """Offsets that could be fetched. Those that an open transaction holds back do not count."""
+        return 0 if self.end_when_drained == self.end else max(self.end - self.position, 0)
+
+
+@dataclass(slots=True)
+class Fetched:
+    runs: list[tuple[Partition, list[Message]]] = field(default_factory=list)
+    moved: set[Partition] = field(default_factory=set)  # position or lag changed, with or without records
+    errors: list[tuple[Partition, KafkaError]] = field(default_factory=list)
+    count: int = 0
+
+
+class Feed:
+    def __init__(self, consumer: Consumer) -> None:
+        self._consumer = consumer
+        self.cursors: dict[Partition, Cursor] = {}
+        self.drains = 0  # how often everything prefetched has been taken
+        self._one_topic = True
+
+    def add(self, starts: Mapping[Partition, int], ends: Mapping[Partition, int]) -> None:
+        if not starts:
+            return
+        added = {p: Cursor(TopicPartition(*p, start), start, ends[p]) for p, start in starts.items()}
+        self._consumer.incremental_assign([cursor.handle for cursor in added.values()])
+        self.cursors |= added
+        self._note_assignment()
+
+    def remove(self, partitions: Iterable[Partition]) -> None:
+        """Also discards whatever was prefetched for them. Partitions that are not assigned are ignored."""
+        removed = [self.cursors.pop(partition) for partition in list(partitions) if partition in self.cursors]
+        if not removed:
+            return
+        # librdkafka would remember the pause when the partition is next assigned.
+        self._consumer.resume([cursor.handle for cursor in removed])
+        self._consumer.incremental_unassign([cursor.handle for cursor in removed])
+        self._note_assignment()
+
+    def restart(self, starts: Mapping[Partition, int]) -> None:
+        """Fetch from these offsets. Unlike `seek`, this works whatever state the fetcher is in."""
+        ends = {partition: self.cursors[partition].end for partition in starts}
+        self.remove(starts)
+        self.add(starts, ends)
+
+    def pause(self, partition: Partition) -> None:
+        cursor = self.cursors[partition]
+        self._consumer.pause([cursor.handle])
+        cursor.paused, cursor.end_when_drained = True, None
+
+    def resume(self, partition: Partition) -> None:
+        # A plain resume leaves the fetcher asleep for up to a second.
+        self.restart({partition: self.cursors[partition].position})
+
+    def fetch(self, limit: int, timeout: float = 0) -> Fetched:
+        """What has been prefetched, waiting up to `timeout` only if that is nothing."""
+        messages = self._consumer.consume(limit, 0)
+        if not messages and timeout > 0 and (first := self._consumer.poll(timeout)) is not None:
+            messages = [first, *self._consumer.consume(limit - 1, 0)] if limit > 1 else [first]
+        self.drains += len(messages) < limit
+        fetched, drained = Fetched(), {}
+        for index in reversed(list(compress(count(), map(_ERROR, messages)))):
+            event = messages.pop(index)
+            partition, error = partition_of(event), event.error()
+            assert error is not None
+            if error.code() == KafkaError._PARTITION_EOF:
+                drained.setdefault(partition, event.offset() or 0)
+            else:
+                fetched.errors.append((partition, error))
+        fetched.count = len(messages)
+        for same_topic in [messages] if self._one_topic else (run for _, run in groupby(messages, _TOPIC)):
+            for _, same_partition in groupby(same_topic, _PARTITION):
+                self._accept(list(same_partition), fetched)
+        self._note_positions(fetched, drained)
+        return fetched
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _accept(self, run: list[Message], fetched: Fetched) -> None:
+        partition = partition_of(run[-1])
+        cursor = self.cursors[partition]
+        cursor.position = (run[-1].offset() or 0) + 1
+        cursor.end_when_drained = None
+        fetched.runs.append((partition, run))
+        fetched.moved.add(partition)
+
+    def _note_positions(self, fetched: Fetched, drained: Mapping[Partition, int]) -> None:
+        """Markers, aborted records and compaction all move a position without a record to show for it."""
+        handles = [cursor.handle for cursor in self.cursors.values()]
+        positions = self._consumer.position(handles) if handles else []
+        for (partition, cursor), reached in zip(self.cursors.items(), positions, strict=True):
+            position = max(cursor.position, reached.offset, drained.get(partition, 0))
+            if reached.offset < 0 and partition not in drained:
+                continue  # nothing fetched since it was assigned, so the cached watermark is from an earlier time
+            end = max(position, self._consumer.get_watermark_offsets(cursor.handle, cached=True)[1])
+            if (position, end) != (cursor.position, cursor.end) or partition in drained:
+                cursor.position, cursor.end = position, end
+                fetched.moved.add(partition)
+            if drained.get(partition) == position:
+                cursor.end_when_drained = end
+
+    def _note_assignment(self) -> None:
+        self._one_topic = len({topic for topic, _ in self.cursors}) <= 1

@@ -1,0 +1,141 @@
+"""One transactional producer, from its opening to its end.
+
+A transaction is always open, which costs nothing until a record or an offset joins it. Every call ends in one of three
+ways: it worked; `AbortNeeded`, and nothing was committed; or `IncarnationLost`, and the outcome may be unknown.
+"""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
+
+from tailrace.kafka.admin import Committed
+from tailrace.kafka.clients import Clients, Partition
+from tailrace.kafka.trouble import error_of
+
+_FENCED = (KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH)
+_SLICE = 0.5
+_OFFSETS_TIMEOUT = 15.0
+
+
+class TransactionFailed(Exception):
+    def __init__(self, error: KafkaError) -> None:
+        super().__init__(error.str())
+        self.error = error
+
+
+class AbortNeeded(TransactionFailed):
+    """Nothing was committed. After `abort`, the producer can be used again."""
+
+
+class IncarnationLost(TransactionFailed):
+    """The producer is finished, and a commit that was in flight may or may not have happened."""
+
+
+def outcome_of(exception: KafkaException) -> TransactionFailed:
+    """What an exception from a producer means for its transaction."""
+    error = error_of(exception)
+    # Fencing sometimes arrives marked as abortable. _STATE is how produce() reports an earlier failed delivery.
+    abortable = error.txn_requires_abort() or error.code() in (
+        KafkaError._STATE,
+        KafkaError._UNKNOWN_TOPIC,
+        KafkaError._UNKNOWN_PARTITION,
+        KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    )
+    if abortable and not error.fatal() and error.code() not in _FENCED:
+        return AbortNeeded(error)
+    return IncarnationLost(error)
+
+
+class Incarnation:
+    """`keep_waiting` is called during every long wait, and ends it by returning False."""
+
+    def __init__(self, clients: Clients, transactional_id: str, keep_waiting: Callable[[], bool]) -> None:
+        config = clients.config
+        self.id = transactional_id
+        self._keep_waiting = keep_waiting
+        self._patience = config.transaction_timeout_ms / 1000
+        self._undelivered: KafkaError | None = None
+        self.transactional = self.outputs = clients.producer(
+            {"transactional.id": transactional_id, "transaction.timeout.ms": config.transaction_timeout_ms}
+        )
+        if not config.exactly_once:
+            reports = {"delivery.report.only.error": True, "on_delivery": self._note_undelivered}
+            self.outputs = clients.producer(reports)
+        self._producers = [self.outputs] if config.exactly_once else [self.outputs, self.transactional]
+
+    def open(self) -> None:
+        self._resume(self.transactional.init_transactions)
+        self._attempt(self.transactional.begin_transaction)
+
+    def commit(self, offsets: Mapping[Partition, Committed], group: Any) -> None:
+        if self.outputs is not self.transactional:
+            self.wait_for_queue(0)
+        if offsets:
+            positions = [TopicPartition(*partition, *committed) for partition, committed in offsets.items()]
+            # Sends what is lingering, so that it travels while the offsets do.
+            self._attempt(self.transactional.flush, 0)
+            # Not repeated after a timeout: the first request might still land, in a later transaction.
+            self._attempt(self.transactional.send_offsets_to_transaction, positions, group, _OFFSETS_TIMEOUT)
+        self._resume(self.transactional.commit_transaction)
+        self._attempt(self.transactional.begin_transaction)
+
+    def abort(self) -> None:
+        try:
+            if self.outputs is not self.transactional:
+                self.outputs.purge(in_flight=False)
+                self._drain(self.outputs, 0)
+                self._undelivered = None
+            self._resume(self.transactional.abort_transaction)
+            self._attempt(self.transactional.begin_transaction)
+        except AbortNeeded as failure:
+            raise IncarnationLost(failure.error) from None
+
+    def wait_for_queue(self, limit: int) -> None:
+        """Serve delivery reports, and wait until no producer holds more than `limit` records."""
+        for producer in self._producers:
+            self._drain(producer, limit)
+        if self._undelivered is not None:
+            raise AbortNeeded(self._undelivered)
+
+    def discard(self) -> None:
+        """Send nothing more. `Producer.close` would wait for a broker without a time limit."""
+        for producer in self._producers:
+            with suppress(KafkaException):
+                producer.purge(blocking=False)
+                producer.poll(0)
+
+    def _drain(self, producer: Producer, limit: int) -> None:
+        self._attempt(producer.poll, 0)
+        started = checked = time.monotonic()
+        while len(producer) > limit:
+            self._attempt(producer.flush, 0.005 if limit else _SLICE)
+            if time.monotonic() - checked >= _SLICE:
+                checked = time.monotonic()
+                self._check_patience(started, KafkaError(KafkaError._TIMED_OUT, "Records are not being delivered"))
+
+    def _resume(self, call: Callable[[float], None]) -> None:
+        """Make a call that librdkafka lets us repeat until it has an outcome."""
+        started = time.monotonic()
+        while True:
+            try:
+                return call(_SLICE)
+            except KafkaException as exception:
+                if not error_of(exception).retriable():
+                    raise outcome_of(exception) from None
+                self._check_patience(started, error_of(exception))
+
+    def _check_patience(self, started: float, error: KafkaError) -> None:
+        if time.monotonic() - started > self._patience or not self._keep_waiting():
+            raise IncarnationLost(error)
+
+    def _attempt(self, call: Callable[..., object], *arguments: object) -> None:
+        try:
+            call(*arguments)
+        except KafkaException as exception:
+            raise outcome_of(exception) from None
+
+    def _note_undelivered(self, error: KafkaError, _message: Message) -> None:
+        self._undelivered = self._undelivered or error
