@@ -1,8 +1,8 @@
 """A bare, real API server on loopback: etcd and kube-apiserver. It needs no root, and no pod ever runs."""
 
 import contextlib
-import socket
 
+from tailrace.dev.ports import free_port
 from tests.harness.cluster import programs
 from tests.harness.cluster.client import Kubernetes
 from tests.harness.cluster.credentials import Authority
@@ -21,11 +21,6 @@ class ApiServer(Kubernetes):
         return self._authority.token_kubeconfig(f"{namespace}.{name}", token)
 
 
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
-
-
 @contextlib.contextmanager
 def api_server(directory, *, controllers=(), flags=()):
     """Run an API server that keeps its files in `directory`.
@@ -34,7 +29,7 @@ def api_server(directory, *, controllers=(), flags=()):
     `flags` go to kube-apiserver.
     """
     programs_directory = programs.control_plane()
-    port, etcd_port, peer_port = free_ports(3)
+    port, etcd_port, peer_port = free_port(), free_port(), free_port()
     etcd, peer = f"http://127.0.0.1:{etcd_port}", f"http://127.0.0.1:{peer_port}"
     authority = Authority(directory / "pki", f"https://127.0.0.1:{port}")
     authority.certify_api_server("127.0.0.1")

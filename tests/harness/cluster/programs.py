@@ -1,7 +1,6 @@
 """The programs that the cluster tier runs, fetched once per user. Nothing is installed on the machine."""
 
 import asyncio
-import fcntl
 import hashlib
 import os
 import platform
@@ -9,13 +8,13 @@ import shutil
 import subprocess
 from pathlib import Path
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tailrace" / "cluster"
+from tailrace.dev import cache
 
 KUBERNETES = "1.34.3"
 CLIENTS = [f"kubernetes-client={KUBERNETES}", "kubernetes-helm=4.2.0"]
 CONTROL_PLANE = [f"kubernetes-server={KUBERNETES}", "etcd=3.4.16"]
 NODE = [f"kubernetes-node={KUBERNETES}", "coredns=1.8.4"]
-CONTAINERS = ["containerd", "runc", "containernetworking-plugins", "iptables", "iproute2", "buildah"]
+CONTAINERS = ["containerd", "runc", "containernetworking-plugins", "iptables", "iproute2", "buildah", "docker-registry"]
 
 
 def run(*command, **options):
@@ -34,17 +33,7 @@ class ProgramError(Exception):
 
 def cached(name, recipe, make):
     """The directory that `make(directory)` fills, made once for each `recipe` however many runs ask at a time."""
-    directory = CACHE / f"{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]}"
-    complete = directory / ".complete"
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with directory.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not complete.exists():
-            shutil.rmtree(directory, ignore_errors=True)
-            directory.mkdir()
-            make(directory)
-            complete.touch()
-    return directory
+    return cache.cached(f"cluster/{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]}", make)
 
 
 def conda(name, specs):

@@ -1,38 +1,19 @@
 """Background programs that cannot outlive the test run, even one that is killed."""
 
 import contextlib
-import subprocess
 import time
 
+from tailrace.dev.child import Child
 from tests.harness.cluster.programs import ProgramError
 
-# The kernel closes our end of the pipe however we end.
-_UNTIL_STDIN_CLOSES = '"$@" </dev/null & read -r _; kill -KILL $!; wait'
-
 
 @contextlib.contextmanager
-def tethered(*command, log, **options):
-    with watching_stdin("sh", "-c", _UNTIL_STDIN_CLOSES, "tether", *command, log=log, **options) as process:
-        yield process
-
-
-@contextlib.contextmanager
-def watching_stdin(*command, log, **options):
-    """Run a program that cleans up and exits when its input closes. Ctrl-C does not reach it, so it always can."""
-    with log.open("ab") as output:
-        process = subprocess.Popen(
-            [str(part) for part in command],
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-            **options,
-        )
+def tethered(*command, log, env=None):
+    child = Child([str(part) for part in command], log, environment=env)
     try:
-        yield process
+        yield child
     finally:
-        process.stdin.close()
-        process.wait()
+        child.kill()
 
 
 def retry(attempt, *, logs, timeout=180):
