@@ -1,0 +1,142 @@
+# Plain Prometheus rules, so that they also work without the Prometheus operator. Each has an entry in docs/runbook.md.
+groups:
+  - name: tailrace-apps
+    rules:
+      - alert: TailraceLagGrowing
+        expr: |
+          max by (namespace, streamapp) (tailrace_lag_seconds) > 60
+          and deriv((sum by (namespace, streamapp) (tailrace_lag_records))[10m:1m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A StreamApp is falling behind its input.
+          description: >-
+            {{ $labels.namespace }}/{{ $labels.streamapp }} is {{ $value | humanizeDuration }} behind,
+            and its lag has grown for 10 minutes.
+
+      - alert: TailraceNoProgress
+        expr: |
+          sum by (namespace, streamapp) (tailrace_lag_records) > 0
+          unless sum by (namespace, streamapp) (rate(tailrace_records_in_total[5m])) > 0
+          unless sum by (namespace, streamapp) (tailrace_tasks{role="active", state="restoring"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A StreamApp has input waiting and commits nothing.
+          description: >-
+            {{ $labels.namespace }}/{{ $labels.streamapp }} has a lag of {{ $value | humanize }},
+            is not restoring, and has committed no record for over 5 minutes.
+
+      - alert: TailraceTaskParked
+        expr: sum by (namespace, streamapp) (tailrace_tasks{role="active", state="parked"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A failure has stopped part of a StreamApp.
+          description: >-
+            {{ $labels.namespace }}/{{ $labels.streamapp }} has {{ $value }} parked task(s),
+            whose partitions are not being processed.
+
+      - alert: TailraceRestorationStuck
+        expr: |
+          count by (namespace, streamapp) (
+            tailrace_restoration_remaining_records > 0 and changes(tailrace_restoration_done_records[5m]) == 0
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A restoration is not moving.
+          description: >-
+            {{ $value }} restoration(s) in {{ $labels.namespace }}/{{ $labels.streamapp }}
+            have read nothing for over 5 minutes.
+
+      - alert: TailraceStandbyMissing
+        expr: max by (namespace, streamapp) (tailrace_problems{reason="StandbysMissing"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A StreamApp has fewer standbys than it asks for.
+          description: >-
+            If a pod of {{ $labels.namespace }}/{{ $labels.streamapp }} is lost now,
+            its tasks may have to be restored from their changelogs.
+
+      - alert: TailraceDiskFilling
+        expr: |
+          min by (namespace, streamapp, pod) (
+            tailrace_disk_available_bytes / tailrace_disk_capacity_bytes < 0.1
+            or tailrace_disk_available_bytes / tailrace_disk_capacity_bytes < 0.4
+              and predict_linear(tailrace_disk_available_bytes[1h], 6 * 3600) < 0
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A state volume is nearly full, or will be within 6 hours.
+          description: >-
+            The volume of {{ $labels.namespace }}/{{ $labels.pod }} has {{ $value | humanizePercentage }} free.
+
+      - alert: TailraceCrashLoop
+        expr: |
+          max by (namespace, streamapp) (tailrace_streamapp_condition{condition="Degraded", reason="CrashLoop"}) == 1
+          or sum by (namespace, streamapp) (increase(tailrace_worker_restarts_total[15m])) >= 3
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A StreamApp keeps crashing.
+          description: Pods or workers of {{ $labels.namespace }}/{{ $labels.streamapp }} restart again and again.
+
+      # A series starts with its first drop, which increase() alone would miss.
+      - alert: TailraceRecordsDropped
+        expr: |
+          sum by (namespace, streamapp, reason) (
+            (tailrace_records_dropped_total unless tailrace_records_dropped_total offset 15m)
+            or increase(tailrace_records_dropped_total[15m])
+          ) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A StreamApp is dropping records.
+          description: >-
+            {{ $labels.namespace }}/{{ $labels.streamapp }} dropped about {{ $value | printf "%.0f" }} record(s)
+            in 15 minutes ({{ $labels.reason }}).
+
+      - alert: TailraceRolledBack
+        expr: |
+          max by (namespace, streamapp) (tailrace_streamapp_condition{condition="Degraded", reason="RolledBack"}) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: An upgrade failed and was rolled back.
+          description: >-
+            {{ $labels.namespace }}/{{ $labels.streamapp }} runs its last stable revision, not the one in its spec.
+
+      - alert: TailraceUpgradeHeld
+        expr: |
+          max by (namespace, streamapp, reason) (
+            tailrace_streamapp_condition{condition="Degraded", reason=~"UpgradeHeld|RollbackHeld"}
+          ) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A change is held because it would lose state.
+          description: "{{ $labels.namespace }}/{{ $labels.streamapp }} waits for a decision ({{ $labels.reason }})."
+
+      - alert: TailraceAppDown
+        expr: |
+          max by (namespace, streamapp) (tailrace_streamapp_replicas{state="ready"}) == 0
+          and max by (namespace, streamapp) (tailrace_streamapp_replicas{state="desired"}) > 0
+          unless sum by (namespace, streamapp) (tailrace_tasks{role="active", state="restoring"}) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No pod of a StreamApp is ready.
+          description: "{{ $labels.namespace }}/{{ $labels.streamapp }} has had no ready pod for 10 minutes."
+
+  - name: tailrace-operator
+    rules:
+      - alert: TailraceOperatorDown
+        expr: absent(tailrace_operator_leader == 1)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: No Tailrace operator is leading.
+          description: Apps go on running, but edits are not applied, and statuses and some alerts are stale.

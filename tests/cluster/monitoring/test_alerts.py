@@ -1,0 +1,200 @@
+"""Each alert under promtool: one history in which it fires, and some that look alike in which it must not."""
+
+import json
+import re
+import shutil
+from typing import NamedTuple
+
+import pytest
+
+from tests.harness.cluster import programs, site
+from tests.harness.dashboards import RULES, alerts
+
+APP = {"namespace": "shop", "streamapp": "orders"}
+MINUTES = 40  # of history, with a sample a minute
+
+
+def series(metric, values, **labels):
+    listed = ", ".join(f'{name}="{value}"' for name, value in {**APP, "pod": "orders-0", **labels}.items())
+    return {"series": f"tailrace_{metric}{{{listed}}}", "values": values}
+
+
+def flat(value):
+    return f"{value}+0x{MINUTES}"
+
+
+def degraded(reason, values="1+0x40"):
+    return series("streamapp_condition", values, condition="Degraded", reason=reason)
+
+
+def disk(available):
+    return [series("disk_capacity_bytes", flat(1000)), series("disk_available_bytes", available)]
+
+
+def pods(ready, desired):
+    return [
+        series("streamapp_replicas", ready, state="ready"),
+        series("streamapp_replicas", flat(desired), state="desired"),
+    ]
+
+
+RESTORING = series("tasks", flat(1), role="active", state="restoring")
+
+
+class Case(NamedTuple):
+    alert: str
+    story: str
+    history: list
+    description: str | None = None  # None if it must not fire
+    labels: dict = APP
+
+
+CASES = [
+    Case(
+        "TailraceLagGrowing",
+        "behind and losing ground",
+        [series("lag_seconds", flat(120)), series("lag_records", "0+100x40")],
+        "shop/orders is 2m 0s behind, and its lag has grown for 10 minutes.",
+    ),
+    Case("TailraceLagGrowing", "catching up", [series("lag_seconds", flat(9e4)), series("lag_records", "9000-100x40")]),
+    Case("TailraceLagGrowing", "barely behind", [series("lag_seconds", flat(2)), series("lag_records", "0+100x40")]),
+    Case(
+        "TailraceNoProgress",
+        "commits have stopped",
+        [series("lag_records", flat(500)), series("records_in_total", "0+9x10 90+0x29")],
+        "shop/orders has a lag of 500, is not restoring, and has committed no record for over 5 minutes.",
+    ),
+    Case(
+        "TailraceNoProgress",
+        "never committed",
+        [series("lag_records", flat(500))],
+        "shop/orders has a lag of 500, is not restoring, and has committed no record for over 5 minutes.",
+    ),
+    Case("TailraceNoProgress", "working", [series("lag_records", flat(500)), series("records_in_total", "0+9x40")]),
+    Case("TailraceNoProgress", "idle", [series("lag_records", flat(0)), series("records_in_total", flat(90))]),
+    Case("TailraceNoProgress", "restoring", [series("lag_records", flat(500)), RESTORING]),
+    Case(
+        "TailraceTaskParked",
+        "parked",
+        [series("tasks", flat(2), role="active", state="parked")],
+        "shop/orders has 2 parked task(s), whose partitions are not being processed.",
+    ),
+    Case("TailraceTaskParked", "skipped since", [series("tasks", "1+0x38 0 0", role="active", state="parked")]),
+    Case(
+        "TailraceRestorationStuck",
+        "not moving",
+        [series("restoration_remaining_records", flat(70)), series("restoration_done_records", "0+3x10 30+0x29")],
+        "1 restoration(s) in shop/orders have read nothing for over 5 minutes.",
+    ),
+    Case(
+        "TailraceRestorationStuck",
+        "slow, on a changelog that grows as fast",
+        [series("restoration_remaining_records", flat(70)), series("restoration_done_records", "0+1x40")],
+    ),
+    Case(
+        "TailraceStandbyMissing",
+        "for good",
+        [series("problems", flat(1), reason="StandbysMissing", severity="warning")],
+        "If a pod of shop/orders is lost now, its tasks may have to be restored from their changelogs.",
+    ),
+    Case("TailraceStandbyMissing", "during a roll", [series("problems", "_x35 1+0x5", reason="StandbysMissing")]),
+    Case(
+        "TailraceDiskFilling",
+        "nearly full",
+        disk(flat(50)),
+        "The volume of shop/orders-0 has 5% free.",
+        {**APP, "pod": "orders-0"},
+    ),
+    Case(
+        "TailraceDiskFilling",
+        "full within hours",
+        disk("380-2x40"),
+        "The volume of shop/orders-0 has 30% free.",
+        {**APP, "pod": "orders-0"},
+    ),
+    Case("TailraceDiskFilling", "large but steady", disk(flat(200))),
+    Case("TailraceDiskFilling", "a restoration filling an empty disk", disk("1000-10x40")),
+    Case(
+        "TailraceCrashLoop",
+        "of pods",
+        [degraded("CrashLoop")],
+        "Pods or workers of shop/orders restart again and again.",
+    ),
+    Case(
+        "TailraceCrashLoop",
+        "of workers",
+        [series("worker_restarts_total", "0+1x40")],
+        "Pods or workers of shop/orders restart again and again.",
+    ),
+    Case("TailraceCrashLoop", "one crash", [series("worker_restarts_total", "0+0x30 1+0x9"), degraded("RolledBack")]),
+    Case(
+        "TailraceRecordsDropped",
+        "all the time",
+        [series("records_dropped_total", "0+2x40", reason="late")],
+        "shop/orders dropped about 30 record(s) in 15 minutes (late).",
+        {**APP, "reason": "late"},
+    ),
+    Case(
+        "TailraceRecordsDropped",
+        "for the first time",
+        [series("records_dropped_total", "_x35 1+0x5", reason="skipped")],
+        "shop/orders dropped about 1 record(s) in 15 minutes (skipped).",
+        {**APP, "reason": "skipped"},
+    ),
+    Case("TailraceRecordsDropped", "long ago", [series("records_dropped_total", flat(7), reason="late")]),
+    Case(
+        "TailraceRolledBack",
+        "rolled back",
+        [degraded("RolledBack")],
+        "shop/orders runs its last stable revision, not the one in its spec.",
+    ),
+    Case("TailraceRolledBack", "fixed since", [degraded("RolledBack", "1+0x30 0+0x9")]),
+    Case(
+        "TailraceUpgradeHeld",
+        "held",
+        [degraded("RollbackHeld")],
+        "shop/orders waits for a decision (RollbackHeld).",
+        {**APP, "reason": "RollbackHeld"},
+    ),
+    Case("TailraceUpgradeHeld", "degraded for another reason", [degraded("RolledBack")]),
+    Case("TailraceAppDown", "down", pods(flat(0), 2), "shop/orders has had no ready pod for 10 minutes."),
+    Case("TailraceAppDown", "starting", pods("_x35 0+0x5", 2)),
+    Case("TailraceAppDown", "suspended", pods(flat(0), 0)),
+    Case("TailraceAppDown", "restoring", [*pods(flat(0), 2), RESTORING]),
+    Case(
+        "TailraceOperatorDown",
+        "up, but not leading",
+        [series("operator_leader", flat(0))],
+        "Apps go on running, but edits are not applied, and statuses and some alerts are stale.",
+        {},
+    ),
+    Case(
+        "TailraceOperatorDown",
+        "the other pod took over",
+        [series("operator_leader", "1+0x9"), series("operator_leader", "0+0x10 1+0x29", pod="other")],
+    ),
+]
+
+
+@pytest.fixture(scope="module")
+def promtool():
+    if not shutil.which("promtool") and not shutil.which("apt-get"):
+        site.leave_out("the alerts' tests", "this machine has no promtool")
+    return programs.promtool()
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.alert}-{re.sub(r'[^a-z]+', '-', case.story)}")
+def test_alert(promtool, tmp_path, case):
+    rule = alerts()[case.alert]
+    annotations = {"summary": rule["annotations"]["summary"], "description": case.description}
+    expected = [{"exp_labels": case.labels | rule["labels"], "exp_annotations": annotations}]
+    check = {"alertname": case.alert, "eval_time": f"{MINUTES}m", "exp_alerts": expected if case.description else []}
+    test = {"interval": "1m", "input_series": case.history, "alert_rule_test": [check]}
+    (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": [str(RULES)], "tests": [test]}))
+    assert "SUCCESS" in programs.run(promtool, "test", "rules", tmp_path / "test.yaml")
+
+
+def test_every_alert_is_seen_firing_and_silent():
+    assert {(case.alert, case.description is None) for case in CASES} == {
+        (alert, silent) for alert in alerts() for silent in (False, True)
+    }
