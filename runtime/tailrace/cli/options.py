@@ -1,16 +1,33 @@
 """The arguments and options that several commands share, and the properties that they add up to."""
 
+from datetime import datetime
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from tailrace.config import parse_assignments, read_properties
+from tailrace.times import instant_ms
 
 APP_HELP = "A StreamApp manifest, or `MODULE[:ATTR]` in the working directory."
 DEFAULT_MANIFEST = "streamapp.yaml"
 MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
 _KAFKA = "Connection and properties"
+
+
+class SerdeName(StrEnum):
+    STRING = "string"
+    JSON = "json"
+    BYTES = "bytes"
+    SHORT = "short"
+    INTEGER = "integer"
+    LONG = "long"
+    FLOAT = "float"
+    DOUBLE = "double"
+    BOOLEAN = "boolean"
+    UUID = "uuid"
+
 
 AppArgument = Annotated[str, typer.Argument(metavar="APP", help=APP_HELP)]
 AppOption = Annotated[
@@ -35,6 +52,16 @@ ConfigFile = Annotated[
     typer.Option("--config-file", metavar="FILE", help="A Java-style properties file.", rich_help_panel=_KAFKA),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Encoding = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The input's encoding. Default: its byte order mark's, or UTF-8.")
+]
+KeySerde = Annotated[
+    SerdeName | None, typer.Option(case_sensitive=False, metavar="NAME", help="Instead of the app's: as for values.")
+]
+ValueSerde = Annotated[
+    SerdeName | None,
+    typer.Option(case_sensitive=False, metavar="NAME", help=f"Instead of the app's: {', '.join(SerdeName)}."),
+]
 
 
 def given_properties(
@@ -55,3 +82,20 @@ def given_properties(
 
 def is_manifest(app: str) -> bool:
     return app.lower().endswith(MANIFEST_SUFFIXES)
+
+
+def parse_position(text: str, option: str) -> Literal["earliest", "latest"] | int:
+    """A place in a topic: an end, or a time in epoch milliseconds."""
+    if text == "earliest":
+        return "earliest"
+    if text == "latest":
+        return "latest"
+    try:
+        # Bare digits might be an offset, seconds or milliseconds, and Python would read some of them as a date.
+        if "-" in text[1:5] and (milliseconds := instant_ms(datetime.fromisoformat(text.upper()))) >= 0:
+            return milliseconds
+    except ValueError:
+        pass
+    raise typer.BadParameter(
+        f"{text!r} is not earliest, latest, or a time with its zone, like 2026-01-31T09:00:00Z.", param_hint=option
+    )

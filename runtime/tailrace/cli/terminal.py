@@ -1,17 +1,22 @@
 """Output. Data goes to standard output; progress and remarks go to standard error."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 import msgspec
 from rich import box
 from rich.console import Console
+from rich.markup import escape
+from rich.progress import track
 from rich.table import Table
 from rich.text import Text
 
 from tailrace.cli.escaping import printable_json
 from tailrace.logs import printable
 
-__all__ = ["err", "out", "plural", "print_json", "printable", "table"]
+__all__ = ["counted", "err", "out", "plural", "print_json", "printable", "table"]
+
+T = TypeVar("T")
 
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
@@ -29,6 +34,13 @@ def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
     for row in rows:
         grid.add_row(*map(_cell, row))
     return grid
+
+
+def counted(items: Iterable[T], doing: str, total: int | None = None) -> Iterator[T]:
+    """The items, with a progress bar at a terminal while they last."""
+    if err.is_terminal:
+        items = track(items, escape(printable(doing)), total, console=err, transient=True)
+    yield from items
 
 
 def plural(count: int, noun: str) -> str:

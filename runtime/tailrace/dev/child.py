@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 
@@ -15,15 +15,24 @@ class Child:
     watchdog kills the child's process group.
     """
 
-    def __init__(self, command: Sequence[str], log: Path, *, environment: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        log: Path | None,
+        *,
+        environment: Mapping[str, str] | None = None,
+        directory: Path | None = None,
+    ) -> None:
+        """The child's output is added to `log`, or without one goes where ours does."""
         self.log = log
-        with log.open("ab") as output:
+        with nullcontext() if log is None else log.open("ab") as output:
             self._process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
-                stderr=subprocess.STDOUT,
+                stderr=output,
                 env=environment,
+                cwd=directory,
                 start_new_session=True,
             )
         self._watchdog = subprocess.Popen(
@@ -64,6 +73,8 @@ class Child:
         self._process.wait()
 
     def last_lines(self, count: int = 15) -> list[str]:
+        if self.log is None:
+            return []
         with self.log.open("rb") as log:
             log.seek(max(0, self.log.stat().st_size - 32_768))
             return log.read().decode(errors="replace").splitlines()[-count:]

@@ -1,0 +1,1 @@
+"""The parts of `tailrace dev`. The command keeps Kafka up; a session, one for each save, runs the app on it."""

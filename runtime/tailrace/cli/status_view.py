@@ -1,0 +1,60 @@
+"""An app's pods, as text."""
+
+from collections.abc import Sequence
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from tailrace.cli.terminal import plural, printable, table
+from tailrace.spec.status import PodStatus, Problem, Restoration, Role, Severity, State, Task, TaskState, known_sum
+
+_COLOURS: dict[str, str] = {State.RUNNING: "green", State.FAILED: "red", TaskState.PARKED: "red"}
+
+
+def render(pods: Sequence[PodStatus]) -> RenderableType:
+    several = len(pods) > 1
+    rows = [
+        (*((pod.pod or pod.endpoint,) if several else ()), task.id, task.role, _state(task.state), *_progress(task))
+        for pod in pods
+        for task in pod.tasks
+    ]
+    headings = (*(("Pod",) if several else ()), "Task", "Role", "State", "Lag", "Reading")
+    return Group(headline(pods), *([table(headings, rows)] if rows else []), *map(_problem, problems(pods)))
+
+
+def headline(pods: Sequence[PodStatus]) -> Text:
+    order = list(map(str, State))
+    state = min((pod.state for pod in pods), key=lambda state: order.index(state) if state in order else 0)
+    lag = known_sum(pod.lag for pod in pods)
+    facts = [plural(sum(len(pod.workers) for pod in pods), "worker"), f"lag {'unknown' if lag is None else f'{lag:,}'}"]
+    if rates := [pod.input_rate for pod in pods if pod.input_rate is not None]:
+        facts.append(f"{sum(rates):,.0f} records/s")
+    return Text.assemble((printable(pods[0].application_id or ""), "bold"), "  ", _state(state), "  ", ", ".join(facts))
+
+
+def problems(pods: Sequence[PodStatus]) -> list[Problem]:
+    return list(dict.fromkeys(problem for pod in pods for problem in pod.problems))
+
+
+def _state(state: str) -> Text:
+    return Text(printable(state), _COLOURS.get(state, "yellow"))
+
+
+def _progress(task: Task) -> tuple[int | None, str]:
+    if task.restoration is not None:
+        return task.restoration.left, _restoring(task.restoration)
+    if task.role != Role.ACTIVE:
+        return task.changelog_lag, "changelogs"
+    lag = known_sum(source.lag for source in task.inputs) if task.inputs else None
+    return lag, ", ".join(f"{source.topic}/{source.partition}" for source in task.inputs)
+
+
+def _restoring(restoration: Restoration) -> str:
+    done = "" if restoration.fraction is None else f", {restoration.fraction:.0%} done"
+    left = "" if restoration.seconds_left is None else f", {restoration.seconds_left:,.0f} s left"
+    return f"changelogs{done}{left}"
+
+
+def _problem(problem: Problem) -> Text:
+    colour = "red" if problem.severity == Severity.ERROR else "yellow"
+    return Text.assemble((f"{printable(problem.reason)}: ", colour), printable(problem.message))
