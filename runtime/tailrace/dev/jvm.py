@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import shutil
+import ssl
 import subprocess
 from collections import deque
 from pathlib import Path
@@ -76,7 +77,18 @@ def _java_version(home: Path) -> int:
 
 
 def _toolchain() -> Path:
-    return cached("jdk", lambda prefix: asyncio.run(_install_toolchain(prefix)))
+    def fill(prefix: Path) -> None:
+        asyncio.run(_install_toolchain(prefix))
+        _trust_what_this_machine_does(prefix / "lib" / "jvm" / "bin" / "java")
+
+    return cached("jdk", fill)
+
+
+def _trust_what_this_machine_does(fetched_java: Path) -> None:
+    """A fetched JDK knows only public certificate authorities, and so not that of a company's proxy."""
+    if (bundle := ssl.get_default_verify_paths().cafile) is not None:
+        # If Java cannot read the bundle, the public authorities still serve most people.
+        subprocess.run([fetched_java, Path(__file__).with_name("Trust.java"), bundle], capture_output=True, check=False)
 
 
 async def _install_toolchain(prefix: Path) -> None:
@@ -100,7 +112,9 @@ def _maven(artifact: str, into: Path, *arguments: str) -> None:
     title = " ".join(artifact.split(":")[1:3])
     maven = shutil.which("mvn") or _toolchain() / "opt" / "maven" / "bin" / "mvn"
     environment = {**os.environ, "JAVA_HOME": str(java().parent.parent)}
-    command = [str(maven), "--batch-mode", "--strict-checksums", f"-DoutputDirectory={into}", *arguments]
+    # Without --update-snapshots Maven remembers a failed download for a day.
+    options = ["--batch-mode", "--strict-checksums", "--update-snapshots", f"-DoutputDirectory={into}"]
+    command = [str(maven), *options, *arguments]
     console = Console(stderr=True)
     console.print(f"Fetching {title} from Maven Central (once)", highlight=False)
     last_lines: deque[str] = deque(maxlen=20)
@@ -119,7 +133,8 @@ def _maven(artifact: str, into: Path, *arguments: str) -> None:
                 if not console.is_terminal and files % 100 == 0:
                     console.print(f"  {files} files")
     if process.returncode != 0:
-        cause = next((line for line in last_lines if line.startswith("[ERROR]")), "".join(last_lines)).strip()
+        errors = [line.removeprefix("[ERROR]").strip() for line in last_lines if line.startswith("[ERROR]")]
+        cause = " ".join(errors[:2] or last_lines).partition("-> [Help")[0].strip()
         raise ToolError(
             f"Maven could not fetch {title}: {cause}\nCheck the network; a proxy or mirror goes in ~/.m2/settings.xml."
         )
