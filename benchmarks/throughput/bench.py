@@ -1,0 +1,159 @@
+"""What all measurements share: a broker, inputs that are written once, and one engine running one job."""
+
+import os
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+
+from benchmarks.throughput.data import Row
+from benchmarks.throughput.engines import Engine, Launch
+from benchmarks.throughput.jobs import Job, Pair
+from benchmarks.usage import Usage
+from tailrace.dev.child import Child
+from tests.harness.kafka import Kafka
+
+KEEP_FOREVER = {"retention.ms": -1}  # the input's timestamps are old
+
+
+class RunFailed(Exception):
+    """An engine ended, stalled or gave wrong output. It gets no figure."""
+
+
+class Input(NamedTuple):
+    topics: list[str]
+    size: int  # orders or lines
+    records: int
+
+
+class Digest(NamedTuple):
+    """Of a collection of records, in any order. Python's hashes differ between processes, so it is never stored."""
+
+    count: int = 0
+    total: int = 0
+
+    def plus(self, pairs: Iterable[Pair]) -> "Digest":
+        hashes = list(map(hash, pairs))
+        return Digest(self.count + len(hashes), self.total + sum(hashes))
+
+
+class Run(NamedTuple):
+    application_id: str
+    output: str
+    launched: float
+    process: Child
+    usage: Usage
+
+    def fail(self, what: str) -> RunFailed:
+        return RunFailed("\n    ".join([what, *self.process.last_lines()]))
+
+    def check_alive(self) -> None:
+        if not self.process.running:
+            raise self.fail("the engine ended")
+
+
+class Bench:
+    def __init__(self, bootstrap: str, scale: float) -> None:
+        self.kafka = Kafka(bootstrap)
+        self.scale = scale
+        self._prefix = f"bench-{uuid.uuid4().hex[:8]}"
+        self._inputs: dict[tuple[str, int, int], Input] = {}
+
+    def close(self) -> None:
+        self._delete_topics(self._prefix)
+
+    def backlog(self, job: Job, engine: Engine) -> Input:
+        """Topics that hold the whole input of a job."""
+        size = round(job.size * self.scale * engine.share)
+        identity = (job.dataset.name, size, job.partitions)
+        if identity not in self._inputs:
+            topics = self.empty_inputs(job)
+            self._inputs[identity] = Input(topics, size, self.write(topics, job.dataset.rows(size)))
+        return self._inputs[identity]
+
+    def empty_inputs(self, job: Job) -> list[str]:
+        return [self.kafka.create_topic(self._name(), job.partitions, KEEP_FOREVER) for _ in range(job.dataset.inputs)]
+
+    def producer(self, linger_ms: int) -> Producer:
+        # With no stickiness, keyless lines spread evenly.
+        return self.kafka.producer({"linger.ms": linger_ms, "sticky.partitioning.linger.ms": 0})
+
+    def write(self, topics: list[str], rows: Iterable[Row]) -> int:
+        producer, count = self.producer(linger_ms=50), 0
+        for count, (which, key, value, timestamp) in enumerate(rows, 1):
+            producer.produce(topics[which], value, key, -1, None, None, timestamp)
+            if count % 50_000 == 0:
+                producer.flush()
+        producer.flush()
+        return count
+
+    @contextmanager
+    def running(self, job: Job, engine: Engine, inputs: list[str]) -> Iterator[Run]:
+        application_id = self._name()
+        output = self.kafka.create_topic(f"{application_id}-output", job.partitions, KEEP_FOREVER)
+        topics = {"BENCH_INPUT": inputs[0], "BENCH_SECOND_INPUT": inputs[-1], "BENCH_OUTPUT": output}
+        with tempfile.TemporaryDirectory(prefix="tailrace-bench-") as name:
+            directory = Path(name)
+            command = engine.command(Launch(job.program or job.name, application_id, self.kafka.bootstrap, directory))
+            launched = time.monotonic()
+            process = Child(command, directory / "log", environment={**os.environ, **topics})
+            try:
+                yield Run(application_id, output, launched, process, Usage(process.pid))
+            finally:
+                process.kill()
+                self._delete_topics(application_id)
+
+    @contextmanager
+    def reader(self, job: Job, run: Run, settings: dict[str, object]) -> Iterator[Consumer]:
+        """A read_committed consumer at the start of a run's output."""
+        fetching = {"fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 5, "enable.auto.commit": False}
+        consumer = Consumer({**self.kafka.config, **fetching, "group.id": self._name(), **settings})
+        try:
+            consumer.assign([TopicPartition(run.output, partition, 0) for partition in range(job.partitions)])
+            yield consumer
+        finally:
+            consumer.close()
+
+    def check_output(self, job: Job, run: Run, size: int) -> None:
+        digest, table = Digest(), {}
+        for messages in self._whole_output(job, run):
+            pairs = zip(map(Message.key, messages), map(Message.value, messages), strict=True)
+            if job.is_table:
+                table.update(pairs)
+            else:
+                digest = digest.plus(pairs)
+        found, expected = digest.plus(table.items()), _expected(job.expected, size)
+        if found != expected:
+            raise run.fail(f"wrong output: {found.count:,} results, which are not the {expected.count:,} expected")
+
+    def _whole_output(self, job: Job, run: Run) -> Iterator[list[Message]]:
+        unfinished = set(range(job.partitions))
+        with self.reader(job, run, {"enable.partition.eof": True}) as consumer:
+            while unfinished:
+                messages = consumer.consume(20_000, 0.02)
+                if ends := [message for message in messages if message.error() is not None]:
+                    for end in ends:
+                        if end.error().code() != KafkaError._PARTITION_EOF:
+                            raise KafkaException(end.error())
+                        unfinished.discard(end.partition())
+                    messages = [message for message in messages if message.error() is None]
+                yield messages
+
+    def _name(self) -> str:
+        return f"{self._prefix}-{uuid.uuid4().hex[:8]}"
+
+    def _delete_topics(self, mark: str) -> None:
+        if ours := [topic for topic in self.kafka.topics() if mark in topic]:
+            for deletion in self.kafka.admin.delete_topics(ours).values():
+                deletion.result()
+
+
+@cache
+def _expected(results: Callable[[int], Iterable[Pair]], size: int) -> Digest:
+    return Digest().plus(results(size))

@@ -1,0 +1,99 @@
+"""An engine that keeps up with its input: how long a record takes to come through, and what doing nothing costs."""
+
+import statistics
+import time
+from itertools import cycle, islice
+
+from confluent_kafka import Message
+
+from benchmarks.throughput import data
+from benchmarks.throughput.backlog import PATIENCE, wait_for_output
+from benchmarks.throughput.bench import Bench, Run
+from benchmarks.throughput.engines import Engine
+from benchmarks.throughput.jobs import Job
+
+PROBE_EVERY = 0.01
+MEASURED_PROBES = 500
+CAUGHT_UP = 1.0  # seconds of delay
+LONGEST_WARM_UP = 40
+IDLE_SECONDS = 10
+
+
+class Load:
+    """Sends input at a steady rate, with a probe among it every 10 ms, and notes when each probe's result is visible.
+
+    A probe has a key of its own. Timing ordinary records would flatter engines that fold: the update that survives is
+    the one that waited least.
+    """
+
+    def __init__(self, bench: Bench, job: Job, topics: list[str], rows: list[data.Row], rate: float) -> None:
+        self._producer = bench.producer(linger_ms=2)
+        self._probe, self._topics, self._rows, self._rate = job.dataset.probe, topics, cycle(rows), rate
+        self._began = time.monotonic()
+        self._sent = 0
+        self.probed: list[float] = []
+        self.delays: dict[int, float] = {}
+
+    def send_what_is_due(self) -> None:
+        elapsed = time.monotonic() - self._began
+        due = min(round(elapsed * self._rate) - self._sent, 5000)
+        rows = list(islice(self._rows, due))
+        self._sent += due
+        if len(self.probed) * PROBE_EVERY <= self._sent / self._rate:
+            rows += self._probe(len(self.probed))
+            # From when it was due, so that a stalled sender hides nothing.
+            self.probed.append(self._began + len(self.probed) * PROBE_EVERY)
+        for which, key, value, _ in rows:
+            self._producer.produce(self._topics[which], value, key)
+        self._producer.poll(0)
+
+    def note(self, results: list[Message]) -> None:
+        now = time.monotonic()
+        for key in map(Message.key, results):
+            if key is not None and key.startswith(b"probe"):
+                number = int(key[5:].partition(b"@")[0])
+                self.delays.setdefault(number, now - self.probed[number])
+
+
+def latency(bench: Bench, job: Job, engine: Engine, rate: float) -> dict[str, float]:
+    """From a record's sending until a read_committed consumer has its result."""
+    topics = bench.empty_inputs(job)
+    rows = list(job.dataset.rows(min(job.size, round(rate * 10))))
+    # A table's rows are dated before the epoch. They go in first, with enough of the rest to give one result.
+    table_rows = sum(row.timestamp < data.EPOCH for row in rows)
+    bench.write(topics, rows[: table_rows + 20])
+    with bench.running(job, engine, topics) as run:
+        wait_for_output(bench, job, run)
+        with bench.reader(job, run, {}) as consumer:
+            delays = _probe(run, consumer, Load(bench, job, topics, rows[table_rows:], rate), engine.warm_up_seconds)
+    percentiles = statistics.quantiles(delays, n=100, method="inclusive")
+    return {"load": rate, "p50_ms": percentiles[49] * 1000, "p99_ms": percentiles[98] * 1000}
+
+
+def _probe(run: Run, consumer, load: Load, warm_up: float) -> list[float]:
+    measured = None
+    while measured is None or not all(number in load.delays for number in reversed(measured)):
+        load.send_what_is_due()
+        load.note(consumer.consume(5000, 0.002))
+        elapsed = len(load.probed) * PROBE_EVERY
+        if measured is None and elapsed > warm_up:
+            caught_up = len(load.delays) >= len(load.probed) - CAUGHT_UP / PROBE_EVERY
+            if caught_up or elapsed > LONGEST_WARM_UP:
+                measured = range(len(load.probed), len(load.probed) + MEASURED_PROBES)
+        if len(load.probed) >= data.PROBES or time.monotonic() - run.launched > PATIENCE:
+            raise run.fail(f"{len(load.probed) - len(load.delays)} probes have had no result")
+    return [load.delays[number] for number in measured]
+
+
+def idle(bench: Bench, job: Job, engine: Engine) -> dict[str, float]:
+    topics = bench.empty_inputs(job)
+    bench.write(topics, job.dataset.rows(100))
+    with bench.running(job, engine, topics) as run:
+        wait_for_output(bench, job, run)
+        time.sleep(engine.warm_up_seconds)
+        before = run.usage.cpu_seconds()
+        time.sleep(IDLE_SECONDS)
+        spent = run.usage.cpu_seconds() - before
+        run.check_alive()
+        bench.check_output(job, run, 100)
+        return {"cpu_percent": spent / IDLE_SECONDS * 100, "peak_mb": run.usage.peak_mb()}
