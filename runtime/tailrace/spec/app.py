@@ -41,6 +41,10 @@ def _in_config(name: str) -> str:
     return f"has(self.config) && has(self.config.{name.replace('.', '__dot__')})"
 
 
+def _storage_class(spec: str) -> str:
+    return f"(has({spec}.storage) && has({spec}.storage.storageClassName) ? {spec}.storage.storageClassName : '')"
+
+
 def _reserved(name: str, remedy: str) -> Rule:
     return Rule(f"!({_in_config(name)})", f"config may not hold {name}: {remedy}", lambda spec: name not in spec.config)
 
@@ -144,7 +148,7 @@ class Spec(Model):
             "applicationId cannot change, since it names the app's topics and offsets: create another StreamApp",
         ),
         Rule(
-            "self.?storage.?storageClassName.orValue('') == oldSelf.?storage.?storageClassName.orValue('')",
+            f"{_storage_class('self')} == {_storage_class('oldSelf')}",
             "storage.storageClassName cannot change, since a volume cannot move: recreate the StreamApp and its claims",
         ),
         *(_reserved(name, remedy) for name, remedy in RESERVED_PROPERTIES.items()),

@@ -1,0 +1,211 @@
+"""The one module that talks to the API server. It speaks dicts, and hides both kopf and the `kubernetes` client."""
+
+import asyncio
+import json
+import logging
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import kopf
+import kubernetes
+import urllib3
+
+from tailrace.errors import ConfigError, TailraceError
+from tailrace_operator.names import Kind, Object
+
+FIELD_MANAGER = "tailrace"
+_TIMEOUT = (3, 10)  # to connect, and to answer
+_PAGE = 200
+_REFUSALS = (400, 403, 404, 413, 422)
+
+
+class ApiError(TailraceError):
+    """`code` is the HTTP status, or 0 if there was no answer."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the same request would get the same answer until somebody changes something."""
+        return self.code in _REFUSALS
+
+
+def _load_configuration() -> Any:
+    """The kubeconfig that KUBECONFIG names, or else the pod's service account; never a default kubeconfig."""
+    configuration = kubernetes.client.Configuration()
+    try:
+        if os.environ.get("KUBECONFIG"):
+            kubernetes.config.load_kube_config(os.environ["KUBECONFIG"], client_configuration=configuration)
+        else:
+            kubernetes.config.load_incluster_config(configuration)
+    except kubernetes.config.ConfigException as error:
+        raise ConfigError(f"No way to reach Kubernetes: {error} Outside a cluster, set KUBECONFIG.") from None
+    return configuration
+
+
+class Api:
+    def __init__(self, connections: int, on_request: Callable[[str, int], None]) -> None:
+        configuration = _load_configuration()
+        configuration.connection_pool_maxsize = connections
+        configuration.retries = False  # the work queue retries, after looking again
+        self._client = kubernetes.client.ApiClient(configuration)
+        self._threads = ThreadPoolExecutor(connections, thread_name_prefix="api")
+        self._on_request = on_request
+
+    async def get(self, kind: Kind, namespace: str, name: str) -> Object | None:
+        try:
+            return await self._call("GET", _path(kind, namespace, name))
+        except ApiError as error:
+            if error.code == 404:
+                return None
+            raise
+
+    async def list_each(self, kind: Kind, namespace: str | None, labels: str, see: Callable[[Object], None]) -> int:
+        """Shows `see` every object, a page at a time. Returns the list's resource version."""
+        token = ""
+        while True:
+            query = {"labelSelector": labels, "limit": _PAGE, "continue": token}
+            page = await self._call("GET", _path(kind, namespace), query=query)
+            for item in page["items"] or []:
+                see({**item, **kind.header()})
+            if not (token := page["metadata"].get("continue")):
+                return int(page["metadata"]["resourceVersion"])
+
+    async def create(self, body: Object) -> Object:
+        path = _path(Kind.of(body), body["metadata"]["namespace"])
+        return await self._call("POST", path, body, query={"fieldManager": FIELD_MANAGER})
+
+    async def replace(self, body: Object) -> Object:
+        return await self._call("PUT", _path_of(body), body)
+
+    async def apply(self, body: Object) -> Object:
+        query = {"fieldManager": FIELD_MANAGER, "force": "true"}
+        return await self._call("PATCH", _path_of(body), body, "application/apply-patch+yaml", query)
+
+    async def patch(self, body: Object, changes: Object) -> Object:
+        """Fails with 409 if the object has changed since `body` was read."""
+        metadata = {**changes.get("metadata", {}), "resourceVersion": body["metadata"]["resourceVersion"]}
+        changes = {**changes, "metadata": metadata}
+        query = {"fieldManager": FIELD_MANAGER}
+        return await self._call("PATCH", _path_of(body), changes, "application/merge-patch+json", query)
+
+    async def write_status(self, body: Object, status: Object) -> Object:
+        """Fails with 409 if the object has changed since `body` was read, so a stale plan is never acted on."""
+        changes = [
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": body["metadata"]["resourceVersion"]},
+            {"op": "add", "path": "/status", "value": status},
+        ]
+        query = {"fieldManager": FIELD_MANAGER}
+        return await self._call("PATCH", f"{_path_of(body)}/status", changes, "application/json-patch+json", query)
+
+    async def delete(self, body: Object, propagation: str) -> Object | None:
+        """The object if it lingers, or None if it has gone."""
+        options = {"propagationPolicy": propagation, "preconditions": {"uid": body["metadata"]["uid"]}}
+        try:
+            answer = await self._call("DELETE", _path_of(body), options)
+        except ApiError as error:
+            if error.code in (404, 409):
+                return None
+            raise
+        metadata = answer.get("metadata", {})
+        return answer if metadata.get("finalizers") or metadata.get("deletionGracePeriodSeconds") else None
+
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        content_type: str = "application/json",
+        query: Mapping[str, object] | None = None,
+    ) -> Object:
+        def send() -> tuple[int, bytes]:
+            headers = {"Accept": "application/json", "Content-Type": content_type}
+            request = self._client.param_serialize(
+                method, path, None, list((query or {}).items()), headers, auth_settings=["BearerToken"]
+            )
+            try:
+                response = self._client.call_api(*request[:3], body, _request_timeout=_TIMEOUT)
+                return response.status, response.read()
+            except (urllib3.exceptions.HTTPError, kubernetes.client.ApiException, OSError) as error:
+                return 0, str(error).encode()
+
+        code, data = await asyncio.get_running_loop().run_in_executor(self._threads, send)
+        self._on_request(method, code)
+        if not 200 <= code < 300:
+            raise ApiError(code, _message(data) if code else f"no answer from the API server: {_message(data)}")
+        answer: Object = json.loads(data)
+        return answer
+
+
+def watch(
+    selectors: Mapping[Kind, str], namespaces: Sequence[str], see: Callable[[Object, bool], None], stop: threading.Event
+) -> None:
+    """Calls `see(object, is_deleted)` for every change until `stop` is set. It blocks, so give it a thread.
+
+    Of kopf, only `on.event` is used. Its other handlers add finalizers and annotations, and its timers can die silently.
+    """
+    registry = kopf.OperatorRegistry()
+    settings = kopf.OperatorSettings()
+    settings.scanning.disabled = True  # so that a Role is enough
+    settings.posting.enabled = False
+    settings.watching.chunk_size = _PAGE
+    settings.watching.server_timeout = 300
+    settings.watching.client_timeout = 330
+    settings.watching.connect_timeout = settings.networking.connect_timeout = _TIMEOUT[1]
+    settings.queueing.idle_timeout = 0.1
+    settings.process.ultimate_exiting_timeout = None
+    logging.getLogger("kopf").setLevel(logging.WARNING)
+    logging.getLogger("kopf._core.reactor.running").setLevel(logging.ERROR)  # it warns that signals are left to us
+
+    async def on_event(event: kopf.RawEvent, param: Kind, **_: Any) -> None:
+        see({**event["object"], **param.header()}, event["type"] == "DELETED")
+
+    kopf.on.login(registry=registry)(_log_in)
+    for kind, labels in selectors.items():
+        group, _, version = kind.api_version.rpartition("/")
+        kopf.on.event(group, version, kind.plural, id=kind.plural, param=kind, registry=registry)(on_event)  # type: ignore[arg-type]
+        if labels:
+            settings.watching.label_selectors[group, version, kind.plural] = labels
+    kopf.run(
+        registry=registry,
+        settings=settings,
+        standalone=True,
+        clusterwide=not namespaces,
+        namespaces=namespaces,
+        stop_flag=stop,
+    )
+
+
+def _log_in(**_: Any) -> kopf.ConnectionInfo:
+    configuration = _load_configuration()
+    header = configuration.get_api_key_with_prefix("BearerToken") or ""
+    return kopf.ConnectionInfo(
+        server=configuration.host,
+        ca_path=configuration.ssl_ca_cert,
+        insecure=not configuration.verify_ssl,
+        token=header.rpartition(" ")[2] or None,
+        certificate_path=configuration.cert_file,
+        private_key_path=configuration.key_file,
+    )
+
+
+def _path(kind: Kind, namespace: str | None, name: str | None = None) -> str:
+    root = "/api/v1" if kind.api_version == "v1" else f"/apis/{kind.api_version}"
+    scope = "" if namespace is None else f"/namespaces/{namespace}"
+    return f"{root}{scope}/{kind.plural}" + ("" if name is None else f"/{name}")
+
+
+def _path_of(body: Object) -> str:
+    return _path(Kind.of(body), body["metadata"]["namespace"], body["metadata"]["name"])
+
+
+def _message(data: bytes) -> str:
+    try:
+        return str(json.loads(data)["message"])
+    except (ValueError, KeyError, TypeError):
+        return data[:500].decode(errors="replace")

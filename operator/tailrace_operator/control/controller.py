@@ -1,0 +1,177 @@
+"""The loop: watches feed a cache and a queue, and each pass is observe, plan, apply."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
+
+from tailrace_operator import names
+from tailrace_operator.control.api import Api, ApiError, watch
+from tailrace_operator.control.applying import Applier
+from tailrace_operator.control.cache import AppKey, Cache
+from tailrace_operator.control.metrics import Metrics
+from tailrace_operator.control.polling import Poller, open_session
+from tailrace_operator.control.queue import WorkQueue
+from tailrace_operator.names import Kind, Object
+from tailrace_operator.plan.observation import Observation
+from tailrace_operator.plan.planner import plan
+from tailrace_operator.plan.rivals import prior_claim
+
+WORKERS = 8
+WATCHED = {Kind.STREAM_APP: ""} | dict.fromkeys(
+    (Kind.STATEFUL_SET, Kind.POD, Kind.CLAIM, Kind.CONFIG_MAP, Kind.SERVICE, Kind.BUDGET, Kind.JOB), names.MANAGED
+)
+
+_RESTING_SECONDS = 5.0
+_MOVING_SECONDS = 1.0
+_SOURCE_SECONDS = 10.0  # a source ConfigMap has no label of ours to watch it by, so it is read this often
+_RELIST_SECONDS = 300.0
+_STUCK_SECONDS = 300.0
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Tracked:
+    """What is kept between one app's passes. None of it is needed to resume."""
+
+    uid: str
+    applier: Applier
+    poller: Poller
+    interval: float = _MOVING_SECONDS
+    source: Object | None = None
+    source_generation: int | None = None
+    source_read_at: float = 0.0
+
+
+class Controller:
+    def __init__(self, api: Api, metrics: Metrics, namespaces: Sequence[str], runtime_image: str) -> None:
+        self.queue: WorkQueue[AppKey] = WorkQueue()
+        self.cache = Cache(self.queue.add)
+        self._api = api
+        self._metrics = metrics
+        self._namespaces = namespaces
+        self._runtime_image = runtime_image
+        self._tracked: dict[AppKey, _Tracked] = {}
+
+    @property
+    def is_stuck(self) -> bool:
+        return self.queue.longest_task > _STUCK_SECONDS
+
+    async def run(self) -> None:
+        """Until cancelled, or until a watch is lost for good."""
+        self._since = datetime.now(UTC)
+        async with open_session() as self._session, asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._watch())
+            await self._list()  # until then, an object that the cache lacks might still exist
+            log.info("Reconciling %d StreamApps", len(self.cache.apps))
+            for _ in range(WORKERS):
+                tasks.create_task(self._work())
+            while True:
+                await asyncio.sleep(_RELIST_SECONDS)
+                await self._list()
+
+    async def _watch(self) -> None:
+        loop, stop = asyncio.get_running_loop(), threading.Event()
+
+        def see(body: Object, is_deleted: bool) -> None:
+            loop.call_soon_threadsafe(self.cache.see, body, is_deleted)
+
+        try:
+            await asyncio.to_thread(watch, WATCHED, self._namespaces, see, stop)
+        finally:
+            stop.set()
+        raise ApiError(0, "the watches have ended")
+
+    async def _list(self) -> None:
+        for namespace in self._namespaces or [None]:
+            for kind, labels in WATCHED.items():
+                listed: set[str] = set()
+                version = await self._api.list_each(kind, namespace, labels, partial(self._see_listed, listed))
+                self.cache.prune(kind, namespace, listed, version)
+
+    def _see_listed(self, listed: set[str], body: Object) -> None:
+        listed.add(body["metadata"]["uid"])
+        self.cache.see(body)
+
+    async def _work(self) -> None:
+        while True:
+            key = await self.queue.take()
+            started = time.monotonic()
+            try:
+                again_in = await self._reconcile(key)
+            except Exception as error:  # one app's trouble holds up no other
+                is_routine = isinstance(error, ApiError) and error.code == 409  # it changed under us: look again
+                if not is_routine:
+                    log.error("%s/%s: %s", *key, error, exc_info=not isinstance(error, ApiError))
+                    self._metrics.reconciled(key, "error", time.monotonic() - started)
+                self.queue.failed(key)
+            else:
+                if key in self._tracked:
+                    self._metrics.reconciled(key, "success", time.monotonic() - started)
+                self.queue.done(key, again_in)
+            await asyncio.sleep(0)  # a pass that writes nothing never yields
+
+    async def _reconcile(self, key: AppKey) -> float | None:
+        """Returns the seconds until the next pass is due."""
+        tracked = self._track(key)
+        if tracked is None:
+            return None
+        seen = await self._observe(key, tracked)
+        if seen is None:
+            return _MOVING_SECONDS
+        decided = plan(seen)
+        tracked.interval = _RESTING_SECONDS if decided.at_rest or not seen.pods else _MOVING_SECONDS
+        if await tracked.applier.apply(seen.resource, decided):
+            self.queue.add(key)
+        return tracked.interval
+
+    def _track(self, key: AppKey) -> _Tracked | None:
+        uid = self.cache.apps[key]["metadata"]["uid"] if key in self.cache.apps else None
+        if key in self._tracked and self._tracked[key].uid != uid:
+            self._tracked.pop(key).poller.close()
+            self._metrics.forget(key)
+        if uid is not None and key not in self._tracked:
+            poller = Poller(self._session, partial(self.queue.add, key, routine=True))
+            self._tracked[key] = _Tracked(uid, Applier(self._api, self.cache), poller)
+        return self._tracked.get(key)
+
+    async def _observe(self, key: AppKey, tracked: _Tracked) -> Observation | None:
+        """None until the pods have been asked once, lest a new leader take silence for news."""
+        resource = self.cache.apps[key]
+        source = await self._source(resource, tracked)
+        seen = Observation(
+            resource=resource,
+            now=datetime.now(UTC).replace(microsecond=0),
+            watching_since=self._since,
+            runtime_image=self._runtime_image,
+            labelled=self.cache.labelled(key),
+            reports=tracked.poller.reports,
+            samples=list(tracked.poller.samples),
+            source=source,
+            refusals=tracked.applier.refusals,
+        )
+        window = 0 if (policy := resource["spec"].get("autoscaling")) is None else policy.get("windowSeconds", 3600)
+        tracked.poller.poll(seen.pods, interval=0.9 * tracked.interval, window=window)
+        if not tracked.poller.has_polled:
+            return None
+        if seen.stateful_set is None:
+            return replace(seen, rival=prior_claim(resource, self.cache.apps.values()))
+        return seen
+
+    async def _source(self, resource: Object, tracked: _Tracked) -> Object | None:
+        metadata, name = resource["metadata"], resource["spec"].get("source", {}).get("configMap")
+        if name is None or "deletionTimestamp" in metadata:
+            return None
+        patience = _MOVING_SECONDS if tracked.source is None else _SOURCE_SECONDS
+        if tracked.source_generation != metadata["generation"] or time.monotonic() - tracked.source_read_at > patience:
+            found = await self._api.get(Kind.CONFIG_MAP, metadata["namespace"], name)
+            tracked.source = (
+                None if found is None else {key: found[key] for key in ("data", "binaryData") if key in found}
+            )
+            tracked.source_generation, tracked.source_read_at = metadata["generation"], time.monotonic()
+        return tracked.source

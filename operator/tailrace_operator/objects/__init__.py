@@ -1,0 +1,1 @@
+"""Pure builders: a StreamApp in, a Kubernetes object out."""

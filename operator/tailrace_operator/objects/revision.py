@@ -1,0 +1,64 @@
+"""A revision: all that a pod is started with, under a name that only a change to its StreamApp can change.
+
+The name is a hash of what the author wrote, never of what the operator builds from it. What is built is kept in an
+immutable ConfigMap and read back from there. So a new operator restarts nothing, and a rollback gets exactly what ran.
+"""
+
+import json
+from dataclasses import dataclass
+
+from tailrace.config import write_properties
+from tailrace.spec.app import StreamApp
+from tailrace.spec.properties import ALLOW_STATE_LOSS, app_properties
+from tailrace_operator import names
+from tailrace_operator.names import Kind, Object
+from tailrace_operator.objects.pod import PROPERTIES_FILE, pod_template
+
+_TEMPLATE_FILE = "pod-template.v1.json"
+_SECONDS_TO_EXIT = 10  # of the grace period, kept for the last commit after the hand-over
+_RESTARTS_NOTHING = {
+    *("replicas", "autoscaling", "suspend", "storage", "disruptionBudget"),
+    *("upgrade", "reset", "deletionPolicy", "restartNonce"),
+}
+
+
+@dataclass(frozen=True)
+class Revision:
+    name: str
+    template: Object
+    properties: str
+
+    @classmethod
+    def build(cls, app: StreamApp, name: str, default_image: str, source: str | None) -> "Revision":
+        template = pod_template(app, name, default_image, source)
+        properties = app_properties(app)
+        properties.pop(ALLOW_STATE_LOSS, None)
+        if isinstance(grace := template["spec"].get("terminationGracePeriodSeconds", 30), int):
+            properties.setdefault("tailrace.drain.timeout.ms", str(max(grace - _SECONDS_TO_EXIT, 1) * 1000))
+        return cls(name, template, write_properties(properties))
+
+    @classmethod
+    def read(cls, name: str, config_map: Object) -> "Revision":
+        return cls(name, json.loads(config_map["data"][_TEMPLATE_FILE]), config_map["data"][PROPERTIES_FILE])
+
+    def config_map(self, app: str) -> Object:
+        files = {PROPERTIES_FILE: self.properties, _TEMPLATE_FILE: json.dumps(self.template)}
+        return immutable_config_map(names.revision_config_map(app, self.name), {"data": files})
+
+    @property
+    def config_maps(self) -> set[str]:
+        """The names of those that its pods mount."""
+        return {volume["configMap"].get("name") for volume in self.template["spec"]["volumes"] if "configMap" in volume}
+
+
+def revision_name(app: StreamApp, source: str | None, restart_nonce: str | None) -> str:
+    written = {
+        field: value
+        for field, value in app.spec.as_written().items()
+        if field not in _RESTARTS_NOTHING and value not in ([], {})
+    }
+    return names.digest(written, source, restart_nonce)
+
+
+def immutable_config_map(name: str, files: Object) -> Object:
+    return {**Kind.CONFIG_MAP.header(), "metadata": {"name": name}, "immutable": True, **files}

@@ -1,0 +1,110 @@
+"""Turns a pass's findings into conditions and figures, and decides whether they are worth a write."""
+
+import math
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from tailrace.spec.status import Severity
+from tailrace_operator import names
+from tailrace_operator.plan.actions import Action, Note, Plan
+from tailrace_operator.plan.observation import Observation
+from tailrace_operator.plan.pods import total_lag, total_restoration
+from tailrace_operator.status import AppStatus, Condition, Restoring
+
+_MAX_MESSAGE = 2000
+
+
+@dataclass
+class Findings:
+    """In each list the first is the one shown."""
+
+    errors: list[Note] = field(default_factory=list)
+    """Not Ready, and Degraded."""
+    warnings: list[Note] = field(default_factory=list)
+    """Degraded."""
+    changes: list[Note] = field(default_factory=list)
+    """Not Ready, and Progressing."""
+    background: list[Note] = field(default_factory=list)
+    """Progressing."""
+    stopped: Note | None = None
+    """Not Ready, on purpose."""
+    decisions: list[Note] = field(default_factory=list)
+    """Events."""
+
+
+def conclude(seen: Observation, status: AppStatus, found: Findings, actions: list[Action]) -> Plan:
+    """`status` has the pass's decisions; this adds what was observed."""
+    pods, revision = seen.pods, None if status.rollout is None else status.rollout.revision
+    errors = [*found.errors, *(pod.fault for pod in pods if pod.fault is not None)]
+    warnings = [pod.describe(each) for pod in pods for each in pod.problems if each.severity != Severity.ERROR]
+    degraded = next(iter([*errors, *found.warnings, *warnings]), None)
+    progressing = next(iter([*found.changes, *found.background]), None)
+    unready = next(iter([*errors, *found.changes]), found.stopped)
+    running = Note("Running", f"{len(pods)} of {len(pods)} pods are ready") if pods else Note("ScaledToZero", "")
+    observed = {
+        "observed_generation": seen.resource["metadata"]["generation"],
+        "conditions": [
+            _condition(seen, "Ready", unready is None, unready or running),
+            _condition(seen, "Progressing", progressing is not None, progressing or Note("Settled", "")),
+            _condition(seen, "Degraded", degraded is not None, degraded or Note("Healthy", "")),
+        ],
+        "replicas": len(pods),
+        "ready_replicas": sum(pod.ready for pod in pods),
+        "updated_replicas": sum(pod.revision == revision for pod in pods),
+        "selector": names.selector(seen.name),
+        "lag": total_lag(pods),
+        "restoration": _restoring(seen),
+    }
+    status = status.model_copy(update=observed)
+    notes = list(found.decisions)
+    before = seen.status.condition("Degraded")
+    was = None if before is None or before.status != "True" else before.reason
+    if degraded is not None and degraded.reason not in (was, *(note.reason for note in notes)):
+        notes.append(Note(degraded.reason, degraded.message, warning=True))
+    elif degraded is None and was is not None:
+        notes.append(Note("Recovered", f"{was} is over"))
+    at_rest = progressing is None and status.autoscaling is None
+    if not _is_worth_writing(seen, status):
+        return Plan(None, [], actions, at_rest)
+    return Plan(status.model_copy(update={"measure_time": seen.now}), notes, actions, at_rest)
+
+
+def _condition(seen: Observation, name: str, holds: bool, why: Note) -> Condition:
+    before = seen.status.condition(name)
+    return Condition(
+        type=name,
+        status=str(holds),
+        reason=why.reason,
+        message=why.message[:_MAX_MESSAGE],
+        observed_generation=seen.resource["metadata"]["generation"],
+        last_transition_time=seen.now if before is None or before.status != str(holds) else before.last_transition_time,
+    )
+
+
+def _restoring(seen: Observation) -> Restoring | None:
+    total = total_restoration(seen.pods)
+    if total is None:
+        return None
+    percent = None if total.fraction is None else math.floor(total.fraction * 100)
+    return Restoring(
+        percent=percent,
+        remaining_records=total.left,
+        seconds_left=None if total.seconds_left is None else math.ceil(total.seconds_left),
+        summary="unknown" if percent is None else f"{percent}%",
+    )
+
+
+def _is_worth_writing(seen: Observation, status: AppStatus) -> bool:
+    """A decision is written at once, and a figure that merely moved only now and then."""
+    stored = seen.status
+    if status == stored:
+        return False
+    if _without_figures(status) != _without_figures(stored) or stored.measure_time is None:
+        return True
+    return seen.now - stored.measure_time >= timedelta(seconds=10 if status.restoration is None else 2)
+
+
+def _without_figures(status: AppStatus) -> object:
+    decisions = status.model_dump(exclude={"lag", "restoration", "measure_time", "autoscaling"})
+    scaling = None if status.autoscaling is None else status.autoscaling.model_dump(exclude={"message"})
+    return decisions, scaling, status.lag is None, status.restoration is None

@@ -1,0 +1,80 @@
+"""Runs `spec.reset`: stop every pod, run a Job, start them again.
+
+The status only saves running the Job twice. What makes a reset run once is its id in the app's plan, in Kafka.
+"""
+
+from dataclasses import dataclass
+
+from tailrace.spec.app import StreamApp
+from tailrace_operator import names
+from tailrace_operator.names import Kind, Object
+from tailrace_operator.objects.jobs import reset_job
+from tailrace_operator.objects.revision import Revision
+from tailrace_operator.objects.workload import owned
+from tailrace_operator.plan.actions import Action, Create, Delete, Note
+from tailrace_operator.plan.observation import Observation
+from tailrace_operator.plan.pods import Pod, condition, containers, last_words
+from tailrace_operator.status import ResetProgress
+
+SUCCEEDED = "Succeeded"
+FAILED = "Failed"
+
+
+@dataclass(frozen=True)
+class Resetting:
+    progress: ResetProgress | None
+    actions: list[Action]
+    stops_pods: bool
+    note: Note | None = None
+
+
+def plan_reset(seen: Observation, app: StreamApp, revision: Revision) -> Resetting:
+    reset, last, jobs = app.spec.reset, seen.status.reset, seen.children(Kind.JOB)
+    finished = last if last is not None and last.phase == SUCCEEDED else None
+    if reset is None or (finished is not None and finished.id == reset.id):
+        kept_id = None if finished is None else finished.id  # that Job stays, for its log
+        stale = [job for job in jobs if job["metadata"].get("annotations", {}).get(names.RESET_ANNOTATION) != kept_id]
+        return Resetting(finished, _delete(stale), stops_pods=not all(map(has_ended, stale)))
+
+    wanted = owned(reset_job(app, revision, reset), seen.resource, "job")
+    name = wanted["metadata"]["name"]
+    job = seen.child(Kind.JOB, name)
+    stale = [other for other in jobs if other is not job]
+
+    def step(phase: str, note: Note, *actions: Action) -> Resetting:
+        progress = ResetProgress(id=reset.id, phase=phase, message=note.message if note.warning else None)
+        return Resetting(progress, [*_delete(stale), *actions], stops_pods=phase != SUCCEEDED, note=note)
+
+    if job is None and (seen.pods or stale or (seen.stateful_set or {}).get("spec", {}).get("replicas")):
+        return step("Stopping", Note("Resetting", f"stopping the pods for reset {reset.id}"))
+    running = Note("Resetting", f"Job {name} is running reset {reset.id}")
+    if job is None:
+        return step("Running", running, Create(wanted))
+    if condition(job, "Complete").get("status") == "True":
+        return step(SUCCEEDED, Note("ResetSucceeded", f"reset {reset.id} is done"))
+    trouble = job_trouble(seen, job)
+    if condition(job, "Failed").get("status") == "True":
+        message = f"reset {reset.id} failed: {trouble}. To try again, change the spec or delete Job {name}."
+        return step(FAILED, Note("ResetFailed", message, warning=True))
+    return step("Running", running if trouble is None else Note("Resetting", f"{running.message}: {trouble}"))
+
+
+def has_ended(job: Object) -> bool:
+    return any(condition(job, end).get("status") == "True" for end in ("Complete", "Failed"))
+
+
+def job_trouble(seen: Observation, job: Object) -> str | None:
+    """Why the Job's latest attempt failed, or cannot start."""
+    uid = job["metadata"]["uid"]
+    attempts = [pod for pod in seen.all(Kind.POD) if (names.controller_of(pod) or {}).get("uid") == uid]
+    for body in sorted(attempts, key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True):
+        if body.get("status", {}).get("phase") == "Failed" and containers(body):
+            return last_words(containers(body)[-1]).rstrip(".")
+        if (fault := Pod(body, 0).fault) is not None:
+            return fault.message
+    message: str | None = condition(job, "Failed").get("message")
+    return message
+
+
+def _delete(jobs: list[Object]) -> list[Action]:
+    return [Delete(job) for job in jobs if "deletionTimestamp" not in job["metadata"]]

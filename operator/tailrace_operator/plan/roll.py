@@ -1,0 +1,63 @@
+"""Which pods to delete, so that the StatefulSet replaces them. Deleting a pod makes it hand its tasks over.
+
+A working pod goes only while every pod is ready, nothing is restoring and the pods already replaced work. A broken
+pod that is out of date goes at once, since waiting for it could last for ever.
+"""
+
+from dataclasses import dataclass, field
+
+from tailrace_operator import names
+from tailrace_operator.plan.actions import Action, Delete, Note
+from tailrace_operator.plan.observation import Observation
+from tailrace_operator.plan.pods import Pod, unrest
+from tailrace_operator.plan.volumes import needs_restart_to_grow
+
+
+@dataclass(frozen=True)
+class Roll:
+    actions: list[Action] = field(default_factory=list)
+    progress: Note | None = None
+    """None if no pod is out of date."""
+
+
+def roll(seen: Observation, revision: str, allow_state_loss: bool, *, may_delete: bool) -> Roll:
+    """`may_delete` is false while a replacement would not be started with `revision`, or the count is changing."""
+    causes = ((pod, _cause(seen, pod, revision, allow_state_loss)) for pod in reversed(seen.pods))
+    outdated = [(pod, cause) for pod, cause in causes if cause is not None]
+    if not outdated:
+        return Roll()
+    first, cause = next((each for each in outdated if each[0].fault is not None), outdated[0])
+    left = f"{len(outdated)} of {len(seen.pods)} pods are still to be replaced"
+    if not may_delete or seen.stateful_set is None or not _is_observed(seen.stateful_set):
+        return Roll(progress=Note(cause.reason, left))
+
+    if broken := [(pod, why) for pod, why in outdated if not pod.leaving and pod.broken(seen.now)]:
+        return Roll([_delete(pod, why) for pod, why in broken], Note(cause.reason, left))
+
+    stale = {pod.name for pod, _ in outdated}
+    faults = (pod.fault.message for pod in seen.pods if pod.name not in stale and pod.fault is not None)
+    missing = None if len(seen.pods) == seen.stateful_set["spec"]["replicas"] else "a pod is being created or removed"
+    if (waiting := next(faults, None) or unrest(seen.pods) or missing) is not None:
+        return Roll(progress=Note(cause.reason, f"{left}; waiting, since {waiting}"))
+    return Roll([_delete(first, cause)], Note(cause.reason, left))
+
+
+def _cause(seen: Observation, pod: Pod, revision: str, allow_state_loss: bool) -> Note | None:
+    if pod.revision != revision:
+        return Note("RevisionChanged", f"to run revision {revision}")
+    if pod.refusal is not None and allow_state_loss and not pod.allows_state_loss:
+        return Note("StateLossAllowed", "since state loss is now allowed")
+    if pod.report is not None and pod.report.credentials_changed:
+        return Note("CredentialsChanged", "to use the new credentials")
+    if needs_restart_to_grow(seen, pod):
+        return Note("VolumeResized", "so that its file system can grow")
+    return None
+
+
+def _is_observed(stateful_set: names.Object) -> bool:
+    """Until its controller has seen the latest template, a deleted pod could come back with the one before."""
+    return bool(stateful_set.get("status", {}).get("observedGeneration") == stateful_set["metadata"]["generation"])
+
+
+def _delete(pod: Pod, cause: Note) -> Delete:
+    return Delete(pod.body, Note(cause.reason, f"replacing {pod.name} {cause.message}"))

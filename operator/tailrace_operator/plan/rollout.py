@@ -1,0 +1,174 @@
+"""Judges a change of revision, and so decides which revision pods are started with.
+
+    Rolling -> Soaking -> Stable      every pod runs it; then it has committed, and run well for the soak period
+    Rolling -> Held                   a new pod finds that it would orphan or misread state: back to the previous one
+    Rolling, Soaking -> RollingBack   it keeps crashing, or the deadline passes with no progress
+                     -> Failed        the same, with nothing to go back to, or autoRollback off; it may yet recover
+    RollingBack -> RolledBack
+                -> RollbackHeld       the old revision would orphan or misread what the new one wrote: forward again
+
+A new attempt starts only when the revision, the upgrade policy or the reset changes. The spec is never rewritten.
+"""
+
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+from tailrace.spec.app import StreamApp
+from tailrace_operator import names
+from tailrace_operator.plan.actions import Note
+from tailrace_operator.plan.observation import Observation
+from tailrace_operator.plan.pods import Pod, reports, total_lag, total_restoration, unrest
+from tailrace_operator.status import Phase, Rollout
+
+_CRASHES = 3
+_COMMIT_SILENCE = timedelta(minutes=5)
+UNFINISHED = (Phase.ROLLING, Phase.ROLLING_BACK)
+GONE_BACK = (Phase.HELD, Phase.ROLLING_BACK, Phase.ROLLED_BACK)
+
+
+@dataclass(frozen=True)
+class Course:
+    rollout: Rollout
+    target: str
+    """The revision that pods are started with."""
+    stable: str | None
+    note: Note | None = None
+
+    def at(self, **changes: object) -> "Course":
+        return replace(self, rollout=self.rollout.model_copy(update=changes))
+
+    def enter(self, phase: Phase, note: Note, target: str | None = None) -> "Course":
+        message = note.message if note.warning else None
+        return replace(self.at(phase=phase, message=message, soak_time=None), note=note, target=target or self.target)
+
+
+def steer(seen: Observation, app: StreamApp, revision: str, replicas: int) -> Course:
+    """`revision` is the one that the spec describes, and `replicas` the number of pods that should run now."""
+    course = _resume(seen, app, revision)
+    phase = course.rollout.phase
+    if phase in (Phase.ROLLING_BACK, Phase.ROLLED_BACK):
+        return _watch_rollback(seen, course, replicas)
+    if phase in (Phase.STABLE, Phase.HELD, Phase.ROLLBACK_HELD):
+        return course
+    if course.stable == revision and all(pod.revision == revision for pod in seen.pods):
+        return course.at(phase=Phase.STABLE, message=None, progress_time=None)
+    if replicas == 0:
+        return course.at(progress_time=None, soak_time=None)
+    return _judge(seen, app, course, replicas)
+
+
+def _resume(seen: Observation, app: StreamApp, revision: str) -> Course:
+    status, upgrade, last = seen.status, app.spec.upgrade, seen.status.rollout
+    attempt = names.digest(
+        revision, upgrade.allow_state_loss, upgrade.auto_rollback, app.spec.reset and app.spec.reset.id
+    )
+    if last is not None and last.attempt == attempt:
+        is_kept = status.revision is not None and seen.revision(status.revision) is not None
+        return Course(last, status.revision if is_kept and status.revision else revision, status.stable_revision)
+    previous = None if last is None else last.previous_revision
+    if last is not None and last.phase not in (Phase.ROLLING, Phase.FAILED) and status.revision != revision:
+        previous = status.revision
+    note = None if status.revision == revision else Note("RolloutStarted", f"rolling out revision {revision}")
+    rollout = Rollout(revision=revision, attempt=attempt, previous_revision=previous)
+    return Course(rollout, revision, status.stable_revision, note)
+
+
+def _judge(seen: Observation, app: StreamApp, course: Course, replicas: int) -> Course:
+    revision, upgrade = course.target, app.spec.upgrade
+    new = [pod for pod in seen.pods if pod.revision == revision and not pod.leaving]
+    refusals = (pod.refusal for pod in new if pod.allows_state_loss == upgrade.allow_state_loss)
+    refusal = next((each for each in refusals if each is not None), None)
+    if refusal is not None and (previous := _usable(seen, revision, course.rollout.previous_revision)) is not None:
+        remedy = "Revert the change, or set spec.upgrade.allowStateLoss."
+        note = Note("UpgradeHeld", f"revision {revision} is held. {refusal} {remedy}", warning=True)
+        return course.enter(Phase.HELD, note, previous)
+
+    restarts = sum(pod.restarts for pod in new)
+    has_restarted = restarts > course.rollout.restarts
+    course = _note_progress(seen, course, new).at(restarts=max(restarts, course.rollout.restarts))
+    if len(new) == len(seen.pods) >= replicas and all(_is_well(pod) for pod in new) and not has_restarted:
+        course = _soak(seen, app, course)
+        if course.rollout.progress_time is None or not _has_soaked(seen, app, course.rollout):
+            return course
+    else:
+        course = course.at(soak_time=None, progress_time=course.rollout.progress_time or seen.now)
+    if course.rollout.phase == Phase.FAILED or (failure := _failure(seen, app, course.rollout, new)) is None:
+        return course
+    fallback = _usable(seen, revision, course.stable or course.rollout.previous_revision)
+    if fallback is None or not upgrade.auto_rollback:
+        return course.enter(Phase.FAILED, Note("RolloutFailed", f"revision {revision} {failure}", warning=True))
+    note = Note("RollingBack", f"revision {revision} gives way to {fallback}: it {failure}", warning=True)
+    return course.enter(Phase.ROLLING_BACK, note, fallback)
+
+
+def _usable(seen: Observation, failed: str, fallback: str | None) -> str | None:
+    return fallback if fallback != failed and seen.revision(fallback) is not None else None
+
+
+def _is_well(pod: Pod) -> bool:
+    return pod.ready and pod.fault is None
+
+
+def _note_progress(seen: Observation, course: Course, new: list[Pod]) -> Course:
+    rollout = course.rollout
+    steps = len(new) + sum(_is_well(pod) for pod in new)
+    restoration = total_restoration(seen.pods)
+    restored = rollout.restored_records if restoration is None else restoration.done
+    is_timed = rollout.progress_time is not None or rollout.soak_time is not None
+    if is_timed and steps <= rollout.steps and restored == rollout.restored_records:
+        return course
+    return course.at(progress_time=seen.now, steps=max(steps, rollout.steps), restored_records=restored)
+
+
+def _soak(seen: Observation, app: StreamApp, course: Course) -> Course:
+    revision = course.target
+    if course.rollout.phase == Phase.ROLLING:
+        course = course.enter(Phase.SOAKING, Note("RolloutComplete", f"every pod runs revision {revision}"))
+    course = course.at(soak_time=course.rollout.soak_time or seen.now)
+    if not _has_soaked(seen, app, course.rollout):
+        return course
+    if len(reports(seen.pods)) == len(seen.pods) and _commits(seen):
+        stable = course.enter(Phase.STABLE, Note("RevisionStable", f"revision {revision} is stable"))
+        return replace(stable.at(progress_time=None), stable=revision)
+    # With no input a revision proves nothing either way, so it stays on trial with no deadline running.
+    if not total_lag(seen.pods) or any(pod.restoring for pod in seen.pods):
+        return course.at(progress_time=None)
+    return course.at(progress_time=course.rollout.progress_time or seen.now)
+
+
+def _has_soaked(seen: Observation, app: StreamApp, rollout: Rollout) -> bool:
+    soak = timedelta(seconds=app.spec.upgrade.soak_seconds)
+    return rollout.soak_time is not None and seen.now - rollout.soak_time >= soak
+
+
+def _commits(seen: Observation) -> bool:
+    workers = [worker for report in reports(seen.pods) for worker in report.workers if worker.counters.commits > 0]
+    recently = (seen.now - _COMMIT_SILENCE).timestamp() * 1000
+    is_caught_up = total_lag(seen.pods) == 0
+    return any(is_caught_up or (worker.last_commit_at or 0) >= recently for worker in workers)
+
+
+def _failure(seen: Observation, app: StreamApp, rollout: Rollout, new: list[Pod]) -> str | None:
+    cause = next((pod.fault.message for pod in new if pod.fault is not None), None)
+    if any(pod.restarts >= _CRASHES and not _is_well(pod) for pod in new):
+        return f"keeps crashing. {cause or ''}".rstrip()
+    upgrade = app.spec.upgrade
+    since = max(rollout.progress_time or seen.now, seen.watching_since)
+    allowed = upgrade.deadline_seconds + (upgrade.soak_seconds if rollout.phase == Phase.SOAKING else 0)
+    if seen.now - since <= timedelta(seconds=allowed):
+        return None
+    refused = next((note.message for note in seen.refusals.values()), None)
+    cause = cause or refused or unrest(seen.pods) or "Its pods were not created, or committed nothing."
+    return f"made no progress for {upgrade.deadline_seconds} s. {cause}"
+
+
+def _watch_rollback(seen: Observation, course: Course, replicas: int) -> Course:
+    rollout = course.rollout
+    old = [pod for pod in seen.pods if pod.revision == course.target and not pod.leaving]
+    refusal = next((pod.refusal for pod in old if pod.refusal is not None), None)
+    if refusal is not None:
+        message = f"revision {rollout.revision} failed, but {course.target} cannot take its state back. {refusal}"
+        return course.enter(Phase.ROLLBACK_HELD, Note("RollbackHeld", message, warning=True), rollout.revision)
+    if rollout.phase == Phase.ROLLING_BACK and len(old) == len(seen.pods) >= replicas and all(p.ready for p in old):
+        return replace(course.at(phase=Phase.ROLLED_BACK), note=Note("RolledBack", rollout.message or "", warning=True))
+    return course
