@@ -1,0 +1,244 @@
+"""What people and Jobs do to an application from outside. Each call blocks, and works with or without running workers.
+
+A change is made as a leader makes one (rule 5): open the leader's id, read the last plan, write the next. That fences
+the leader, which reads the new plan and carries on.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from tailrace.config import Config
+from tailrace.coordination import edits
+from tailrace.coordination.formats import Plan, Reset, SavedOffset, Skip, decode, encode
+from tailrace.coordination.term import each_partition, wall_clock_ms
+from tailrace.errors import TailraceError
+from tailrace.kafka.admin import Committed
+from tailrace.kafka.clients import Clients, Partition
+from tailrace.kafka.fencing import fence
+from tailrace.kafka.membership import GroupAdmin, evict
+from tailrace.kafka.plan_log import PlanReader, PlanWriter, Superseded, plan_topic
+from tailrace.kafka.records import partition_counts
+from tailrace.kafka.report_log import report_topic
+
+log = logging.getLogger(__name__)
+
+_Result = TypeVar("_Result")
+
+_TIME_LIMIT = 60.0
+
+
+class AdministrationError(TailraceError):
+    """A reset, a skip or a deletion was refused, or could not be finished."""
+
+
+class OffsetChange(NamedTuple):
+    topic: str
+    partition: int
+    old: int | None
+    new: int
+
+
+@dataclass(frozen=True, slots=True)
+class ResetOutcome:
+    """What a reset did or, after a dry run, would do."""
+
+    already_done: bool = False
+    offsets: tuple[OffsetChange, ...] = ()
+    deleted_topics: tuple[str, ...] = ()
+
+
+def read_plan(config: Config) -> Plan | None:
+    """The application's plan, or None if it has never run."""
+    with _connect(config) as app:
+        return app.published_plan()
+
+
+def skip(config: Config, topic: str, partition: int, offset: int) -> None:
+    """Have whichever worker meets this record pass over it."""
+    order = Skip(topic, partition, offset)
+    with _connect(config) as app:
+        plan = app.published_plan()
+        if plan is None or plan.layout is None:
+            raise AdministrationError(f"Application {app.id} has not run yet, so it has nothing to skip.")
+        if not 0 <= partition < plan.layout.partitions.get(topic, 0):
+            inputs = ", ".join(f"{name} (0 to {count - 1})" for name, count in sorted(plan.layout.partitions.items()))
+            raise AdministrationError(f"Application {app.id} does not read {topic}/{partition}. It reads {inputs}.")
+        end = app.admin.end_offsets([(topic, partition)])[topic, partition]
+        if not 0 <= offset < end:
+            raise AdministrationError(f"{topic}/{partition} has no offset {offset}: its next record will be {end}.")
+        if order in plan.skips:
+            return
+
+        def add(latest: Plan) -> None:
+            if order not in latest.skips:
+                app.write(edits.with_skip(latest, order))
+
+        app.as_leader(add)
+
+
+def reset(
+    config: Config,
+    id: str,
+    *,
+    to: Literal["earliest", "latest"] | int = "earliest",
+    state: Literal["clear", "keep"] = "clear",
+    inputs: Collection[str] = (),
+    owner: str | None = None,
+    dry_run: bool = False,
+) -> ResetOutcome:
+    """Move the inputs to `to` and perhaps clear all state, once for each `id`. If it is interrupted, run it again.
+
+    The inputs are those in the plan, and `inputs`. Given an `owner`, it refuses to touch another's application.
+    """
+    if not id.strip():
+        raise AdministrationError("A reset needs an id, such as today's date. It runs once for each id.")
+    request = Reset(id, to, state, "started")
+    with _connect(config) as app:
+        plan = app.published_plan() or edits.first_plan(owner or "", wall_clock_ms())
+        app.require_owner(plan, owner)
+        if _is_done(plan, id):
+            return ResetOutcome(already_done=True)
+        partition_counts(app.admin, inputs)  # a misspelt input must stop it before anything has changed
+        if dry_run:
+            return _foresee(app, edits.begin_reset(plan, request), inputs)[0]
+        app.admin.create([app.plan_topic])
+        return app.as_leader(lambda latest: _reset(app, latest, request, inputs), owner or "")
+
+
+def delete_topics(config: Config, *, owner: str | None = None, dry_run: bool = False) -> list[str]:
+    """Delete the topics that the plan records, the consumer group, and last the plan itself. Return the topics."""
+    with _connect(config) as app:
+        plan = app.published_plan()
+        if plan is None:
+            return []
+        app.require_owner(plan, owner)
+        recorded = sorted(app.admin.describe([*plan.topics, report_topic(app.id).name]))
+        if not dry_run:
+            # Workers that were killed stay in the group until their sessions time out.
+            running = f"Application {app.id} still has running workers. Stop them before deleting its topics."
+            _wait_until(lambda: not app.admin.members(app.id), config.session_timeout_ms / 1000 + 2, running)
+            # With its offsets kept and its state gone, a new application under this id would count from the middle.
+            app.admin.delete_group(app.id)
+            app.admin.delete(recorded)
+            app.admin.delete([app.plan_topic.name])
+        return [*recorded, app.plan_topic.name]
+
+
+def announce_death(config: Config, worker: str) -> None:
+    """Let a dead worker's tasks move without waiting for its session to time out."""
+    evict(Clients(config), worker)
+
+
+class _Application:
+    def __init__(self, clients: Clients, admin: GroupAdmin, reader: PlanReader) -> None:
+        self.id = clients.config.application_id
+        self.clients, self.admin = clients, admin
+        self.plan_topic = plan_topic(self.id)
+        self._reader = reader
+        self._writer: PlanWriter | None = None
+
+    def published_plan(self) -> Plan | None:
+        data = self._reader.latest(stable=True) if self.admin.describe([self.plan_topic.name]) else None
+        return None if data is None else decode(data, Plan)
+
+    def require_owner(self, plan: Plan, owner: str | None) -> None:
+        if owner is not None and owner != plan.owner:
+            raise AdministrationError(
+                f"Application id {self.id} belongs to {plan.owner or 'workers outside Kubernetes'}, not to "
+                f"{owner or 'this command'}, so nothing was changed."
+            )
+
+    def as_leader(self, change: Callable[[Plan], _Result], first_owner: str = "") -> _Result:
+        """Call `change` with the last plan, and again whenever someone else takes the log from under it."""
+        deadline = time.monotonic() + _TIME_LIMIT
+        while time.monotonic() < deadline:
+            self._writer = PlanWriter(self.clients, threading.Event())
+            data = self._reader.latest(stable=False)
+            try:
+                return change(edits.first_plan(first_owner, wall_clock_ms()) if data is None else decode(data, Plan))
+            except Superseded:
+                log.debug("The leader wrote first; starting over")
+        raise AdministrationError(f"Others keep writing to {self.plan_topic.name}. Run the command again.")
+
+    def write(self, plan: Plan, offsets: Mapping[Partition, Committed] | None = None) -> None:
+        assert self._writer is not None
+        self._writer.write(encode(plan), offsets or {}, self._reader.group_metadata)
+
+
+@contextmanager
+def _connect(config: Config) -> Iterator[_Application]:
+    clients = Clients(config)
+    admin = GroupAdmin(clients)
+    with closing(PlanReader(clients, admin, threading.Event())) as reader:
+        yield _Application(clients, admin, reader)
+
+
+def _is_done(plan: Plan, id: str) -> bool:
+    return any(each.id == id and each.phase == "done" for each in plan.resets)
+
+
+def _reset(app: _Application, plan: Plan, request: Reset, inputs: Collection[str]) -> ResetOutcome:
+    if _is_done(plan, request.id):
+        return ResetOutcome(already_done=True)
+    plan = edits.begin_reset(plan, request)
+    app.write(plan)
+    log.info("Reset %s: stopping %d workers", request.id, len(plan.members))
+    fence(app.clients, [member.incarnation for member in plan.members], threading.Event())
+    outcome, offsets = _foresee(app, plan, inputs)
+
+    if outcome.deleted_topics:
+        # Deleting is not fenced, so first make sure that nobody has finished this reset meanwhile.
+        plan = replace(plan, number=plan.number + 1)
+        app.write(plan)
+        log.info("Reset %s: deleting %s", request.id, ", ".join(outcome.deleted_topics))
+        _delete_with_offsets(app, outcome.deleted_topics)
+    saved = [SavedOffset(*partition, *committed) for partition, committed in offsets.items()]
+    app.write(edits.finish_reset(plan, saved, wall_clock_ms()), offsets)
+    return outcome
+
+
+def _foresee(app: _Application, plan: Plan, inputs: Collection[str]) -> tuple[ResetOutcome, dict[Partition, Committed]]:
+    request, admin = plan.unfinished_reset, app.admin
+    assert request is not None
+    read = {*inputs, *plan.consumed, *(() if plan.layout is None else plan.layout.partitions)}
+    topics = admin.describe(read - plan.topics.keys())
+    partitions = each_partition({name: range(topic.partitions) for name, topic in sorted(topics.items())})
+    if isinstance(request.to, int):
+        targets = admin.offsets_at(partitions, request.to)
+    elif request.to == "earliest":
+        targets = admin.start_offsets(partitions)
+    else:
+        targets = admin.end_offsets(partitions, stable=True)
+    old = {(each.topic, each.partition): Committed(each.offset, each.metadata) for each in plan.saved_offsets}
+    old |= admin.committed(app.id, partitions)
+    clearing = request.state == "clear"
+    # An offset's metadata holds the task's clocks, which belong with its state.
+    offsets = {p: Committed(targets[p], "" if clearing or p not in old else old[p].metadata) for p in partitions}
+    changes = tuple(OffsetChange(*p, old[p].offset if p in old else None, targets[p]) for p in partitions)
+    return ResetOutcome(False, changes, tuple(sorted(admin.describe(plan.topics))) if clearing else ()), offsets
+
+
+def _delete_with_offsets(app: _Application, names: Collection[str]) -> None:
+    """Kafka drops a deleted topic's offsets a little later. One left over would skip the new topic's first records."""
+    partitions = each_partition({name: range(topic.partitions) for name, topic in app.admin.describe(names).items()})
+    app.admin.delete(names)
+    _wait_until(
+        lambda: not app.admin.describe(names) and not app.admin.committed(app.id, partitions),
+        _TIME_LIMIT,
+        f"Kafka has not finished deleting {', '.join(names)}. Run the reset again.",
+    )
+
+
+def _wait_until(condition: Callable[[], bool], timeout: float, otherwise: str) -> None:
+    deadline = time.monotonic() + timeout
+    while not condition():
+        if time.monotonic() > deadline:
+            raise AdministrationError(otherwise)
+        time.sleep(0.1)

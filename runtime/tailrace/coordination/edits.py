@@ -1,0 +1,58 @@
+"""Changes to a plan that are not about placement. Whoever makes one must follow the leader's rule 5."""
+
+from collections.abc import Collection, Iterable
+
+from msgspec.structs import replace
+
+from tailrace.coordination.formats import FORMAT_VERSION, Plan, Reset, SavedOffset, Skip
+
+
+def first_plan(owner: str, now_ms: int) -> Plan:
+    # Epochs come from the clock, so that a disk which has outlived its application's topics never matches a new one.
+    return Plan(version=FORMAT_VERSION, number=1, epoch=now_ms, owner=owner)
+
+
+def without_topics(plan: Plan, deleted: Collection[str], now_ms: int) -> Plan:
+    """Forget internal topics that have been deleted, and void the state that was built from them."""
+    return replace(
+        plan,
+        epoch=max(plan.epoch + 1, now_ms),
+        topics={topic: id for topic, id in plan.topics.items() if topic not in deleted},
+        discarding=tuple(topic for topic in plan.discarding if topic not in deleted),
+        consumed={topic: partitions for topic, partitions in plan.consumed.items() if topic not in deleted},
+        saved_offsets=tuple(offset for offset in plan.saved_offsets if offset.topic not in deleted),
+        skips=tuple(skip for skip in plan.skips if skip.topic not in deleted),
+    )
+
+
+def with_skip(plan: Plan, skip: Skip) -> Plan:
+    return replace(plan, number=plan.number + 1, skips=tuple(sorted({*plan.skips, skip})))
+
+
+def begin_reset(plan: Plan, reset: Reset) -> Plan:
+    """From this plan on no task runs and no leader writes. Its members are the incarnations left to fence."""
+    resets = [each for each in plan.resets if each.id != reset.id]
+    if (unfinished := plan.unfinished_reset) is not None:
+        # It is superseded, but it may already have deleted changelogs.
+        reset = replace(reset, state="clear") if unfinished.state == "clear" else reset
+        resets = [replace(each, phase="done") for each in resets]
+    return replace(plan, number=plan.number + 1, resets=(*resets, reset))
+
+
+def finish_reset(plan: Plan, offsets: Iterable[SavedOffset], now_ms: int) -> Plan:
+    """The plan to write, in one transaction with `offsets`, once the members are fenced and the topics deleted."""
+    reset = plan.unfinished_reset
+    assert reset is not None
+    if reset.state == "clear":
+        plan = without_topics(plan, plan.topics, now_ms)
+        plan = replace(plan, layout=None, retired=(), revisions=(), halted=None, consumed={}, saved_offsets=())
+    # Saved too, because a suspended application may not start before they expire.
+    saved = {(offset.topic, offset.partition): offset for offset in (*plan.saved_offsets, *offsets)}
+    return replace(
+        plan,
+        number=plan.number + 1,
+        members=(),
+        fenced=tuple(sorted({*plan.fenced, *(member.incarnation for member in plan.members)})),
+        saved_offsets=tuple(saved[key] for key in sorted(saved)),
+        resets=tuple(replace(each, phase="done") for each in plan.resets),
+    )

@@ -1,0 +1,250 @@
+"""What the next plan should say. This is all policy: whatever it wishes, `leader` grants only what is safe."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from tailrace.coordination.assignor import Candidate, Placement, assign
+from tailrace.coordination.formats import Layout, Member, Plan, Report
+from tailrace.coordination.roster import Settings
+from tailrace.topology import TaskId
+
+HISTORY = 8  # how many fingerprints and revisions a plan remembers
+
+
+@dataclass(slots=True)
+class Wishes:
+    """By worker id."""
+
+    fingerprints: dict[str, str] = field(default_factory=dict)
+    active: defaultdict[str, set[TaskId]] = field(default_factory=lambda: defaultdict(set))
+    standby: defaultdict[str, set[TaskId]] = field(default_factory=lambda: defaultdict(set))
+
+
+@dataclass(frozen=True, slots=True)
+class _Cohort:
+    """The workers that are fit to run one topology."""
+
+    layout: Layout
+    reports: list[Report]
+
+    @property
+    def pods(self) -> set[str]:
+        return {report.identity.pod for report in self.reports if report.phase == "running"}
+
+
+def revise(
+    plan: Plan, present: Sequence[Report], expected: Sequence[Report], settings: Settings
+) -> tuple[Plan, Wishes]:
+    """Bring all but the members up to date, and say who should run what.
+
+    `plan.members` must be the incarnations that still count, with the tasks that they may still hold.
+    """
+    plan = _settle_owner(plan, present, expected)
+    present = [report for report in present if report.identity.owner == plan.owner]
+    plan = _record_consumed(plan, present)
+    if plan.discarding:
+        return plan, Wishes()
+    cohorts = _cohorts(plan, present)
+    if plan.layout is None:
+        if not cohorts:
+            return plan, Wishes()
+        plan = replace(plan, layout=max(cohorts.values(), key=lambda cohort: len(cohort.reports)).layout)
+        cohorts = _cohorts(plan, present)
+    plan = _record_offers(plan, cohorts.values())
+    assert plan.layout is not None
+    wishes = Wishes({r.identity.worker: fingerprint for fingerprint, c in cohorts.items() for r in c.reports})
+    if plan.halted is not None:
+        return plan, wishes
+
+    current = _Cohort(plan.layout, cohorts.pop(plan.layout.fingerprint, _Cohort(plan.layout, [])).reports)
+    expected = [r for r in expected if r.offer is not None and _offers(r, plan.layout) and r.offer.epoch == plan.epoch]
+    warm = [cohort for cohort in cohorts.values() if _warm_up(plan, cohort, settings, wishes)]
+    successor = _successor(plan, current, list(cohorts.values()), warm, bool(expected) or bool(_unheard(plan, present)))
+    if successor is None:
+        _run(plan, current, present, expected, settings, wishes)
+    elif not any(member.active or member.revoked for member in plan.members):
+        return revise(_switch(plan, successor), present, (), settings)
+    return plan, wishes
+
+
+def _settle_owner(plan: Plan, present: Sequence[Report], expected: Sequence[Report]) -> Plan:
+    owners = [report.identity.owner for report in present]
+    if plan.members or not owners or plan.owner in (*owners, *(report.identity.owner for report in expected)):
+        return plan
+    return replace(plan, owner=Counter(owners).most_common(1)[0][0])
+
+
+def _record_consumed(plan: Plan, present: Iterable[Report]) -> Plan:
+    consumed = dict(plan.consumed)
+    for report in present:
+        if report.epoch == plan.epoch:
+            for topic, partitions in report.consumed.items():
+                consumed[topic] = tuple(sorted({*consumed.get(topic, ()), *partitions}))
+    return replace(plan, consumed=consumed)
+
+
+def _offers(report: Report, layout: Layout) -> bool:
+    return report.offer is not None and report.offer.layout.fingerprint == layout.fingerprint
+
+
+def _cohorts(plan: Plan, present: Iterable[Report]) -> dict[str, _Cohort]:
+    cohorts: dict[str, _Cohort] = {}
+    for report in present:
+        offer, verdict = report.offer, report.verdict
+        if offer is None or offer.epoch != plan.epoch:
+            continue
+        if (
+            plan.layout is None
+            or _offers(report, plan.layout)
+            or (verdict is not None and verdict.against == plan.layout.fingerprint and not verdict.objections)
+        ):
+            cohorts.setdefault(offer.layout.fingerprint, _Cohort(offer.layout, [])).reports.append(report)
+    return cohorts
+
+
+def _record_offers(plan: Plan, cohorts: Iterable[_Cohort]) -> Plan:
+    """Record topic ids and partition counts when they are first seen. Only a reset forgets them."""
+    assert plan.layout is not None
+    layout, topics, revisions, halted = plan.layout, plan.topics, plan.revisions, None
+    for report in (report for cohort in cohorts for report in cohort.reports):
+        assert report.offer is not None
+        offered = report.offer.layout
+        topics = report.offer.topics | topics
+        for topic, count in offered.partitions.items():
+            if layout.stateful and count != (pinned := layout.partitions.get(topic, count)):
+                halted = (
+                    f"Topic {topic} has {count} partitions, and the state was built on {pinned}, so keys would no "
+                    "longer meet their state. Reset the application with its state cleared, or read from a topic "
+                    f"with {pinned} partitions."
+                )
+        if _offers(report, layout):
+            if halted is None:
+                layout = _extended(layout, offered)
+            if report.identity.revision is not None and report.identity.revision not in revisions:
+                revisions = (*revisions, report.identity.revision)
+    in_use = {report.identity.revision for cohort in cohorts for report in cohort.reports}
+    revisions = tuple(r for age, r in enumerate(revisions, -len(revisions)) if r in in_use or age >= -HISTORY)
+    return replace(plan, layout=layout, topics=topics, revisions=revisions, halted=halted)
+
+
+def _extended(layout: Layout, offered: Layout) -> Layout:
+    if offered.partitions == layout.partitions and offered.tasks == layout.tasks:
+        return layout
+    return replace(
+        layout,
+        tasks={sub: max(count, layout.tasks.get(sub, 0)) for sub, count in offered.tasks.items()},
+        partitions=dict(Counter(layout.partitions) | Counter(offered.partitions)),
+    )
+
+
+def _unheard(plan: Plan, present: Iterable[Report]) -> list[Member]:
+    """Members whose reports a new leader has not seen yet. They are left as they are."""
+    heard = {report.incarnation for report in present}
+    return [member for member in plan.members if member.incarnation not in heard]
+
+
+def _place(plan: Plan, cohort: _Cohort, tasks: Sequence[TaskId], settings: Settings) -> Placement:
+    members = {m.incarnation: m for m in plan.members if m.fingerprint == cohort.layout.fingerprint}
+    candidates = []
+    for report in cohort.reports:
+        member = members.get(report.incarnation)
+        copies = report.copies if report.epoch == plan.epoch else ()
+        candidates.append(
+            Candidate(
+                id=report.identity.worker,
+                pod=report.identity.pod,
+                zone=report.identity.zone,
+                draining=report.phase != "running",
+                active=frozenset(() if member is None else member.active),
+                standby=frozenset(() if member is None else member.standby),
+                caught_up=settings.caught_up(copies),
+                positions={copy.task: copy.position for copy in copies},
+            )
+        )
+    return assign(
+        tasks,
+        cohort.layout.stateful,
+        candidates,
+        standby_replicas=settings.standby_replicas,
+        acceptable_lag=settings.acceptable_lag,
+    )
+
+
+def _warm_up(plan: Plan, cohort: _Cohort, settings: Settings, wishes: Wishes) -> bool:
+    """Have a waiting topology's workers follow the tasks that they would run, and tell whether they have caught up."""
+    placement = _place(plan, cohort, cohort.layout.task_ids(), settings)
+    for task, worker in placement.active.items():
+        if task.subtopology in cohort.layout.stateful:
+            for follower in (worker, *placement.standby.get(task, ())):
+                wishes.standby[follower].add(task)
+    return all(wishes.standby[r.identity.worker] <= settings.caught_up(r.copies) for r in cohort.reports)
+
+
+def _successor(
+    plan: Plan, current: _Cohort, waiting: Sequence[_Cohort], warm: Sequence[_Cohort], others_remain: bool
+) -> _Cohort | None:
+    for cohort in sorted(waiting, key=lambda cohort: -len(cohort.pods)):
+        if not cohort.pods:
+            break
+        if not current.reports and not others_remain:
+            return cohort
+        if cohort in warm:
+            # A switch at half the pods leaves the old topology with the other half, which must not win it back.
+            if cohort.layout.fingerprint in plan.retired:
+                if not current.pods and not others_remain:
+                    return cohort
+            elif len(cohort.pods) >= len(current.pods):
+                return cohort
+    return None
+
+
+def _switch(plan: Plan, successor: _Cohort) -> Plan:
+    assert plan.layout is not None
+    layout = successor.layout
+    retired = [each for each in (*plan.retired, plan.layout.fingerprint) if each != layout.fingerprint]
+    discards = {topic for r in successor.reports if r.verdict is not None for topic in r.verdict.discards}
+    return replace(
+        plan,
+        layout=layout,
+        retired=tuple(retired[-HISTORY:]),
+        revisions=(),
+        discarding=tuple(sorted(discards & plan.topics.keys())),
+        consumed={topic: partitions for topic, partitions in plan.consumed.items() if topic in layout.partitions},
+    )
+
+
+def _run(
+    plan: Plan,
+    cohort: _Cohort,
+    present: Sequence[Report],
+    expected: Sequence[Report],
+    settings: Settings,
+    wishes: Wishes,
+) -> None:
+    out_of_reach = {task for member in _unheard(plan, present) for task in member.active}
+    tasks = [task for task in cohort.layout.task_ids() if task not in out_of_reach]
+    placement = _place(plan, cohort, tasks, settings)
+    running = {task for member in plan.members for task in member.active}
+    awaited = _better_off_waiting(cohort.reports, expected, settings) - running
+    for task, worker in placement.active.items():
+        (wishes.standby if task in awaited else wishes.active)[worker].add(task)
+    for task, followers in placement.standby.items():
+        for follower in followers:
+            wishes.standby[follower].add(task)
+
+
+def _better_off_waiting(here: Sequence[Report], expected: Sequence[Report], settings: Settings) -> set[TaskId]:
+    """Tasks whose only good copy is on the disk of a worker that may be restarting."""
+
+    def furthest(reports: Sequence[Report]) -> Mapping[TaskId, int]:
+        copies = sorted((copy for report in reports for copy in report.copies), key=lambda copy: copy.position)
+        return {copy.task: copy.position for copy in copies}
+
+    if not expected:
+        return set()
+    reached = furthest(here)
+    behind = {task for task, end in furthest(expected).items() if reached.get(task, 0) + settings.acceptable_lag < end}
+    return behind.difference(*(settings.caught_up(report.copies) for report in here))

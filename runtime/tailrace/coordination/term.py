@@ -1,0 +1,168 @@
+"""Drives a `Leader` for as long as this worker holds the plan's partition."""
+
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
+from functools import partial
+
+from tailrace.coordination.formats import FormatError, Identity, Plan, Report, SavedOffset, decode, encode
+from tailrace.coordination.leader import Action, DeleteTopics, Fence, Leader, OpenLog, ReadOffsets, ReadPlan, WritePlan
+from tailrace.coordination.roster import Settings
+from tailrace.coordination.threads import Threads
+from tailrace.kafka.admin import Committed
+from tailrace.kafka.clients import Clients, Partition
+from tailrace.kafka.fencing import fence
+from tailrace.kafka.membership import GroupAdmin
+from tailrace.kafka.plan_log import PlanReader, PlanWriter, Superseded
+from tailrace.kafka.report_log import Received, ReportReader
+
+log = logging.getLogger(__name__)
+
+_GROUP_READ_INTERVAL = 0.25
+_REPORTS_TO_REPLAY = 500
+
+
+def wall_clock_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Term:
+    """The `Leader` belongs to one thread. The others pass it events through a queue, which also wakes it."""
+
+    def __init__(
+        self, clients: Clients, admin: GroupAdmin, identity: Identity, settings: Settings, threads: Threads
+    ) -> None:
+        self._clients, self._admin, self._threads = clients, admin, threads
+        self._worker = identity.worker
+        self._group = clients.config.application_id
+        self._leader = Leader(identity, settings, wall_clock_ms)
+        self._events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._ended = threading.Event()
+        self._group_changed = threading.Event()
+        self._writer: PlanWriter | None = None
+
+    def start(self) -> None:
+        log.info("This worker is now the leader")
+        self._threads.start("leader", self._lead, self._ended)
+        self._threads.start("reports", self._read_reports, self._ended)
+        self._threads.start("group", self._read_group, self._ended)
+
+    def end(self) -> None:
+        self._ended.set()
+        self._group_changed.set()
+        self._events.put(lambda: None)
+
+    def saw_plan(self, plan: Plan) -> None:
+        self._events.put(partial(self._leader.saw_plan, plan))
+
+    def suspect(self, incarnations: frozenset[str]) -> None:
+        self._events.put(partial(setattr, self._leader.roster, "suspects", incarnations))
+
+    def rebalanced(self) -> None:
+        self._group_changed.set()
+
+    def _lead(self) -> None:
+        with closing(PlanReader(self._clients, self._admin, self._ended)) as reader:
+            try:
+                while True:
+                    while not self._events.empty():
+                        self._events.get()()
+                    if self._ended.is_set():
+                        return
+                    self._step(reader)
+            finally:
+                self._writer = None
+                self._leader.failed()
+
+    def _step(self, reader: PlanReader) -> None:
+        began, cpu_before = time.monotonic(), time.thread_time()
+        action = self._leader.next_action(began)
+        if action is None:
+            self._threads.recovered()
+            # With many workers, planning for each report would crowd out the data loop.
+            self._ended.wait(2 * (time.thread_time() - cpu_before))
+            try:
+                self._events.get(timeout=max(0, self._leader.deadline(began) - time.monotonic()))()
+            except queue.Empty:
+                return
+            return
+        try:
+            result = self._perform(action, reader)
+        except Superseded:
+            log.info("Someone else has written a plan, so this leader reads it afresh")
+            self._leader.failed()
+            self._ended.wait(0.05)
+        else:
+            log.debug("%s took %.0f ms", type(action).__name__, 1000 * (time.monotonic() - began))
+            self._leader.succeeded(action, time.monotonic(), result)
+
+    def _perform(self, action: Action, reader: PlanReader) -> Plan | tuple[SavedOffset, ...] | None:
+        match action:
+            case OpenLog():
+                self._writer = None
+                self._writer = PlanWriter(self._clients, self._ended)
+            case ReadPlan():
+                data = reader.latest(stable=False)
+                return None if data is None else decode(data, Plan)
+            case Fence(incarnations):
+                log.info("Fencing %s", ", ".join(incarnations))
+                fence(self._clients, incarnations, self._ended)
+            case DeleteTopics(ids):
+                # A topic of the same name with another id was made after the switch.
+                doomed = [name for name, topic in self._admin.describe(ids).items() if topic.id == ids[name]]
+                log.warning("State loss is allowed, so deleting what the new topology cannot read: %s", doomed)
+                self._admin.delete(doomed)
+            case ReadOffsets(partitions):
+                found = self._admin.committed(self._group, each_partition(partitions))
+                return tuple(SavedOffset(*partition, *committed) for partition, committed in sorted(found.items()))
+            case WritePlan(plan, restore):
+                assert self._writer is not None
+                self._writer.write(encode(plan), self._expired(restore), reader.group_metadata)
+        return None
+
+    def _expired(self, saved: Iterable[SavedOffset]) -> dict[Partition, Committed]:
+        offsets = {(each.topic, each.partition): Committed(each.offset, each.metadata) for each in saved}
+        kept = self._admin.committed(self._group, offsets)
+        topics = self._admin.describe(topic for topic, _ in offsets.keys() - kept.keys())
+        return {
+            (topic, number): committed
+            for (topic, number), committed in offsets.items()
+            if (topic, number) not in kept and topic in topics and number < topics[topic].partitions
+        }
+
+    def _read_reports(self) -> None:
+        with closing(ReportReader(self._clients, self._admin, _REPORTS_TO_REPLAY)) as reader:
+            announced = False
+            while not self._ended.is_set():
+                if reader.replayed and not announced:
+                    self._events.put(self._leader.reports_replayed)
+                    self._threads.recovered()
+                    announced = True
+                if received := reader.read(0.1):
+                    self._events.put(partial(self._note_reports, received, time.monotonic()))
+
+    def _note_reports(self, received: Iterable[Received], now: float) -> None:
+        for data, age in received:
+            try:
+                self._leader.roster.note_report(decode(data, Report), now - age)
+            except FormatError as error:
+                log.warning("Ignoring a report. %s", error)
+
+    def _read_group(self) -> None:
+        known = None
+        while not self._ended.is_set():
+            self._group_changed.clear()
+            workers = self._admin.members(self._group)
+            self._threads.recovered()
+            # A list without the leader itself is from a coordinator that is still loading, or this term is over.
+            if workers != known and self._worker in workers:
+                known = workers
+                self._events.put(partial(setattr, self._leader.roster, "group", workers))
+            self._group_changed.wait(_GROUP_READ_INTERVAL)
+
+
+def each_partition(partitions: Mapping[str, Iterable[int]]) -> list[Partition]:
+    return [(topic, number) for topic, numbers in partitions.items() for number in numbers]

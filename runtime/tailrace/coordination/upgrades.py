@@ -1,0 +1,106 @@
+"""Decide whether new code may take over an application's state."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+
+import msgspec
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+
+from tailrace.coordination.formats import Layout, Plan, Verdict
+from tailrace.errors import SerdeError, UnavailableError
+from tailrace.kafka.admin import Admin
+from tailrace.kafka.clients import Clients, Partition
+from tailrace.kafka.fencing import trouble_with
+from tailrace.kafka.records import partition_of
+from tailrace.kafka.trouble import KafkaTrouble, unreachable
+from tailrace.spec.status import Reason
+from tailrace.topology import Blueprint, Lock, Partitioning
+from tailrace.topology.lock import Difference, differences
+
+log = logging.getLogger(__name__)
+
+SAMPLE_OFFSETS = 100  # from the end of each changelog partition
+_TIME_LIMIT = 30.0
+
+
+def layout_of(blueprint: Blueprint, partitioning: Partitioning) -> Layout:
+    lock = blueprint.lock()
+    return Layout(
+        fingerprint=lock.fingerprint,
+        lock=msgspec.json.decode(msgspec.json.encode(lock)),  # as it will come back from the plan
+        tasks=dict(partitioning.tasks),
+        stateful=tuple(sub.id for sub in blueprint.subtopologies if any(s.changelog is not None for s in sub.stores)),
+        partitions={topic: partitioning.topics[topic] for topics in partitioning.inputs.values() for topic in topics},
+    )
+
+
+def check_upgrade(clients: Clients, admin: Admin, blueprint: Blueprint, plan: Plan) -> Verdict:
+    """Compare the locks, and decode a sample of what is stored, since a lock cannot see inside a serde."""
+    assert plan.layout is not None
+    lock, against = blueprint.lock(), plan.layout.fingerprint
+    losses = [each for each in differences(msgspec.convert(plan.layout.lock, Lock), lock) if each.loses_state]
+    changelogs = {name for name, topic in blueprint.internal_topics.items() if topic.kind == "changelog"}
+    trusted = (changelogs & plan.topics.keys()) - {each.topic for each in losses}
+    losses += _unreadable(blueprint, _sample(clients, admin, trusted))
+    if not losses:
+        return Verdict(against)
+    objections = tuple(f"{each.message[0].upper()}{each.message[1:].rstrip('.')}." for each in losses)
+    if lock.fingerprint == against:
+        # Old and new workers would run side by side, each writing what the other cannot read.
+        return Verdict(against, (*objections, "Undo the change, reset the application, or give the store a new name."))
+    if not clients.config.allow_state_loss:
+        remedy = "Undo the change, reset the application, or set upgrade.allowStateLoss (tailrace.allow.state.loss)."
+        return Verdict(against, (*objections, remedy))
+    log.warning("State loss is allowed, so this topology will take over all the same. %s", " ".join(objections))
+    return Verdict(against, discards=tuple(sorted({each.topic for each in losses if each.topic is not None})))
+
+
+def _sample(clients: Clients, admin: Admin, topics: Iterable[str]) -> list[Message]:
+    """The present values of the keys that were written last."""
+    partitions = [(name, n) for name, topic in admin.describe(topics).items() for n in range(topic.partitions)]
+    starts, ends = admin.start_offsets(partitions), admin.end_offsets(partitions, stable=True)
+    unread = {partition for partition in partitions if starts[partition] < ends[partition]}
+    if not unread:
+        return []
+    latest: dict[tuple[Partition, bytes | None], Message] = {}
+    deadline = time.monotonic() + _TIME_LIMIT
+    with closing(
+        clients.consumer("restore", {"enable.partition.eof": True, "auto.offset.reset": "earliest"})
+    ) as reader:
+        reader.assign([TopicPartition(*p, max(starts[p], ends[p] - SAMPLE_OFFSETS)) for p in unread])
+        while unread:
+            if time.monotonic() > deadline:
+                raise unreachable(clients.config.bootstrap_servers, "could not read a sample of the changelogs")
+            for message in reader.consume(1000, 0.02):
+                partition, error = partition_of(message), message.error()
+                if error is not None and error.code() != KafkaError._PARTITION_EOF:
+                    raise trouble_with(clients, KafkaException(error), f"read topic {partition[0]}")
+                if error is not None or (message.offset() or 0) >= ends[partition]:
+                    unread.discard(partition)
+                else:
+                    latest[partition, message.key()] = message
+    return [message for message in latest.values() if message.value() is not None]
+
+
+def _unreadable(blueprint: Blueprint, sample: Iterable[Message]) -> Iterator[Difference]:
+    """One difference for each store that cannot decode a record. It names the place, never the contents."""
+    stores = {store.changelog: store.name for store in blueprint.stores.values()}
+    codecs = {topic: blueprint.codecs(topic, prefer="reader") for topic in stores if topic is not None}
+    for message in sample:
+        topic, partition = partition_of(message)
+        if (pair := codecs.get(topic)) is None:
+            continue
+        try:
+            pair[0].decode(message.key())
+            pair[1].decode(message.value())
+        except UnavailableError as error:
+            raise KafkaTrouble(Reason.BROKER_UNREACHABLE, str(error)) from None
+        except SerdeError as error:
+            place = f"{topic}/{partition}@{message.offset()}"
+            log.error("Cannot decode %s: %s", place, error)
+            del codecs[topic]
+            yield Difference(
+                f"store {stores[topic]} holds a record that its serdes cannot decode, at {place}", True, topic
+            )

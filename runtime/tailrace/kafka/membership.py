@@ -1,0 +1,106 @@
+"""The consumer group, which tells who is alive and picks a leader: whoever is given the plan's partition."""
+
+import time
+from collections.abc import Callable
+
+from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
+
+from tailrace.kafka.admin import Admin
+from tailrace.kafka.clients import Clients
+from tailrace.kafka.fencing import QUICK_TO_CONNECT, trouble_with
+from tailrace.kafka.plan_log import plan_topic
+
+# A member learns of a rebalance only from a heartbeat's answer, so this is part of every change of leader.
+HEARTBEAT_INTERVAL_MS = 100
+_TIME_LIMIT = 5.0
+
+
+class Displaced(Exception):
+    """Another consumer has joined under this member's id."""
+
+
+class GroupAdmin(Admin):
+    def members(self, group: str) -> frozenset[str]:
+        """Each member's `group.instance.id`, or its member id if it is not a static member."""
+        futures = self._client.describe_consumer_groups([group], request_timeout=self._timeout)
+        found = self._results(futures, "describe group {}", tolerating=(KafkaError.GROUP_ID_NOT_FOUND,))
+        return frozenset(m.group_instance_id or m.member_id for each in found.values() for m in each.members)
+
+    def delete_group(self, group: str) -> None:
+        futures = self._client.delete_consumer_groups([group], request_timeout=self._timeout)
+        self._results(futures, "delete group {}", tolerating=(KafkaError.GROUP_ID_NOT_FOUND,))
+
+
+class Membership:
+    """A static member. `on_rebalance` is called, from `poll`, with whether it now holds the plan's partition."""
+
+    def __init__(self, clients: Clients, worker: str, on_rebalance: Callable[[bool], None]) -> None:
+        config = clients.config
+        self._clients = clients
+        self._on_rebalance = on_rebalance
+        self._holding = False
+        self.joined = False
+        self._consumer = clients.consumer(
+            "member",
+            QUICK_TO_CONNECT
+            | {
+                "group.instance.id": worker,
+                "group.protocol": "classic",
+                # The leader keeps its partition, and so goes on leading, while others come and go.
+                "partition.assignment.strategy": "cooperative-sticky",
+                "heartbeat.interval.ms": config.heartbeat_interval_ms or HEARTBEAT_INTERVAL_MS,
+                "auto.offset.reset": "latest",
+            },
+        )
+        topics = [plan_topic(config.application_id).name]
+        self._consumer.subscribe(topics, on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._revoked)
+
+    def poll(self, timeout: float) -> None:
+        try:
+            message = self._consumer.poll(timeout)
+            error = None if message is None else message.error()
+        except KafkaException as exception:
+            error = exception.args[0]
+        if error is None or error.code() == KafkaError._MAX_POLL_EXCEEDED:
+            return
+        if error.fatal() or error.code() in (KafkaError._FATAL, KafkaError.FENCED_INSTANCE_ID):
+            raise Displaced(error.str())
+        raise trouble_with(self._clients, KafkaException(error), f"join group {self._clients.config.application_id}")
+
+    def close(self, *, leave: bool) -> None:
+        """Unless it leaves, a static member keeps its place until the session times out."""
+        try:
+            if leave and self.joined:
+                self._consumer.unsubscribe()
+                deadline = time.monotonic() + _TIME_LIMIT
+                while self._consumer.memberid() and time.monotonic() < deadline:
+                    self.poll(0.005)
+        except (KafkaException, Displaced):
+            pass  # it is out of the group already
+        finally:
+            self._consumer.close()
+
+    def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        consumer.incremental_assign([TopicPartition(each.topic, each.partition, OFFSET_END) for each in partitions])
+        consumer.pause(partitions)
+        self._holding |= any(each.partition == 0 for each in partitions)
+        self.joined = True
+        self._on_rebalance(self._holding)
+
+    def _revoked(self, _consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        self._holding &= not any(each.partition == 0 for each in partitions)
+        self._on_rebalance(self._holding)
+
+
+def evict(clients: Clients, worker: str) -> None:
+    """Take a dead worker out of the group by joining under its id and leaving. Were it alive, it would just rejoin."""
+    stand_in = Membership(clients, worker, lambda _holding: None)
+    try:
+        # By then the session has timed out anyway.
+        deadline = time.monotonic() + clients.config.session_timeout_ms / 1000
+        while not stand_in.joined and time.monotonic() < deadline:
+            stand_in.poll(0.005)
+    except Displaced:
+        pass  # it is back
+    finally:
+        stand_in.close(leave=True)

@@ -1,0 +1,115 @@
+"""The plan topic: one compacted partition, written in transactions under one id, and read by everyone."""
+
+import threading
+import time
+from collections.abc import Mapping
+
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
+
+from tailrace.kafka.admin import Admin, Committed, TopicSpec
+from tailrace.kafka.clients import Clients, Partition
+from tailrace.kafka.fencing import QUICK_TO_CONNECT, take_over, trouble_with
+from tailrace.kafka.trouble import KafkaTrouble, error_of, unreachable
+
+_KEY = b"plan"
+_TIME_LIMIT = 30.0
+_FENCED = (KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH)
+_SETTINGS = {
+    "cleanup.policy": "compact",
+    "segment.bytes": str(4 << 20),
+    "min.cleanable.dirty.ratio": "0.1",
+}
+
+
+class Superseded(Exception):
+    """Someone else has opened the log. The write may or may not have happened."""
+
+
+def plan_topic(application_id: str) -> TopicSpec:
+    return TopicSpec(f"{application_id}-plan", 1, _SETTINGS)
+
+
+class PlanReader:
+    def __init__(self, clients: Clients, admin: Admin, cancelled: threading.Event) -> None:
+        self._clients, self._admin, self._cancelled = clients, admin, cancelled
+        self._topic = plan_topic(clients.config.application_id).name
+        settings = {"auto.offset.reset": "earliest", "enable.partition.eof": True, "fetch.wait.max.ms": 500}
+        self._consumer = clients.consumer("restore", QUICK_TO_CONNECT | settings)
+        self.group_metadata = self._consumer.consumer_group_metadata()
+
+    def latest(self, *, stable: bool) -> bytes | None:
+        """The last committed plan. With `stable`, do not wait for a write that is under way."""
+        end = self._admin.end_offsets([(self._topic, 0)], stable=stable)[self._topic, 0]
+        span = 2  # a plan and its commit marker
+        while True:
+            self._consumer.assign([TopicPartition(self._topic, 0, end - span if span < end else OFFSET_BEGINNING)])
+            plan = self._read_up_to(end)
+            if plan is not None or span >= end:
+                return plan
+            span *= 16
+
+    def next(self, timeout: float) -> bytes | None:
+        """The plan after the last one returned, as soon as there is one."""
+        return self._plan_in(self._consumer.poll(timeout))
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _read_up_to(self, end: int) -> bytes | None:
+        plan, reached, deadline = None, 0, time.monotonic() + _TIME_LIMIT
+        while reached < end:
+            if self._cancelled.is_set() or time.monotonic() > deadline:
+                raise unreachable(self._clients.config.bootstrap_servers, f"could not read {self._topic} to its end")
+            message = self._consumer.poll(0.005)
+            if (found := self._plan_in(message)) is not None:
+                plan = found
+            position = self._consumer.position([TopicPartition(self._topic, 0)])[0].offset
+            reached = max(position, 0 if message is None else message.offset() or 0)
+        return plan
+
+    def _plan_in(self, message: Message | None) -> bytes | None:
+        if message is None:
+            return None
+        error = message.error()
+        if error is None:
+            return message.value() if message.key() == _KEY else None
+        if error.code() == KafkaError._PARTITION_EOF:
+            return None
+        raise trouble_with(self._clients, KafkaException(error), f"read topic {self._topic}")
+
+
+class PlanWriter:
+    """Making one fences every earlier one. After any failure it is finished."""
+
+    def __init__(self, clients: Clients, cancelled: threading.Event) -> None:
+        self._clients, self._cancelled = clients, cancelled
+        self._topic = plan_topic(clients.config.application_id).name
+        self._producer = take_over(clients, f"{clients.config.application_id}-leader", cancelled)
+
+    def write(self, plan: bytes, offsets: Mapping[Partition, Committed], group_metadata: bytes) -> None:
+        """Commit a plan and, atomically with it, offsets for the application's group."""
+        producer = self._producer
+        try:
+            producer.begin_transaction()
+            producer.produce(self._topic, plan, _KEY, 0)
+            if offsets:
+                positions = [TopicPartition(*partition, *committed) for partition, committed in offsets.items()]
+                producer.send_offsets_to_transaction(positions, group_metadata, _TIME_LIMIT)
+            self._commit()
+        except KafkaException as exception:
+            raise self._failure(exception) from None
+
+    def _commit(self) -> None:
+        deadline = time.monotonic() + _TIME_LIMIT
+        while True:
+            try:
+                return self._producer.commit_transaction(0.5)
+            except KafkaException as exception:
+                if not error_of(exception).retriable() or time.monotonic() > deadline or self._cancelled.is_set():
+                    raise
+
+    def _failure(self, exception: KafkaException) -> Superseded | KafkaTrouble:
+        error = error_of(exception)
+        if error.code() in (*_FENCED, KafkaError._FATAL, KafkaError.INVALID_TXN_STATE):
+            return Superseded(error.str())
+        return trouble_with(self._clients, exception, f"write to topic {self._topic}")

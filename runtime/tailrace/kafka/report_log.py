@@ -1,0 +1,96 @@
+"""The reports topic: one partition with a short retention, written by every worker and read by the leader."""
+
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
+
+from tailrace.kafka.admin import Admin, TopicSpec
+from tailrace.kafka.clients import Clients
+from tailrace.kafka.fencing import QUICK_TO_CONNECT, trouble_with
+from tailrace.kafka.trouble import KafkaTrouble
+
+_SETTINGS = {
+    "cleanup.policy": "delete",
+    "retention.ms": "600000",
+    "segment.ms": "600000",
+    "message.timestamp.type": "LogAppendTime",
+}
+
+
+def report_topic(application_id: str) -> TopicSpec:
+    return TopicSpec(f"{application_id}-reports", 1, _SETTINGS)
+
+
+class ReportWriter:
+    """Never blocks. A report that is lost is made good by the next one."""
+
+    def __init__(self, clients: Clients) -> None:
+        self._clients = clients
+        self._topic = report_topic(clients.config.application_id).name
+        self._producer = self._open()
+        self.trouble: KafkaTrouble | None = None
+        """Why the last report was not delivered."""
+
+    def send(self, worker: str, report: bytes) -> None:
+        try:
+            self._producer.produce(self._topic, report, worker, 0, on_delivery=self._note_delivery)
+            self._producer.poll(0)
+        except KafkaException as exception:
+            self.trouble = trouble_with(self._clients, exception, f"write to topic {self._topic}")
+            self._producer = self._open()
+
+    def flush(self, timeout: float) -> None:
+        with suppress(KafkaException):
+            self._producer.flush(timeout)
+
+    def discard(self) -> None:
+        with suppress(KafkaException):
+            self._producer.purge(blocking=False)
+            self._producer.poll(0)
+
+    def _open(self) -> Producer:
+        # One request at a time keeps the order, without the half second that an idempotent producer may take to start.
+        settings = {"enable.idempotence": False, "max.in.flight.requests.per.connection": 1, "acks": "all"}
+        return self._clients.producer(QUICK_TO_CONNECT | settings | {"linger.ms": 0, "message.timeout.ms": 10_000})
+
+    def _note_delivery(self, error: KafkaError | None, _message: Message) -> None:
+        doing = f"write to topic {self._topic}"
+        self.trouble = None if error is None else trouble_with(self._clients, KafkaException(error), doing)
+
+
+class Received(NamedTuple):
+    report: bytes
+    age: float
+    """In seconds, for a report that was written before the reader was opened; otherwise 0."""
+
+
+class ReportReader:
+    """Reads the last `history` reports, and then each new one as it comes."""
+
+    def __init__(self, clients: Clients, admin: Admin, history: int) -> None:
+        self._clients = clients
+        self._topic = report_topic(clients.config.application_id).name
+        settings = {"auto.offset.reset": "earliest", "enable.partition.eof": True, "fetch.wait.max.ms": 500}
+        self._consumer = clients.consumer("restore", QUICK_TO_CONNECT | settings)
+        self._end = admin.end_offsets([(self._topic, 0)])[self._topic, 0]
+        start = max(admin.start_offsets([(self._topic, 0)])[self._topic, 0], self._end - history)
+        self.replayed = start >= self._end
+        self._consumer.assign([TopicPartition(self._topic, 0, start)])
+
+    def read(self, timeout: float) -> list[Received]:
+        first = self._consumer.poll(timeout)
+        received = []
+        for message in [] if first is None else [first, *self._consumer.consume(1000, 0)]:
+            error, offset = message.error(), message.offset() or 0
+            if error is None:
+                age = max(0.0, time.time() - message.timestamp()[1] / 1000) if not self.replayed else 0.0
+                received.append(Received(message.value() or b"", age))
+            elif error.code() != KafkaError._PARTITION_EOF:
+                raise trouble_with(self._clients, KafkaException(error), f"read topic {self._topic}")
+            self.replayed |= error is not None or offset + 1 >= self._end
+        return received
+
+    def close(self) -> None:
+        self._consumer.close()
