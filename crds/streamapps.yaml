@@ -573,7 +573,7 @@ spec:
               measureTime:
                 format: date-time
                 type: string
-                description: When the figures last changed. They are rewritten at most every 10 seconds, or 2 during restoration.
+                description: When this was written. Figures alone cause a write every 10 seconds at most, or 2 during a change.
               revision:
                 type: string
                 description: The revision that pods are started with.

@@ -1,4 +1,4 @@
-"""Writes the files that follow from the StreamApp's model and the chart's values: `python -m tools.generate_operator`."""
+"""Writes what follows from the StreamApp's model and the chart's values: `python -m tools.generate_operator`."""
 
 import json
 import re

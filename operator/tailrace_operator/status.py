@@ -127,7 +127,7 @@ class AppStatus(_Part):
     restoration: Restoring | None = None
     """Present while any store is being restored."""
     measure_time: datetime | None = None
-    """When the figures last changed. They are rewritten at most every 10 seconds, or 2 during restoration."""
+    """When this was written. Figures alone cause a write every 10 seconds at most, or 2 during a change."""
     revision: str | None = None
     """The revision that pods are started with."""
     stable_revision: str | None = None

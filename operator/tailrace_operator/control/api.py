@@ -147,7 +147,7 @@ def watch(
 ) -> None:
     """Calls `see(object, is_deleted)` for every change until `stop` is set. It blocks, so give it a thread.
 
-    Of kopf, only `on.event` is used. Its other handlers add finalizers and annotations, and its timers can die silently.
+    Of kopf, only `on.event` is used. Its other handlers add finalizers and annotations, and its timers can die.
     """
     registry = kopf.OperatorRegistry()
     settings = kopf.OperatorSettings()

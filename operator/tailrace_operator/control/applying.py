@@ -181,5 +181,5 @@ def _check_claim(live: Object, app: Object) -> None:
     is_labelled = names.labels(app["name"]).items() <= live["metadata"].get("labels", {}).items()
     if not _is_child(live, app) and not (names.controller_of(live) is None and is_labelled):
         raise _NameTakenError(
-            f"{live['kind']} {live['metadata']['name']} exists and is not this StreamApp's: remove it, or rename the app"
+            f"{live['kind']} {live['metadata']['name']} is not this StreamApp's: remove it, or rename the app"
         )

@@ -85,7 +85,7 @@ class Pod:
 
     def broken(self, now: datetime) -> bool:
         """Whether it does no work and shows no sign of starting to, so that replacing it costs nothing."""
-        if self.ready or self.restoring:
+        if self.ready or (self.restoring and self.fault is None):
             return False
         if self.fault is not None and self.fault.reason != Reason.BROKER_UNREACHABLE:  # which may be over in a moment
             return True

@@ -64,7 +64,7 @@ def conclude(seen: Observation, status: AppStatus, found: Findings, actions: lis
     elif degraded is None and was is not None:
         notes.append(Note("Recovered", f"{was} is over"))
     at_rest = progressing is None and status.autoscaling is None
-    if not _is_worth_writing(seen, status):
+    if not _is_worth_writing(seen, status, is_changing=bool(found.changes)):
         return Plan(None, [], actions, at_rest)
     return Plan(status.model_copy(update={"measure_time": seen.now}), notes, actions, at_rest)
 
@@ -94,17 +94,18 @@ def _restoring(seen: Observation) -> Restoring | None:
     )
 
 
-def _is_worth_writing(seen: Observation, status: AppStatus) -> bool:
-    """A decision is written at once, and a figure that merely moved only now and then."""
+def _is_worth_writing(seen: Observation, status: AppStatus, *, is_changing: bool) -> bool:
+    """A decision is written at once, and a figure or a message that merely moved only now and then."""
     stored = seen.status
     if status == stored:
         return False
     if _without_figures(status) != _without_figures(stored) or stored.measure_time is None:
         return True
-    return seen.now - stored.measure_time >= timedelta(seconds=10 if status.restoration is None else 2)
+    return seen.now - stored.measure_time >= timedelta(seconds=2 if is_changing or status.restoration else 10)
 
 
 def _without_figures(status: AppStatus) -> object:
-    decisions = status.model_dump(exclude={"lag", "restoration", "measure_time", "autoscaling"})
+    decisions = status.model_dump(exclude={"lag", "restoration", "measure_time", "autoscaling", "conditions"})
+    conditions = [condition.model_dump(exclude={"message"}) for condition in status.conditions]
     scaling = None if status.autoscaling is None else status.autoscaling.model_dump(exclude={"message"})
-    return decisions, scaling, status.lag is None, status.restoration is None
+    return decisions, conditions, scaling, status.lag is None, status.restoration is None
