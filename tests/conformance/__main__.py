@@ -10,7 +10,7 @@ import sys
 from fnmatch import fnmatch
 
 from tests.conformance import ours
-from tests.conformance.cases import CASES
+from tests.conformance.cases import LIKE_JAVA
 from tests.conformance.comparison import explain
 from tests.conformance.reference import Java
 from tests.conformance.scripts import LENGTH, SEEDS, written
@@ -31,9 +31,9 @@ def main():
     parser.add_argument("--seeds", type=int, default=SEEDS)
     parser.add_argument("--show", metavar="SCRIPT", help="words of the form [topic:]key[=value]@time; - is null")
     options = parser.parse_args()
-    chosen = [case for name, case in CASES.items() if any(fnmatch(name, f"{wanted}*") for wanted in options.cases)]
+    chosen = [case for name, case in LIKE_JAVA.items() if any(fnmatch(name, f"{wanted}*") for wanted in options.cases)]
     if not chosen:
-        parser.error(f"no such case. There are: {' '.join(CASES)}")
+        parser.error(f"no such case. There are: {' '.join(LIKE_JAVA)}")
     differing = 0
     with Java() as java:
         for case in chosen:

@@ -3,11 +3,11 @@
 import pytest
 
 from tests.conformance import ours
-from tests.conformance.cases import CASES
+from tests.conformance.cases import LIKE_JAVA
 from tests.conformance.comparison import explain, internal_topics
 from tests.conformance.scripts import LENGTH, SEEDS
 
-each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+each_case = pytest.mark.parametrize("case", LIKE_JAVA.values(), ids=LIKE_JAVA)
 
 
 @each_case

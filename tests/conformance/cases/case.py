@@ -11,7 +11,7 @@ from tests.conformance.scripts import Script, traffic, written
 CASES: dict[str, "Case"] = {}
 ANY_TRAFFIC = traffic()
 STORAGES = ["rocksdb", "memory"]
-# Java's default retention is too short for sessions and for emit="close". test_java_defects.py covers ours.
+# Java's default retention is too short for sessions, sliding windows and emit="close". test_java_defects.py covers ours.
 LONG = timedelta(days=1)
 
 
@@ -22,6 +22,7 @@ class Case:
     random: Callable[[str, int], Script] | None = ANY_TRAFFIC
     edges: tuple[str, ...] = ()  # scripts on the boundaries, in the notation of `written`
     outputs: tuple[str, ...] = ("out",)
+    model: Callable | None = None  # what to agree with, where Java is wrong
     # Ways around Java's defects. Each is explained where it is used, and has a test in test_java_defects.py.
     java_cache: bool = False
     java_clear_join_hints: bool = False

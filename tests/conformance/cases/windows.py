@@ -105,14 +105,15 @@ def _sliding(grace):
         java_repeats_results=True,
     )
     def sliding(library, builder, grace, emit):
-        aggregate(builder, library.SlidingWindows(ms(5), grace=ms(grace)), **emitting(emit))
+        aggregate(builder, library.SlidingWindows(ms(5), grace=ms(grace)), emit=emit, retention=LONG)
 
 
 for _grace in (0, 3, 30):
     _sliding(_grace)
 
 
-@case(each={"how": ["count", "reduce"]}, random=sliding_traffic(5, 3), outputs=OUTPUTS, java_repeats_results=True)
+# In order, Java's default retention is enough.
+@case(each={"how": ["count", "reduce"]}, random=traffic(lateness=0), outputs=OUTPUTS, java_repeats_results=True)
 def sliding_by(library, builder, how):
     grouped = text(builder).group_by_key().windowed_by(library.SlidingWindows(ms(5), grace=ms(3)))
     publish(grouped.count(name="counts") if how == "count" else grouped.reduce(max, name="reduced", store="memory"))
@@ -145,7 +146,7 @@ def session_reduce(library, builder):
 def windowed_cogroup(library, builder, kind):
     windows, options = {
         "hopping": (library.TimeWindows(ms(10), advance=ms(5), grace=ms(30)), {}),
-        "sliding": (library.SlidingWindows(ms(5), grace=ms(30)), {}),
+        "sliding": (library.SlidingWindows(ms(5), grace=ms(30)), {"retention": LONG}),
         "session": (library.SessionWindows(ms(5), grace=ms(30)), {"merger": merge}),
     }[kind]
     publish(cogrouped(builder).windowed_by(windows).aggregate(start, name="totals", value=str, **options))

@@ -1,0 +1,71 @@
+"""Where Java 4.4 breaks its own rules. Each case has a model to agree with, and a first edge that shows the defect."""
+
+from functools import partial
+
+from tests.conformance import models
+from tests.conformance.scripts import traffic
+
+from .case import append, both, case, ms, start, text
+from .joins import PAIRS, join_windows
+from .tables import source_table
+
+
+def publish(table):
+    results = table.to_stream()
+    results.map(lambda window, value: (f"{window.key}[{window.start},{window.end}]", f"{value}"), value=str).to("out")
+
+
+@case(model=partial(models.outer_join, difference=5, grace=3), random=PAIRS, edges=("a@1 b@5 c@8 d@10 e@14 f@16 g@17",))
+def unmatched_records_leave_on_time(library, builder):
+    window = join_windows(library, "grace")
+    text(builder).outer_join(text(builder, "right"), both, window=window, name="pairs", value=str).to("out")
+
+
+@case(model=partial(models.session_counts, gap=5, grace=0), edges=("a@1 b@6 a@6", "a@1 b@11 a@6"))
+def a_session_is_kept_while_it_can_merge(library, builder):
+    publish(text(builder).group_by_key().windowed_by(library.SessionWindows(ms(5))).count(name="counts"))
+
+
+@case(model=partial(models.time_windows, size=10, advance=10, grace=0, emit="close"), edges=("a@1 a@10 a@100",))
+def a_jump_in_time_loses_no_window(library, builder):
+    grouped = text(builder).group_by_key().windowed_by(library.TimeWindows(ms(10)))
+    publish(grouped.aggregate(start, append, name="totals", value=str, emit="close"))
+
+
+def _sliding(name, edge, grace, emit):
+    def define(library, builder):
+        grouped = text(builder).group_by_key().windowed_by(library.SlidingWindows(ms(5), grace=ms(grace)))
+        publish(grouped.count(name="counts", emit=emit))
+
+    define.__name__ = name
+    model = partial(models.sliding_counts, difference=5, grace=grace, emit=emit)
+    case(model=model, random=traffic(keys=["a", "ab"], lateness=12), edges=(edge,))(define)
+
+
+_sliding("sliding_windows_count_late_records", "b@20 a@18 a@21", grace=0, emit="update")
+_sliding("sliding_windows_emit_once", "a@17 a@18 a@24", grace=3, emit="update")
+_sliding("sliding_windows_all_close", "a@10 a@12 a@100", grace=3, emit="close")
+
+
+@case(model=models.keyless_left_join, random=traffic(["in", "right"], null_keys=1), edges=("-@10",))
+def a_left_join_with_grace_takes_null_keys(_library, builder):
+    rows = source_table(builder, "versioned", "right")
+    text(builder).left_join(rows, both, grace=ms(5), name="patient", value=str).to("out")
+
+
+@case(model=models.keys_by_parity_of_count, edges=("a@1 a@2 b@3",))
+def a_new_row_has_no_old_value(_library, builder):
+    counts = text(builder).group_by_key().count(name="counts")
+    parities = counts.group_by(lambda key, count: (str(count % 2), key), value=str).count(name="parities")
+    parities.to_stream().map_values(str, value=str).to("out")
+
+
+@case(
+    model=partial(models.time_windows, size=10, advance=5, grace=3, emit="update"),
+    random=traffic(["in", "second"]),
+    edges=("a@30 second:a@1",),
+)
+def a_cogroup_has_one_clock(library, builder):
+    grouped = text(builder).group_by_key().cogroup(append).cogroup(text(builder, "second").group_by_key(), append)
+    windowed = grouped.windowed_by(library.TimeWindows(ms(10), advance=ms(5), grace=ms(3)))
+    publish(windowed.aggregate(start, name="totals", value=str))

@@ -1,0 +1,40 @@
+"""Where Java is wrong, we agree with a plain model of the rules instead."""
+
+from collections import Counter
+
+import pytest
+
+from tests.conformance import ours
+from tests.conformance.cases import DEFECTS
+from tests.conformance.scripts import LENGTH, written
+
+each_defect = pytest.mark.parametrize("case", DEFECTS.values(), ids=DEFECTS)
+
+
+def results(transcript):
+    """Each step's results. The models say nothing of their order, which the comparison with Java covers."""
+    return [
+        Counter(
+            (None if key is None else key.decode(), value.decode(), time) for key, value, time, _ in step.get("out", [])
+        )
+        for step in transcript.steps
+    ]
+
+
+@each_defect
+def test_we_follow_the_rules(case):
+    for label, script in case.scripts(range(4), LENGTH).items():
+        steps = zip(results(ours.play(case, script)), case.model(script), strict=True)
+        for number, (actual, expected) in enumerate(steps):
+            assert actual == Counter(expected), "\n".join(map(str, [label, *script[: number + 1][-12:]]))
+
+
+@each_defect
+def test_java_does_not(case, java):
+    """When this fails, Java has been fixed, and the way around it in the other cases can go."""
+    script = written(case.edges[0])
+    if case.name == "a_left_join_with_grace_takes_null_keys":
+        with pytest.raises(RuntimeError, match="NullPointerException"):
+            java.play(case, script)
+    else:
+        assert results(java.play(case, script)) != list(map(Counter, case.model(script)))
