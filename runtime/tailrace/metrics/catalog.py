@@ -33,9 +33,7 @@ METRICS = (
     _metric("disk_available_bytes", "", "Free space on that volume."),
     # Workers, numbered from 0 within the pod
     _metric("worker_restarts_total", "worker", "Times that the worker's process died and was started again."),
-    _metric(
-        "worker_busy_seconds_total", "worker", "Time spent processing and committing; its rate is the busy fraction."
-    ),
+    _metric("worker_busy_seconds_total", "worker", "Time processing and committing; its rate is the busy fraction."),
     _metric("worker_cpu_seconds_total", "worker", "CPU time of the worker's process."),
     _metric("worker_memory_bytes", "worker", "Resident memory of the worker's process."),
     _metric("records_in_total", "worker topic", "Input records processed and committed."),
@@ -45,9 +43,7 @@ METRICS = (
     _metric("commits_total", "worker", "Commits that moved an input offset."),
     _metric("aborts_total", "worker", "Transactions aborted."),
     _metric("commit_latency_seconds", "worker", "Time that a commit takes.", histogram=True),
-    _metric(
-        "end_to_end_latency_seconds", "worker", "From a record's timestamp to its commit; sampled.", histogram=True
-    ),
+    _metric("end_to_end_latency_seconds", "worker", "A sampled record's timestamp to its commit.", histogram=True),
     _metric("handovers_total", "worker kind", "Active tasks gained, released in good order, or lost."),
     _metric("restored_records_total", "worker", "Changelog records applied, for standbys too."),
     # Tasks

@@ -1,0 +1,112 @@
+"""Logs that are readable at a terminal and JSON in a pod, name the app and task, and hold no credential."""
+
+import json
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+
+from tailrace.errors import ConfigError
+
+HIDDEN = "[hidden]"
+
+_CREDENTIALS = (
+    re.compile(r"(://[^/\s:@]*:)[^/\s]+(?=@)"),
+    re.compile(r"""((?:password|secret|token|user\.info)["']?\s*[=:]\s*)(?:"[^"]+"|'[^']+')""", re.IGNORECASE),
+    re.compile(r"((?:password|secret|token|user\.info)=)[^\s,;&\"']+", re.IGNORECASE),
+    re.compile(r"(\bAuthorization\W+(?:Bearer|Basic) )[\w.~+/=-]+", re.IGNORECASE),
+    re.compile(r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)[^-]+"),
+)
+_COLOURS = {"WARNING": "33", "ERROR": "31", "CRITICAL": "1;31", "DEBUG": "2"}
+
+_secrets: list[str] = []
+
+
+def configure(
+    application_id: str | None = None,
+    *,
+    worker: int | None = None,
+    secrets: Iterable[str] = (),
+    environment: Mapping[str, str] = os.environ,
+) -> None:
+    """Send this process's logs to stderr. `TAILRACE_LOG_FORMAT` and `TAILRACE_LOG_LEVEL` override the defaults."""
+    style = environment.get("TAILRACE_LOG_FORMAT", "json" if "TAILRACE_POD" in environment else "text").lower()
+    level = environment.get("TAILRACE_LOG_LEVEL", "info").lower()
+    if style not in ("text", "json"):
+        raise ConfigError(f"TAILRACE_LOG_FORMAT is {style!r}. Set it to text or json.")
+    if level not in ("debug", "info", "warning", "error"):
+        raise ConfigError(f"TAILRACE_LOG_LEVEL is {level!r}. Set it to debug, info, warning or error.")
+    hide(secrets)
+    handler = logging.StreamHandler(sys.stderr)
+    if style == "json":
+        handler.setFormatter(JsonFormatter(app=application_id, pod=environment.get("TAILRACE_POD"), worker=worker))
+    else:
+        colour = sys.stderr.isatty() and "NO_COLOR" not in environment
+        handler.setFormatter(TextFormatter(application_id, worker, colour=colour))
+    logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
+    logging.captureWarnings(True)
+
+
+def hide(secrets: Iterable[str]) -> None:
+    """Have `redact` remove these from now on."""
+    # Longest first, or a secret that holds another would be left half shown.
+    _secrets[:] = sorted({*_secrets, *secrets} - {""}, key=len, reverse=True)
+
+
+def redact(text: str) -> str:
+    """Remove the known secrets, and whatever is written like a credential."""
+    for secret in _secrets:
+        text = text.replace(secret, HIDDEN)
+    for pattern in _CREDENTIALS:
+        text = pattern.sub(rf"\g<1>{HIDDEN}", text)
+    return text
+
+
+def printable(text: str) -> str:
+    """Escape whatever a terminal would obey or hide instead of showing."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+class JsonFormatter(logging.Formatter):
+    def __init__(self, **context: str | int | None) -> None:
+        super().__init__()
+        self._context = context
+
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            **self._context,
+            "task": getattr(record, "task", None),
+            "message": redact(record.getMessage()),
+            "exception": redact(self.formatException(record.exc_info)) if record.exc_info else None,
+        }
+        return json.dumps({name: value for name, value in entry.items() if value is not None}, default=str)
+
+
+class TextFormatter(logging.Formatter):
+    def __init__(self, application_id: str | None, worker: int | None, *, colour: bool = False) -> None:
+        super().__init__()
+        self._origin = "/".join(str(part) for part in (application_id, worker) if part is not None)
+        self._colour = colour
+
+    def format(self, record: logging.LogRecord) -> str:
+        task = getattr(record, "task", None)
+        origin = self._origin if task is None else f"{self._origin} task {task}".lstrip()
+        level = f"{record.levelname:<7}"
+        if self._colour and record.levelname in _COLOURS:
+            level = f"\x1b[{_COLOURS[record.levelname]}m{level}\x1b[0m"
+        text = record.getMessage()
+        if not record.name.startswith("tailrace"):
+            text = f"{record.name}: {text}"
+        if record.exc_info:
+            text = f"{text}\n{self.formatException(record.exc_info)}"
+        # Further lines are indented, so that a record's contents cannot pass for a log line.
+        body = "\n    ".join(printable(line) for line in redact(text).rstrip().split("\n"))
+        time = datetime.fromtimestamp(record.created).time().isoformat(timespec="milliseconds")
+        return f"{time} {level} {f'[{origin}] ' if origin else ''}{body}"

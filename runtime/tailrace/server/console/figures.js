@@ -1,0 +1,86 @@
+// The app's figures, from its pods' status documents. Null means unknown, and any sum that includes one is unknown too.
+
+const RATE_WINDOW_MS = 5000;
+
+export const sum = (numbers) => numbers.reduce((total, n) => (total == null || n == null ? null : total + n), 0);
+export const tasksOf = (pod) => pod.workers.flatMap((worker) => worker.tasks);
+export const lagOf = (task) => (task.inputs.length === 0 ? null : sum(task.inputs.map((input) => input.lag)));
+
+export function progress(restorations) {
+  const [done, left, rate] = ["done", "left", "rate"].map((field) => sum(restorations.map((each) => each[field])));
+  return {
+    left,
+    rate,
+    fraction: left == null ? null : left === 0 ? 1 : done / (done + left),
+    seconds: left == null || !rate ? null : left / rate,
+  };
+}
+
+/** Turns each worker's counters into rates over the last few seconds. */
+export class Rates {
+  #readings = new Map();
+
+  observe(pods, at) {
+    const readings = new Map();
+    for (const pod of pods) {
+      for (const worker of pod.workers) {
+        const process = `${pod.endpoint} ${pod.started_at} ${worker.pid}`;
+        const recent = (this.#readings.get(process) ?? []).filter((old, i, all) => i === all.length - 1 || at - old.at <= RATE_WINDOW_MS);
+        readings.set(process, [...recent, { at, counters: worker.counters }]);
+      }
+    }
+    this.#readings = readings;
+  }
+
+  /** The rate of `read(counters)`, over all workers. */
+  of(read) {
+    const known = [...this.#readings.values()].filter((readings) => readings.length > 1);
+    const each = known.map(([first, ...rest]) => {
+      const last = rest.at(-1);
+      return (1000 * ((read(last.counters) ?? 0) - (read(first.counters) ?? 0))) / (last.at - first.at);
+    });
+    return known.length === 0 ? null : sum(each);
+  }
+}
+
+export function summarize(pods, unreachable, nodes = []) {
+  const named = nodes.filter((node) => node.kind === "source").flatMap((node) => node.topics);
+  const workers = pods.flatMap((pod) => pod.workers);
+  const tasks = pods.flatMap(tasksOf);
+  const active = tasks.filter((task) => task.role === "active");
+  const expected = workers.find((worker) => worker.task_count != null)?.task_count ?? null;
+  const whole = unreachable.length === 0 && expected != null && active.length >= expected;
+  const inputs = active.flatMap((task) => task.inputs);
+  const steps = new Map();
+  for (const [name, step] of active.flatMap((task) => Object.entries(task.steps))) {
+    const total = steps.get(name) ?? { samples: 0, seconds: 0 };
+    steps.set(name, { samples: total.samples + step.samples, seconds: total.seconds + step.seconds });
+  }
+  const ages = inputs.map((input) => input.lag_seconds).filter((age) => age != null);
+  const stores = [...active.flatMap((task) => task.stores), ...(workers[0]?.global_stores ?? [])];
+  return {
+    workers,
+    tasks,
+    active,
+    expected,
+    steps,
+    lag: whole ? sum(active.map(lagOf)) : null,
+    lagSeconds: ages.length === 0 ? null : Math.max(...ages),
+    bytes: stores.length === 0 ? null : sum(stores.map((store) => store.bytes ?? 0)),
+    restorations: tasks.map((task) => task.restoration).filter(Boolean),
+    /** A pattern stands for whatever its sub-topology reads that no other source names. */
+    topicsOf(node) {
+      if (node.pattern == null) return node.topics;
+      const read = active.filter((task) => task.id.startsWith(`${node.subtopology}_`)).flatMap((task) => task.inputs);
+      return [...new Set(read.map((input) => input.topic))].filter((topic) => !named.includes(topic));
+    },
+    lagOn(topics) {
+      const found = inputs.filter((input) => topics.includes(input.topic));
+      return whole && found.length > 0 ? sum(found.map((input) => input.lag)) : null;
+    },
+    entriesOf(name) {
+      const found = stores.filter((store) => store.name === name);
+      return found.length === 0 ? null : sum(found.map((store) => store.entries));
+    },
+  };
+}

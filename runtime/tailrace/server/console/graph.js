@@ -1,0 +1,104 @@
+// The topology: one lane for each sub-topology, flowing left to right. It is laid out once, and its figures updated.
+
+import { sum } from "./figures.js";
+import { bar, byId, count, duration, el, percent, rate, show, svg } from "./page.js";
+
+const WIDTH = 196;
+const HEIGHT = 62;
+const STORE_HEIGHT = 26;
+const GAP_X = 40;
+const GAP_Y = 14;
+
+export class Graph {
+  #cards = [];
+
+  constructor(topology, openStore) {
+    this.topology = topology;
+    const lanes = Map.groupBy(topology.nodes, (node) => node.subtopology);
+    byId("graph").replaceChildren(...[...lanes].map(([id, nodes]) => this.#lane(id, nodes, openStore)));
+  }
+
+  update(summary, rates) {
+    const timed = this.#cards.map(({ node }) => [node.name, summary.steps.get(node.name)]).filter(([, step]) => step?.samples);
+    const total = sum(timed.map(([, step]) => step.seconds));
+    const [slowest, worst] = timed.toSorted(([, a], [, b]) => b.seconds - a.seconds)[0] ?? [];
+    const verdict = worst && `${duration(worst.seconds / worst.samples)} a record, ${percent(worst.seconds / total)} of the time`;
+    show(byId("slowest"), worst && ["Slowest step: ", el("strong", slowest), `, ${verdict}`]);
+    for (const { node, card, figures, entries } of this.#cards) {
+      const step = summary.steps.get(node.name);
+      card.classList.toggle("slowest", node.name === slowest);
+      if (node.kind !== "processor") show(figures, topicFigures(node, summary, rates));
+      else show(figures, step?.samples ? [bar(step.seconds / total), duration(step.seconds / step.samples)] : null);
+      for (const [store, label] of entries) show(label, summary.entriesOf(store) == null ? null : count(summary.entriesOf(store)));
+    }
+  }
+
+  #lane(id, nodes, openStore) {
+    const boxes = layOut(nodes);
+    const width = Math.max(...[...boxes.values()].map((box) => box.x)) + WIDTH;
+    const height = Math.max(...[...boxes.values()].map((box) => box.y + box.height));
+    const edges = nodes.flatMap((node) => node.parents.map((parent) => edge(boxes.get(parent), boxes.get(node.name))));
+    const cards = nodes.map((node) => this.#card(node, boxes.get(node.name), openStore));
+    const canvas = el("div.canvas", svg("svg", { width, height }, ...edges), cards);
+    Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
+    return el("div.lane", el("h3", id == null ? "Global stores" : `Sub-topology ${id}`), el("div.scroller", canvas));
+  }
+
+  #card(node, box, openStore) {
+    const isTopic = node.kind !== "processor";
+    const own = `${this.topology.application_id}-`;
+    const topics = node.topics.map((topic) => (node.internal && topic.startsWith(own) ? topic.slice(own.length) : topic));
+    const title = isTopic ? node.pattern ?? (topics.join(", ") || "chosen per record") : node.name;
+    const entries = node.stores.map((store) => [store, el("span.note")]);
+    const stores = entries.map(([store, label]) => {
+      const button = el("button.store", el("span", store), label);
+      button.title = store;
+      button.disabled = !this.topology.stores.some(({ name }) => name === store);
+      button.onclick = () => openStore(store);
+      return button;
+    });
+    const figures = el("div.figures");
+    const caption = isTopic ? (node.internal ? "internal topic" : node.kind === "source" ? "input" : "output") : node.operation;
+    const card = el(`div.node.${node.kind}`, el("div.caption", caption), el("div.title", title), figures, stores);
+    card.title = [node.name, ...node.topics].join("\n");
+    card.dataset.node = node.name;
+    Object.assign(card.style, { left: `${box.x}px`, top: `${box.y}px`, width: `${WIDTH}px`, height: `${box.height}px` });
+    this.#cards.push({ node, card, figures, entries });
+    return card;
+  }
+}
+
+function topicFigures(node, summary, rates) {
+  const topics = summary.topicsOf(node);
+  if (node.subtopology == null || topics.length === 0) return null;
+  const counter = node.kind === "source" ? "records_in" : "records_out";
+  const flow = el("span.flow", rate(rates.of((counters) => sum(topics.map((topic) => counters[counter][topic] ?? 0)))));
+  return [flow, node.kind === "source" && el("span.lag", `lag ${count(summary.lagOn(topics))}`)];
+}
+
+/** Each node goes one column right of its furthest parent, as near its parents' height as there is room. */
+function layOut(nodes) {
+  const boxes = new Map();
+  const floors = [];
+  for (const node of nodes) {
+    const parents = node.parents.map((parent) => boxes.get(parent));
+    const column = Math.max(-1, ...parents.map((parent) => parent.column)) + 1;
+    const y = Math.max(floors[column] ?? 0, parents.length === 0 ? 0 : Math.min(...parents.map((parent) => parent.y)));
+    const height = HEIGHT + STORE_HEIGHT * node.stores.length;
+    floors[column] = y + height + GAP_Y;
+    // An edge that skips columns runs level with its parent, so that row is kept clear.
+    for (const parent of parents) {
+      for (let passed = parent.column + 1; passed < column; passed++) {
+        floors[passed] = Math.max(floors[passed] ?? 0, parent.y + HEIGHT);
+      }
+    }
+    boxes.set(node.name, { column, x: column * (WIDTH + GAP_X), y, height });
+  }
+  return boxes;
+}
+
+function edge(from, to) {
+  const [y1, y2, bend, end] = [from.y + HEIGHT / 2, to.y + HEIGHT / 2, to.x - GAP_X, to.x - 1];
+  const middle = bend + GAP_X / 2 - 4;
+  return svg("path", { d: `M${from.x + WIDTH} ${y1}H${bend}C${middle} ${y1} ${middle} ${y2} ${end - 7} ${y2}H${end}m-5 -4l5 4l-5 4` });
+}

@@ -1,0 +1,50 @@
+// A card for each pod, with its active tasks and its standbys.
+
+import { lagOf, progress, sum, tasksOf } from "./figures.js";
+import { bar, byId, bytes, count, duration, el, percent, plural, rate, show, table } from "./page.js";
+
+const TONES = { running: "good", restoring: "busy", draining: "busy", starting: "busy", waiting: "warning", failed: "bad", parked: "bad" };
+const COLUMNS = [["Task"], ["Role"], ["State", "wide"], ["Lag", "number"], ["Size", "number"]];
+const natural = new Intl.Collator("en", { numeric: true }).compare;
+
+export const nameOf = (pod) => pod.pod ?? pod.endpoint ?? "this pod";
+
+export function showPods(pods, unreachable) {
+  const silent = unreachable.map((endpoint) => el("article.card", el("h2", endpoint, el("span.pill.bad", "unreachable"))));
+  show(byId("pods"), pods.toSorted((a, b) => natural(nameOf(a), nameOf(b))).map(card), silent);
+}
+
+function card(pod) {
+  const tasks = tasksOf(pod).sort((a, b) => natural(a.role, b.role) || natural(a.id, b.id));
+  const memory = sum(pod.workers.map((worker) => worker.memory_bytes));
+  const facts = [
+    plural(pod.workers.length, "worker"),
+    pod.busy_fraction != null && `${percent(pod.busy_fraction)} busy`,
+    memory > 0 && `${bytes(memory)} memory`,
+    pod.zone,
+    pod.revision && `revision ${pod.revision}`,
+    pod.workers.some((worker) => worker.leader) && "leader",
+  ];
+  return el(
+    "article.card",
+    el("h2", nameOf(pod), el(`span.pill.${TONES[pod.state] ?? ""}`, pod.state)),
+    el("p.note", facts.filter(Boolean).join(" · ")),
+    tasks.length === 0 ? el("p.empty", "No tasks") : table(COLUMNS, tasks.map(row)),
+  );
+}
+
+function row(task) {
+  const isActive = task.role === "active";
+  return [
+    el("code", task.id),
+    el(`span.role.${isActive ? "active" : ""}`, task.role),
+    task.restoration ? restoring(progress([task.restoration])) : el(`span.state.${TONES[task.state] ?? ""}`, task.state === "running" && !isActive ? "following" : task.state),
+    count(isActive ? lagOf(task) : task.changelog_lag),
+    task.stores.length === 0 ? "–" : bytes(sum(task.stores.map((store) => store.bytes))),
+  ];
+}
+
+function restoring({ fraction, rate: pace, seconds }) {
+  const words = [fraction == null ? "restoring" : percent(fraction), pace != null && rate(pace), seconds != null && `${duration(Math.ceil(seconds))} left`];
+  return el("div.restoring", bar(fraction), el("span.note", words.filter(Boolean).join(" · ")));
+}

@@ -1,0 +1,95 @@
+"""A pod's verdicts, from its workers' statuses. Nothing here does any I/O."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from tailrace.logs import redact
+from tailrace.spec.status import Disk, PodStatus, Problem, Reason, Severity, State, WorkerStatus
+
+RATE_WINDOW_SECONDS = 15.0
+NEARLY_FULL = 0.85
+_MIB = 1 << 20
+_ORDER: list[str] = list(State)
+
+
+def summarize(identity: PodStatus, workers: Sequence[WorkerStatus], own_problems: Iterable[Problem]) -> PodStatus:
+    """`identity` with the workers, and the state, probes and problems that follow from them."""
+    found = dict.fromkeys([*own_problems, *(problem for worker in workers for problem in worker.problems)])
+    problems = sorted(map(_redacted, found), key=lambda problem: problem.severity != Severity.ERROR)
+    alive = not any(map(is_deadly, problems))
+    return msgspec.structs.replace(
+        identity,
+        state=min((worker.state for worker in workers), key=_ORDER.index, default=State.FAILED),
+        alive=alive,
+        ready=alive and bool(workers) and all(w.state in (State.RUNNING, State.PAUSED) for w in workers),
+        problems=problems,
+        workers=[msgspec.structs.replace(w, problems=[_redacted(p) for p in w.problems]) for w in workers],
+    )
+
+
+def is_deadly(problem: Problem) -> bool:
+    """Whether restarting the pod is the remedy. It is not for a slow restoration, a bad record or an absent broker."""
+    return problem.severity == Severity.ERROR and problem.reason in (Reason.STALLED, Reason.THREAD_DIED)
+
+
+def largest_stores(workers: Iterable[WorkerStatus], count: int = 5) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for worker in workers:
+        for store in (*worker.global_stores, *(store for task in worker.tasks for store in task.stores)):
+            if store.bytes is not None:
+                sizes[store.name] = sizes.get(store.name, 0) + store.bytes
+    return dict(sorted(sizes.items(), key=lambda item: -item[1])[:count])
+
+
+def disk_problems(disk: Disk | None) -> list[Problem]:
+    if disk is None or disk.used_fraction < NEARLY_FULL:
+        return []
+    stores = ", ".join(f"{name} ({size / _MIB:,.0f} MiB)" for name, size in disk.largest_stores.items())
+    advice = (f" The largest stores are {stores}." if stores else "") + " Grow the volume, or keep less state."
+    if disk.available_bytes < min(16 * _MIB, disk.capacity_bytes / 50):
+        return [Problem(reason=Reason.DISK_FULL, message=f"The state directory's volume is full.{advice}")]
+    message = f"The state directory's volume is {disk.used_fraction:.0%} full.{advice}"
+    return [Problem(reason=Reason.DISK_NEARLY_FULL, message=message, severity=Severity.WARNING)]
+
+
+class _Reading(NamedTuple):
+    at: float
+    processes: tuple[int | None, ...]
+    records: int
+    busy_seconds: float
+
+
+class Rates:
+    """The input rate and busy fraction over the last few seconds; unknown until there are two readings to compare."""
+
+    def __init__(self) -> None:
+        self.input_rate: float | None = None
+        self.busy_fraction: float | None = None
+        self._readings: deque[_Reading] = deque()
+
+    def observe(self, at: float, workers: Sequence[WorkerStatus]) -> None:
+        new = _Reading(
+            at,
+            tuple(worker.pid for worker in workers),
+            sum(sum(worker.counters.records_in.values()) for worker in workers),
+            sum(worker.counters.busy_seconds for worker in workers),
+        )
+        readings = self._readings
+        if readings and readings[-1].processes != new.processes:  # a new process counts from zero
+            readings.clear()
+        readings.append(new)
+        while len(readings) > 2 and at - readings[1].at >= RATE_WINDOW_SECONDS:
+            readings.popleft()
+        old = readings[0]
+        if at - old.at < 1 or not workers or any(worker.plan is None for worker in workers):
+            self.input_rate = self.busy_fraction = None
+            return
+        self.input_rate = (new.records - old.records) / (at - old.at)
+        self.busy_fraction = min(1.0, (new.busy_seconds - old.busy_seconds) / (at - old.at) / len(workers))
+
+
+def _redacted(problem: Problem) -> Problem:
+    return msgspec.structs.replace(problem, message=redact(problem.message))
