@@ -96,6 +96,7 @@ def store_start(
     span: Span,
     behind_for_ms: int,
     tombstone_retention_ms: int,
+    is_global: bool = False,
 ) -> Keep | Rebuild | Halt:
     if origin.epoch is None and position is None:
         return Keep()
@@ -105,11 +106,13 @@ def store_start(
         return Rebuild("its changelog has been replaced")
     if position is None:
         return Keep()
+    if position > span.end and is_global:
+        return Rebuild(f"{name} has been truncated")
     if position > span.end:
         return changelog_lost(name, f"ends at offset {span.end}, but the disk has read up to {position}")
     if position < span.start:
         return Rebuild(f"offsets {position} to {span.start - 1} of its changelog are gone")
-    # A store's last commit leaves it one offset short of the end: that commit's own marker.
-    if span.end > position + 1 and behind_for_ms > tombstone_retention_ms:
+    # A task's last commit leaves it one offset short of the end: that commit's own marker.
+    if span.end > position + (not is_global) and behind_for_ms > tombstone_retention_ms:
         return Rebuild("it has been behind for longer than delete.retention.ms, and may have missed deletions")
     return Keep()

@@ -13,7 +13,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from tailrace.errors import TailraceError
 from tailrace.kafka.incarnation import AbortNeeded, Incarnation, TransactionFailed
-from tailrace.kafka.trouble import error_of
+from tailrace.kafka.trouble import KafkaTrouble, error_of
 
 _BAD_RECORD = (
     KafkaError.MSG_SIZE_TOO_LARGE,
@@ -45,9 +45,9 @@ class Output:
     log: Callable[..., None]
 
     def __init__(
-        self, incarnation: Incarnation, known_topics: Collection[str], partitions: Callable[[str], int]
+        self, incarnation: Incarnation, known_topics: Collection[str], partition_count: Callable[[str], int]
     ) -> None:
-        self.partitions = partitions
+        self.partition_count = partition_count
         self._incarnation = incarnation
         self._known_topics = known_topics
         self._rejected: dict[tuple[object, ...], str] = {}
@@ -64,11 +64,11 @@ class Output:
             self._rejected.clear()
 
     @staticmethod
-    def is_broken(exception: BaseException) -> bool:
+    def is_transport_error(error: Exception) -> bool:
         """Whether an exception from `produce` or `log` is about the transaction, and not about the record."""
-        if isinstance(exception, KafkaException):
-            return error_of(exception).code() != KafkaError.MSG_SIZE_TOO_LARGE
-        return isinstance(exception, TransactionFailed)
+        if isinstance(error, KafkaException):
+            return error_of(error).code() != KafkaError.MSG_SIZE_TOO_LARGE
+        return isinstance(error, TransactionFailed | KafkaTrouble)
 
     def _send_alone(
         self,

@@ -68,3 +68,14 @@ def unreachable(servers: str, detail: str, *, check: str = "bootstrap.servers") 
         Reason.BROKER_UNREACHABLE,
         f"Cannot reach Kafka at {servers}. Check {check}, and that the brokers are up. ({detail})",
     )
+
+
+def fetch_trouble(error: KafkaError, partition: tuple[str, int]) -> KafkaTrouble | None:
+    """What to tell the user if this error stops a partition. librdkafka gets over the rest by itself."""
+    name = f"{partition[0]}/{partition[1]}"
+    if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION, KafkaError.OFFSET_OUT_OF_RANGE):
+        return KafkaTrouble(Reason.OFFSETS_LOST, f"{name} no longer has the offset that was being read.")
+    if error.code() in (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED):
+        # librdkafka steps over a batch that it cannot read, which would lose its records.
+        return KafkaTrouble(Reason.TOPIC_MISMATCH, f"A batch of records in {name} cannot be read: {error.str()}")
+    return denial(error, f"read topic {partition[0]}")

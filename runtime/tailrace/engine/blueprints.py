@@ -1,0 +1,23 @@
+"""A topology laid out as an application's properties say."""
+
+from tailrace import serdes
+from tailrace.config import Config
+from tailrace.topology import Blueprint, Topology
+
+
+def blueprint_for(topology: Topology, config: Config) -> Blueprint:
+    return Blueprint(
+        topology,
+        config.application_id,
+        key_serde=None if config.key_serde is None else getattr(serdes, config.key_serde),
+        value_serde=None if config.value_serde is None else getattr(serdes, config.value_serde),
+        folding=config.folding,
+        extra_retention_ms=config.extra_retention_ms,
+        properties=config.properties,
+    )
+
+
+def written_topics(blueprint: Blueprint, config: Config) -> tuple[str, ...]:
+    """The user's topics that the application writes by name."""
+    dead_letters = () if config.dead_letter_topic is None else (config.dead_letter_topic,)
+    return tuple(dict.fromkeys((*blueprint.output_topics, *dead_letters)))

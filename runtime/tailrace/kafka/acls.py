@@ -1,0 +1,74 @@
+"""The least that an application's Kafka user must be allowed to do."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from tailrace.config import Config
+from tailrace.topology import Blueprint
+
+_LITERAL_START = re.compile(r"\^?((?:(?:[\w-]|\\[.-])(?![?*{]))*)")
+
+
+@dataclass(frozen=True)
+class Acl:
+    """Describe is never listed, since Read, Write and Delete each imply it."""
+
+    resource: Literal["topic", "group", "transactionalId"]
+    name: str
+    operations: tuple[str, ...]
+    purpose: str
+    prefixed: bool = False
+
+
+def least_acls(blueprint: Blueprint, config: Config, *, create_topics: bool = True, reset: bool = False) -> list[Acl]:
+    """`reset` adds what it takes to reset the application, to accept a loss of state, and to delete its topics."""
+    app = config.application_id
+    own = ("Read", "Write", *(["Create"] if create_topics else []), *(["Delete"] if reset else []))
+    acls = [
+        Acl("group", app, ("Read", "Delete") if reset else ("Read",), "membership and offsets"),
+        Acl("transactionalId", f"{app}-", ("Write",), "commits and fencing", prefixed=True),
+        *(Acl("topic", topic, ("Read",), "input") for topic in blueprint.input_topics),
+        *(_matching(pattern) for sub in blueprint.subtopologies for pattern in sub.patterns),
+        *(Acl("topic", topic, ("Write",), "output") for topic in blueprint.output_topics),
+        *(Acl("topic", topic, ("Write",), "dead letters") for topic in filter(None, [config.dead_letter_topic])),
+        *(Acl("topic", f"{app}-{suffix}", own, "coordination") for suffix in ("plan", "reports")),
+        # A repartition topic is purged. A changelog's settings say how long a stale disk can be trusted.
+        *(
+            Acl("topic", name, (*own, "Delete" if topic.kind == "repartition" else "DescribeConfigs"), topic.kind)
+            for name, topic in blueprint.internal_topics.items()
+        ),
+    ]
+    return _merged(acls)
+
+
+def caveats(blueprint: Blueprint) -> Iterator[str]:
+    """What `least_acls` cannot know."""
+    for node, sink in blueprint.graph.sinks():
+        if blueprint.topic_of(sink) is None:
+            yield f"Step {node.name} chooses a topic for each record: add Write on every topic that it may choose."
+
+
+def _matching(pattern: re.Pattern[str]) -> Acl:
+    """ACLs have prefixes but no patterns, so this is the longest prefix that every match must have."""
+    start = _LITERAL_START.match(pattern.pattern)
+    plain = "|" not in re.sub(r"\([^()]*\)", "", pattern.pattern) and not pattern.flags & re.IGNORECASE
+    prefix = start[1].replace("\\", "") if start is not None and plain else ""
+    return Acl("topic", prefix or "*", ("Read",), f"input matching {pattern.pattern}", prefixed=bool(prefix))
+
+
+def _merged(acls: list[Acl]) -> list[Acl]:
+    groups: dict[tuple[str, str, bool], list[Acl]] = {}
+    for acl in acls:
+        groups.setdefault((acl.resource, acl.name, acl.prefixed), []).append(acl)
+    return [
+        Acl(
+            group[0].resource,
+            name,
+            tuple(dict.fromkeys(operation for acl in group for operation in acl.operations)),
+            ", ".join(dict.fromkeys(acl.purpose for acl in group)),
+            prefixed,
+        )
+        for (_, name, prefixed), group in groups.items()
+    ]
