@@ -70,7 +70,7 @@ class Bench:
 
     def backlog(self, job: Job, engine: Engine) -> Input:
         """Topics that hold the whole input of a job."""
-        size = round(job.size * self.scale * engine.share)
+        size = round(job.size * self.scale * engine.share(job.name))
         identity = (job.dataset.name, size, job.partitions)
         if identity not in self._inputs:
             topics = self.empty_inputs(job)

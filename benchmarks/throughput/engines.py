@@ -41,7 +41,7 @@ class Engine(NamedTuple):
     title: str
     command: Callable[[Launch], list[str]]
     jobs: Sequence[str] = tuple(JOBS)
-    share: float = 1  # of the input. A slow engine with no JIT to warm shows its rate on less.
+    share: Callable[[str], float] = lambda _job: 1  # of the input: where an engine is slow, less shows its rate
     warm_up_seconds: float = 2  # before latency is measured
 
 
@@ -84,7 +84,7 @@ def _quix(launch: Launch) -> list[str]:
 
 
 TAILRACE = Engine("tailrace", "Tailrace", _tailrace)
-JAVA = Engine("java", "Java", _java, warm_up_seconds=10)
+JAVA = Engine("java", "Java", _java, share=lambda job: 0.15 if job == "session_count" else 1, warm_up_seconds=10)
 TUNED = partial(_java, jvm_options=TUNED_JVM, properties=TUNED_PROPERTIES)
 ENGINES = {
     engine.name: engine
@@ -92,7 +92,7 @@ ENGINES = {
         TAILRACE,
         JAVA,
         JAVA._replace(name="java_tuned", title="Java, tuned", command=TUNED),
-        Engine("quix", "Quix", _quix, share=0.05),
+        Engine("quix", "Quix", _quix, share=lambda _job: 0.05),
         Engine("loop", "Hand-fused loop", partial(_script, sys.executable, "by_hand.py"), tuple(JOBS)[:4]),
     ]
 }

@@ -9,7 +9,7 @@ from benchmarks.throughput import data
 from benchmarks.throughput.data import Dataset
 
 Pair = tuple[bytes, bytes]
-MINUTE, SESSION_GAP = 60_000, 30_000
+MINUTE, SESSION_GAP = 60_000, 10_000
 
 
 class Job(NamedTuple):

@@ -86,7 +86,7 @@ public class WithKafkaStreams {
                 .to(OUTPUT, Produced.with(TEXT, json(Receipt.class)));
             case "session_count" -> orders(builder)
                 .groupByKey()
-                .windowedBy(SessionWindows.ofInactivityGapAndGrace(Duration.ofSeconds(30), GRACE))
+                .windowedBy(SessionWindows.ofInactivityGapAndGrace(Duration.ofSeconds(10), GRACE))
                 .count()
                 .toStream()
                 .filter((session, count) -> count != null)

@@ -54,7 +54,7 @@ def windowed_count(app):
 
 
 def session_count(app):
-    send_counts(app, read(app).session_window(timedelta(seconds=30), grace_ms=GRACE))
+    send_counts(app, read(app).session_window(timedelta(seconds=10), grace_ms=GRACE))
 
 
 def word_count(app):

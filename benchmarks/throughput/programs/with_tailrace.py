@@ -138,7 +138,7 @@ def session_count() -> StreamsBuilder:
     (
         builder.stream(INPUT, value=Order)
         .group_by_key()
-        .windowed_by(SessionWindows(timedelta(seconds=30), grace=timedelta(seconds=1)))
+        .windowed_by(SessionWindows(timedelta(seconds=10), grace=timedelta(seconds=1)))
         .count(name="visits")
         .to_stream()
         .drop_nulls()
