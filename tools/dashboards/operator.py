@@ -10,8 +10,8 @@ from tools.dashboards.queries import Scope
 OPERATOR = Scope('job="$job"')
 series, rate = OPERATOR.series, OPERATOR.rate
 
-FAILED = 'result="error"'
 RECONCILES = "streamapp_reconciles_total"
+FAILURES = rate(RECONCILES, 'result="error"')
 DURATION = "operator_reconcile_duration_seconds"
 
 
@@ -67,9 +67,7 @@ def _reconciling() -> list[Line]:
             graph(
                 "Failed passes by app",
                 "The 10 worst. `kubectl describe streamapp` shows why.",
-                {
-                    "{{namespace}}/{{streamapp}}": f"topk(10, sum by (namespace, streamapp) ({rate(RECONCILES, FAILED)}))"
-                },
+                {"{{namespace}}/{{streamapp}}": f"topk(10, sum by (namespace, streamapp) ({FAILURES}))"},
                 unit="ops",
                 absent="None",
             ),

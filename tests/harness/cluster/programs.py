@@ -19,6 +19,7 @@ CONTAINERS = ["containerd", "runc", "containernetworking-plugins", "iptables", "
 
 def run(*command, **options):
     """Run a program to its end and return its output. A failure carries all that it printed."""
+    __tracebackhide__ = True  # pytest would show the environment
     done = subprocess.run([str(part) for part in command], capture_output=True, text=True, check=False, **options)
     if done.returncode != 0:
         raise ProgramError(done)

@@ -14,6 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tailrace.dev.cache import cache_directory
 from tests.harness.cluster import programs
 from tests.harness.cluster.client import Kubernetes
 from tests.harness.cluster.credentials import Authority
@@ -39,6 +40,8 @@ def obstacle():
         return f"this machine has no {', '.join(missing)}"
     if not os.access("/sys/fs/cgroup/memory/cgroup.procs", os.W_OK):
         return "this machine has no writable cgroup v1 hierarchies"
+    if any(cache_directory().resolve().is_relative_to(own) for own in ("/run", "/var/lib", "/var/log")):
+        return f"a node's own mounts would hide the cache in {cache_directory()} (set TAILRACE_CACHE_DIR)"
     trial = subprocess.run(["unshare", "--net", "--mount", "--pid", "--fork", "true"], capture_output=True, check=False)
     return None if trial.returncode == 0 else "this machine does not let root make namespaces"
 

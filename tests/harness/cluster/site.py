@@ -23,9 +23,8 @@ class Site:
     kubeconfig: Path
     registry: str
     build_environment: dict = field(default_factory=dict)  # for tools.images
-    network: Callable = (
-        contextlib.nullcontext
-    )  # a context in which the cluster, its pods and its registry are reachable
+    network: Callable = contextlib.nullcontext  # within it, the cluster, its pods and its registry are reachable
+    outlives_the_tests: bool = True
 
 
 def obstacle():
@@ -65,7 +64,7 @@ def open_site(logs):
         with cluster.network():
             builder.publish_pause()
             builder.publish_kafka()
-        yield Site(cluster.kubeconfig, sandbox.REGISTRY, builder.environment, cluster.network)
+        yield Site(cluster.kubeconfig, sandbox.REGISTRY, builder.environment, cluster.network, outlives_the_tests=False)
 
 
 def _download_everything():

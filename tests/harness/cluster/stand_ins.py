@@ -78,7 +78,7 @@ class Builder:
         self._buildah("push", image, f"{self.registry}/pause:test")
 
     def publish_kafka(self):
-        """As apache/kafka has it: `java` on PATH, and the jars in /opt/kafka/libs. It has none of that one's scripts."""
+        """As apache/kafka has it: `java` on PATH, and the jars in /opt/kafka/libs. Its scripts are not there."""
         libraries = jvm.jars(*KAFKA_ARTIFACTS)
         image = f"{self.base_image}-{libraries.name}"
         with self._alone():

@@ -1,0 +1,159 @@
+"""The README's word count, from `kubectl apply` to its deletion. The tests share the app, and the last one ends it."""
+
+import contextlib
+
+import pytest
+
+from tests.cluster.live.wordcount import active_tasks, changelog_of, pour_until, replacement_held, restoration_held
+from tests.harness.cluster.installation import OPERATOR_NAMESPACE, PATIENCE, RELEASE
+from tests.harness.cluster.streamapp import StreamApp, eventually
+from tests.harness.cluster.traffic import Traffic
+from tests.harness.dashboards import CHART
+from tools import ROOT
+
+EXAMPLE = ROOT / "examples" / "wordcount"
+
+
+@pytest.fixture(scope="module")
+def traffic(cluster):
+    with Traffic(cluster.kafka, "text-input", "word-count-output") as traffic:
+        yield traffic
+
+
+@pytest.fixture(scope="module")
+def app(cluster, traffic):
+    cluster.kubectl("create", "configmap", "wordcount-code", f"--from-file={EXAMPLE}/wordcount.py")
+    apply_example(cluster)
+    traffic.flow()
+    app = StreamApp(cluster, "wordcount")
+    yield app
+    app.delete()
+
+
+def apply_example(cluster):
+    cluster.kubectl("apply", "--filename", EXAMPLE / "streamapp.yaml")
+    cluster.kubectl("wait", "streamapp/wordcount", "--for=condition=Ready", f"--timeout={PATIENCE}s")
+
+
+def wait_until_at_rest(app, replicas=None):
+    """The example keeps the default soak period, so it may still be Progressing."""
+    app.wait_for("Ready", "Running")
+    return eventually(lambda: app.pods_at_rest(replicas), "the pods to come to rest")
+
+
+def test_it_counts_words(app, traffic):
+    traffic.add_new_words(20_000)
+    traffic.assert_exact()
+    assert app.columns()["READY"] == "True"
+
+
+def test_get_shows_a_lag_and_then_none(app, traffic):
+    pour_until(app, traffic, "-" * 4000, 2000, lambda: int(app.columns()["LAG"] or 0) >= 200)
+    traffic.pause()
+    eventually(lambda: app.columns()["LAG"] == "0")
+    traffic.flow()
+
+
+def test_scaling_out_restarts_nothing_and_shares_the_tasks(cluster, app, traffic):
+    before = app.containers()
+    cluster.kubectl("scale", "streamapp/wordcount", "--replicas=3")
+
+    reports = wait_until_at_rest(app, replicas=3)
+    assert [len(report.active_tasks) for report in reports.values()] == [4, 4, 4]
+    assert app.containers().items() > before.items()
+    traffic.assert_exact()
+
+
+def test_a_killed_pod_comes_back_on_its_disk(cluster, app, traffic):
+    uid, restarts = app.containers()["wordcount-1"]
+    cluster.crash(app.pods()["wordcount-1"])
+
+    eventually(lambda: app.containers()["wordcount-1"] == (uid, restarts + 1))
+    wait_until_at_rest(app)
+    traffic.assert_exact()
+
+
+def test_a_pod_deleted_with_its_volume_is_restored_in_plain_sight(cluster, app, traffic):
+    old_claim = app.claims()["state-wordcount-0"]["metadata"]["uid"]
+    with contextlib.ExitStack() as held:
+        with replacement_held(app, "wordcount-0") as wait_for_exit:
+            cluster.kubectl("delete", "pvc/state-wordcount-0", "pod/wordcount-0", "--wait=false")
+            wait_for_exit()
+            held.enter_context(restoration_held(cluster.kafka, changelog_of(app, "word-counts")))
+
+        eventually(lambda: (pod := app.pods().get("wordcount-0")) and (now := app.report(pod).restoration) and now.done)
+        eventually(lambda: 0 < int(app.columns()["RESTORING"].rstrip("%").replace("unknown", "") or 0) < 100)
+        assert app.status()["restoration"]["remainingRecords"] > 0
+
+    reports = wait_until_at_rest(app)
+    assert reports["wordcount-0"].active_tasks
+    assert app.claims()["state-wordcount-0"]["metadata"]["uid"] != old_claim
+    assert app.containers()["wordcount-0"][1] == 0, "a pod that is restoring is alive"
+    eventually(lambda: app.columns()["RESTORING"] == "")
+    traffic.assert_exact()
+
+
+def test_standbys_take_over_while_the_operator_is_scaled_to_zero(cluster, app, traffic, measured):
+    reports = wait_until_at_rest(app)
+    victim = active_tasks(reports)["1_0"]
+    orphans = {task.id for task in reports[victim].active_tasks if task.stores}
+    standbys = {task.id: pod for pod, report in reports.items() for task in report.tasks if task.role == "standby"}
+    survivors = {name: pod for name, pod in app.pods().items() if name != victim}
+
+    with cluster.operator_scaled_to_zero(), replacement_held(app, victim):
+        traffic.start_timing()
+        cluster.crash(app.pods()[victim])
+        cluster.kubectl("delete", "pod", victim, "--wait=false")  # so that it stays away
+
+        def taken_over():
+            now = {name: app.report(pod) for name, pod in survivors.items()}
+            running = [task for report in now.values() for task in report.active_tasks if task.state == "running"]
+            return len(running) == 12 and active_tasks(now)
+
+        owners = eventually(taken_over)
+        assert {task: owners[task] for task in orphans} == {task: standbys[task] for task in orphans}
+        measured("kill -9 of a pod with the operator down, longest gap in output", traffic.longest_gap())
+        traffic.assert_exact()
+        assert cluster.operator_pods() == []
+    wait_until_at_rest(app, replicas=len(reports))
+
+
+def test_the_packaged_chart_installs_over_a_running_app_and_restarts_nothing(cluster, app, traffic, tmp_path):
+    wait_until_at_rest(app)
+    before = app.containers()
+    cluster.helm("package", CHART, f"--destination={tmp_path}")
+    (package,) = tmp_path.glob("tailrace-*.tgz")
+
+    cluster.helm("uninstall", RELEASE, f"--namespace={OPERATOR_NAMESPACE}", "--wait")
+    cluster.helm(*(package if part == "charts/tailrace" else part for part in cluster.install_command[1:]))
+
+    app.edit(deletionPolicy={"deadlineSeconds": PATIENCE})  # a new generation, for the new operator to observe
+    app.wait_for("Ready", "Running")
+    assert app.containers() == before
+    dashboards = cluster.list("configmaps", f"--namespace={OPERATOR_NAMESPACE}", "--selector=grafana_dashboard=1")
+    shipped = {name: text for dashboard in dashboards for name, text in dashboard["data"].items()}
+    assert shipped == {path.name: path.read_text() for path in (CHART / "dashboards").iterdir()}
+    traffic.assert_exact()
+
+
+def test_deletion_keeps_all_data_unless_the_policy_says_otherwise(cluster, app, traffic):
+    prefix, claims = f"{app.application_id}-", set(app.claims())
+
+    def internal_topics():
+        return {topic for topic in cluster.kafka.topics() if topic.startswith(prefix)}
+
+    topics = internal_topics()
+    assert changelog_of(app, "word-counts") in topics
+    cluster.kubectl("delete", "streamapp/wordcount")
+    eventually(lambda: not app.pods())
+    assert (set(app.claims()), internal_topics()) == (claims, topics)
+
+    apply_example(cluster)
+    traffic.assert_exact()
+
+    lookalike = cluster.kafka.create_topic(f"{prefix}other-app-changelog")
+    app.edit(deletionPolicy={"volumes": "Delete", "topics": "Delete"})
+    eventually(lambda: app.resource()["metadata"].get("finalizers"))
+    cluster.kubectl("delete", "streamapp/wordcount", f"--timeout={PATIENCE}s")
+    eventually(lambda: not app.claims() and internal_topics() == {lookalike})
+    assert {traffic.source, traffic.sink} <= cluster.kafka.topics()

@@ -1,0 +1,115 @@
+"""What is done to an app between upgrades: scaling, draining, growing, suspending and resetting. All under traffic."""
+
+import json
+import time
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.cluster.live.wordcount import active_tasks, pour_until
+from tests.harness.cluster.installation import NAMESPACE
+from tests.harness.cluster.programs import ProgramError
+from tests.harness.cluster.streamapp import eventually
+from tests.harness.waiting import wait_until
+
+
+def test_the_plugin_shows_every_pod_and_task(app):
+    shown = app.plugin("status")
+    for task, pod in active_tasks(app.reports()).items():
+        assert task in shown
+        assert pod in shown
+    assert "standby" in shown.lower()
+
+
+def test_the_plugin_queries_any_key(app, traffic):
+    traffic.pause()
+    traffic.assert_exact()
+    for word in ("p0last0", "p3last7"):
+        assert json.loads(app.plugin("query", "counts", word, "--json"))["value"] == traffic.expected()[word]
+
+
+def test_a_backlog_scales_it_out_and_its_end_scales_it_in(app, traffic):
+    before = app.containers()
+    policy = {"minReplicas": 2, "maxReplicas": 3, "windowSeconds": 5, "catchUpSeconds": 5, "scaleInDelaySeconds": 0}
+    app.edit(autoscaling=policy)
+
+    def third_pod_works():
+        pod = app.pods().get(f"{app.name}-2")
+        return pod is not None and app.report(pod).active_tasks
+
+    pour_until(app, traffic, "!slow", 500, third_pod_works)
+    traffic.pause()  # with any input at all, how busy the pods are would depend on the machine
+    eventually(lambda: len(app.pods()) == 2)
+    traffic.flow()
+
+    decisions = [(reason, message) for reason, message in app.events() if reason in ("ScaledOut", "ScaledIn")]
+    assert sorted(message.partition(":")[0] for _, message in decisions) == ["from 2 to 3 pods", "from 3 to 2 pods"]
+    app.edit(autoscaling=None)
+    assert app.containers() == before
+    traffic.assert_exact()
+
+
+def test_a_node_drain_hands_the_tasks_over_and_the_budget_guards_the_last_pod(cluster, app, traffic, measured):
+    nodes = {name: pod["spec"]["nodeName"] for name, pod in app.pods().items()}
+    evicted, last = nodes
+    assert nodes[evicted] != nodes[last], "pods are spread over the nodes"
+
+    traffic.start_timing()
+    try:
+        cluster.kubectl("drain", nodes[evicted], f"--pod-{app.selector[2:]}", "--delete-emptydir-data")
+        eventually(lambda: len(app.report(app.pods()[last]).active_tasks) == 12)
+        measured("node drain, longest gap in output", traffic.longest_gap())
+        # Its volume ties the evicted pod to its node, so it cannot come back meanwhile.
+        eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": last}})
+        route = f"/api/v1/namespaces/{NAMESPACE}/pods/{last}/eviction"
+        with pytest.raises(ProgramError, match="disruption budget"):
+            cluster.kubectl("create", f"--raw={route}", "--filename=-", input=eviction)
+    finally:
+        cluster.kubectl("uncordon", nodes[evicted])
+    app.wait_until_settled(replicas=2)
+    traffic.assert_exact()
+
+
+def test_volumes_grow_around_the_running_pods(cluster, app, traffic):
+    before = app.containers()
+    app.edit(storage={"size": "20Gi"})
+
+    def requested(claim):
+        return claim["spec"]["resources"]["requests"]["storage"]
+
+    eventually(lambda: {requested(claim) for claim in app.claims().values()} == {"20Gi"})
+    app.wait_for("Progressing", "VolumeGrowing")
+    for name, claim in app.claims().items():  # the resizer's part, which local volumes have nobody to play
+        cluster.patch("pv", claim["spec"]["volumeName"], {"spec": {"capacity": {"storage": "20Gi"}}})
+        cluster.patch("pvc", name, {"status": {"capacity": {"storage": "20Gi"}}}, "--subresource=status")
+
+    app.wait_until_settled(replicas=2)
+    assert requested(cluster.get("statefulset", app.name)["spec"]["volumeClaimTemplates"][0]) == "20Gi"
+    assert app.containers() == before
+    traffic.assert_exact()
+
+
+def test_suspend_stops_the_pods_and_keeps_the_state(app, traffic):
+    claims = {claim["metadata"]["uid"] for claim in app.claims().values()}
+    app.edit(suspend=True)
+    app.wait_for("Ready", "Suspended")
+    assert app.pods() == {}
+    traffic.send(0, ["sent", "while", "suspended"])
+
+    app.edit(suspend=None)
+    app.wait_until_settled(replicas=2)
+    assert {claim["metadata"]["uid"] for claim in app.claims().values()} == claims
+    traffic.assert_exact()
+
+
+def test_a_reset_counts_again_from_a_time_without_the_volumes_old_state(app, traffic):
+    point = int(time.time()) + 1
+    wait_until(lambda: time.time() > point)
+    traffic.send(0, ["after", "the", "point"])
+    traffic.assert_exact()  # so all of this is counted once before the reset, and once more after it
+
+    app.plugin("reset", "--to", datetime.fromtimestamp(point, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"), "--yes")
+    eventually(lambda: app.status().get("reset", {}).get("phase") == "Succeeded")
+    traffic.expect_counts_since(point * 1000)
+    app.wait_until_settled(replicas=2)
+    traffic.assert_exact()
