@@ -2,8 +2,8 @@
 
 2. Plans grant tasks to incarnations, not to workers.
 3. Only the leader fences. To fence is to open a producer with an incarnation's id, which also aborts its transaction.
-4. A task is granted only after its holder has been fenced, or after a plan revoked the task and the holder reported that
-   plan's number or a later one, without the task.
+4. A task is granted only after its holder has been fenced, or after a plan revoked the task and the holder reported
+   that plan's number or a later one, without the task.
 5. Every leader writes plans under one transactional id: open it, *then* read the latest plan, then write. After an
    error, start over, and only while still holding the plan's partition.
 
@@ -122,7 +122,9 @@ class Leader:
                 self.state = State.OPENED
             case ReadPlan():
                 assert not isinstance(result, tuple)
-                self._plan = self._published = result
+                self._plan = result
+                if result is not None:
+                    self.saw_plan(result)
                 self._discarded, self._offsets = False, None
                 self.state = State.LEADING if result is None or result.unfinished_reset is None else State.CLOSED
                 self.roster.note_fenced(() if result is None else result.fenced, now)

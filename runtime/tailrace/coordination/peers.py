@@ -129,7 +129,5 @@ def _listen(host: str) -> socket.socket | None:
     try:
         return socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        log.warning(
-            "Cannot listen on %s (%s), so a crash of this worker takes a session timeout to notice", host, error
-        )
+        log.warning("Cannot listen on %s (%s), so a crash here takes a session timeout to notice", host, error)
         return None

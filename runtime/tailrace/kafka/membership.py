@@ -9,6 +9,8 @@ from tailrace.kafka.admin import Admin
 from tailrace.kafka.clients import Clients
 from tailrace.kafka.fencing import QUICK_TO_CONNECT, trouble_with
 from tailrace.kafka.plan_log import plan_topic
+from tailrace.kafka.trouble import KafkaTrouble
+from tailrace.spec.status import Reason
 
 # A member learns of a rebalance only from a heartbeat's answer, so this is part of every change of leader.
 HEARTBEAT_INTERVAL_MS = 100
@@ -65,7 +67,20 @@ class Membership:
             return
         if error.fatal() or error.code() in (KafkaError._FATAL, KafkaError.FENCED_INSTANCE_ID):
             raise Displaced(error.str())
-        raise trouble_with(self._clients, KafkaException(error), f"join group {self._clients.config.application_id}")
+        group = self._clients.config.application_id
+        if error.code() in (KafkaError.INCONSISTENT_GROUP_PROTOCOL, KafkaError.GROUP_ID_NOT_FOUND):
+            raise KafkaTrouble(
+                Reason.APPLICATION_ID_IN_USE,
+                f"Group {group} has members of another kind, such as a Java Kafka Streams application. Stop it: this "
+                "application starts once they have left or timed out.",
+            )
+        if error.code() == KafkaError.INVALID_SESSION_TIMEOUT:
+            raise KafkaTrouble(
+                Reason.INVALID_CONFIG,
+                f"The brokers do not allow a session.timeout.ms of {self._clients.config.session_timeout_ms}. Choose "
+                "one between their group.min.session.timeout.ms and group.max.session.timeout.ms.",
+            )
+        raise trouble_with(self._clients, KafkaException(error), f"join group {group}")
 
     def close(self, *, leave: bool) -> None:
         """Unless it leaves, a static member keeps its place until the session times out."""

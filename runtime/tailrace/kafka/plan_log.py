@@ -8,7 +8,7 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Messag
 
 from tailrace.kafka.admin import Admin, Committed, TopicSpec
 from tailrace.kafka.clients import Clients, Partition
-from tailrace.kafka.fencing import QUICK_TO_CONNECT, take_over, trouble_with
+from tailrace.kafka.fencing import QUICK_TO_CONNECT, connect, take_over, trouble_with
 from tailrace.kafka.trouble import KafkaTrouble, error_of, unreachable
 
 _KEY = b"plan"
@@ -40,6 +40,7 @@ class PlanReader:
     def latest(self, *, stable: bool) -> bytes | None:
         """The last committed plan. With `stable`, do not wait for a write that is under way."""
         end = self._admin.end_offsets([(self._topic, 0)], stable=stable)[self._topic, 0]
+        connect(self._clients, self._consumer, self._topic)
         span = 2  # a plan and its commit marker
         while True:
             self._consumer.assign([TopicPartition(self._topic, 0, end - span if span < end else OFFSET_BEGINNING)])

@@ -8,7 +8,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer, Topic
 
 from tailrace.kafka.admin import Admin, TopicSpec
 from tailrace.kafka.clients import Clients
-from tailrace.kafka.fencing import QUICK_TO_CONNECT, trouble_with
+from tailrace.kafka.fencing import QUICK_TO_CONNECT, connect, trouble_with
 from tailrace.kafka.trouble import KafkaTrouble
 
 _SETTINGS = {
@@ -77,6 +77,7 @@ class ReportReader:
         self._end = admin.end_offsets([(self._topic, 0)])[self._topic, 0]
         start = max(admin.start_offsets([(self._topic, 0)])[self._topic, 0], self._end - history)
         self.replayed = start >= self._end
+        connect(clients, self._consumer, self._topic)
         self._consumer.assign([TopicPartition(self._topic, 0, start)])
 
     def read(self, timeout: float) -> list[Received]:
