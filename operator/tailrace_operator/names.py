@@ -48,7 +48,7 @@ class Kind(Enum):
 
     @classmethod
     def of(cls, body: Object) -> "Kind":
-        return cls((body["apiVersion"], body["kind"]))
+        return next(kind for kind in cls if kind.title == body["kind"])
 
     def header(self) -> Object:
         return {"apiVersion": self.api_version, "kind": self.title}

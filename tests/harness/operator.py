@@ -11,8 +11,8 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from tailrace.dev.child import Child
+from tailrace.dev.ports import free_port
 from tailrace.spec.status import encode
-from tests.harness.cluster.apiserver import free_ports
 
 CHART = Path(__file__).parents[2] / "charts/tailrace"
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -40,7 +40,7 @@ class Operator:
         (deployment,) = server.list("deployments", f"--namespace={release}")
         pod = deployment["spec"]["template"]["spec"]
         (container,) = pod["containers"]
-        (self.port,) = free_ports(1)
+        self.port = free_port()
         self.log = directory / f"{identity}.log"
         self._command = [
             str(Path(sys.executable).parent / container["command"][0]),

@@ -433,7 +433,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: 'must be earliest, latest, or a time with its zone: 2026-12-01T00:00:00Z'
-                      rule: self.matches(r'^(earliest|latest|[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]([.][0-9]+)?(Z|[-+][0-9]{2}:[0-9]{2}))$')
+                      rule: self.matches(r'^(earliest|latest|((19[7-9][0-9]|2[0-9]{3})-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|20([02468][048]|[13579][26])-02-29)T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]([.][0-9]+)?(Z|[-+](0[0-9]|1[0-4]):[0-5][0-9]))$')
                   state:
                     description: 'Whether the stores start empty, or keep what they hold. Default: `clear`.'
                     enum:

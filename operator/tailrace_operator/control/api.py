@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 import kopf
 import kubernetes
@@ -37,12 +37,12 @@ class ApiError(TailraceError):
 
 def _load_configuration() -> Any:
     """The kubeconfig that KUBECONFIG names, or else the pod's service account; never a default kubeconfig."""
-    configuration = kubernetes.client.Configuration()
+    configuration, loaders = kubernetes.client.Configuration(), cast(Any, kubernetes.config)  # which are untyped
     try:
         if os.environ.get("KUBECONFIG"):
-            kubernetes.config.load_kube_config(os.environ["KUBECONFIG"], client_configuration=configuration)
+            loaders.load_kube_config(os.environ["KUBECONFIG"], client_configuration=configuration)
         else:
-            kubernetes.config.load_incluster_config(configuration)
+            loaders.load_incluster_config(configuration)
     except kubernetes.config.ConfigException as error:
         raise ConfigError(f"No way to reach Kubernetes: {error} Outside a cluster, set KUBECONFIG.") from None
     return configuration
@@ -129,7 +129,7 @@ class Api:
                 method, path, None, list((query or {}).items()), headers, auth_settings=["BearerToken"]
             )
             try:
-                response = self._client.call_api(*request[:3], body, _request_timeout=_TIMEOUT)
+                response: Any = self._client.call_api(*request[:3], body, _request_timeout=_TIMEOUT)
                 return response.status, response.read()
             except (urllib3.exceptions.HTTPError, kubernetes.client.ApiException, OSError) as error:
                 return 0, str(error).encode()

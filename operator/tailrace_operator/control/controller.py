@@ -88,7 +88,8 @@ class Controller:
         raise ApiError(0, "the watches have ended")
 
     async def _list(self) -> None:
-        for namespace in self._namespaces or [None]:
+        scopes: Sequence[str | None] = self._namespaces or (None,)
+        for namespace in scopes:
             for kind, labels in WATCHED.items():
                 listed: set[str] = set()
                 version = await self._api.list_each(kind, namespace, labels, partial(self._see_listed, listed))

@@ -30,7 +30,7 @@ def pod_template(app: StreamApp, revision: str, default_image: str, source: str 
     ]
     if source is not None:
         container["workingDir"] = _SOURCE_DIRECTORY
-    template: Object = {
+    built = {
         "metadata": {"labels": {}, "annotations": {"kubectl.kubernetes.io/default-container": names.CONTAINER}},
         "spec": {
             "automountServiceAccountToken": False,
@@ -57,7 +57,7 @@ def pod_template(app: StreamApp, revision: str, default_image: str, source: str 
             "volumes": list(volumes.values()),
         },
     }
-    template = merge(template, app.spec.pod_template or {}, "spec.podTemplate")
+    template: Object = merge(built, app.spec.pod_template or {}, "spec.podTemplate")
     try:
         template["metadata"]["labels"] |= {**names.labels(name), names.REVISION_LABEL: revision}
         _ = template["metadata"]["annotations"], template["spec"]["volumes"], app_container(template)["args"]

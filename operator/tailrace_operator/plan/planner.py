@@ -22,7 +22,6 @@ from tailrace_operator.status import Phase
 
 _SLOW_START = timedelta(seconds=20)
 _SETBACKS = {
-    Phase.FAILED: "RolloutFailed",
     Phase.HELD: "UpgradeHeld",
     Phase.ROLLING_BACK: "RollingBack",
     Phase.ROLLED_BACK: "RolledBack",
@@ -33,7 +32,8 @@ _SETBACKS = {
 def plan(seen: Observation) -> Plan:
     is_deleted = "deletionTimestamp" in seen.resource["metadata"]
     try:
-        app = parse_app(seen.resource, seen.name)
+        identity = {field: seen.resource["metadata"][field] for field in ("name", "namespace")}
+        app = parse_app({**seen.resource, "metadata": identity}, seen.name)
         if is_deleted:
             return deletion.plan_deletion(seen, app)
         if seen.rival is not None and seen.stateful_set is None and not seen.pods:
@@ -187,6 +187,8 @@ def _report_rollout(course: Course, found: Findings, *, is_running: bool) -> Non
     found.decisions += filter(None, [course.note])
     if rollout.phase in _SETBACKS:
         found.errors.append(Note(_SETBACKS[Phase(rollout.phase)], rollout.message or ""))
+    elif rollout.phase == Phase.FAILED:  # what ails its pods now comes first, and they may yet become ready
+        found.warnings.append(Note("RolloutFailed", rollout.message or ""))
     elif rollout.phase == Phase.SOAKING and is_running:
         message = f"revision {rollout.revision} is stable once it has committed and run through its soak period"
         found.background.append(Note("Soaking", message))

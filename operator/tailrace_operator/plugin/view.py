@@ -73,11 +73,13 @@ def _row(pod: Pod) -> tuple[object, ...]:
     colour = "red" if pod.fault is not None else "green" if pod.ready else "yellow"
     active = [task for task in report.tasks if task.role == Role.ACTIVE]
     copies = [task for task in report.tasks if task.role != Role.ACTIVE]
+    known = (pod.name, Text(printable("leaving" if pod.leaving else state), colour), pod.revision)
+    if pod.report is None:
+        return known
     return (
-        pod.name,
-        Text(printable("leaving" if pod.leaving else state), colour),
-        pod.revision,
-        *((None, None) if pod.report is None else (_tasks(active), _tasks(copies))),
+        *known,
+        _tasks(active),
+        _tasks(copies),
         report.lag,
         None if report.busy_fraction is None else f"{report.busy_fraction:.0%}",
         None if report.disk is None else f"{report.disk.used_fraction:.0%}",

@@ -5,7 +5,7 @@ The CRD carries none of the defaults, so a stored StreamApp holds only what its 
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, WithJsonSchema
+from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
 from tailrace.spec.fields import ANY_FIELDS, INT_OR_STRING, FreeObject, Matches, Model, ObjectName, Rule, Token
 from tailrace.spec.kafka import Kafka
@@ -21,6 +21,11 @@ _NAME = Matches(
     "[a-z]([-a-z0-9]{0,50}[a-z0-9])?",
     "metadata.name must start with a letter, and be at most 52 lower-case letters, digits and '-'",
 )
+
+_KUBERNETES_METADATA = {
+    *("uid", "resourceVersion", "generation", "generateName", "selfLink", "managedFields", "ownerReferences"),
+    *("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "finalizers"),
+}
 
 RESERVED_PROPERTIES = {
     "application.id": "set spec.applicationId",
@@ -202,12 +207,15 @@ class Spec(Model):
 
 
 class Metadata(Model):
-    model_config = ConfigDict(extra="ignore")
-
     name: Annotated[str, _NAME]
     namespace: str = "default"
     labels: dict[str, str] = Field(default_factory=dict)
     annotations: dict[str, str] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_kubernetes_fields(cls, data: Any) -> Any:
+        return {key: data[key] for key in data if key not in _KUBERNETES_METADATA} if isinstance(data, dict) else data
 
 
 class StreamApp(Model):

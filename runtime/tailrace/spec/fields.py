@@ -95,7 +95,7 @@ def _number_as_text(value: Any) -> Any:
 
 _AMOUNT = r"([0-9]+(?:\.[0-9]+)?)(m|k|M|G|T|P|E|Ki|Mi|Gi|Ti|Pi|Ei)?"
 _UNITS = {
-    None: Decimal(1),
+    "": Decimal(1),
     "m": Decimal("0.001"),
     **{unit: Decimal(1000) ** power for power, unit in enumerate("kMGTPE", 1)},
     **{f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGTPE", 1)},
@@ -105,7 +105,7 @@ _UNITS = {
 def amount(quantity: str) -> Decimal | None:
     """The number that a Kubernetes quantity such as `10Gi` or `500m` stands for, or None if it is not one."""
     match = re.fullmatch(_AMOUNT, quantity)
-    return None if match is None else Decimal(match[1]) * _UNITS[match[2]]
+    return None if match is None else Decimal(match[1]) * _UNITS[match[2] or ""]
 
 
 _SIZE = "[1-9][0-9]{0,8}([.][0-9]{1,3})?(M|G|T|Mi|Gi|Ti)"

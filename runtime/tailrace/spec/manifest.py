@@ -27,6 +27,11 @@ _NUMBERS = {
 class _KubectlLoader(yaml.SafeLoader):
     """Where PyYAML and kubectl differ, follows kubectl: dates and `12:30` are text, `1e3` is 1000 and `y` is true."""
 
+    def construct_document(self, node: yaml.Node) -> Any:
+        if any(count > _MAX_NODES for count, _ in enumerate(_walk(node))):
+            raise yaml.MarkedYAMLError(problem=f"it expands to over {_MAX_NODES:,} values: use fewer YAML aliases")
+        return super().construct_document(node)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
 
@@ -81,8 +86,6 @@ def _read_objects(data: bytes | str, origin: str) -> list[dict[str, Any]]:
         raise ConfigError(f"{origin} is over {MAX_BYTES >> 20} MiB, which is more than Kubernetes accepts")
     try:
         documents = list(yaml.load_all(data, _KubectlLoader))
-        if any(count > _MAX_NODES for count, _ in enumerate(_walk(documents))):
-            raise ConfigError(f"{origin} expands to over {_MAX_NODES:,} values: use fewer YAML aliases")
     except yaml.MarkedYAMLError as error:
         line = "" if error.problem_mark is None else f", line {error.problem_mark.line + 1}"
         raise ConfigError(f"{origin}{line}: not valid YAML: {error.problem}") from None
@@ -90,8 +93,6 @@ def _read_objects(data: bytes | str, origin: str) -> list[dict[str, Any]]:
         raise ConfigError(f"{origin} is not text: save it as UTF-8") from None
     except RecursionError:
         raise ConfigError(f"{origin} is nested too deeply, or an alias in it refers to itself") from None
-    except ConfigError:
-        raise
     except (ValueError, LookupError, AttributeError) as error:  # PyYAML's constructors, given `!!int x` and the like
         raise ConfigError(f"{origin}: not valid YAML: {error}") from None
     objects = [each for each in documents if isinstance(each, dict)]
@@ -99,10 +100,21 @@ def _read_objects(data: bytes | str, origin: str) -> list[dict[str, Any]]:
     return objects + [item for items in lists for item in items if isinstance(item, dict)]
 
 
-def _walk(value: Any) -> Iterator[Any]:
-    yield value
-    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _walk(child)
+def _walk(node: yaml.Node) -> Iterator[yaml.Node]:
+    """Every node, as often as aliases repeat it. Refuses a key given twice, of which YAML would silently keep one."""
+    yield node
+    if isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            yield from _walk(item)
+    elif isinstance(node, yaml.MappingNode):
+        seen = set()
+        for key, value in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value} is there twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+            yield from _walk(key)
+            yield from _walk(value)
 
 
 def _describe(detail: ErrorDetails) -> str:

@@ -1,0 +1,60 @@
+"""Manifests as people write them. Each invalid one comes with the field that a refusal must name."""
+
+
+def manifest(extra="", *, name="app", topology="wordcount:builder", servers="kafka:9092", kafka=""):
+    return f"""apiVersion: tailrace.dev/v1
+kind: StreamApp
+metadata:
+  name: {name}
+spec:
+  topology: {topology}
+  kafka:
+    bootstrapServers: {servers}
+    {kafka}
+  {extra}
+""".encode()
+
+
+_CODE = b"apiVersion: v1\nkind: ConfigMap\nmetadata: {name: code}\n"
+
+VALID = {
+    "CRLF and a byte order mark": b"\xef\xbb\xbf" + manifest().replace(b"\n", b"\r\n"),
+    "UTF-16": manifest().decode().encode("utf-16"),
+    "several documents": b"# comment\n---\n" + _CODE + b"---\n---\n" + manifest() + b"---\n",
+    "unquoted config": manifest("config: {a: 100, b: true, c: 0.5, d: 1e3, e: no, f: 12:30, g: 1.0, h: 0x10, i: y}"),
+    "nested, listed and empty config": manifest("config: {commit: {interval.ms: 5}, debug: [cgrp, eos], unset: }"),
+    "Java's names": manifest("config: {processing.guarantee: exactly_once_v2, num.stream.threads: 2}"),
+    "exactly_once_v2": manifest("processingGuarantee: exactly_once_v2"),
+    "a file for a module": manifest(topology="./jobs/app.py:builder"),
+    "a broker list as pasted": manifest(servers='" PLAINTEXT://a:9092, b:9093 SSL://[::1]:9094,"'),
+    "empty fields": manifest("replicas:\n  storage:\n  env: []", kafka="tls: {}"),
+    "a date for an id": manifest("reset: {id: 2026-12-01, to: 2026-12-01T00:00:00Z}"),
+    "numbers for tokens": manifest("reset: {id: 7}\n  restartNonce: 3\n  replicas: 2.0"),
+    "the longest name": manifest(name="a" * 52),
+    "a pod template": manifest("podTemplate: {spec: {nodeSelector: {disk: ssd}}}\n  resources: {limits: {cpu: 0.5}}"),
+}
+
+INVALID = {
+    "an unknown field": (manifest("replica: 3"), "spec.replica"),
+    "an unknown inner field": (manifest(kafka="tls: {ca: x}"), "spec.kafka.tls.ca"),
+    "an unknown metadata field": (manifest(name="app\n  namspace: x"), "metadata.namspace"),
+    "no topology": (manifest(topology=""), "spec.topology"),
+    "a malformed topology": (manifest(topology="word-count.py"), "spec.topology"),
+    "a malformed broker": (manifest(servers="kafka:9092;other:9092"), "spec.kafka.bootstrapServers"),
+    "a list of brokers": (manifest(servers="[a, b]"), "spec.kafka.bootstrapServers"),
+    "a quoted count": (manifest('replicas: "3"'), "spec.replicas"),
+    "a negative count": (manifest("replicas: -1"), "spec.replicas"),
+    "a quoted switch": (manifest('suspend: "false"'), "spec.suspend"),
+    "an unknown guarantee": (manifest("processingGuarantee: exactly-once"), "spec.processingGuarantee"),
+    "a size with no unit": (manifest("storage: {size: 10}"), "spec.storage.size"),
+    "a size in GB": (manifest("storage: {size: 10GB}"), "spec.storage.size"),
+    "crossed bounds": (manifest("autoscaling: {minReplicas: 3, maxReplicas: 2}"), "minReplicas"),
+    "a time with no zone": (manifest("reset: {id: a, to: 2026-12-01T00:00:00}"), "spec.reset.to"),
+    "a day that does not exist": (manifest("reset: {id: a, to: 2026-02-30T00:00:00Z}"), "spec.reset.to"),
+    "an empty id": (manifest('reset: {id: ""}'), "spec.reset.id"),
+    "no user": (manifest(kafka="sasl: {mechanism: PLAIN, secret: s}"), "username"),
+    "an id in config": (manifest("config: {application.id: x}"), "spec.applicationId"),
+    "workers set twice": (manifest("workers: 2\n  config: {num.stream.threads: 3}"), "num.stream.threads"),
+    "an unquoted variable": (manifest("env: [{name: A, value: 1}]"), "spec.env[0].value"),
+    "a name with a dot": (manifest(name="word.count"), "metadata.name"),
+}
