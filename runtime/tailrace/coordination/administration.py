@@ -122,8 +122,11 @@ def delete_topics(config: Config, *, owner: str | None = None, dry_run: bool = F
         recorded = sorted(app.admin.describe([*plan.topics, report_topic(app.id).name]))
         if not dry_run:
             # Workers that were killed stay in the group until their sessions time out.
-            running = f"Application {app.id} still has running workers. Stop them before deleting its topics."
-            _wait_until(lambda: not app.admin.members(app.id), config.session_timeout_ms / 1000 + 2, running)
+            deadline = time.monotonic() + config.session_timeout_ms / 1000 + 2
+            while app.admin.members(app.id):
+                if time.monotonic() > deadline:
+                    raise AdministrationError(f"Application {app.id} still has running workers. Stop them first.")
+                time.sleep(0.1)
             # With its offsets kept and its state gone, a new application under this id would count from the middle.
             app.admin.delete_group(app.id)
             app.admin.delete(recorded)
@@ -133,14 +136,14 @@ def delete_topics(config: Config, *, owner: str | None = None, dry_run: bool = F
 
 def announce_death(config: Config, worker: str) -> None:
     """Let a dead worker's tasks move without waiting for its session to time out."""
-    evict(Clients(config), worker)
+    evict(Clients(config), worker, threading.Event())
 
 
 class _Application:
     def __init__(self, clients: Clients, admin: GroupAdmin, reader: PlanReader) -> None:
         self.id = clients.config.application_id
         self.clients, self.admin = clients, admin
-        self.plan_topic = plan_topic(self.id)
+        self.plan_topic = plan_topic(clients.config)
         self._reader = reader
         self._writer: PlanWriter | None = None
 
@@ -198,7 +201,7 @@ def _reset(app: _Application, plan: Plan, request: Reset, inputs: Collection[str
         plan = replace(plan, number=plan.number + 1)
         app.write(plan)
         log.info("Reset %s: deleting %s", request.id, ", ".join(outcome.deleted_topics))
-        _delete_with_offsets(app, outcome.deleted_topics)
+        app.admin.delete_with_offsets(app.id, outcome.deleted_topics)
     saved = [SavedOffset(*partition, *committed) for partition, committed in offsets.items()]
     app.write(edits.finish_reset(plan, saved, wall_clock_ms()), offsets)
     return outcome
@@ -223,22 +226,3 @@ def _foresee(app: _Application, plan: Plan, inputs: Collection[str]) -> tuple[Re
     offsets = {p: Committed(targets[p], "" if clearing or p not in old else old[p].metadata) for p in partitions}
     changes = tuple(OffsetChange(*p, old[p].offset if p in old else None, targets[p]) for p in partitions)
     return ResetOutcome(False, changes, tuple(sorted(admin.describe(plan.topics))) if clearing else ()), offsets
-
-
-def _delete_with_offsets(app: _Application, names: Collection[str]) -> None:
-    """Kafka drops a deleted topic's offsets a little later. One left over would skip the new topic's first records."""
-    partitions = each_partition({name: range(topic.partitions) for name, topic in app.admin.describe(names).items()})
-    app.admin.delete(names)
-    _wait_until(
-        lambda: not app.admin.describe(names) and not app.admin.committed(app.id, partitions),
-        _TIME_LIMIT,
-        f"Kafka has not finished deleting {', '.join(names)}. Run the reset again.",
-    )
-
-
-def _wait_until(condition: Callable[[], bool], timeout: float, otherwise: str) -> None:
-    deadline = time.monotonic() + timeout
-    while not condition():
-        if time.monotonic() > deadline:
-            raise AdministrationError(otherwise)
-        time.sleep(0.1)

@@ -46,6 +46,7 @@ def assign(
     *,
     standby_replicas: int,
     acceptable_lag: int,
+    max_warmups: int | None = None,
 ) -> Placement:
     """Place `tasks`. Those of the sub-topologies in `stateful` have state, which takes time to move."""
     holders = {task: worker for worker in workers for task in worker.active}
@@ -62,6 +63,11 @@ def assign(
         runner = active[task] = _runner(task, goal[task], holders.get(task), copies, load)
         load[goal[task]] -= 1
         load[runner] += 1
+    if max_warmups is not None:
+        # A draining worker cannot wait its turn.
+        moving = [task for task in with_state if goal[task].pod != active[task].pod and not active[task].draining]
+        for task in sorted(moving, key=lambda task: task not in goal[task].standby)[max_warmups:]:
+            goal[task] = active[task]
     standby = _standbys(with_state, active, goal, staying, copies, standby_replicas)
     return Placement(
         {task: worker.id for task, worker in active.items()},

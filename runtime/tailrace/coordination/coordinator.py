@@ -43,6 +43,7 @@ class Coordinator:
         self._settings = Settings(
             standby_replicas=config.standby_replicas,
             acceptable_lag=config.acceptable_recovery_lag,
+            max_warmups=config.max_warmup_replicas,
             session_timeout=config.session_timeout_ms / 1000,
             report_interval=min(5.0, config.session_timeout_ms / 2000),
         )
@@ -162,7 +163,7 @@ class Coordinator:
 
     def _follow_plans(self) -> None:
         with closing(PlanReader(self._clients, self._admin, self._closed)) as reader:
-            topics = (plan_topic(self._config.application_id), report_topic(self._config.application_id))
+            topics = (plan_topic(self._config), report_topic(self._config.application_id))
             existing = self._admin.describe(topic.name for topic in topics)
             self._admin.create([topic for topic in topics if topic.name not in existing])
             self._topics_exist.set()
@@ -256,7 +257,7 @@ class Coordinator:
 
     def _evict(self, worker: str) -> None:
         try:
-            evict(self._clients, worker)
+            evict(self._clients, worker, self._closed)
         except KafkaTrouble as trouble:
             # Not tried again: by then the worker may be back, and its session times out anyway.
             log.info("Could not take worker %s out of the group: %s", worker, trouble)

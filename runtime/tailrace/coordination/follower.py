@@ -176,8 +176,14 @@ class Follower:
 
     def _report(self, now: float) -> Report | None:
         plan, holdings = self.plan, self._holdings
-        if plan is None or self._incarnation is None:
+        if plan is None:
             return None
+        if self._incarnation is None:
+            # It is still in the group, so unless it says so nobody takes the tasks that it has dropped.
+            last = self._last_report
+            if last is None or (last.phase != "stopped" and now < self._reported_at + self._settings.session_timeout):
+                return None
+            return replace(last, phase="stopped")
         refusal = self._refusal(plan)
         # A first report without the offer and the disk's contents would send this worker's tasks elsewhere.
         settled = refusal is not None or self.phase != "running" or (self._has_offered and holdings is not None)

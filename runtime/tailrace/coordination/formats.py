@@ -1,7 +1,8 @@
 """What workers and leaders write to Kafka: the plan and the reports.
 
 Both are JSON and carry `version`. Within a version fields may be added, with defaults, and never changed, so that
-releases can run side by side during an upgrade. A reader refuses a version that it does not know.
+releases can run side by side during an upgrade: an older leader drops a field that it does not know.
+A reader refuses a version that it does not know.
 """
 
 from typing import Any, Literal, TypeVar

@@ -170,6 +170,7 @@ def _place(plan: Plan, cohort: _Cohort, tasks: Sequence[TaskId], settings: Setti
         candidates,
         standby_replicas=settings.standby_replicas,
         acceptable_lag=settings.acceptable_lag,
+        max_warmups=settings.max_warmups,
     )
 
 

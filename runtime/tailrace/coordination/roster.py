@@ -15,6 +15,7 @@ class Settings:
 
     standby_replicas: int = 0
     acceptable_lag: int = 10_000
+    max_warmups: int | None = None
     session_timeout: float = 10.0
     revocation_timeout: float = 30.0
     report_interval: float = 5.0

@@ -114,7 +114,7 @@ class Term:
                 # A topic of the same name with another id was made after the switch.
                 doomed = [name for name, topic in self._admin.describe(ids).items() if topic.id == ids[name]]
                 log.warning("State loss is allowed, so deleting what the new topology cannot read: %s", doomed)
-                self._admin.delete(doomed)
+                self._admin.delete_with_offsets(self._group, doomed)
             case ReadOffsets(partitions):
                 found = self._admin.committed(self._group, each_partition(partitions))
                 return tuple(SavedOffset(*partition, *committed) for partition, committed in sorted(found.items()))

@@ -1,7 +1,8 @@
 """The consumer group, which tells who is alive and picks a leader: whoever is given the plan's partition."""
 
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
 
@@ -27,6 +28,16 @@ class GroupAdmin(Admin):
         futures = self._client.describe_consumer_groups([group], request_timeout=self._timeout)
         found = self._results(futures, "describe group {}", tolerating=(KafkaError.GROUP_ID_NOT_FOUND,))
         return frozenset(m.group_instance_id or m.member_id for each in found.values() for m in each.members)
+
+    def delete_with_offsets(self, group: str, names: Collection[str]) -> None:
+        """Kafka drops a deleted topic's offsets a little later. One left over would skip a new topic's records."""
+        partitions = [(name, n) for name, topic in self.describe(names).items() for n in range(topic.partitions)]
+        self.delete(names)
+        deadline = time.monotonic() + self._timeout
+        while self.describe(names) or self.committed(group, partitions):
+            if time.monotonic() > deadline or self._cancelled.wait(0.05):
+                message = f"Kafka has not finished deleting {', '.join(names)}. Try again."
+                raise KafkaTrouble(Reason.BROKER_UNREACHABLE, message)
 
     def delete_group(self, group: str) -> None:
         futures = self._client.delete_consumer_groups([group], request_timeout=self._timeout)
@@ -54,7 +65,7 @@ class Membership:
                 "auto.offset.reset": "latest",
             },
         )
-        topics = [plan_topic(config.application_id).name]
+        topics = [plan_topic(config).name]
         self._consumer.subscribe(topics, on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._revoked)
 
     def poll(self, timeout: float) -> None:
@@ -107,13 +118,13 @@ class Membership:
         self._on_rebalance(self._holding)
 
 
-def evict(clients: Clients, worker: str) -> None:
+def evict(clients: Clients, worker: str, cancelled: threading.Event) -> None:
     """Take a dead worker out of the group by joining under its id and leaving. Were it alive, it would just rejoin."""
     stand_in = Membership(clients, worker, lambda _holding: None)
     try:
         # By then the session has timed out anyway.
         deadline = time.monotonic() + clients.config.session_timeout_ms / 1000
-        while not stand_in.joined and time.monotonic() < deadline:
+        while not stand_in.joined and not cancelled.is_set() and time.monotonic() < deadline:
             stand_in.poll(0.005)
     except Displaced:
         pass  # it is back

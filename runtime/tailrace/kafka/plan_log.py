@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
 
+from tailrace.config import Config
 from tailrace.kafka.admin import Admin, Committed, TopicSpec
 from tailrace.kafka.clients import Clients, Partition
 from tailrace.kafka.fencing import QUICK_TO_CONNECT, connect, take_over, trouble_with
@@ -14,6 +15,7 @@ from tailrace.kafka.trouble import KafkaTrouble, error_of, unreachable
 _KEY = b"plan"
 _TIME_LIMIT = 30.0
 _FENCED = (KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH)
+_DURABILITY = ("min.insync.replicas", "unclean.leader.election.enable")
 _SETTINGS = {
     "cleanup.policy": "compact",
     "segment.bytes": str(4 << 20),
@@ -25,14 +27,15 @@ class Superseded(Exception):
     """Someone else has opened the log. The write may or may not have happened."""
 
 
-def plan_topic(application_id: str) -> TopicSpec:
-    return TopicSpec(f"{application_id}-plan", 1, _SETTINGS)
+def plan_topic(config: Config) -> TopicSpec:
+    durability = {name: value for name, value in config.topic_settings.items() if name in _DURABILITY}
+    return TopicSpec(f"{config.application_id}-plan", 1, _SETTINGS | durability)
 
 
 class PlanReader:
     def __init__(self, clients: Clients, admin: Admin, cancelled: threading.Event) -> None:
         self._clients, self._admin, self._cancelled = clients, admin, cancelled
-        self._topic = plan_topic(clients.config.application_id).name
+        self._topic = plan_topic(clients.config).name
         settings = {"auto.offset.reset": "earliest", "enable.partition.eof": True, "fetch.wait.max.ms": 500}
         self._consumer = clients.consumer("restore", QUICK_TO_CONNECT | settings)
         self.group_metadata = self._consumer.consumer_group_metadata()
@@ -84,7 +87,7 @@ class PlanWriter:
 
     def __init__(self, clients: Clients, cancelled: threading.Event) -> None:
         self._clients, self._cancelled = clients, cancelled
-        self._topic = plan_topic(clients.config.application_id).name
+        self._topic = plan_topic(clients.config).name
         self._producer = take_over(clients, f"{clients.config.application_id}-leader", cancelled)
 
     def write(self, plan: bytes, offsets: Mapping[Partition, Committed], group_metadata: bytes) -> None:

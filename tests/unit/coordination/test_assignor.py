@@ -116,6 +116,15 @@ def test_a_stateful_task_stays_until_its_copy_has_caught_up_and_a_stateless_one_
     assert placement.standby == {}
 
 
+def test_no_more_copies_are_warmed_up_at_once_than_allowed():
+    tasks = tasks_of(8)
+    workers = [*settle(tasks, one_per_pod("a"))[0], Candidate("b", "b")]
+    for moved, warming in ((0, 3), (3, 1), (4, 0)):
+        placement = assign(tasks, {0}, workers, standby_replicas=0, acceptable_lag=0, max_warmups=3)
+        assert (Counter(placement.active.values())["b"], len(placement.standby)) == (moved, warming)
+        workers = obey(workers, placement)
+
+
 def test_a_lost_workers_tasks_go_to_their_standbys():
     tasks = tasks_of(12)
     workers, old = settle(tasks, one_per_pod("abcd"), 1)

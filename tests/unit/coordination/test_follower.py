@@ -36,7 +36,9 @@ def working():
 def test_an_incarnation_is_reported_only_once_it_is_open_and_inherits_no_task():
     worker = working()
     incarnation = worker.begin_incarnation()
-    assert worker.report_due(100) is None
+    assert worker.report_due(9) is None
+    given_up = worker.report_due(10)
+    assert (given_up.incarnation, given_up.phase) == ("app-a-0", "stopped")
     worker.opened(incarnation, 100)
     report = worker.report_due(100)
     assert (report.incarnation, report.plan, report.active) == ("app-a-1", 0, ())
