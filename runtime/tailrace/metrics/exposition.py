@@ -84,8 +84,7 @@ def _task(task: Task) -> Iterator[_Figure]:
         yield "tailrace_lag_records", (task.id, source.topic, source.partition), source.lag
         yield "tailrace_lag_seconds", (task.id, source.topic, source.partition), source.lag_seconds
     for name, step in task.steps.items():
-        yield "tailrace_step_sampled_seconds_total", (task.id, name), step.seconds
-        yield "tailrace_step_sampled_records_total", (task.id, name), step.samples
+        yield "tailrace_step_seconds_total", (task.id, name), step.seconds
     labels = (task.id, task.role)
     yield "tailrace_standby_lag_records", labels, task.changelog_lag
     if task.restoration is not None:

@@ -23,8 +23,8 @@ from tailrace.server.frames import FrameSplitter, frame
 from tailrace.server.graph_builder import graph_of
 from tailrace.server.messages import GetGraph, GetReport, GetUserMetrics, Report, Request, SetPaused, Skip
 from tailrace.server.queries.model import Locate, Read
-from tailrace.server.queries.reading import locate, read
-from tailrace.server.refusals import Refused, Reply, bad_request
+from tailrace.server.queries.reading import Reader
+from tailrace.server.refusals import Refused, Reply, bad_request, unavailable
 
 log = logging.getLogger(__name__)
 
@@ -77,11 +77,10 @@ def answer_requests(channel: Channel, worker: Worker, config: Config) -> None:
 
 
 def answer_queries(channel: Channel, worker: Worker) -> None:
-    decode = msgspec.msgpack.Decoder(Locate | Read).decode
+    decode, reader = msgspec.msgpack.Decoder(Locate | Read).decode, Reader(worker)
 
     def answer(body: bytes) -> object:
-        request = decode(body)
-        return locate(worker, request.query) if isinstance(request, Locate) else read(worker, request)
+        return reader.answer(decode(body))
 
     def loop() -> None:
         paid_until = 0.0
@@ -113,8 +112,10 @@ def _serve(request: Request, worker: Worker, config: Config) -> object:
         case Skip(topic, partition, offset):
             try:
                 administration.skip(config, topic, partition, offset)
-            except TailraceError as error:
+            except administration.AdministrationError as error:
                 raise bad_request("SkipRefused", str(error)) from None
+            except TailraceError as error:
+                raise unavailable(str(error)) from None
             return True
 
 

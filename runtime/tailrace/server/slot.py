@@ -136,7 +136,7 @@ class Slot:
         words = self._last_words
         if words is None:
             return
-        # The verdict on the last process stands until the next has got past the same point, so that it does not flicker.
+        # The verdict on the last process stands until the next has got further, so that it does not flicker.
         running_for = time.monotonic() - self._started_at
         if self._control is None or (status.state == State.STARTING and running_for < STEADY_SECONDS):
             status.problems.append(words.problem)

@@ -1,4 +1,4 @@
-"""What `tailrace run` does. It starts the workers before it imports its own HTTP server, so that they wait for nothing."""
+"""What `tailrace run` does. It starts the workers before it imports its HTTP server, so that they need not wait."""
 
 import errno
 import logging

@@ -63,7 +63,9 @@ class Reason(StrEnum):
     PARTITIONS_CHANGED = "PartitionsChanged"
     CHANGELOG_LOST = "ChangelogLost"
     OFFSETS_LOST = "OffsetsLost"
+    KEYS_MISPLACED = "KeysMisplaced"
     RECORD_FAILED = "RecordFailed"
+    SERVICE_UNAVAILABLE = "ServiceUnavailable"
     COMMIT_FAILING = "CommitFailing"
     INCOMPATIBLE_TOPOLOGY = "IncompatibleTopology"
     APPLICATION_ID_IN_USE = "ApplicationIdInUse"
@@ -161,7 +163,7 @@ class Store(Struct, kw_only=True):
 
 
 class Step(Struct, kw_only=True):
-    """The time that a step took by itself, without the steps after it, on the records that were sampled."""
+    """The time that a step took by itself, without the steps after it, estimated from samples of where its worker was."""
 
     samples: int = 0
     seconds: float = 0.0
@@ -236,6 +238,7 @@ class WorkerStatus(Struct, kw_only=True):
     problems: list[Problem] = []
     tasks: list[Task] = []
     global_stores: list[Store] = []
+    global_restoration: Restoration | None = None  # only while they load
     counters: Counters = field(default_factory=Counters)
     lock: Lock | None = None
     leader: bool = False
@@ -303,7 +306,8 @@ class PodStatus(Struct, kw_only=True):
     @property
     def restoration(self) -> Restoration | None:
         """All that is being restored here, for standbys and warm-ups too."""
-        return Restoration.total(task.restoration for task in self.tasks if task.restoration is not None)
+        parts = [*(task.restoration for task in self.tasks), *(worker.global_restoration for worker in self.workers)]
+        return Restoration.total(part for part in parts if part is not None)
 
     @property
     def commits(self) -> int:

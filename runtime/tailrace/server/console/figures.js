@@ -53,8 +53,7 @@ export function summarize(pods, unreachable, nodes = []) {
   const inputs = active.flatMap((task) => task.inputs);
   const steps = new Map();
   for (const [name, step] of active.flatMap((task) => Object.entries(task.steps))) {
-    const total = steps.get(name) ?? { samples: 0, seconds: 0 };
-    steps.set(name, { samples: total.samples + step.samples, seconds: total.seconds + step.seconds });
+    steps.set(name, (steps.get(name) ?? 0) + step.seconds);
   }
   const ages = inputs.map((input) => input.lag_seconds).filter((age) => age != null);
   const stores = [...active.flatMap((task) => task.stores), ...(workers[0]?.global_stores ?? [])];

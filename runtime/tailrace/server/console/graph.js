@@ -1,7 +1,7 @@
 // The topology: one lane for each sub-topology, flowing left to right. It is laid out once, and its figures updated.
 
 import { sum } from "./figures.js";
-import { bar, byId, count, duration, el, percent, rate, show, svg } from "./page.js";
+import { bar, byId, count, el, percent, rate, show, svg } from "./page.js";
 
 const WIDTH = 196;
 const HEIGHT = 62;
@@ -19,16 +19,15 @@ export class Graph {
   }
 
   update(summary, rates) {
-    const timed = this.#cards.map(({ node }) => [node.name, summary.steps.get(node.name)]).filter(([, step]) => step?.samples);
-    const total = sum(timed.map(([, step]) => step.seconds));
-    const [slowest, worst] = timed.toSorted(([, a], [, b]) => b.seconds - a.seconds)[0] ?? [];
-    const verdict = worst && `${duration(worst.seconds / worst.samples)} a record, ${percent(worst.seconds / total)} of the time`;
-    show(byId("slowest"), worst && ["Slowest step: ", el("strong", slowest), `, ${verdict}`]);
+    const total = sum([...summary.steps.values()]);
+    const [slowest, most] = total > 0 ? [...summary.steps].reduce((a, b) => (b[1] > a[1] ? b : a)) : [];
+    const title = this.#cards.find(({ node }) => node.name === slowest)?.title;
+    show(byId("slowest"), title && ["Slowest step: ", el("strong", title), `, with ${percent(most / total)} of all steps' time`]);
     for (const { node, card, figures, entries } of this.#cards) {
-      const step = summary.steps.get(node.name);
+      const share = (summary.steps.get(node.name) ?? 0) / total;
       card.classList.toggle("slowest", node.name === slowest);
       if (node.kind !== "processor") show(figures, topicFigures(node, summary, rates));
-      else show(figures, step?.samples ? [bar(step.seconds / total), duration(step.seconds / step.samples)] : null);
+      else show(figures, total > 0 && node.subtopology != null && [bar(share), percent(share)]);
       for (const [store, label] of entries) show(label, summary.entriesOf(store) == null ? null : count(summary.entriesOf(store)));
     }
   }
@@ -63,7 +62,7 @@ export class Graph {
     card.title = [node.name, ...node.topics].join("\n");
     card.dataset.node = node.name;
     Object.assign(card.style, { left: `${box.x}px`, top: `${box.y}px`, width: `${WIDTH}px`, height: `${box.height}px` });
-    this.#cards.push({ node, card, figures, entries });
+    this.#cards.push({ node, title, card, figures, entries });
     return card;
   }
 }

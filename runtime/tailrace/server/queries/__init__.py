@@ -1,1 +1,1 @@
-"""Interactive queries: `model` says what is asked, `routing` finds who can answer, and `reading` answers in a worker."""
+"""Interactive queries: `model` says what is asked, `routing` finds who can answer, and `reading` answers."""

@@ -52,7 +52,7 @@ class Router:
             parts.append(location.part or await self._read(query, location, location.home))
             if location.only_home or (location.single and parts[0].rows):
                 return parts
-            # A producer with another partitioner, or a processor that stores under other keys, may have put it anywhere.
+            # Another partitioner, or a processor that stores under other keys, may have put it anywhere.
             others = [partition for partition in others if partition != location.home]
         turnstile = asyncio.Semaphore(PARALLEL_READS)
         failures: list[Refused] = []

@@ -1,0 +1,117 @@
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from tailrace.cli.apps import App, connect
+from tailrace.cli.options import (
+    DEFAULT_MANIFEST,
+    ApplicationId,
+    AppOption,
+    AsJson,
+    Assignments,
+    BootstrapServers,
+    ConfigFile,
+    given_properties,
+)
+from tailrace.cli.rows import print_rows
+from tailrace.cli.store_copies import from_changelog, from_directory, stored_partitions
+from tailrace.cli.terminal import err, out, print_json, table
+from tailrace.config import Config
+from tailrace.errors import ConfigError
+from tailrace.server.queries.model import LARGEST_LIMIT, Cursor, Query, Source, merge
+from tailrace.server.queries.rows import queryable, read_part, select
+from tailrace.state import LoggedStore
+from tailrace.state.browsing import BROWSABLE
+from tailrace.topology import Blueprint
+
+
+def state(
+    store: Annotated[str | None, typer.Argument(help="The store. Without one, the stores are listed.")] = None,
+    key: Annotated[str | None, typer.Argument(help="Only this key: text, a number, or JSON.")] = None,
+    app: AppOption = None,
+    state_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Read this `state.dir`, and not the changelog.")
+    ] = None,
+    prefix: Annotated[str | None, typer.Option(metavar="TEXT", help="Only keys that start with this.")] = None,
+    partition: Annotated[int | None, typer.Option(min=0, metavar="N", help="Only this partition.")] = None,
+    limit: Annotated[int, typer.Option(min=0, metavar="N", help="At most this many rows; 0 for all.")] = 0,
+    as_json: AsJson = False,
+    application_id: ApplicationId = None,
+    bootstrap_servers: BootstrapServers = None,
+    config: Assignments = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """List an app's stores, or dump one, from its changelog or a state directory. The app may be running or not.
+
+    Example:
+
+        tailrace state word-counts -b localhost:9092
+        tailrace state word-counts --state-dir /var/lib/tailrace --json
+    """
+    found = App.find(app or DEFAULT_MANIFEST)
+    given = given_properties(config_file, config, application_id=application_id, bootstrap_servers=bootstrap_servers)
+    if state_dir is not None:
+        settings = found.offline_config(_on_disk(state_dir, found.properties | given))
+    else:
+        settings = found.offline_config(given) if store is None else connect(found, given, application_id=None)
+    blueprint = found.blueprint(settings)
+    if store is None:
+        _list_stores(blueprint, None if state_dir is None else settings, as_json)
+        return
+    schema = blueprint.store(store)
+    if schema.kind not in BROWSABLE:
+        raise ConfigError(f"{store} is a {schema.kind} store, which only its step can decode. Try `tailrace consume`.")
+    asked = Query.parse(store, [(name, text) for name, text in (("key", key), ("prefix", prefix)) if text is not None])
+    select(schema, asked)  # a bad key is told before a long read
+    with ExitStack() as opened:
+        if state_dir is None:
+            scratch = Path(opened.enter_context(tempfile.TemporaryDirectory(prefix="tailrace-state-")))
+            copies = opened.enter_context(from_changelog(settings, schema, partition, scratch))
+        else:
+            copies = opened.enter_context(from_directory(settings, schema, partition))
+            err.print(f"Partitions on this disk: {', '.join(map(str, copies))}.", style="dim")
+        print_rows(islice(_rows(copies, asked), limit or None), as_json=as_json)
+
+
+def _on_disk(state_dir: Path, properties: Mapping[str, str]) -> dict[str, str]:
+    """The properties, with the id of the directory's only app if none was given."""
+    if "application.id" not in properties:
+        present = sorted(marker.parent.name for marker in state_dir.glob("*/pod.id"))
+        if len(present) != 1:
+            held = f"several apps ({', '.join(present)}): pass --application-id" if present else "no app's state"
+            raise ConfigError(f"{state_dir} holds {held}.")
+        properties = {**properties, "application.id": present[0]}
+    return {**properties, "state.dir": str(state_dir)}
+
+
+def _rows(copies: Mapping[int, LoggedStore], query: Query) -> Iterator[dict[str, Any]]:
+    # Each page reads this many rows of every partition, so smaller pages waste less where there are many.
+    query = msgspec.structs.replace(query, limit=max(50, LARGEST_LIMIT // max(len(copies), 1)))
+    while True:
+        parts = [read_part(copy, query, Source(partition=n, offset=None), len(copies)) for n, copy in copies.items()]
+        page = merge(parts, msgspec.structs.replace(query, limit=query.limit * len(parts)))
+        yield from (msgspec.json.decode(row) for row in page.rows)
+        if page.next is None:
+            return
+        query = msgspec.structs.replace(query, cursor=Cursor.parse(page.next))
+
+
+def _list_stores(blueprint: Blueprint, on_disk: Config | None, as_json: bool) -> None:
+    stores = []
+    for name, schema in sorted(blueprint.stores.items()):
+        entry: dict[str, Any] = {"name": name, "kind": schema.kind, "key": schema.keys.format}
+        entry |= {"value": schema.values.format, "queryable": name in queryable(blueprint)}
+        stores.append(entry if on_disk is None else entry | {"partitions": list(stored_partitions(on_disk, schema))})
+    if as_json:
+        print_json(stores)
+        return
+    rows = [[entry["name"], entry["kind"], entry["key"], entry["value"]] for entry in stores]
+    if on_disk is not None:
+        rows = [[*row, ", ".join(map(str, e["partitions"])) or "none"] for row, e in zip(rows, stores, strict=True)]
+    out.print(table(["Store", "Kind", "Keys", "Values", *([] if on_disk is None else ["Partitions here"])], rows))
