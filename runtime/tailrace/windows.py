@@ -25,9 +25,7 @@ class TimeWindows:
             grace_ms=duration_ms(grace, "grace"),
         )
         if self.advance_ms > self.size_ms:
-            raise TopologyError(
-                f"advance ({advance}) must not exceed size ({size}), or records would fall in no window"
-            )
+            raise TopologyError(f"advance ({advance}) must not exceed size ({size}), or records fall in no window")
 
     @property
     def least_retention_ms(self) -> int:

@@ -3,6 +3,7 @@
 from tailrace.serdes.base import Serde, SerdeContext
 from tailrace.serdes.builtin import UUID, Boolean, Bytes, Double, Float, Integer, Long, Short, String
 from tailrace.serdes.choice import windowed
+from tailrace.serdes.registry import avro, json_schema, protobuf
 from tailrace.serdes.typed_json import json
 
 __all__ = [
@@ -17,6 +18,9 @@ __all__ = [
     "SerdeContext",
     "Short",
     "String",
+    "avro",
     "json",
+    "json_schema",
+    "protobuf",
     "windowed",
 ]

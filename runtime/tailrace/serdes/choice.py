@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Final, TypeAlias, TypeVar, get_origin
 
 from tailrace.errors import SerdeError, TopologyError
@@ -59,3 +60,8 @@ def windowed(inner: SerdeLike[T], windows: Windows) -> Serde[Windowed[T]]:
     if not isinstance(windows, TimeWindows | SlidingWindows | SessionWindows):
         raise TopologyError(f"expected TimeWindows, SlidingWindows or SessionWindows, not {windows!r}")
     return WindowedSerde(choose(inner), None if isinstance(windows, SessionWindows) else windows.size_ms)
+
+
+def common(serdes: Sequence[Serde[Any]]) -> Serde[Any]:
+    """The serde that all of these are, or the unstated one if they differ."""
+    return serdes[0] if all(serde == serdes[0] for serde in serdes) else UNSTATED

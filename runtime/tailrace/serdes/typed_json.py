@@ -42,6 +42,12 @@ class JsonSerde(NativeSerde[T]):
         self.unchecked_serialize: Callable[[T], bytes] = self._encode
         """Right unless the result holds `null`, which is also what msgspec makes of NaN and the infinities."""
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, JsonSerde) and self.kind == other.kind
+
+    def __hash__(self) -> int:
+        return hash(self.kind)
+
     def bind(self, context: SerdeContext) -> Serde[T]:
         return JsonSerde(self.kind, canonical=True) if context.is_key else self
 
@@ -133,3 +139,10 @@ def _holds_non_finite(obj: Any) -> bool:
         if isinstance(item, dict | list | tuple):
             pending.extend(item.values() if isinstance(item, dict) else item)
     return False
+
+
+def json_schema_of(kind: Any) -> dict[str, Any]:
+    schema: dict[str, Any] = (
+        kind.model_json_schema() if _is_model(kind) else msgspec.json.schema(kind, schema_hook=lambda _kind: {})
+    )
+    return schema

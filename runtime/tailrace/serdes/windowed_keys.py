@@ -16,25 +16,32 @@ _END_AND_START = struct.Struct(">qq")
 
 
 class WindowedSerde(Generic[K]):
-    """`size_ms` is `None` for sessions, whose keys hold both bounds."""
+    """`size_ms` is `None` for sessions, whose keys hold both bounds. A window store's changelog keys have `padding`."""
 
-    def __init__(self, inner: Serde[K], size_ms: int | None) -> None:
+    def __init__(self, inner: Serde[K], size_ms: int | None, *, padding: bytes = b"") -> None:
         self.inner = inner
         self._size_ms = size_ms
-        self.suffix_bytes = _END_AND_START.size if size_ms is None else _START.size
+        self._padding = padding
+        self.suffix_bytes = (_END_AND_START.size if size_ms is None else _START.size) + len(padding)
 
     @property
     def format(self) -> str:
         return f"{format_of(self.inner)} in {'sessions' if self._size_ms is None else f'windows of {self._size_ms} ms'}"
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, WindowedSerde) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(self._size_ms)
+
     def bind(self, context: SerdeContext) -> Serde[Any]:
-        return WindowedSerde(bind(self.inner, context), self._size_ms)
+        return WindowedSerde(bind(self.inner, context), self._size_ms, padding=self._padding)
 
     def serialize(self, obj: Windowed[K]) -> bytes:
         if not isinstance(obj, Windowed):
             raise SerdeError(f"expected a Windowed key, got {type(obj).__name__}")
         bounds = _END_AND_START.pack(obj.end, obj.start) if self._size_ms is None else _START.pack(obj.start)
-        return self.inner.serialize(obj.key) + bounds
+        return self.inner.serialize(obj.key) + bounds + self._padding
 
     def deserialize(self, data: bytes) -> Windowed[K]:
         split = len(data) - self.suffix_bytes

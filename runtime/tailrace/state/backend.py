@@ -18,11 +18,15 @@ Range: TypeAlias = tuple[bytes, bytes]
 T = TypeVar("T")
 
 
-class CorruptStoreError(StateError):
+class BackendError(StateError):
+    """A store cannot be read or written, through no fault of any record."""
+
+
+class CorruptStoreError(BackendError):
     """A store's files are damaged. Wiping it and reading its changelog again mends it."""
 
 
-class DiskFullError(StateError):
+class DiskFullError(BackendError):
     """The volume that holds the state directory has no room left."""
 
 

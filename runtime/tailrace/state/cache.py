@@ -41,7 +41,7 @@ class RowCache:
     def __init__(self, store: LoggedStore, budget: MemoryBudget) -> None:
         self.young: dict[bytes, Row] = {}
         """Always the same dict, so that the hot path may look here itself and call `load` when it misses."""
-        self.hits = 0
+        self.lookups = 0
         self.misses = 0
         self.in_use = False
         self._old: dict[bytes, Row] = {}
@@ -50,28 +50,32 @@ class RowCache:
         self._budget = budget
         self._values = store.schema.values
 
+    @property
+    def hits(self) -> int:
+        return max(0, self.lookups - self.misses)
+
     def row(self, key: bytes) -> Row:
-        row = self.young.get(key)
-        if row is None:
-            return self.load(key)
-        self.hits += 1
-        return row
+        self.lookups += 1
+        return self.young.get(key) or self.load(key)
 
     def load(self, key: bytes) -> Row:
         row = self._old.pop(key, None)
-        if row is not None:
-            self.hits += 1
-        else:
+        if row is None:
             self.misses += 1
-            stored = self._store.get(key)
-            if stored is None:
-                row = Row(None, UNKNOWN, None)
-            else:
-                data = stored[TIME_BYTES:]
-                row = Row(self._values.decode(data), unpack_time(stored)[0], data)
-        self.charge(ROW_OVERHEAD + len(key) + (0 if row.data is None else DECODED_GROWTH * len(row.data)))
+            row = self.fetch(key)
+        self.charge(ROW_OVERHEAD + len(key) + self.size_of(row))
         self.young[key] = row
         return row
+
+    def fetch(self, key: bytes) -> Row:
+        stored = self._store.get(key)
+        if stored is None:
+            return Row(None, UNKNOWN, None)
+        data = stored[TIME_BYTES:]
+        return Row(self._values.decode(data), unpack_time(stored)[0], data)
+
+    def size_of(self, row: Row) -> int:
+        return 0 if row.data is None else DECODED_GROWTH * len(row.data)
 
     def write(self, key: bytes, value: Any, timestamp: int) -> Any:
         """Stores a value, or deletes for `None`. Returns a copy that nothing will change, to pass downstream."""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
+from tailrace.serdes.base import Serde
 from tailrace.state.backend import MemoryBackend
 from tailrace.state.keys import END_OF_ROWS, ROWS, after, after_prefix, pack_time
 from tailrace.state.layout import Change, Layout, QueueLayout
@@ -67,6 +68,10 @@ class KeyValueStore(Generic[K, V]):
 
 class KeyValueLayout(Layout):
     kind = "key_value"
+    may_be_global = True
+
+    def changelog_key_serde(self, key: Serde[Any]) -> Serde[Any]:
+        return key
 
     def view(self, rows: Rows) -> KeyValueStore[object, object]:
         return KeyValueStore(rows)
@@ -91,6 +96,9 @@ class ExpiringLayout(QueueLayout):
 
     def view(self, rows: Rows) -> KeyValueStore[object, object]:
         return KeyValueStore(rows)
+
+    def changelog_key_serde(self, key: Serde[Any]) -> Serde[Any]:
+        return key
 
     def due(self, key: bytes, value: bytes, timestamp: int) -> int:
         return timestamp
@@ -123,6 +131,8 @@ class LruStore(KeyValueStore[K, V]):
 
 
 class LruLayout(KeyValueLayout):
+    may_be_global = False
+
     def __init__(self, max_entries: int) -> None:
         self._max_entries = max_entries
 

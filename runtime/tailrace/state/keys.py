@@ -6,10 +6,9 @@ from typing import Final
 META: Final = b"\x00"
 ROWS: Final = b"\x01"
 INDEX: Final = b"\x02"
-"""The first byte of a local key says which of these it belongs to."""
+"""The first byte of a local key says which of these it belongs to. Further indexes follow the first."""
 
 END_OF_ROWS: Final = INDEX
-END_OF_INDEX: Final = b"\x03"
 
 TIME_BYTES: Final = 8
 _TIME = struct.Struct(">q")

@@ -10,12 +10,15 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from tailrace.records import Headers
+from tailrace.serdes.base import Serde
+from tailrace.serdes.builtin import Bytes
 from tailrace.state.backend import Range
-from tailrace.state.keys import END_OF_ROWS, INDEX, ROWS, TIME_BYTES, pack_time, time_at
+from tailrace.state.keys import END_OF_ROWS, ROWS, TIME_BYTES, pack_time, time_at
 
 if TYPE_CHECKING:
     from tailrace.state.logged import LoggedStore
     from tailrace.state.rows import Rows
+    from tailrace.state.schema import StoreSchema
 
 Change: TypeAlias = tuple[bytes, bytes | None, int]
 """A changelog record: key, value and timestamp."""
@@ -30,6 +33,7 @@ class Layout:
     folds_by_key: ClassVar[bool] = True
     """Whether the last write of a key in a transaction makes the earlier ones needless."""
     local_rows_per_entry = 1
+    may_be_global: ClassVar[bool] = False
 
     @property
     def signature(self) -> str:
@@ -47,6 +51,13 @@ class Layout:
     def view(self, rows: Rows) -> Any:
         """The typed store that processors and queries see, or `None` for one that is only for its step."""
         return None
+
+    def changelog_key_serde(self, key: Serde[Any]) -> Serde[Any]:
+        """How to show the changelog's keys, given the store's key serde. By default, as they are."""
+        return Bytes
+
+    def decode_changelog(self, schema: StoreSchema, key: bytes, value: bytes | None) -> tuple[object, object]:
+        return self.changelog_key_serde(schema.keys.serde).deserialize(key), schema.values.decode(value)
 
     def row_key(self, key: bytes) -> bytes:
         return ROWS + key
@@ -87,22 +98,15 @@ class QueueLayout(Layout):
     def due(self, key: bytes, value: bytes, timestamp: int) -> int:
         raise NotImplementedError
 
+    def lane(self, value: bytes) -> int:
+        """Which of the store's indexes a row belongs in."""
+        return 0
+
     def apply(self, store: LoggedStore, key: bytes, value: bytes | None, timestamp: int) -> None:
-        writes = store.buffer.writes
-        row_key = ROWS + key
-        old = store.buffer.get(row_key)
+        old = store.buffer.get(ROWS + key)
         if old is not None:
-            writes[index_key(self.due(key, old[TIME_BYTES:], time_at(old)), key)] = None
-        if value is None:
-            writes[row_key] = None
-            return
-        writes[row_key] = pack_time(timestamp) + value
-        store.add_to_index(index_key(self.due(key, value, timestamp), key))
-
-
-def index_key(due: int, key: bytes = b"") -> bytes:
-    return INDEX + pack_time(max(due, 0)) + key
-
-
-def split_index_key(entry: bytes) -> tuple[int, bytes]:
-    return time_at(entry, 1), entry[1 + TIME_BYTES :]
+            old_value = old[TIME_BYTES:]
+            store.indexes[self.lane(old_value)].remove(self.due(key, old_value, time_at(old)), key)
+        super().apply(store, key, value, timestamp)
+        if value is not None:
+            store.indexes[self.lane(value)].add(self.due(key, value, timestamp), key)

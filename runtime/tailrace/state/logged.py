@@ -20,8 +20,9 @@ from tailrace.state.backend import Backend, CorruptStoreError, Item, MemoryBacke
 from tailrace.state.budget import MemoryBudget
 from tailrace.state.buffer import WriteBuffer
 from tailrace.state.cache import RowCache
-from tailrace.state.keys import END_OF_INDEX, INDEX, META
-from tailrace.state.layout import Change, index_key, split_index_key
+from tailrace.state.due import LANES, DueIndex
+from tailrace.state.keys import META
+from tailrace.state.layout import Change
 from tailrace.state.rows import CommittedRows, Rows
 from tailrace.state.schema import StoreSchema
 from tailrace.times import NEVER, UNKNOWN
@@ -67,7 +68,7 @@ class LoggedStore(Rows):
         self.buffered_bytes = 0
         self.on_reset: list[Callable[[], None]] = []
         """Called when rows change by other means than `put`, for whoever keeps something derived from them."""
-        self._path, self._budget, self._read_only = path, budget, read_only
+        self._path, self.budget, self._read_only = path, budget, read_only
         self._layout = schema.layout
         self._send: Send | None = None
         self._fold = True
@@ -80,6 +81,10 @@ class LoggedStore(Rows):
     @property
     def position(self) -> int | None:
         return self.positions.get(0)
+
+    @property
+    def is_full(self) -> bool:
+        return self.buffered_bytes > self.budget.uncommitted_bytes_per_task
 
     def view(self) -> Any:
         """The typed store, as the task sees it."""
@@ -131,36 +136,6 @@ class LoggedStore(Rows):
             "and the changelog's max.message.bytes"
         )
 
-    # The index of due times
-
-    def add_to_index(self, entry: bytes) -> None:
-        self.buffer.writes[entry] = b""
-        self._index_additions += 1
-        if entry < self._index_floor:
-            self._index_floor = entry
-            self.next_due = split_index_key(entry)[0]
-
-    def due(self, until: int) -> Iterator[tuple[int, bytes]]:
-        """The due time and key of each row due by `until`, earliest first. The caller deletes or moves each."""
-        while self.next_due <= until:
-            # Starting from the floor steps over the tombstones of all that was taken before.
-            for entry, _ in self.buffer.scan(self._index_floor, END_OF_INDEX, lazy=True):
-                self._index_floor = entry
-                self.next_due, key = split_index_key(entry)
-                if self.next_due > until:
-                    return
-                added = self._index_additions
-                yield self.next_due, key
-                if self._index_additions != added:
-                    break  # the scan has read ahead, and may have passed the new entry
-            else:
-                self._index_floor, self.next_due = END_OF_INDEX, NEVER
-
-    def indexed(self, low: int, high: int) -> Iterator[tuple[int, bytes]]:
-        """The due times and keys in [low, high], for rows that stay where they are once due."""
-        end = END_OF_INDEX if high >= NEVER else index_key(high + 1)
-        return (split_index_key(entry) for entry, _ in self.buffer.scan(index_key(low), end, lazy=True))
-
     # The commit cycle
 
     def attach(self, send: Send, *, fold: bool, largest_record: int) -> None:
@@ -188,7 +163,7 @@ class LoggedStore(Rows):
         self._log.clear()
         self._clear_buffer()
         self.time = self.committed_time
-        self._index_floor, self.next_due, self._index_additions = INDEX, 0, 0
+        self.indexes = [DueIndex(self.buffer, lane) for lane in range(LANES)]
         self.cache.clear()
         self._notify_reset()
 
@@ -248,7 +223,7 @@ class LoggedStore(Rows):
         else:
             from tailrace.state.rocks import RocksBackend
 
-            self.backend = RocksBackend(self._path, self._budget, read_only=self._read_only)
+            self.backend = RocksBackend(self._path, self.budget, read_only=self._read_only)
         try:
             meta = self._read_meta()
         except StateError:

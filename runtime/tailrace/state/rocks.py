@@ -21,8 +21,7 @@ from rocksdict import (
     WriteBatch,
 )
 
-from tailrace.errors import StateError
-from tailrace.state.backend import CorruptStoreError, DiskFullError, Item, Range, first, paged
+from tailrace.state.backend import BackendError, CorruptStoreError, DiskFullError, Item, Range, first, paged
 from tailrace.state.budget import MIB, MemoryBudget
 
 _PROPERTIES = (
@@ -127,14 +126,14 @@ class RocksBackend:
                 # Only the last flush can fail, on a full or read-only disk, and the write-ahead log has its rows.
                 return
 
-    def _explain(self, error: Exception) -> StateError:
+    def _explain(self, error: Exception) -> BackendError:
         if self._closed:
-            return StateError(f"the store at {self._path} is closed: its task has moved or stopped")
+            return BackendError(f"the store at {self._path} is closed: its task has moved or stopped")
         if "No space left" in str(error):
             return DiskFullError(f"the disk that holds {self._path} is full: give it more room")
         if "Corruption" in str(error) or "No such file" in str(error):
             return CorruptStoreError(f"the store at {self._path} is damaged: {error}")
-        return StateError(f"the store at {self._path} cannot be used: {error}")
+        return BackendError(f"the store at {self._path} cannot be used: {error}")
 
 
 def _options(budget: MemoryBudget) -> Options:

@@ -58,7 +58,12 @@ class Rows(ABC):
         return max(live, self.backend.estimate_rows() // layout.local_rows_per_entry)
 
 
-class CommittedRows(Rows):
+class ReadOnlyRows(Rows):
+    def put(self, key: bytes, value: bytes | None, timestamp: int) -> None:
+        raise StateError(f"store {self.schema.name} is read-only here: only its own steps may write to it")
+
+
+class CommittedRows(ReadOnlyRows):
     """What has been committed, for any thread to read while the task goes on."""
 
     def __init__(self, store: LoggedStore) -> None:
@@ -78,6 +83,3 @@ class CommittedRows(Rows):
 
     def scan(self, low: bytes, high: bytes, reverse: bool = False) -> Iterator[Item]:
         return self.backend.scan(low, high, reverse)
-
-    def put(self, key: bytes, value: bytes | None, timestamp: int) -> None:
-        raise StateError(f"store {self.schema.name} is read-only here: only its own steps may write to it")

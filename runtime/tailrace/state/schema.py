@@ -22,6 +22,8 @@ class StoreSpec:
     logged: bool = True
     cached: bool = True
     queryable: bool = True
+    is_table: bool = False
+    """Whether a table of the DSL keeps it, and so announces the rows that expire."""
     numbered: bool = False
     """Whether its name is generated, and tells it from a twin only by which of them was declared first."""
 
@@ -45,6 +47,10 @@ class StoreSchema:
     @property
     def layout(self) -> Layout:
         return self.spec.layout
+
+    def decode_changelog(self, key: bytes, value: bytes | None) -> tuple[object, object]:
+        """One changelog record, as the store would read it. Raises `SerdeError` if it could not."""
+        return self.layout.decode_changelog(self, key, value)
 
     @property
     def kind(self) -> str:

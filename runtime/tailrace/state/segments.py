@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 from tailrace.state.backend import Item, Range
+from tailrace.state.due import index_key
 from tailrace.state.keys import (
     END_OF_ROWS,
     INDEX,
@@ -22,7 +23,7 @@ from tailrace.state.keys import (
     undelimit,
     unpack_time,
 )
-from tailrace.state.layout import Layout, index_key
+from tailrace.state.layout import Layout
 from tailrace.state.logged import LoggedStore
 from tailrace.state.rows import Rows
 from tailrace.times import NEVER

@@ -5,10 +5,12 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Final, Generic, TypeVar
+from typing import Any, Final, Generic, TypeVar
 
 from tailrace.errors import StateError
 from tailrace.records import Windowed
+from tailrace.serdes.base import Serde
+from tailrace.serdes.windowed_keys import WindowedSerde
 from tailrace.state.rows import Rows
 from tailrace.state.segments import SegmentedLayout
 from tailrace.times import NEVER, instant_ms
@@ -28,6 +30,9 @@ def bounds_of(key: bytes) -> tuple[int, int]:
 class SessionLayout(SegmentedLayout):
     kind = "session"
     suffix_bytes = END_AND_START.size
+
+    def changelog_key_serde(self, key: Serde[Any]) -> Serde[Any]:
+        return WindowedSerde(key, None)
 
     def view(self, rows: Rows) -> SessionStore[object, object]:
         return SessionStore(rows, self)

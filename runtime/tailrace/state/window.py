@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from tailrace.errors import StateError
 from tailrace.records import Windowed
+from tailrace.serdes.base import Serde
+from tailrace.serdes.windowed_keys import WindowedSerde
 from tailrace.state.keys import pack_time
 from tailrace.state.rows import Rows
 from tailrace.state.segments import SegmentedLayout
@@ -38,6 +40,9 @@ class WindowLayout(SegmentedLayout):
     @property
     def shape(self) -> str:
         return self._shape
+
+    def changelog_key_serde(self, key: Serde[Any]) -> Serde[Any]:
+        return WindowedSerde(key, self.size_ms, padding=NO_SEQUENCE)
 
     def view(self, rows: Rows) -> WindowStore[object, object]:
         return WindowStore(rows, self)

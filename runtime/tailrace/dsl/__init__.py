@@ -1,0 +1,8 @@
+"""The DSL. Its calls only build a graph; what the steps do with records is in `processors`."""
+
+from tailrace.dsl.builder import StreamsBuilder
+from tailrace.dsl.grouped import KGroupedStream
+from tailrace.dsl.stream import KStream
+from tailrace.dsl.table import KTable
+
+__all__ = ["KGroupedStream", "KStream", "KTable", "StreamsBuilder"]

@@ -1,0 +1,139 @@
+"""A point in the graph under construction, with what the next step needs to know of the records there."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from tailrace.dsl.naming import Namer, StateName
+from tailrace.dsl.options import StepOptions, StoreOptions, TableOptions, check_options
+from tailrace.errors import TopologyError
+from tailrace.processors.operator import Operator
+from tailrace.processors.sink import Partitioner
+from tailrace.processors.source import Source
+from tailrace.serdes.base import Serde
+from tailrace.serdes.choice import UNSTATED, choose
+from tailrace.state.key_value import ExpiringLayout, KeyValueLayout
+from tailrace.state.layout import Layout
+from tailrace.state.schema import StoreSpec
+from tailrace.times import optional_ms
+from tailrace.topology import arguments
+from tailrace.topology.graph import Graph, Node
+
+Half = Literal["key", "value", "both", "neither"]
+
+
+@dataclass(frozen=True)
+class Flow:
+    graph: Graph
+    namer: Namer
+    node: Node
+    key: Serde[Any]
+    value: Serde[Any]
+    lineage: frozenset[str]
+    """The nearest stateful steps before it, or else its topics."""
+    rekeyed: bool = False
+    """Whether keys may have changed since the records were partitioned."""
+    after_state: bool = False
+    after_late_results: bool = False
+    """Whether a step that defers stands between it and earlier state, so that no more state may follow in this task."""
+
+    @classmethod
+    def start(cls, graph: Graph, namer: Namer, source: Source, name: str | None) -> Flow:
+        node = graph.add(namer.step("KSTREAM-SOURCE") if name is None else name, source)
+        topics = [f"/{source.pattern.pattern}/"] if source.pattern else source.topics
+        return cls(graph, namer, node, source.key, source.value, frozenset(topics))
+
+    def step(self, kind: str, operator: Operator, options: StepOptions, replaces: Half = "neither") -> Flow:
+        """Adds a step that has no store. A half that it replaces has no serde unless the options give one."""
+        check_options(options, StepOptions)
+        flow = self.then(kind, operator, options.get("name")).with_serdes(options, replaces)
+        return replace(flow, rekeyed=flow.rekeyed or replaces in ("key", "both"))
+
+    def then(
+        self,
+        kind: str,
+        operator: Operator,
+        name: str | None = None,
+        stores: Sequence[str] = (),
+        others: Sequence[Flow] = (),
+    ) -> Flow:
+        """Adds a node after this flow, and after the `others` if there are any."""
+        flows = [self, *others]
+        node = self.graph.add(
+            self.namer.step(kind) if name is None else name, operator, [f.node for f in flows], stores
+        )
+        after_state = any(flow.after_state for flow in flows)
+        return replace(
+            self,
+            node=node,
+            lineage=frozenset().union(*(flow.lineage for flow in flows)),
+            rekeyed=any(flow.rekeyed for flow in flows),
+            after_state=after_state or not operator.stateless,
+            after_late_results=any(flow.after_late_results for flow in flows) or (operator.defers and after_state),
+        )
+
+    def with_serdes(self, options: StepOptions, replaces: Half = "neither") -> Flow:
+        key = choose(options.get("key"), UNSTATED if replaces in ("key", "both") else self.key)
+        value = choose(options.get("value"), UNSTATED if replaces in ("value", "both") else self.value)
+        return replace(self, key=key, value=value)
+
+    def state_name(self, kind: str, given: str | None, detail: str = "", others: Sequence[Flow] = ()) -> StateName:
+        for other in others:
+            if other.graph is not self.graph:
+                raise TopologyError("the two sides come from different builders")
+        sides = [f"{side}:{origin}" for side, flow in enumerate([self, *others]) for origin in flow.lineage]
+        return self.namer.state(kind, given, sides, detail)
+
+    def from_state(self, name: str) -> Flow:
+        """Marks this as the result of a stateful step, after which the next ones are named."""
+        return replace(self, lineage=frozenset([name]))
+
+    @property
+    def needs_repartition(self) -> bool:
+        return self.rekeyed or self.after_late_results
+
+    def by_key(self, name: str, *, keeps_null_keys: bool = False) -> Flow:
+        """The same records, each in the task that owns its key: through `<name>-repartition` if need be."""
+        if not self.needs_repartition:
+            return self
+        return self.through_internal(f"{name}-repartition", keeps_null_keys=keeps_null_keys)
+
+    def through_internal(
+        self,
+        topic: str,
+        partitions: int | None = None,
+        partitioner: Partitioner | None = None,
+        *,
+        keeps_null_keys: bool = False,
+    ) -> Flow:
+        self.graph.add_internal_topic(topic, partitions)
+        sink = arguments.sink(topic, self.key, self.value, partitioner)
+        self.then("KSTREAM-SINK", replace(sink, internal=True, keeps_null_keys=keeps_null_keys), f"{topic}-sink")
+        source = Source((topic,), self.key, self.value, internal=True, offset_reset="earliest")
+        return replace(Flow.start(self.graph, self.namer, source, f"{topic}-source"), lineage=self.lineage)
+
+    def add_store(
+        self, name: StateName, layout: Layout, key: Serde[Any], value: Serde[Any], options: StoreOptions
+    ) -> str:
+        """Adds a table's store."""
+        medium = arguments.one_of(options.get("store", "rocksdb"), "store", "rocksdb", "memory")
+        spec = StoreSpec(
+            name.name,
+            layout,
+            key,
+            value,
+            in_memory=medium == "memory",
+            logged=options.get("changelog", True),
+            # A row must be in the store to be seen expiring.
+            cached=options.get("cache", True) and not isinstance(layout, ExpiringLayout),
+            is_table=True,
+            numbered=name.numbered,
+        )
+        return self.graph.add_store(spec)
+
+
+def table_layout(options: TableOptions) -> Layout:
+    ttl_ms = optional_ms(options.get("ttl"), "ttl", least=1)
+    return KeyValueLayout() if ttl_ms is None else ExpiringLayout(ttl_ms)

@@ -1,0 +1,52 @@
+"""From an exception or a running frame to the step, and the user's line, that it belongs to."""
+
+from __future__ import annotations
+
+import sysconfig
+from traceback import walk_tb
+from types import FrameType
+
+from tailrace.processors.code import Line, line_at
+from tailrace.topology.graph import PACKAGE
+
+_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+
+
+def failing_line(error: BaseException) -> Line | None:
+    """The innermost line of fused code that the error passed through."""
+    lines = [line for frame, number in _frames(error) if (line := line_at(frame, number)) is not None]
+    return lines[-1] if lines else None
+
+
+def users_place(error: BaseException, line: Line | None) -> tuple[str, int] | None:
+    """Where in the user's code it went wrong; failing that, where the step was declared."""
+    places: list[tuple[str, int]] = []
+    for frame, number in _frames(error):
+        if line_at(frame, number) is not None:
+            places.clear()  # what came before was another step's function
+        elif not frame.f_code.co_filename.startswith(PACKAGE):
+            places.append((frame.f_code.co_filename, number))
+    own = [place for place in places if not place[0].startswith((*_LIBRARIES, "<frozen"))]
+    if own:
+        return own[-1]
+    origin = None if line is None else line.step.origin
+    # An application can itself be installed among the libraries.
+    return next((place for place in places if origin is not None and place[0] == origin[0]), origin)
+
+
+def running_line(frame: FrameType | None) -> Line | None:
+    """The innermost line of fused code on a live stack."""
+    while frame is not None:
+        if (line := line_at(frame, frame.f_lineno)) is not None:
+            return line
+        frame = frame.f_back
+    return None
+
+
+def _frames(error: BaseException) -> list[tuple[FrameType, int]]:
+    """Outermost first, and on into the causes, since our own errors wrap those of a user's serde."""
+    frames = list(walk_tb(error.__traceback__))
+    cause = error.__cause__
+    if cause is not None and type(error).__module__.startswith("tailrace."):
+        frames += _frames(cause)[1:]
+    return frames

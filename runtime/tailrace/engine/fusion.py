@@ -1,0 +1,156 @@
+"""Compiles a sub-topology, for one task, into a few plain functions.
+
+Each input gets one loop that decodes a message and runs every inline step after it with no call between them. Steps
+with state are closures that the loop calls, and what follows each of those is fused in turn.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from tailrace.engine.inputs import Input
+from tailrace.processors.code import Code, Names
+from tailrace.processors.context import Event, Message, TaskContext
+from tailrace.processors.operator import Forward, InlineOperator
+from tailrace.processors.source import Source
+from tailrace.processors.step import Step
+from tailrace.serdes.codec import Codec
+from tailrace.times import UNKNOWN
+from tailrace.topology import Blueprint, SubTopology
+from tailrace.topology.graph import Node, reach
+
+_DEEPEST_BLOCK = 12  # CPython refuses 20 nested loops and try blocks
+_LONGEST_CHAIN = 50  # inlining recurses
+
+
+class Program:
+    def __init__(self, blueprint: Blueprint, subtopology: SubTopology, context: TaskContext, *, folding: bool) -> None:
+        self._blueprint, self._subtopology, self._context = blueprint, subtopology, context
+        self._children = blueprint.structure.children
+        self.steps = {
+            node: Step(
+                node.name,
+                order,
+                node.origin,
+                tuple(child.name for child in self._children[node]),
+                blueprint.structure.traits(node, folding=folding),
+                context,
+                blueprint,
+                self,
+            )
+            for order, node in enumerate(subtopology.nodes)
+        }
+        self._entries: dict[Node, Forward] = {}
+        self._forwards: dict[tuple[str, str | None], Forward] = {}
+        self._chain = 0
+        for node in reversed(subtopology.nodes):
+            if not isinstance(node.operator, InlineOperator | Source):
+                self._entry(node)
+
+    def forward(self, step: Step, child: str | None) -> Forward:
+        if (step.name, child) not in self._forwards:
+            node = self._blueprint.graph.nodes[step.name]
+            names = _parameters(changes=node.operator.gives_changes)
+            code = Code(step, str(names))
+            self._pass_on([each for each in self._children[node] if child in (None, each.name)], code, names)
+            self._forwards[step.name, child] = code.build()
+        return self._forwards[step.name, child]
+
+    def connect(self, queue: Input) -> None:
+        """Gives an input the function that processes its messages."""
+        node = self._subtopology.source_node(queue.topic)
+        source = self._subtopology.source(queue.topic)
+        assert node is not None
+        step = self.steps[node]
+        keys, values = self._blueprint.codec_pair(source.key, source.value, queue.topic, f"from topic {queue.topic}")
+        stamper = source.stamper(step)
+        if stamper is not None:
+            queue.stamp = partial(_stamp_ahead, stamper, keys, values)
+
+        code = Code(step, "messages", harmless=True)
+        clock = code.constant("input", queue)
+        code.line(f"context.topic = {queue.topic!r}")
+        code.line(f"latest = {clock}.time")
+        with code.block("try"), code.block("for message in messages"):
+            code.line("context.message = message")
+            code.line("context.headers = message.headers()")
+            with code.writing(step, "deserialization"):
+                key_bytes, value_bytes = code.assign("raw", "message.key()"), code.assign("raw", "message.value()")
+                key, value = code.decode(keys, key_bytes, "key"), code.decode(values, value_bytes, "value")
+            if stamper is None:
+                code.line("timestamp = message.timestamp()[1]")
+            else:
+                code.line(f"timestamp = {code.constant('stamp', stamper)}(message, {key}, {value})")
+            with code.block("if timestamp < 0"):
+                code.line(f"{code.constant('drop', step.drop)}('bad_timestamp')")
+                code.line("continue")
+            self._process(node, code, Names(key, value, encoded_key=(key_bytes, keys.format)))
+        with code.block("finally"):
+            code.line(f"{clock}.time = latest")
+        queue.read = code.build()
+
+    def _process(self, source: Node, code: Code, record: Names) -> None:
+        hooks = self._context.hooks
+        prompt = reach([source], lambda node: () if self.steps[node].traits.carries_time else self._children[node])
+        if any(self.steps[node].traits.carries_time for node in prompt):
+            # The deferring step moves time on. State beside it would see how far its results lag, so then none may.
+            self._pass_on(self._children[source], code, record)
+            if not all(node.operator.stateless for node in prompt):
+                code.line("context.drain()")
+            return
+        if hooks["before_record"] or hooks["after_record"]:
+            with code.block("if timestamp > context.stream_time"):
+                code.line("context.stream_time = timestamp")
+        self._call_hooks(code, "before_record")
+        self._pass_on(self._children[source], code, record)
+        self._call_hooks(code, "after_record")
+        with code.block("if timestamp > latest"):
+            code.line("latest = timestamp")
+
+    def _call_hooks(self, code: Code, event: Event) -> None:
+        for hook in self._context.hooks[event]:
+            code.note_effect()
+            code.line(f"{code.constant(event, hook.call)}()")
+
+    def _pass_on(self, nodes: Iterable[Node], code: Code, record: Names) -> None:
+        for node in nodes:
+            fits = len(node.parents) == 1 and code.depth < _DEEPEST_BLOCK and self._chain < _LONGEST_CHAIN
+            with code.writing(self.steps[node]):
+                if isinstance(node.operator, InlineOperator) and fits:
+                    self._inline(node, node.operator, code, record)
+                else:
+                    code.note_effect()
+                    code.line(f"{code.constant('step', self._entry(node))}({record})")
+
+    def _inline(self, node: Node, operator: InlineOperator, code: Code, record: Names) -> None:
+        self._chain += 1
+        operator.inline(self.steps[node], code, record, partial(self._pass_on, self._children[node], code))
+        self._chain -= 1
+
+    def _entry(self, node: Node) -> Forward:
+        if node not in self._entries:
+            step, operator = self.steps[node], node.operator
+            outer, self._chain = self._chain, 0
+            if isinstance(operator, InlineOperator):
+                names = _parameters(changes=operator.takes_changes)
+                code = Code(step, str(names))
+                self._inline(node, operator, code, names)
+                self._entries[node] = code.build()
+            else:
+                self._entries[node] = operator.bind(step)
+            self._chain = outer
+        return self._entries[node]
+
+
+def _parameters(*, changes: bool) -> Names:
+    return Names(old="old" if changes else None)
+
+
+def _stamp_ahead(
+    stamper: Callable[[Message, object, object], int], keys: Codec, values: Codec, message: Message
+) -> int:
+    try:
+        return stamper(message, keys.decode(message.key()), values.decode(message.value()))
+    except Exception:
+        return UNKNOWN  # so that it is taken as soon as it is first, and fails where failures are handled

@@ -1,0 +1,416 @@
+"""An active task: one partition of one sub-topology, taking records and giving results into a transaction.
+
+The worker drives it round one cycle: `enqueue`, `process`, `prepare_commit`, the Kafka commit, `finish_commit`.
+`process` and `prepare_commit` may raise `ReplayNeeded`, or an error of the producer or the disk; after any of those,
+and after any abort, call `rollback` and fetch again from the committed offsets.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from tailrace.engine.blame import failing_line, users_place
+from tailrace.engine.inputs import Input
+from tailrace.engine.task_run import Offsets, TaskOptions, TaskRun
+from tailrace.engine.verdicts import RETRY_MS, ReplayNeeded, Verdict, Verdicts, dead_letter_headers
+from tailrace.errors import ConfigError
+from tailrace.failure import Failure
+from tailrace.processors.context import ANY_PARTITION, Message, Output, Postponed, ReleaseFailed
+from tailrace.spec import status
+from tailrace.state import LoggedStore, TaskState
+from tailrace.state.backend import BackendError
+from tailrace.times import NEVER, UNKNOWN
+from tailrace.topology import Blueprint, TaskId
+
+__all__ = ["Counts", "ReplayNeeded", "Task", "TaskOptions", "check_options"]
+
+log = logging.getLogger(__name__)
+
+_POLL_DEFERRED_MS = 2
+
+
+@dataclass
+class Counts:
+    records_in: Counter[str] = field(default_factory=Counter)
+    records_out: Counter[str] = field(default_factory=Counter)
+    dropped: Counter[str] = field(default_factory=Counter)
+    errors: Counter[str] = field(default_factory=Counter)
+
+
+def check_options(blueprint: Blueprint, options: TaskOptions) -> None:
+    """Raises `ConfigError` if the topology cannot run with these options."""
+    if blueprint.topology.on_error == "dead_letter" and options.dead_letter_topic is None:
+        raise ConfigError("on_error='dead_letter' needs a topic: set errors.dead.letter.queue.topic.name")
+    for node in blueprint.graph.nodes.values():
+        if 2 * node.operator.longest_call_ms > options.transaction_timeout_ms:
+            raise ConfigError(
+                f"step {node.name} may take {node.operator.longest_call_ms} ms over one record, with its retries, and "
+                f"must fit in a transaction twice: shorten its timeout, or raise transaction.timeout.ms"
+            )
+
+
+class Task:
+    """`topics` are the inputs that have this partition. `state` must be restored, and stays the caller's to close."""
+
+    def __init__(
+        self,
+        task_id: TaskId,
+        blueprint: Blueprint,
+        state: TaskState,
+        output: Output,
+        committed: Offsets,
+        options: TaskOptions,
+        *,
+        topics: Iterable[str],
+        global_stores: Mapping[str, LoggedStore] | None = None,
+    ) -> None:
+        self.id = task_id
+        self.state = state
+        self.failure: Failure | None = None
+        """Why it takes no records: it is parked, or, if `retry_at` is set, waiting for a service."""
+        self.retry_at: int | None = None
+        self.upstream_lag: int | None = None
+        """Of the sub-topologies that feed this one. `idle=` moves time on only while the worker says that it is 0."""
+        self._subtopology = blueprint.subtopologies[task_id.subtopology]
+        self._new_run = partial(TaskRun, task_id, blueprint, state, global_stores or {}, output)
+        self._output, self._options, self._folding = output, options, blueprint.folding
+        self._committed = dict(committed)
+        self._topics = list(topics)
+        self._verdicts = Verdicts(blueprint.topology.on_error, options.dead_letter_topic)
+        self._unfolded_until: Mapping[str, int] | None = None
+        self._counts = Counts()
+        self._start_run()
+        state.budget.open_tasks += 1
+
+    # Input
+
+    def add_topic(self, topic: str, committed: tuple[int, str] | None = None) -> None:
+        """A topic has appeared that matches a pattern."""
+        if committed is not None:
+            self._committed[topic] = committed
+        self._topics.append(topic)
+        self._run.add_input(topic)
+
+    def enqueue(self, topic: str, messages: Sequence[Message]) -> None:
+        self._run.inputs[topic].extend(messages)
+
+    def note_position(self, topic: str, position: int | None, lag: int | None) -> None:
+        """The consumer's position after all that was enqueued, and how far the partition's end is beyond it."""
+        self._run.inputs[topic].note_position(position, lag)
+
+    def buffered(self, topic: str) -> int:
+        return len(self._run.inputs[topic])
+
+    def position(self, topic: str) -> int | None:
+        """The next offset to process."""
+        return self._run.inputs[topic].position
+
+    def next_timestamp(self, topic: str) -> int | None:
+        """That of the next record, as its producer set it."""
+        queue = self._run.inputs[topic]
+        return queue.messages[queue.head].timestamp()[1] if queue else None
+
+    def skip(self, topic: str, offset: int) -> None:
+        """Leaves a record out, by hand. It wakes the task if that is where it is parked."""
+        self._verdicts.remember(topic, offset, Verdict("skip"))
+        if self.failure is not None and (self.failure.topic, self.failure.offset) == (topic, offset):
+            self.failure = self.retry_at = None
+
+    # Processing
+
+    def process(self, now: int, limit: int) -> int:
+        """Takes up to `limit` records and does what the wall clock makes due. Returns how many it took."""
+        if self.retry_at is not None and now >= self.retry_at:
+            self.failure = self.retry_at = None
+        if self.failure is not None:
+            return 0
+        run = self._run
+        run.context.wall_time = now
+        before = self._taken.total()
+        try:
+            if not run.started:
+                run.started = True
+                run.context.notify("start")
+            self._take_records(now, limit)
+            if self.failure is None:
+                self._follow_clocks(now, took_records=self._taken.total() > before)
+        except Postponed:
+            run.context.time_floor.time = run.context.stream_time
+            run.context.commit_requested = self._postponed = True
+        except ReplayNeeded:
+            raise
+        except Exception as error:
+            self._condemn(error)
+        return self._taken.total() - before
+
+    def _take_records(self, now: int, limit: int) -> None:
+        run, context = self._run, self._run.context
+        while limit > 0 and (chosen := run.chooser.next_run(now, limit)) is not None:
+            queue, end = chosen
+            if context.deferrals and context.topic != queue.topic:
+                context.drain()  # or results would meet state from records that came after them
+            if self._verdicts.by_offset:
+                end = self._stop_at_verdict(queue, end)
+            if self.failure is not None:
+                return
+            limit -= max(end - queue.head, 1)
+            if end > queue.head:
+                self._read(queue, end)
+
+    def _stop_at_verdict(self, queue: Input, end: int) -> int:
+        """Where to end the run, short of any record that has a verdict. If the first has one, it is carried out."""
+        position = queue.position or 0
+        offset = self._verdicts.next_offset(queue.topic, position)
+        if offset == position:
+            self._carry_out(self._verdicts.by_offset[queue.topic][offset], queue)
+            return queue.head
+        return end if offset is None else min(end, queue.index_of(offset))
+
+    def _read(self, queue: Input, end: int) -> None:
+        context, start = self._run.context, queue.head
+        try:
+            queue.read(queue.messages[start:end])
+        except Exception as error:
+            line = failing_line(error)
+            harmless = line is not None and line.harmless and not self._is_not_the_records_fault(error)
+            if context.message is None or not (harmless or isinstance(error, Postponed)):
+                raise
+            self._advance(queue, queue.index_of(context.message.offset()))
+            if isinstance(error, Postponed):
+                raise
+            verdict = self._judge(error)
+            if verdict.action in ("skip", "dead_letter") and context.deferrals:
+                context.drain()
+            self._carry_out(verdict, queue, replayed=False)
+            self._run.settle_stream_time()
+        else:
+            self._advance(queue, end)
+
+    def _advance(self, queue: Input, index: int) -> None:
+        self._taken[queue.topic] += index - queue.head
+        queue.advance_to(index)
+
+    def _follow_clocks(self, now: int, *, took_records: bool) -> None:
+        run, context = self._run, self._run.context
+        for deferral in context.deferrals:
+            deferral.poll()
+        run.settle_stream_time()
+        run.leave_record()
+        if self._postponed:
+            run.run_time_hooks()
+            self._postponed = False
+        run.run_wall_clock()
+        if self._subtopology.idle_ms is None:
+            return
+        waiting = context.pending > 0 or any(queue or queue.lag != 0 for queue in run.inputs.values())
+        waiting |= bool(self._subtopology.upstream) and self.upstream_lag != 0
+        if took_records or waiting:
+            run.idle.interrupt()
+        if not waiting and context.stream_time != UNKNOWN and (elapsed := run.idle.elapsed(now)):
+            self._idled = True
+            run.move_time_on(elapsed)
+
+    @property
+    def next_wakeup_ms(self) -> int | None:
+        """When `process` has work even if no record comes."""
+        run = self._run
+        if self.failure is not None:
+            return self.retry_at
+        if not run.started or self._postponed:
+            return 0
+        deferred = run.context.wall_time + _POLL_DEFERRED_MS if run.context.pending else NEVER
+        soonest = min(run.next_wall_clock, run.chooser.waits_until, run.idle.next_tick, deferred)
+        return None if soonest == NEVER else soonest
+
+    # Failures
+
+    def _is_not_the_records_fault(self, error: BaseException | None) -> bool:
+        while isinstance(error, Exception):
+            if isinstance(error, BackendError | MemoryError) or self._output.is_broken(error):
+                return True
+            error = error.__cause__
+        return False
+
+    def _judge(self, error: Exception) -> Verdict:
+        context, line = self._run.context, failing_line(error)
+        file, number = users_place(error, line) or (None, None)
+        stage, step = ("processing", None) if line is None else (line.stage, line.step.name)
+        cause = error.__cause__ if isinstance(error, ReleaseFailed) else error
+        assert isinstance(cause, Exception)
+        failure = Failure(cause, stage, step, file, number, None, self.id.partition, None)
+        if (message := context.message) is not None:
+            failure = replace(failure, topic=context.topic, offset=message.offset())
+            if not isinstance(error, ReleaseFailed):
+                key, value, headers = message.key(), message.value(), message.headers() or ()
+                failure = replace(failure, key=key, value=value, timestamp=message.timestamp()[1], headers=headers)
+        if isinstance(error, ReleaseFailed):
+            failure = replace(failure, key=error.key_text, value=error.value_text)
+        self._counts.errors[stage] += 1
+        return self._verdicts.judge(failure)
+
+    def _condemn(self, error: Exception) -> None:
+        """Records what to do when the replay gets to this failure, and asks for that replay."""
+        if self._is_not_the_records_fault(error):
+            while isinstance(error, ReleaseFailed) and isinstance(error.__cause__, Exception):
+                error = error.__cause__
+            raise error
+        verdict = self._judge(error)
+        failure = verdict.failure
+        assert failure is not None
+        if isinstance(error, ReleaseFailed) and verdict.action in ("skip", "dead_letter"):
+            self._verdicts.by_release[error.identity] = verdict
+        elif failure.topic is not None and failure.offset is not None:
+            self._verdicts.remember(failure.topic, failure.offset, verdict)
+        else:
+            self._halt(verdict)
+        raise ReplayNeeded(str(failure)) from error
+
+    def _carry_out(self, verdict: Verdict, queue: Input, *, replayed: bool = True) -> None:
+        """The verdict is on the input's first record."""
+        if verdict.action in ("skip", "dead_letter"):
+            verdict = self._discard(verdict)
+        if verdict.action in ("skip", "dead_letter"):
+            self._advance(queue, queue.head + 1)
+        else:
+            self._halt(verdict)
+            if verdict.action == "retry":
+                self._verdicts.by_offset.get(queue.topic, {}).pop(queue.position or 0, None)
+        # Committing now keeps the next failure's replay from starting before this one.
+        self._run.context.commit_requested |= replayed or self.failure is not None
+
+    def _list_excused(self) -> None:
+        self._run.context.excused = {release: partial(self._excuse, release) for release in self._verdicts.by_release}
+
+    def _excuse(self, release: Hashable) -> None:
+        verdict = self._discard(self._verdicts.by_release[release])
+        self._verdicts.note_carried_out(release)
+        self._run.context.commit_requested = True
+        if verdict.action == "park":
+            self._halt(verdict)
+            raise ReplayNeeded(str(verdict.failure))
+
+    def _discard(self, verdict: Verdict) -> Verdict:
+        """Gives the verdict back, or one to park if the dead letter cannot be written."""
+        context, failure, topic = self._run.context, verdict.failure, self._options.dead_letter_topic
+        if verdict.action == "dead_letter" and failure is not None and topic is not None:
+            timestamp = max(failure.timestamp or context.stream_time, context.epoch_stand_in)
+            headers = dead_letter_headers(failure)
+            try:
+                self._output.produce(topic, failure.value, failure.key, ANY_PARTITION, None, None, timestamp, headers)
+            except Exception as error:
+                if self._output.is_broken(error):
+                    raise
+                return self._verdicts.unhandled(failure, "writing the dead letter", error)
+            context.once(topic, partial(context.counter, topic))[0] += 1
+        context.dropped["skipped" if verdict.action == "skip" else "dead_letter"] += 1
+        if failure is not None and self._discards.bit_count() <= 1:  # ever more rarely, so as not to flood the log
+            log.warning("Task %s leaves a record out (%s so far): %s", self.id, self._discards + 1, failure)
+        self._discards += 1
+        return verdict
+
+    def _halt(self, verdict: Verdict) -> None:
+        self.failure = verdict.failure
+        self.retry_at = self._run.context.wall_time + RETRY_MS if verdict.action == "retry" else None
+
+    # The commit cycle
+
+    @property
+    def has_changes(self) -> bool:
+        run = self._run
+        moved = any(queue.position != self._committed.get(topic, (None,))[0] for topic, queue in run.inputs.items())
+        return moved or self._idled or run.has_results
+
+    @property
+    def wants_commit(self) -> bool:
+        run = self._run
+        return run.context.commit_requested or run.uncommitted_bytes > self.state.budget.uncommitted_bytes_per_task
+
+    def prepare_commit(self) -> Offsets:
+        """Puts all that is still held into the transaction, and gives the offsets that go with it."""
+        run = self._run
+        try:
+            run.context.drain()
+        except ReplayNeeded:
+            raise
+        except Exception as error:
+            self._condemn(error)
+        try:
+            run.flush()
+        except Exception as error:
+            if not self._folding or self._unfolded_until is not None or self._is_not_the_records_fault(error):
+                self._condemn(error)
+            # Folding has lost track of which record is to blame, so go over the same ones again without it.
+            self._unfolded_until = {topic: offset for topic, (offset, _) in run.offsets().items()}
+            raise ReplayNeeded(f"a folded update failed: {type(error).__name__}") from error
+        self._prepared = run.offsets()
+        return self._prepared
+
+    def finish_commit(self) -> None:
+        for store in self.state.stores.values():
+            store.commit()
+        context, counts = self._run.context, self._counts
+        self._committed.update(self._prepared)
+        self._verdicts.forget_committed(lambda topic: self._committed.get(topic, (None,))[0])
+        self._list_excused()
+        counts.records_in += self._taken
+        counts.dropped += context.dropped
+        for topic, cell in context.sent:
+            counts.records_out[topic] += cell[0]
+            cell[0] = 0
+        self._taken.clear()
+        context.dropped.clear()
+        context.commit_requested = self._idled = False
+        until = self._unfolded_until
+        if until is not None and all((self.position(topic) or 0) >= offset for topic, offset in until.items()):
+            self._unfolded_until = None
+            self._restart_run(keep_inputs=True)
+
+    def rollback(self) -> None:
+        """Goes back to the last commit, and forgets what was enqueued."""
+        if self.failure is not None and self.failure.topic is not None and self.failure.offset is not None:
+            # The records before the failing one are to be taken again, and it stops there once more.
+            if self.retry_at is None:
+                self._verdicts.remember(self.failure.topic, self.failure.offset, Verdict("park", self.failure))
+            self.failure = self.retry_at = None
+        self._restart_run(keep_inputs=False)
+
+    def close(self) -> None:
+        """Drops what is uncommitted, and leaves the stores as a standby's are."""
+        self._run.close()
+        self.state.budget.open_tasks -= 1
+
+    def _restart_run(self, *, keep_inputs: bool) -> None:
+        old = self._run
+        old.close()
+        self._start_run()
+        if keep_inputs:
+            for topic, queue in old.inputs.items():
+                self.enqueue(topic, queue.messages[queue.head :])
+                self.note_position(topic, None, queue.lag)
+
+    def _start_run(self) -> None:
+        folding = self._folding and self._unfolded_until is None
+        self._run = self._new_run(self._committed, self._options, folding=folding)
+        self._list_excused()
+        for topic in self._topics:
+            self._run.add_input(topic)
+        self._taken: Counter[str] = Counter()
+        self._prepared: Offsets = {}
+        self._idled = self._postponed = False
+        self._discards = 0
+
+    # Figures
+
+    def take_counts(self) -> Counts:
+        """What was committed since the last call, and the errors since then."""
+        counts, self._counts = self._counts, Counts()
+        return counts
+
+    def step_times(self) -> dict[str, status.Step]:
+        """As found by a `StepSampler`."""
+        steps = self._run.program.steps.values()
+        return {step.name: status.Step(samples=step.samples, seconds=step.seconds) for step in steps}

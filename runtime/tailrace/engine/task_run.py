@@ -1,0 +1,169 @@
+"""One run of a task: its compiled steps and its inputs, from a committed point until it stops or is rolled back.
+
+Everything that a failure could leave half done is in here, so rolling back is making a new one.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+from tailrace.config import Config
+from tailrace.engine.fusion import Program
+from tailrace.engine.idling import IdleClock
+from tailrace.engine.inputs import Chooser, Input
+from tailrace.engine.offset_metadata import decode_metadata, encode_metadata
+from tailrace.processors.context import Output, TaskContext
+from tailrace.state import LoggedStore, TaskState
+from tailrace.state.cache import ROW_OVERHEAD
+from tailrace.state.layout import Change
+from tailrace.times import NEVER, UNKNOWN
+from tailrace.topology import Blueprint, TaskId
+
+log = logging.getLogger(__name__)
+
+_RECORD_FRAMING = 200  # the bytes around a key and a value in a batch of one
+
+Offsets: TypeAlias = Mapping[str, tuple[int, str]]
+"""By topic: the next offset to process, and the metadata that is committed with it."""
+
+
+@dataclass(frozen=True)
+class TaskOptions:
+    max_task_idle_ms: int = 0
+    dead_letter_topic: str | None = None
+    largest_record_bytes: int = 1_000_000
+    transaction_timeout_ms: int = 60_000
+    epoch_stand_in: int = 1
+    """What is written for timestamp 0, which librdkafka takes to mean "now"."""
+    idle_tick_ms: int = 500
+    guard: Callable[[Callable[..., Any], int | None], Callable[..., Any]] | None = None
+    """Wraps every function of the user's."""
+
+    @classmethod
+    def of(cls, config: Config) -> TaskOptions:
+        limit = int(config.client("producer").get("message.max.bytes", cls.largest_record_bytes))
+        return cls(
+            config.max_task_idle_ms, config.dead_letter_topic, limit - _RECORD_FRAMING, config.transaction_timeout_ms
+        )
+
+
+class TaskRun:
+    def __init__(
+        self,
+        task_id: TaskId,
+        blueprint: Blueprint,
+        state: TaskState,
+        global_stores: Mapping[str, LoggedStore],
+        output: Output,
+        committed: Offsets,
+        options: TaskOptions,
+        *,
+        folding: bool,
+    ) -> None:
+        self._subtopology = blueprint.subtopologies[task_id.subtopology]
+        self._state = state
+        self._committed = committed
+        marks: dict[str, int] = {}
+        for _, metadata in committed.values():
+            for name, mark in decode_metadata(metadata)[1].items():
+                marks[name] = max(mark, marks.get(name, mark))
+
+        context = self.context = TaskContext(task_id, {**global_stores, **state.stores}, output, marks)
+        context.epoch_stand_in = options.epoch_stand_in
+        context.guard = options.guard
+        for store in state.stores.values():
+            store.attach(partial(self._log, store), fold=folding, largest_record=options.largest_record_bytes)
+        self.program = Program(blueprint, self._subtopology, context, folding=folding)
+        self.inputs: dict[str, Input] = {}
+        self.chooser = Chooser([], options.max_task_idle_ms)
+        self.idle = IdleClock(self._subtopology.idle_ms, options.idle_tick_ms)
+        self.next_wall_clock = NEVER
+        self.started = False
+
+    def add_input(self, topic: str) -> None:
+        offset, metadata = self._committed.get(topic, (None, None))
+        queue = self.inputs[topic] = Input(topic, offset, decode_metadata(metadata)[0])
+        self.program.connect(queue)
+        nodes = self._subtopology.nodes
+
+        def precedence(queue: Input) -> tuple[bool, int, str]:
+            node = self._subtopology.source_node(queue.topic)
+            return not self._subtopology.source(queue.topic).feeds_table, nodes.index(node), queue.topic
+
+        self.chooser.inputs = sorted(self.inputs.values(), key=precedence)
+        self.settle_stream_time()
+
+    def settle_stream_time(self) -> None:
+        """From the records that were taken whole, so that one that failed does not move it."""
+        self.context.stream_time = max([self.context.time_floor.time, *(queue.time for queue in self.chooser.inputs)])
+
+    def move_time_on(self, elapsed: int) -> None:
+        context = self.context
+        context.stream_time = context.time_floor.time = context.stream_time + elapsed
+        context.notify("idle", elapsed)
+        self.run_time_hooks()
+
+    def run_time_hooks(self) -> None:
+        self.context.notify("before_record")
+        self.context.notify("after_record")
+
+    def run_wall_clock(self) -> None:
+        self.next_wall_clock = 0  # stays so if a hook is cut short
+        self.next_wall_clock = min([hook.call() for hook in self.context.hooks["wall_clock"]], default=NEVER)
+
+    def leave_record(self) -> None:
+        self.context.message = self.context.headers = None
+
+    @property
+    def uncommitted_bytes(self) -> int:
+        folded = sum(map(len, self.context.folded))
+        return 3 * ROW_OVERHEAD * folded + sum(store.buffered_bytes for store in self._state.stores.values())
+
+    @property
+    def has_results(self) -> bool:
+        context = self.context
+        return self.uncommitted_bytes > 0 or context.pending > 0 or any(cell[0] for _, cell in context.sent)
+
+    def flush(self) -> None:
+        """Sends all that was held back for folding."""
+        self.leave_record()
+        self.context.notify("flush")
+        self.context.drain()
+        for store in self._state.stores.values():
+            store.flush()
+
+    def offsets(self) -> dict[str, tuple[int, str]]:
+        marks = {name: clock.time for name, clock in self.context.clocks.items() if clock.time != UNKNOWN}
+        return {
+            topic: (position, encode_metadata(queue.time, marks))
+            for topic, queue in self.inputs.items()
+            if (position := queue.position) is not None
+        }
+
+    def close(self) -> None:
+        for hook in self.context.hooks["close"]:
+            try:
+                hook.call()
+            except Exception:
+                log.exception("A step of task %s failed to close", self.context.task_id)
+        for store in self._state.stores.values():
+            store.detach()
+
+    def _log(self, store: LoggedStore, changes: Sequence[Change]) -> None:
+        context = self.context
+        send, topic, partition = context.output.log, store.schema.changelog, context.task_id[1]
+        headers, zero = store.schema.layout.changelog_headers, context.epoch_stand_in
+        for key, value, timestamp in changes[:-1]:
+            send(topic, value, key, partition, None, None, timestamp or zero, headers)
+
+        def note_offset(error: object, message: Any) -> None:
+            if error is None:
+                store.note_logged(message.offset())
+
+        # Only the last offset is needed, and a failed delivery of any fails the transaction.
+        key, value, timestamp = changes[-1]
+        send(topic, value, key, partition, note_offset, None, timestamp or zero, headers)

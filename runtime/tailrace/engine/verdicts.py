@@ -1,0 +1,97 @@
+"""What a task does about a failure, and what it remembers of it across the abort and replay that may follow.
+
+A failure that has changed nothing is settled on the spot. Any other may have left outputs in the transaction or half
+changed a cached total, so the transaction is aborted, and the verdict is carried out when the replay gets there.
+"""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from tailrace.errors import ProcessingError, UnavailableError
+from tailrace.failure import Failure, OnError
+from tailrace.records import Headers
+
+RETRY_MS = 1000
+_LONGEST_HEADER = 8192
+
+
+class ReplayNeeded(Exception):
+    """Abort the transaction, roll every task back, and fetch again from the committed offsets."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    action: Literal["park", "retry", "skip", "dead_letter"]
+    failure: Failure | None = None
+    """`None` for a skip that was ordered by hand."""
+
+
+class Verdicts:
+    def __init__(self, on_error: OnError, dead_letter_topic: str | None) -> None:
+        self.by_offset: dict[str, dict[int, Verdict]] = {}
+        self.by_release: dict[Hashable, Verdict] = {}
+        self.dead_letter_topic = dead_letter_topic
+        self._on_error = on_error
+        self._carried_out: set[Hashable] = set()
+
+    def judge(self, failure: Failure) -> Verdict:
+        if isinstance(failure.error, UnavailableError):
+            return Verdict("retry", failure)
+        try:
+            response = self._on_error(failure) if callable(self._on_error) else self._on_error
+            if response not in ("fail", "skip", "dead_letter"):
+                raise ProcessingError(f"it returned {response!r}, not 'fail', 'skip' or 'dead_letter'")
+            if response == "dead_letter" and self.dead_letter_topic is None:
+                raise ProcessingError("a dead letter needs the property errors.dead.letter.queue.topic.name")
+        except Exception as error:
+            return self.unhandled(failure, "on_error", error)
+        return Verdict("park" if response == "fail" else response, failure)
+
+    @staticmethod
+    def unhandled(failure: Failure, handler: str, error: Exception) -> Verdict:
+        """The handling of a failure has failed in turn, which must not lose the record."""
+        both = ProcessingError(f"{type(failure.error).__name__}: {failure.error}. Then {handler} failed too: {error}")
+        both.__cause__ = failure.error
+        return Verdict("park", replace(failure, error=both))
+
+    def remember(self, topic: str, offset: int, verdict: Verdict) -> None:
+        self.by_offset.setdefault(topic, {})[offset] = verdict
+
+    def next_offset(self, topic: str, position: int) -> int | None:
+        return min((offset for offset in self.by_offset.get(topic, ()) if offset >= position), default=None)
+
+    def note_carried_out(self, release: Hashable) -> None:
+        self._carried_out.add(release)
+
+    def forget_committed(self, position: Callable[[str], int | None]) -> None:
+        for topic, verdicts in list(self.by_offset.items()):
+            committed = position(topic) or 0
+            self.by_offset[topic] = {offset: verdict for offset, verdict in verdicts.items() if offset >= committed}
+            if not self.by_offset[topic]:
+                del self.by_offset[topic]
+        for release in self._carried_out:
+            self.by_release.pop(release, None)
+        self._carried_out.clear()
+
+
+def dead_letter_headers(failure: Failure) -> Headers:
+    """The record's own headers, and those that Java adds."""
+    error = failure.error
+    kind = type(error)
+    about = {
+        "exception": kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}",
+        "message": str(error),
+        "stacktrace": "".join(traceback.format_exception(error))[-_LONGEST_HEADER:],
+        "topic": failure.topic,
+        "partition": failure.partition,
+        "offset": failure.offset,
+    }
+    added = [
+        (f"__streams.errors.{name}", None if text is None else str(text)[:_LONGEST_HEADER].encode(errors="replace"))
+        for name, text in about.items()
+    ]
+    return [*failure.headers, *added]

@@ -1,0 +1,163 @@
+"""A writer of Python source, for fusing steps into one function that remembers which step wrote each line."""
+
+from __future__ import annotations
+
+import linecache
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, Any
+
+from tailrace.serdes.codec import Codec
+from tailrace.serdes.typed_json import JsonSerde
+
+if TYPE_CHECKING:
+    from tailrace.processors.step import Step
+
+_LINES = "__tailrace_lines__"
+
+
+@dataclass(frozen=True)
+class Names:
+    """The variables that hold a record at some point in the code."""
+
+    key: str = "key"
+    value: str = "value"
+    timestamp: str = "timestamp"
+    old: str | None = None
+    """Only on a table."""
+    encoded_key: tuple[str, str] | None = None
+    """A variable that already holds the key's bytes, and their format."""
+
+    def with_key(self, key: str) -> Names:
+        return replace(self, key=key, encoded_key=None)
+
+    def with_value(self, value: str) -> Names:
+        return replace(self, value=value)
+
+    def __str__(self) -> str:
+        return ", ".join(name for name in (self.key, self.value, self.old, self.timestamp) if name is not None)
+
+
+@dataclass
+class Line:
+    text: str
+    step: Step
+    stage: str
+    harmless: bool
+    """Whether nothing has been written or stored for the record by the time that this line can fail."""
+
+
+class Code:
+    """One function. It finds the task's context under the name `context`."""
+
+    def __init__(self, step: Step, parameters: str, *, harmless: bool = False) -> None:
+        self.step = step
+        self.stage = "processing"
+        self.depth = 0
+        self._harmless = harmless
+        self._lines: list[Line] = []
+        self._globals: dict[str, Any] = {"context": step.context, _LINES: self._lines}
+        self._count = 0
+        self.line(f"def fused({parameters}):")
+        self.depth = 1
+
+    def variable(self, hint: str) -> str:
+        self._count += 1
+        return f"{hint}_{self._count}"
+
+    def constant(self, hint: str, value: object) -> str:
+        name = self.variable(hint)
+        self._globals[name] = value
+        return name
+
+    def line(self, text: str) -> None:
+        self._lines.append(Line("    " * self.depth + text, self.step, self.stage, self._harmless))
+
+    def assign(self, hint: str, expression: str) -> str:
+        name = self.variable(hint)
+        self.line(f"{name} = {expression}")
+        return name
+
+    def note_effect(self) -> None:
+        """From here on, a failure may leave something half done."""
+        self._harmless = False
+
+    @contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        self.line(f"{header}:")
+        start = len(self._lines)
+        self.depth += 1
+        yield
+        if len(self._lines) == start:
+            self.line("pass")
+        self.depth -= 1
+
+    @contextmanager
+    def loop(self, header: str) -> Iterator[None]:
+        """A loop over several results of one record, whose later rounds follow the effects of its earlier ones."""
+        start = len(self._lines)
+        with self.block(header):
+            yield
+        for line in self._lines[start:]:
+            line.harmless = self._harmless
+
+    @contextmanager
+    def writing(self, step: Step, stage: str = "processing") -> Iterator[None]:
+        outer = self.step, self.stage
+        self.step, self.stage = step, stage
+        yield
+        self.step, self.stage = outer
+
+    def decode(self, codec: Codec, data: str, hint: str) -> str:
+        return self._convert(hint, data, codec.quick_decode if codec.native else None, codec.decode)
+
+    def encode(self, codec: Codec, value: str, hint: str) -> str:
+        if not isinstance(codec.serde, JsonSerde):
+            return self._convert(hint, value, codec.quick_encode if codec.native else None, codec.encode)
+        name = self._convert(hint, value, codec.serde.unchecked_serialize, codec.encode)
+        with self.block(f"if {name} is not None and {name}.find(b'null') >= 0"):
+            self.line(f"{name} = {self.constant('check', codec.encode)}({value})")
+        return name
+
+    def encode_key(self, codec: Codec, record: Names) -> str:
+        if record.encoded_key is not None and codec.exact and record.encoded_key[1] == codec.format:
+            return record.encoded_key[0]
+        return self.encode(codec, record.key, "key_bytes")
+
+    def _convert(
+        self, hint: str, source: str, quick: Callable[[Any], Any] | None, careful: Callable[[Any], Any]
+    ) -> str:
+        name = self.variable(hint)
+        careful_call = f"{name} = {self.constant('careful', careful)}({source})"
+        if quick is None:
+            self.line(careful_call)
+            return name
+        with self.block("try"):
+            self.line(f"{name} = None if {source} is None else {self.constant('quick', quick)}({source})")
+        with self.block("except Exception"):
+            self.line(careful_call)
+        return name
+
+    def build(self) -> Callable[..., Any]:
+        if len(self._lines) == 1:
+            self.line("pass")
+        exec(_compile("".join(f"{line.text}  # {line.step.name!r}\n" for line in self._lines)), self._globals)
+        function: Callable[..., Any] = self._globals.pop("fused")
+        return function
+
+
+@lru_cache(maxsize=4096)
+def _compile(source: str) -> CodeType:
+    filename = f"<tailrace steps {zlib.crc32(source.encode()):08x}>"
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)  # for tracebacks
+    return compile(source, filename, "exec")
+
+
+def line_at(frame: FrameType, number: int | None) -> Line | None:
+    """The line that a frame is at, if the frame runs fused code."""
+    lines: list[Line] | None = frame.f_globals.get(_LINES)
+    return None if lines is None or number is None else lines[number - 1]

@@ -1,0 +1,233 @@
+"""The Processor API: a user's own class, with stores, schedules and timers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any, Literal, NamedTuple, Protocol
+
+from tailrace.errors import ProcessingError, TopologyError
+from tailrace.processors.expiry import expire_rows
+from tailrace.processors.operator import Forward, Operator
+from tailrace.processors.schedules import Schedule, Schedules
+from tailrace.processors.step import Step
+from tailrace.processors.timers import STREAM, WALL, Timers
+from tailrace.records import Record
+from tailrace.state.logged import LoggedStore
+from tailrace.times import duration_ms, instant_ms
+
+ClockName = Literal["stream", "wall"]
+
+
+class RecordSource(NamedTuple):
+    """Where the record at hand was read."""
+
+    topic: str
+    partition: int
+    offset: int
+
+
+class ProcessorLike(Protocol):
+    def process(self, record: Record[Any, Any], /) -> None: ...
+
+
+class Processor:
+    """Subclass it and write `process`. Each task has its own instance, made anew whenever the task starts over."""
+
+    context: ProcessorContext
+
+    def init(self, context: ProcessorContext) -> None:
+        self.context = context
+
+    def process(self, record: Record[Any, Any]) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define process(self, record)")
+
+    def on_timer(self, key: Any, timestamp: int) -> None:
+        """Define it to use `context.set_timer`. `timestamp` is the time that the timer was set for."""
+
+    def close(self) -> None:
+        """The task is stopping. It is too late to forward or to write to a store."""
+
+
+class ProcessorContext:
+    """A processor's view of its task."""
+
+    def __init__(self, step: Step, operator: Custom, forward: Callable[[str | None], Forward]) -> None:
+        self._step = step
+        self._task = step.context
+        self._forwards = {child: forward(child) for child in (None, *step.children)}
+        self._stores: dict[str, LoggedStore] = {name: step.store(name) for name in operator.stores}
+        self._fixed_key = operator.fixed_key
+        self._timers: Timers | None = None
+        self._record: Record[Any, Any] | None = None
+        self._busy = False
+        self._schedules = self._task.once(Schedules, self._start_schedules)
+        self._schedule_count = 0
+
+    @property
+    def stream_time(self) -> int:
+        """The latest timestamp that the task has taken, or -1 before the first."""
+        return self._task.stream_time
+
+    @property
+    def wall_time(self) -> int:
+        """The wall clock when the current batch began."""
+        return self._task.wall_time
+
+    @property
+    def task_id(self) -> tuple[int, int]:
+        """The sub-topology and the partition. As text it reads like `0_1`."""
+        return self._task.task_id
+
+    @property
+    def source(self) -> RecordSource | None:
+        """`None` in a punctuation or a timer."""
+        task = self._task
+        if self._record is None or task.message is None or task.topic is None:
+            return None
+        return RecordSource(task.topic, task.task_id[1], task.message.offset())
+
+    def forward(self, record: Record[Any, Any], to: str | None = None) -> None:
+        """Passes a record to every child, or to the one named."""
+        self._require_busy("forward")
+        if not isinstance(record, Record):
+            raise ProcessingError(f"forward takes a Record, not {type(record).__name__}: see record.replace(...)")
+        if to not in self._forwards:
+            children = ", ".join(self._step.children) or "none"
+            raise ProcessingError(f"{self._step.name} has no child named {to!r}; its children are: {children}")
+        if self._fixed_key and self._record is not None and record.key != self._record.key:
+            raise ProcessingError("process_values may not change the key: use process")
+        timestamp = instant_ms(record.timestamp)
+        if timestamp < 0:
+            raise ProcessingError(f"a forwarded record's timestamp must not be negative, but is {timestamp}")
+        task = self._task
+        outer, task.headers = task.headers, list(record.headers) if record.headers else None
+        self._forwards[to](record.key, record.value, timestamp)
+        task.headers = outer
+
+    def store(self, name: str) -> Any:
+        """One of the stores that the processor was given, or any global store."""
+        store = self._task.stores.get(name)
+        if store is not None and store.schema.subtopology is None:
+            return store.reader()
+        if store is None or name not in self._stores:
+            given = ", ".join(self._stores) or "none"
+            raise TopologyError(f"{self._step.name} has no store {name!r}: add it to stores=[...], which has: {given}")
+        return self._task.once(store, store.view)
+
+    def commit(self) -> None:
+        """Asks for a commit soon, between two records."""
+        self._task.commit_requested = True
+
+    def schedule(self, interval: timedelta, fn: Callable[[int], object], clock: ClockName = "stream") -> Schedule:
+        """Calls `fn` with the current time at each interval. Schedules start afresh with the task."""
+        interval_ms, lane = duration_ms(interval, "interval", least=1), _lane(clock)
+        self._schedule_count += 1
+        name, callback = f"schedule {self._schedule_count}", self._step.own(self._outside_record)
+
+        def fire(now: int) -> None:
+            # A wall-clock time does not come again on a replay, so it cannot tell one firing from another.
+            self._step.attempt(name, None, now if lane == STREAM else 0, callback, now, fn, now)
+
+        return self._schedules[lane].add(0 if lane == STREAM else self.wall_time + interval_ms, interval_ms, fire)
+
+    def set_timer(self, key: Any, at: int | datetime, clock: ClockName = "stream") -> None:
+        """Has `on_timer` called for the key at that time, in place of any timer that it had. It survives restarts."""
+        self._require_timers("set_timer").set(key, instant_ms(at), _lane(clock))
+
+    def cancel_timer(self, key: Any) -> None:
+        self._require_timers("cancel_timer").cancel(key)
+
+    def _require_timers(self, what: str) -> Timers:
+        if self._timers is None:
+            raise TopologyError(f"{what} needs a processor that defines on_timer(self, key, timestamp)")
+        return self._timers
+
+    def _require_busy(self, what: str) -> None:
+        if not self._busy:
+            raise ProcessingError(f"{what} works only within process, a schedule's function or on_timer")
+
+    def _start_schedules(self) -> tuple[Schedules, Schedules]:
+        task, stream, wall = self._task, Schedules(), Schedules()
+        self._step.after_record(lambda: stream.run(task.stream_time))
+        self._step.on_wall_clock(lambda: wall.run(task.wall_time))
+        return stream, wall
+
+    def _within(self, record: Record[Any, Any] | None, now: int, function: Callable[..., object], *given: Any) -> None:
+        for store in self._stores.values():
+            store.record_time = now
+        self._record, self._busy = record, True
+        function(*given)
+        self._record, self._busy = None, False
+
+    def _outside_record(self, now: int, function: Callable[..., object], *given: Any) -> None:
+        self._within(None, now, function, *given)
+
+
+def _lane(clock: str) -> int:
+    if clock not in ("stream", "wall"):
+        raise TopologyError(f"clock must be 'stream' or 'wall', not {clock!r}")
+    return STREAM if clock == "stream" else WALL
+
+
+@dataclass
+class Custom(Operator):
+    factory: Callable[[], ProcessorLike]
+    stores: tuple[str, ...]
+    timer_store: str | None
+    fixed_key: bool
+
+    @staticmethod
+    def has_timers(factory: Callable[[], ProcessorLike]) -> bool:
+        """Checks the factory too. One that is not a class is called once, to see what it makes."""
+        if not callable(factory):
+            hint = f": pass {type(factory).__name__}, not an instance" if hasattr(factory, "process") else ""
+            raise TopologyError(f"expected a Processor class, or a function that makes one{hint}")
+        try:
+            made = factory if isinstance(factory, type) else type(factory())
+        except TypeError as error:
+            raise TopologyError(f"a processor's factory must take no arguments: {error}") from None
+        if getattr(made, "process", Processor.process) is Processor.process:
+            raise TopologyError(f"{made.__name__} must define process(self, record)")
+        return getattr(made, "on_timer", Processor.on_timer) is not Processor.on_timer
+
+    def bind(self, step: Step) -> Forward:
+        return self.bind_to(step, step.forward)
+
+    def bind_to(self, step: Step, forward: Callable[[str | None], Forward]) -> Forward:
+        """`forward` gives the function that takes the processor's results for a child, or for all."""
+        task, context = step.context, ProcessorContext(step, self, forward)
+        for store in context._stores.values():
+            if not store.schema.spec.is_table:
+                task.once((expire_rows, store), partial(expire_rows, step, store, announce=False))
+        processor: Any = None
+        process: Callable[[Record[Any, Any]], None]
+
+        def start() -> None:
+            nonlocal processor, process
+            processor = self.factory()
+            process = step.user(processor.process)
+            # Also set here, so that an init() of the user's own need not call ours.
+            if isinstance(processor, Processor):
+                processor.context = context
+            if hasattr(processor, "init"):
+                processor.init(context)
+
+        def close() -> None:
+            context._busy = False
+            if hasattr(processor, "close"):
+                processor.close()
+
+        def on_record(key: Any, value: Any, timestamp: int) -> None:
+            record = Record(key, value, timestamp, list(task.headers or ()))
+            context._within(record, timestamp, process, record)
+
+        if self.timer_store is not None:
+            context._timers = Timers(
+                step, self.timer_store, lambda key, at: context._outside_record(at, processor.on_timer, key, at)
+            )
+        step.at_start(start)
+        step.at_close(close)
+        return on_record

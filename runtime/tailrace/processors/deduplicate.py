@@ -1,0 +1,83 @@
+"""`deduplicate`: a store of the ids that were passed, each of which expires `within` after its record."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tailrace.processors.expiry import expire_rows
+from tailrace.processors.operator import Forward, Operator
+from tailrace.processors.step import Step
+from tailrace.serdes.base import Serde
+from tailrace.serdes.codec import Codec
+
+_KEY_HEADER = "tailrace.key"
+
+
+@dataclass
+class Deduplicate(Operator):
+    """A record with no id is nobody's repeat, and passes."""
+
+    store: str
+
+    def bind(self, step: Step) -> Forward:
+        store, forward = step.store(self.store), step.forward()
+        expire_rows(step, store, announce=False)
+
+        def deduplicate(key: Any, value: Any, timestamp: int) -> None:
+            if key is not None:
+                identity = store.encode_key(key)
+                if store.get(identity) is not None:
+                    step.drop("duplicate")
+                    return
+                store.put(identity, b"", timestamp)
+            forward(key, value, timestamp)
+
+        return deduplicate
+
+
+def _key_codec(step: Step, key: Serde[Any], topic: str) -> Codec:
+    application = step.application
+    return application.codec(key, application.internal_topic(topic), is_key=True, place=f"at step {step.name}")
+
+
+@dataclass
+class SwapKey(Operator):
+    """Keys a record by its id, and keeps its own key in a header."""
+
+    identify: Callable[[Any, Any], object]
+    key: Serde[Any]
+    topic: str
+
+    stateless = True
+
+    def bind(self, step: Step) -> Forward:
+        context, forward, identify = step.context, step.forward(), step.user(self.identify)
+        keys = _key_codec(step, self.key, self.topic)
+
+        def swap(key: Any, value: Any, timestamp: int) -> None:
+            identity, headers = identify(key, value), context.headers
+            context.headers = [*(headers or ()), (_KEY_HEADER, keys.encode(key))]
+            forward(identity, value, timestamp)
+            context.headers = headers
+
+        return swap
+
+
+@dataclass
+class RestoreKey(Operator):
+    key: Serde[Any]
+    topic: str
+
+    stateless = True
+
+    def bind(self, step: Step) -> Forward:
+        context, forward, keys = step.context, step.forward(), _key_codec(step, self.key, self.topic)
+
+        def restore(_identity: Any, value: Any, timestamp: int) -> None:
+            *headers, (_, key) = context.headers or ()
+            context.headers = headers or None
+            forward(keys.decode(key), value, timestamp)
+
+        return restore

@@ -1,0 +1,40 @@
+"""`ttl=`: a row is deleted once stream time is that far past its last update, and its table says so."""
+
+from __future__ import annotations
+
+from tailrace.processors.context import Postponed
+from tailrace.processors.step import Step
+from tailrace.state.key_value import ExpiringLayout
+from tailrace.state.logged import LoggedStore
+
+
+def expire_rows(step: Step, store: LoggedStore, *, announce: bool = True) -> None:
+    """Does nothing unless the store has a time to live. With `announce`, each expiry is forwarded as a delete."""
+    layout = store.schema.layout
+    if not isinstance(layout, ExpiringLayout):
+        return
+    context, index, ttl = step.context, store.indexes[0], layout.ttl_ms
+    release = step.releaser() if announce and step.children else None
+
+    def sweep(may_postpone: bool) -> None:
+        headers, context.headers = context.headers, None
+        for updated, key in index.take(context.stream_time - ttl):
+            old = None if release is None else store.decode_value(store.get(key))
+            store.put(key, None, updated + ttl)
+            if release is not None:
+                release(store.schema.keys.decode(key), None, old, updated + ttl)
+            if may_postpone and store.is_full:
+                raise Postponed
+        context.headers = headers
+
+    def before() -> None:
+        if index.next_due <= context.stream_time - ttl:
+            sweep(may_postpone=context.may_postpone)
+
+    def after() -> None:
+        """A record can be so late that its own row has already expired."""
+        if index.next_due <= context.stream_time - ttl:
+            sweep(may_postpone=False)
+
+    step.before_record(before)
+    step.after_record(after)

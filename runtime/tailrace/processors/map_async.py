@@ -1,0 +1,113 @@
+"""`map_async`: calls run together on an event loop in a thread of its own, and their results leave in order."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from tailrace.errors import ProcessingError, TailraceError
+from tailrace.processors.deferral import WaitingRecords
+from tailrace.processors.operator import Forward, Operator
+from tailrace.processors.step import Step
+
+_FIRST_BACKOFF_SECONDS = 0.05
+_GRACE_SECONDS = 5.0
+
+
+@cache
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """One for the process, so that a client which the user's function keeps stays on one loop."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="tailrace-async", daemon=True).start()
+    return loop
+
+
+@dataclass
+class MapAsync(Operator):
+    function: Callable[[Any], Awaitable[Any]]
+    concurrency: int
+    timeout_ms: int
+    attempts: int
+
+    stateless = defers = True
+
+    def __post_init__(self) -> None:
+        self.longest_call_ms = self.timeout_ms * self.attempts
+
+    def bind(self, step: Step) -> Forward:
+        return _Calls(step, self).take
+
+    async def call(self, value: Any) -> Any:
+        """An attempt that fails early waits, with backoff, within its own time, so the total stays bounded."""
+        loop, timeout = asyncio.get_running_loop(), self.timeout_ms / 1000
+        for attempt in range(self.attempts - 1):
+            deadline = loop.time() + timeout
+            try:
+                return await self._attempt(value, timeout)
+            except _NotAwaitable:
+                raise
+            except Exception:
+                await asyncio.sleep(min(_FIRST_BACKOFF_SECONDS * 2**attempt, deadline - loop.time()))
+        return await self._attempt(value, timeout)
+
+    async def _attempt(self, value: Any, timeout: float) -> Any:
+        pending = self.function(value)
+        if not inspect.isawaitable(pending):
+            raise _NotAwaitable("map_async takes an async function; for a plain one, use map_values")
+        try:
+            async with asyncio.timeout(timeout) as limit:
+                return await pending
+        except TimeoutError:
+            if limit.expired():
+                raise TimeoutError(f"the call took longer than its timeout of {self.timeout_ms} ms") from None
+            raise
+
+
+class _NotAwaitable(TailraceError):
+    pass
+
+
+class _Calls(WaitingRecords):
+    def __init__(self, step: Step, operator: MapAsync) -> None:
+        super().__init__(step)
+        self._operator = operator
+        self._loop = _event_loop()
+        self._futures: deque[Future[Any]] = deque()
+        self._wait = step.own(Future.exception)
+        step.at_close(self._cancel)
+
+    def take(self, key: Any, value: Any, timestamp: int) -> None:
+        if self.pending >= self._operator.concurrency:
+            self._settle_first()
+        self.hold(key, value, timestamp)
+        self._futures.append(asyncio.run_coroutine_threadsafe(self._operator.call(value), self._loop))
+
+    def poll(self) -> None:
+        while self._futures and self._futures[0].done():
+            self._settle_first()
+
+    def drain(self) -> None:
+        while self._futures:
+            self._settle_first()
+
+    def _settle_first(self) -> None:
+        future = self._futures.popleft()
+        try:
+            error = self._wait(future, self._operator.longest_call_ms / 1000 + _GRACE_SECONDS)
+        except TimeoutError:
+            future.cancel()
+            error = TimeoutError("the call outlasted its timeout: it blocks the event loop, or ignores cancellation")
+        except Exception:
+            error = ProcessingError("the call was cancelled")
+        self.deliver(None if error is not None else future.result(), error)
+
+    def _cancel(self) -> None:
+        for future in self._futures:
+            future.cancel()

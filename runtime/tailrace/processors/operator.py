@@ -1,0 +1,51 @@
+"""What a node is made of.
+
+Records pass between nodes as plain calls: `forward(key, value, timestamp)` on a stream, and
+`forward(key, new, old, timestamp)` on a table. Their headers stay on the task's context.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    from tailrace.processors.code import Code, Names
+    from tailrace.processors.sink import Sink
+    from tailrace.processors.step import Step
+
+Forward: TypeAlias = Callable[..., None]
+
+
+class Operator:
+    """A description, shared by all tasks. `bind` gives each task its own function, which holds its own state."""
+
+    stateless = False
+    """Whether its result for a record depends on that record alone. Only such steps may follow a folded forward."""
+    defers = False
+    """Whether its results come later than its inputs."""
+    takes_changes = False
+    gives_changes = False
+    """Whether its input, and its output, are a table's."""
+    joins_null_keys = False
+    """Whether it has a use for a record with no key, which the repartitions before it must then let through."""
+    sums_weights = False
+    """Whether it counts its records by their weights, so that they may be counted ahead of a repartition."""
+    longest_call_ms = 0
+    """How long it may wait on one record, if it sets a limit."""
+
+    def bind(self, step: Step) -> Forward:
+        raise NotImplementedError
+
+    def side_outputs(self) -> tuple[Sink, ...]:
+        """The sinks that it writes to by itself, which are not nodes."""
+        return ()
+
+
+class InlineOperator(Operator):
+    """A step that is written into its caller's code, so that a chain of them costs no calls of ours."""
+
+    stateless = True
+
+    def inline(self, step: Step, code: Code, record: Names, forward: Callable[[Names], None]) -> None:
+        raise NotImplementedError

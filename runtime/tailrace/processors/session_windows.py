@@ -1,0 +1,247 @@
+"""Sessions: a record joins, and so merges, all of its key's sessions that are within the gap of it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tailrace.errors import ProcessingError
+from tailrace.processors.operator import Forward
+from tailrace.processors.step import Step
+from tailrace.processors.totals import settled
+from tailrace.processors.windowing import WindowAggregate
+from tailrace.records import Headers, Windowed
+from tailrace.state.cache import DECODED_GROWTH, ROW_OVERHEAD, Row, RowCache
+from tailrace.state.keys import TIME_BYTES
+from tailrace.state.layout import Change
+from tailrace.state.session import END_AND_START, SessionLayout, bounds_of
+from tailrace.times import NEVER
+from tailrace.windows import SessionWindows
+
+
+class SessionAggregate(WindowAggregate[SessionWindows]):
+    @classmethod
+    def layout(cls, windows: SessionWindows, retention_ms: int, *, on_close: bool) -> SessionLayout:
+        # The oldest record that is still taken can reach one gap further back.
+        return SessionLayout(retention_ms, linger_ms=windows.gap_ms + 1, indexed=on_close)
+
+    @property
+    def lifetime_ms(self) -> int:
+        return self.windows.gap_ms + self.windows.grace_ms
+
+    def bounds(self, row_key: bytes) -> tuple[int, int]:
+        return bounds_of(row_key)
+
+    def result_time(self, row_key: bytes, row: bytes) -> int:
+        return bounds_of(row_key)[1]
+
+    def bind(self, step: Step) -> Forward:
+        return (_Folding if step.traits.folds else _WritingThrough)(self, step).take
+
+
+class _Session:
+    """`stored` is the total's bytes as the store has them, if it has this session at all."""
+
+    __slots__ = ("changed", "end", "start", "stored", "total")
+
+    def __init__(self, start: int, end: int, total: Any, stored: bytes | None = None) -> None:
+        self.start, self.end, self.total, self.stored = start, end, total, stored
+        self.changed = stored is None
+
+
+class _Sessions:
+    """One task's session aggregation, up to how it keeps its results."""
+
+    def __init__(self, operator: SessionAggregate, step: Step) -> None:
+        self.step = step
+        self.store = step.store(operator.store)
+        layout = self.store.schema.layout
+        assert isinstance(layout, SessionLayout)
+        assert operator.merger is not None
+        self.layout = layout
+        self.keys, self.values = self.store.schema.keys, self.store.schema.values
+        self.gap, self.lifetime = operator.windows.gap_ms, operator.lifetime_ms
+        self.max_length = operator.windows.max_length_ms
+        # A session that has been given as final takes no more. Otherwise one may merge for as long as it is kept.
+        self.reach = self.lifetime if operator.on_close else layout.retention_ms + self.gap
+        self.on_close = operator.on_close
+        self.initializer = operator.combiner.initializer
+        self.first, self.add = operator.combiner.bind(step)
+        self.merge = step.user(operator.merger, may_change=1)
+        self.forward, self.drop_late = operator.updates(step), operator.dropper(step)
+        self.clock, self.close = operator.clock(step, self.store, self.flush)
+
+    def take(self, key: Any, value: Any, timestamp: int) -> None:
+        if key is None:
+            self.step.drop("null_key")
+            return
+        try:
+            encoded = self.keys.quick_encode(key)
+        except Exception:
+            encoded = self.keys.encode_present(key)
+        clock = self.clock
+        if timestamp > clock.time:
+            clock.time = timestamp
+        earliest_end, latest_start = timestamp - self.gap, timestamp + self.gap
+        if earliest_end < clock.time - self.reach:
+            earliest_end = clock.time - self.reach
+        sessions = self.sessions(encoded, earliest_end)
+
+        # Sessions do not overlap, so those within the gap of the record are a run, most often the last one alone.
+        last = len(sessions)
+        while last and sessions[last - 1].start > latest_start:
+            last -= 1
+        first = last
+        while first and sessions[first - 1].end >= earliest_end:
+            first -= 1
+        if self.max_length is not None:
+            first, last = _within_length(sessions, first, last, timestamp, self.max_length)
+        start = end = timestamp
+        if first < last:
+            if sessions[first].start < start:
+                start = sessions[first].start
+            if sessions[last - 1].end > end:
+                end = sessions[last - 1].end
+
+        if end < clock.time - self.lifetime:
+            self.drop_late(key, value, timestamp)
+            return
+        merged = sessions[first:last]
+        session = _Session(start, end, self.total(key, value, merged))
+        sessions[first:last] = () if session.total is None else (session,)
+        self.replace(encoded, key, merged, session, timestamp)
+        if self.on_close:
+            self.close()
+
+    def total(self, key: Any, value: Any, merged: list[_Session]) -> Any:
+        if not merged:
+            return settled(self.first(key, value))
+        total = None if self.initializer is None else self.initializer()
+        for session in merged:
+            total = session.total if total is None else self.merge(key, total, session.total)
+            if total is None:
+                raise ProcessingError("the merger returned None: return the two totals as one")
+        return settled(self.add(key, value, total))
+
+    def load(self, encoded: bytes, earliest_end: int, latest_end: int = NEVER) -> list[_Session]:
+        rows = self.layout.of_key(self.store, encoded, earliest_end, latest_end)
+        return [_Session(*bounds_of(key), self.values.decode(row[TIME_BYTES:]), row[TIME_BYTES:]) for key, row in rows]
+
+    def old_total(self, session: _Session) -> Any:
+        return self.values.decode(session.stored) if self.step.traits.gives_old else None
+
+    def sessions(self, encoded: bytes, earliest_end: int) -> list[_Session]:
+        """By time, at least all of the key's sessions that end no earlier than that."""
+        raise NotImplementedError
+
+    def replace(self, encoded: bytes, key: Any, merged: list[_Session], session: _Session, timestamp: int) -> None:
+        raise NotImplementedError
+
+    def flush(self) -> None:
+        """Puts what is held back in the store."""
+
+
+def _within_length(sessions: list[_Session], first: int, last: int, at: int, max_length: int) -> tuple[int, int]:
+    """Narrows a run of sessions to those that can join the record, the nearest first and the earlier before the later."""
+    low = high = next((index for index in range(first, last) if sessions[index].end >= at), last)
+    start = end = at
+    if high < last and sessions[high].start <= at:
+        start, end, high = sessions[high].start, sessions[high].end, high + 1
+    while low > first and end - sessions[low - 1].start <= max_length:
+        low -= 1
+        start = sessions[low].start
+    while high < last and sessions[high].end - start <= max_length:
+        high += 1
+    return low, high
+
+
+class _WritingThrough(_Sessions):
+    def sessions(self, encoded: bytes, earliest_end: int) -> list[_Session]:
+        return self.load(encoded, earliest_end)
+
+    def replace(self, encoded: bytes, key: Any, merged: list[_Session], session: _Session, timestamp: int) -> None:
+        data, new = (None, None) if session.total is None else self.values.round_trip(session.total)
+        old = None
+        if session.start == session.end and merged:
+            # As in Java, only a session of a single instant is updated in place. Any other is first retracted.
+            old = self.old_total(merged.pop())
+        for gone in merged:
+            self._write(encoded, key, gone, None, None, self.old_total(gone), timestamp)
+        self._write(encoded, key, session, data, new, old, timestamp)
+
+    def _write(
+        self, encoded: bytes, key: Any, session: _Session, data: bytes | None, new: Any, old: Any, timestamp: int
+    ) -> None:
+        self.store.put(encoded + END_AND_START.pack(session.end, session.start), data, timestamp)
+        if self.forward is not None:
+            self.forward(Windowed(key, session.start, session.end), new, old, session.end)
+
+
+class _SessionCache(RowCache):
+    """A row's value is a key's list of sessions, and its timestamp the earliest end from which that list is whole."""
+
+    def fetch(self, key: bytes) -> Row:
+        return Row([], NEVER, None)
+
+    def size_of(self, row: Row) -> int:
+        return sum(ROW_OVERHEAD + DECODED_GROWTH * len(session.stored or b"") for session in row.value)
+
+
+class _Folding(_Sessions):
+    """Keeps each key's recent sessions decoded. One that is made and replaced between two commits is never seen."""
+
+    def __init__(self, operator: SessionAggregate, step: Step) -> None:
+        super().__init__(operator, step)
+        self._cache = _SessionCache(self.store, self.store.budget)
+        self._changed: dict[bytes, tuple[Row, Any, Headers | None, int]] = {}
+        self._retracted: dict[bytes, list[_Session]] = {}
+        self._row = Row([], NEVER, None)
+        step.context.folded.append(self._changed)
+        step.at_flush(self.flush)
+        step.at_close(self._cache.clear)
+
+    def sessions(self, encoded: bytes, earliest_end: int) -> list[_Session]:
+        held = self._changed.get(encoded)
+        row = self._row = self._cache.young.get(encoded) or self._cache.load(encoded) if held is None else held[0]
+        sessions: list[_Session] = row.value
+        if earliest_end < row.timestamp:
+            since = min(earliest_end, self.clock.time - self.lifetime - self.gap)
+            older = self.load(encoded, since, row.timestamp - 1)
+            self._cache.charge(self._cache.size_of(Row(older, since, None)))
+            sessions[:0], row.timestamp = older, since
+        return sessions
+
+    def total(self, key: Any, value: Any, merged: list[_Session]) -> Any:
+        total = super().total(key, value, merged)
+        return self.values.copy(total) if total is value and self.step.traits.shares_input else total
+
+    def replace(self, encoded: bytes, key: Any, merged: list[_Session], session: _Session, timestamp: int) -> None:
+        for gone in merged:
+            if gone.stored is not None:
+                self._retracted.setdefault(encoded, []).append(gone)
+        self._changed.pop(encoded, None)
+        self._changed[encoded] = self._row, key, self.step.context.headers, timestamp
+
+    def flush(self) -> None:
+        context, forward, pack = self.step.context, self.forward, END_AND_START.pack
+        changes: list[Change] = []
+        at_hand, forgotten_before = context.headers, self.clock.time - self.lifetime - self.gap
+        for encoded, (row, key, context.headers, timestamp) in self._changed.items():
+            for gone in self._retracted.get(encoded, ()):
+                changes.append((encoded + pack(gone.end, gone.start), None, timestamp))
+                if forward is not None:
+                    forward(Windowed(key, gone.start, gone.end), None, self.old_total(gone), gone.end)
+            for session in row.value:
+                if session.changed:
+                    session.stored, copy = self.values.round_trip(session.total)
+                    session.changed = False
+                    changes.append((encoded + pack(session.end, session.start), session.stored, timestamp))
+                    if forward is not None:
+                        forward(Windowed(key, session.start, session.end), copy, None, session.end)
+            if row.value and row.value[0].end < forgotten_before:
+                row.value[:] = [session for session in row.value if session.end >= forgotten_before]
+                row.timestamp = max(row.timestamp, forgotten_before)
+        self.store.record_all(changes)
+        self._cache.charge(sum(DECODED_GROWTH * len(data or b"") for _, data, _ in changes))
+        self._changed.clear()
+        self._retracted.clear()
+        context.headers = at_hand

@@ -1,0 +1,153 @@
+"""Where records leave a sub-topology: for a user's topic, or for one of the application's own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias
+
+from tailrace.errors import ProcessingError
+from tailrace.partitioner import partition_of
+from tailrace.processors.code import Code, Names
+from tailrace.processors.context import ANY_PARTITION
+from tailrace.processors.operator import Forward, InlineOperator
+from tailrace.processors.step import Step
+from tailrace.processors.weights import weight_header
+from tailrace.serdes.base import Serde
+from tailrace.serdes.codec import Codec
+from tailrace.serdes.windowed_keys import WindowedSerde
+
+Partitioner: TypeAlias = Callable[[Any, Any, int], int | Iterable[int] | None]
+"""From a key, a value and the partition count to a partition; to several or none; or to `None` for the default."""
+
+
+@dataclass
+class Sink(InlineOperator):
+    """The `topic` of an `internal` sink lacks the application's prefix."""
+
+    topic: str | Callable[[Any, Any], str]
+    key: Serde[Any]
+    value: Serde[Any]
+    partitioner: Partitioner | None = None
+    internal: bool = False
+    keeps_null_keys: bool = True
+
+    def inline(self, step: Step, code: Code, record: Names, forward: Callable[[Names], None]) -> None:
+        if self.keeps_null_keys or step.traits.keeps_null_keys:
+            self._write(step, code, record)
+            return
+        with code.block(f"if {record.key} is None"):
+            code.line(f"{code.constant('drop', step.drop)}('null_key')")
+        with code.block("else"):
+            (self._count_ahead if step.traits.folds else self._write)(step, code, record)
+
+    def sender(self, step: Step) -> Forward:
+        """The sink as a function, for a step that writes to a topic by itself."""
+        code = Code(step, str(Names()))
+        self._write(step, code, Names())
+        return code.build()
+
+    def _write(self, step: Step, code: Code, record: Names) -> None:
+        with code.writing(step, "production"):
+            if isinstance(self.topic, str) and self.partitioner is None and not isinstance(self.key, WindowedSerde):
+                topic, keys, values = self._target(step, self.topic)
+                key, value = code.encode_key(keys, record), code.encode(values, record.value, "value_bytes")
+                produce = code.constant("produce", step.context.output.produce)
+                timestamp = f"{record.timestamp} or {step.context.epoch_stand_in}"
+                code.line(
+                    f"{produce}({topic!r}, {value}, {key}, {ANY_PARTITION}, None, None, {timestamp}, context.headers)"
+                )
+                code.line(f"{code.constant('sent', step.context.counter(topic))}[0] += 1")
+            else:
+                code.line(f"{code.constant('route', self._router(step))}({record})")
+            code.note_effect()
+
+    def _target(self, step: Step, name: str) -> tuple[str, Codec, Codec]:
+        application = step.application
+        topic = application.internal_topic(name) if self.internal else name
+        place = f"for topic {topic}"
+        return (
+            topic,
+            application.codec(self.key, topic, is_key=True, place=place),
+            application.codec(self.value, topic, is_key=False, place=place),
+        )
+
+    def _router(self, step: Step) -> Forward:
+        context, output = step.context, step.context.output
+        produce = output.produce
+        fixed = self.topic if isinstance(self.topic, str) else None
+        choose_topic = None if isinstance(self.topic, str) else step.user(self.topic)
+        partitioner = None if self.partitioner is None else step.user(self.partitioner)
+
+        @cache
+        def target(name: str) -> tuple[str, Codec, Codec, list[int]]:
+            topic, keys, values = self._target(step, name)
+            return topic, keys, values, context.counter(topic)
+
+        def route(key: Any, value: Any, timestamp: int) -> None:
+            name = fixed if choose_topic is None else choose_topic(key, value)
+            if not isinstance(name, str):
+                raise ProcessingError(f"expected the name of a topic, but the function gave {type(name).__name__}")
+            topic, keys, values, sent = target(name)
+            key_bytes, value_bytes = keys.encode(key), values.encode(value)
+            partitions: Iterable[int] = (ANY_PARTITION,)
+            chosen = None if partitioner is None else partitioner(key, value, output.partitions(topic))
+            if chosen is not None:
+                partitions = _checked(chosen, topic, output.partitions(topic))
+            elif key_bytes is not None and isinstance(keys.serde, WindowedSerde):
+                # All the windows of one key stay together, as in Java.
+                partitions = (partition_of(key_bytes[: -keys.serde.suffix_bytes], output.partitions(topic)),)
+            timestamp = timestamp or context.epoch_stand_in
+            for partition in partitions:
+                produce(topic, value_bytes, key_bytes, partition, None, None, timestamp, context.headers)
+                sent[0] += 1
+
+        return route
+
+    def _count_ahead(self, step: Step, code: Code, record: Names) -> None:
+        """Sends each key once a commit, weighted by how often it came. Its only reader is a count."""
+        keys, tallies = step.context.once(step, lambda: self._tallies(step))
+        with code.block(f"if {record.value} is None"):
+            code.line(f"{code.constant('drop', step.drop)}('null_value')")
+        with code.block("else"):
+            with code.writing(step, "production"):
+                key = code.encode_key(keys, record)
+            table, now = code.constant("tallies", tallies), record.timestamp
+            # Popped and put back, so that keys leave in the order of their last updates.
+            last = code.assign("tally", f"{table}.pop({key}, (0, 0))")
+            latest = f"{now} if {now} > {last}[1] else {last}[1]"
+            code.line(f"{table}[{key}] = {last}[0] + 1, {latest}, {record.value}, context.headers")
+            code.note_effect()
+
+    def _tallies(self, step: Step) -> tuple[Codec, dict[bytes, tuple[int, int, Any, Any]]]:
+        assert isinstance(self.topic, str)
+        context = step.context
+        topic, keys, values = self._target(step, self.topic)
+        produce, sent = context.output.produce, context.counter(topic)
+        windowed = keys.serde.suffix_bytes if isinstance(keys.serde, WindowedSerde) else None
+        tallies: dict[bytes, tuple[int, int, Any, Any]] = {}
+
+        def flush() -> None:
+            for key, (weight, timestamp, value, headers) in tallies.items():
+                if weight > 1:
+                    headers = [*(headers or ()), weight_header(weight)]
+                partition = ANY_PARTITION
+                if windowed is not None:
+                    partition = partition_of(key[:-windowed], context.output.partitions(topic))
+                timestamp = timestamp or context.epoch_stand_in
+                produce(topic, values.encode(value), key, partition, None, None, timestamp, headers)
+            sent[0] += len(tallies)
+            tallies.clear()
+
+        context.folded.append(tallies)
+        step.at_flush(flush)
+        return keys, tallies
+
+
+def _checked(chosen: int | Iterable[int], topic: str, count: int) -> list[int]:
+    partitions = list(chosen) if isinstance(chosen, Iterable) else [chosen]
+    for partition in partitions:
+        if not isinstance(partition, int) or not 0 <= partition < count:
+            raise ProcessingError(f"the partitioner chose {partition!r}, but {topic} has partitions 0 to {count - 1}")
+    return sorted(set(partitions))

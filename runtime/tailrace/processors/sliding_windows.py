@@ -1,0 +1,121 @@
+"""Sliding windows: one for each distinct set of a key's records that lie within `difference` of one another.
+
+A record at t makes the window [t - d, t] that it ends, or [0, d] if t < d. It also makes [t + 1, t + 1 + d], the first
+without it, but only once that holds a record. No records are kept: a new window's total is that of a neighbour with
+the same records, and a row's timestamp, the latest of its records, is what tells which records a window holds.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from tailrace.processors.operator import Forward
+from tailrace.processors.step import Step
+from tailrace.processors.totals import settled
+from tailrace.processors.windowing import WindowAggregate
+from tailrace.records import Windowed
+from tailrace.state.keys import TIME_BYTES, time_at
+from tailrace.state.window import WindowLayout, window_suffix
+from tailrace.windows import SlidingWindows
+
+
+class _Total(NamedTuple):
+    data: bytes
+    latest: int
+
+
+class _Change(NamedTuple):
+    start: int
+    base: _Total | None
+    adds_record: bool = True
+
+
+def _changes(existing: dict[int, _Total], at: int, size: int) -> list[_Change]:
+    """The windows that a record at `at` updates or makes, given those that start in [at - 2 size, at + 1].
+
+    They come in Java's order: existing ones newest first, the one after the previous record, its own, the next one.
+    """
+    own = max(0, at - size)
+    holding = sorted((start for start in existing if own <= start <= at), reverse=at >= size)
+    changes = [_Change(start, existing[start]) for start in holding]
+
+    # The records before this one that its own window holds are those of the last window that ends before it.
+    earlier = max((start for start in existing if start + size < at), default=None)
+    previous = max((total.latest for total in existing.values() if total.latest < at), default=None)
+    if previous is not None and previous >= own and previous + 1 not in existing:
+        changes.append(_Change(previous + 1, None))
+    if own not in existing:
+        base = None if earlier is None else existing[earlier]
+        changes.append(_Change(own, base if base is not None and base.latest >= own else None))
+
+    # The window after it holds what the last window to start at or before it does, if that has anything later.
+    if at + 1 not in existing and holding and (last := existing[max(holding)]).latest > at:
+        after = _Change(at + 1, last, adds_record=False)
+        changes.insert(len(changes) if at >= size else len(holding), after)
+    return changes
+
+
+class SlidingAggregate(WindowAggregate[SlidingWindows]):
+    @classmethod
+    def layout(cls, windows: SlidingWindows, retention_ms: int, *, on_close: bool) -> WindowLayout:
+        # A late record looks two windows back from the oldest time that is still taken.
+        linger = windows.size_ms + 2
+        return WindowLayout(windows.size_ms, retention_ms, shape=windows.shape, linger_ms=linger, indexed=on_close)
+
+    @property
+    def lifetime_ms(self) -> int:
+        return self.windows.size_ms + self.windows.grace_ms
+
+    def bounds(self, row_key: bytes) -> tuple[int, int]:
+        start = time_at(row_key, len(row_key) - WindowLayout.suffix_bytes)
+        return start, start + self.windows.size_ms
+
+    def bind(self, step: Step) -> Forward:
+        store = step.store(self.store)
+        layout, keys, values = store.schema.layout, store.schema.keys, store.schema.values
+        assert isinstance(layout, WindowLayout)
+        size, lifetime = self.windows.size_ms, self.lifetime_ms
+        first, add = self.combiner.bind(step)
+        forward, drop_late, gives_old = self.updates(step), self.dropper(step), step.traits.gives_old
+        clock, close = self.clock(step, store, lambda: None)
+
+        def aggregate(key: Any, value: Any, timestamp: int) -> None:
+            if key is None or value is None:
+                step.drop("null_key" if key is None else "null_value")
+                return
+            encoded = keys.encode_present(key)
+            clock.time = max(clock.time, timestamp)
+            oldest_open = clock.time - lifetime
+            if timestamp < oldest_open:
+                drop_late(key, value, timestamp)
+                return
+            existing = {
+                layout.time_of(row_key): _Total(row[TIME_BYTES:], time_at(row))
+                for row_key, row in layout.of_key(store, encoded, timestamp - 2 * size, timestamp + 1)
+            }
+            changes = _changes(existing, timestamp, size)
+            if not any(change.adds_record and change.start >= oldest_open for change in changes):
+                drop_late(key, value, timestamp)
+            else:
+                for change in changes:
+                    apply(
+                        encoded, key, value, timestamp, change, existing.get(change.start), change.start >= oldest_open
+                    )
+            close()
+
+        def apply(
+            encoded: bytes, key: Any, value: Any, timestamp: int, change: _Change, old: _Total | None, is_open: bool
+        ) -> None:
+            start, base, adds_record = change
+            total = None if base is None else values.decode(base.data)
+            if adds_record:
+                total = settled(first(key, value) if base is None else add(key, value, total))
+            latest = timestamp if base is None else max(timestamp, base.latest)
+            data, new = (None, None) if total is None else values.round_trip(total)
+            # A closed window is kept up to date in silence, since open ones may yet be made from it.
+            store.put(encoded + window_suffix(start), data, latest)
+            if forward is not None and is_open:
+                before = values.decode(old.data) if gives_old and old is not None else None
+                forward(Windowed(key, start, start + size), new, before, latest)
+
+        return aggregate

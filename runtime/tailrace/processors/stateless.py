@@ -1,0 +1,176 @@
+"""The steps that look at one record at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Final, TypeAlias
+
+from tailrace.errors import ProcessingError
+from tailrace.processors.code import Code, Names
+from tailrace.processors.operator import InlineOperator
+from tailrace.processors.step import Step
+
+Next: TypeAlias = Callable[[Names], None]
+
+MAX_FAN_OUT: Final = 1_000_000
+"""How many results one record may give. They share one transaction, so an endless generator must end in an error."""
+
+
+def _call(step: Step, code: Code, function: Callable[..., Any], *arguments: str) -> str:
+    return f"{code.constant('function', step.user(function))}({', '.join(arguments)})"
+
+
+class Pass(InlineOperator):
+    """A node with no work of its own, such as a merge."""
+
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
+        forward(record)
+
+
+class PassChanges(Pass):
+    takes_changes = gives_changes = True
+
+
+@dataclass
+class Filter(InlineOperator):
+    predicate: Callable[[Any, Any], object]
+    keep: bool = True
+
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
+        test = _call(step, code, self.predicate, record.key, record.value)
+        with code.block(f"if {test}" if self.keep else f"if not {test}"):
+            forward(record)
+
+
+class DropNulls(InlineOperator):
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
+        with code.block(f"if {record.value} is not None"):
+            forward(record)
+
+
+@dataclass
+class Map(InlineOperator):
+    mapper: Callable[[Any, Any], tuple[Any, Any]]
+
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
+        forward(_unpack(code, record, code.assign("pair", _call(step, code, self.mapper, record.key, record.value))))
+
+
+@dataclass
+class MapValues(InlineOperator):
+    mapper: Callable[[Any], Any]
+
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
+        forward(record.with_value(code.assign("value", _call(step, code, self.mapper, record.value))))
+
+
+@dataclass
+class SelectKey(InlineOperator):
+    selector: Callable[[Any, Any], Any]
+
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
+        forward(record.with_key(code.assign("key", _call(step, code, self.selector, record.key, record.value))))
+
+
+@dataclass
+class FlatMap(InlineOperator):
+    mapper: Callable[[Any, Any], Iterable[tuple[Any, Any]]]
+
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
+        pairs = _bounded(code, _call(step, code, self.mapper, record.key, record.value))
+        pair = code.variable("pair")
+        with code.loop(f"for {pair} in {pairs}"):
+            forward(_unpack(code, record, pair))
+
+
+@dataclass
+class FlatMapValues(InlineOperator):
+    mapper: Callable[[Any], Iterable[Any]]
+
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
+        values = _bounded(code, _call(step, code, self.mapper, record.value))
+        value = code.variable("value")
+        with code.loop(f"for {value} in {values}"):
+            forward(record.with_value(value))
+
+
+@dataclass
+class Peek(InlineOperator):
+    action: Callable[[Any, Any], object]
+
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
+        code.line(_call(step, code, self.action, record.key, record.value))
+        forward(record)
+
+
+@dataclass
+class Branch(InlineOperator):
+    """Passes on the number of the first predicate that holds, with the record, to its `BranchArm`s."""
+
+    predicates: Sequence[Callable[[Any, Any], object]]
+
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
+        arm = code.variable("arm")
+        for number, predicate in enumerate(self.predicates):
+            with code.block(f"{'elif' if number else 'if'} {_call(step, code, predicate, record.key, record.value)}"):
+                code.line(f"{arm} = {number}")
+        with code.block("else"):
+            code.line(f"{arm} = {len(self.predicates)}")
+        # The number travels where a table's old value does, so that it also crosses into another function.
+        forward(Names(record.key, record.value, record.timestamp, arm, record.encoded_key))
+
+    gives_changes = True
+
+
+@dataclass
+class BranchArm(InlineOperator):
+    number: int
+
+    takes_changes = True
+
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
+        with code.block(f"if {record.old} == {self.number}"):
+            forward(Names(record.key, record.value, record.timestamp, None, record.encoded_key))
+
+
+class ToStream(InlineOperator):
+    takes_changes = True
+
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
+        forward(Names(record.key, record.value, record.timestamp, None, record.encoded_key))
+
+
+def _unpack(code: Code, record: Names, pair: str) -> Names:
+    with code.block(f"if type({pair}) is not tuple or len({pair}) != 2"):
+        code.line(f"{pair} = {code.constant('as_pair', as_pair)}({pair})")
+    key, value = code.variable("key"), code.variable("value")
+    code.line(f"{key}, {value} = {pair}")
+    return record.with_key(key).with_value(value)
+
+
+def as_pair(result: object) -> tuple[Any, Any]:
+    """Unpacking alone would take a two-letter word or a two-key dict for a pair."""
+    if isinstance(result, tuple | list) and len(result) == 2:
+        return result[0], result[1]
+    size = f" of {len(result)}" if isinstance(result, tuple | list) else ""
+    raise ProcessingError(f"expected a (key, value) pair, but the function gave {type(result).__name__}{size}")
+
+
+def _bounded(code: Code, call: str) -> str:
+    results = code.assign("results", call)
+    with code.block(f"if type({results}) is not list or len({results}) > {MAX_FAN_OUT}"):
+        code.line(f"{results} = {code.constant('limited', _limited)}({results})")
+    return results
+
+
+def _limited(results: Iterable[Any] | None) -> Iterator[Any]:
+    if results is None:
+        raise ProcessingError("the function returned None: return an empty list for no results")
+    too_many = f"one record gave more than {MAX_FAN_OUT:,} results, which is the limit: split the input"
+    if isinstance(results, list | tuple | range) and len(results) > MAX_FAN_OUT:
+        raise ProcessingError(too_many)
+    for count, result in enumerate(results):
+        if count == MAX_FAN_OUT:
+            raise ProcessingError(too_many)
+        yield result

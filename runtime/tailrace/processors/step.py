@@ -1,0 +1,150 @@
+"""One node within one task: all that an operator may use when it is bound."""
+
+from __future__ import annotations
+
+import re
+from bisect import insort
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from tailrace.errors import TopologyError
+from tailrace.processors.code import Code
+from tailrace.processors.context import Clock, Event, Hook, ReleaseFailed, TaskContext
+from tailrace.processors.operator import Forward
+from tailrace.serdes.base import Serde
+from tailrace.serdes.codec import Codec
+from tailrace.state.logged import LoggedStore
+
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What the rest of the topology allows a step, or asks of it."""
+
+    folds: bool = False
+    """It may delay its updates until the commit, and then give only each key's last."""
+    shares_input: bool = False
+    """A value that it is given may also be held by another step, or be given to it again."""
+    keeps_null_keys: bool = False
+    """It writes a repartition topic before a step that wants records with no key."""
+    gives_old: bool = True
+    """Some child reads the old values of its table."""
+    carries_time: bool = False
+    """It defers, and the state is after it, so stream time moves as its results come in."""
+
+
+class Naming(Protocol):
+    """The application's names for things."""
+
+    def internal_topic(self, name: str) -> str: ...
+
+    def codec(self, serde: Serde[Any], topic: str, *, is_key: bool, place: str) -> Codec: ...
+
+
+class Wiring(Protocol):
+    def forward(self, step: Step, child: str | None) -> Forward: ...
+
+
+@dataclass(eq=False)
+class Step:
+    name: str
+    order: int
+    """Its place in the topology, in which parents come first."""
+    origin: tuple[str, int] | None
+    """The user's file and line that declared it."""
+    children: tuple[str, ...]
+    traits: Traits
+    context: TaskContext
+    application: Naming
+    wiring: Wiring
+    seconds: float = 0.0
+    samples: int = 0
+
+    def forward(self, child: str | None = None) -> Forward:
+        """The function that passes a record to all the children, or to one."""
+        return self.wiring.forward(self, child)
+
+    def store(self, name: str) -> LoggedStore:
+        try:
+            return self.context.stores[name]
+        except KeyError:
+            raise TopologyError(f"step {self.name} is not connected to a store named {name!r}") from None
+
+    def clock(self, name: str) -> Clock:
+        """Steps that ask for one name share a clock. The name is stored, so derive it from a store's."""
+        return self.context.clocks.setdefault(name, Clock())
+
+    def drop(self, reason: str) -> None:
+        self.context.dropped[reason] += 1
+
+    def user(self, function: F, *, may_change: int | None = None) -> F:
+        """A user's function, which the test driver wraps to see that it changes no argument but `may_change`."""
+        guard = self.context.guard
+        return function if guard is None else guard(function, may_change)  # type: ignore[return-value]
+
+    def at_start(self, callback: Callable[[], None]) -> None:
+        self._hook("start", callback)
+
+    def before_record(self, callback: Callable[[], None]) -> None:
+        """Stream time has already moved on to the record's. Also called when it moves with no record."""
+        self._hook("before_record", callback)
+
+    def after_record(self, callback: Callable[[], object]) -> None:
+        self._hook("after_record", callback)
+
+    def when_idle(self, callback: Callable[[int], None]) -> None:
+        """With `idle=`, time has moved on by the given milliseconds with no record."""
+        self._hook("idle", callback)
+
+    def on_wall_clock(self, callback: Callable[[], int]) -> None:
+        """The callback does what is due by the context's `wall_time`, and says when there will be more."""
+        self._hook("wall_clock", callback)
+
+    def at_flush(self, callback: Callable[[], None]) -> None:
+        self._hook("flush", callback)
+
+    def at_close(self, callback: Callable[[], None]) -> None:
+        self._hook("close", callback)
+
+    def own(self, callback: Callable[..., Any]) -> Callable[..., Any]:
+        """Wraps a function in fused code, so that its time and its failures are put down to this step."""
+        code = Code(self, "*arguments")
+        code.line(f"return {code.constant('callback', callback)}(*arguments)")
+        return code.build()
+
+    def _hook(self, event: Event, callback: Callable[..., Any]) -> None:
+        hooks = self.context.hooks[event]
+        insort(hooks, Hook(self.order, self.own(callback)), key=lambda hook: hook.order)
+
+    def releaser(self) -> Forward:
+        """`forward`, for results that time releases: closed windows, held records, expired rows."""
+        forward, attempt = self.forward(), self.attempt
+
+        def release(key: Any, value: Any, *rest: Any) -> None:
+            attempt(key, value, rest[-1], forward, key, value, *rest)
+
+        return release
+
+    def attempt(self, key: Any, value: Any, timestamp: int, action: Callable[..., object], *arguments: Any) -> None:
+        """Runs something that time has released, which `on_error` can then skip by itself.
+
+        Skipping the record that moved time on would not do: the next would release it again, and be skipped too.
+        """
+        excused = self.context.excused
+        if excused and (instead := excused.get(self._identity(key, value, timestamp))) is not None:
+            instead()
+            return
+        try:
+            action(*arguments)
+        except ReleaseFailed:
+            raise
+        except Exception as error:
+            raise ReleaseFailed(self._identity(key, value, timestamp), key, value) from error
+
+    def _identity(self, key: Any, value: Any, timestamp: int) -> Hashable:
+        # Keys and values need not be hashable, and the addresses in a default repr differ on a replay.
+        return self.name, _ADDRESS.sub("", repr((key, value))), timestamp

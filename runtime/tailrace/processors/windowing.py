@@ -1,0 +1,112 @@
+"""What the three kinds of windowed aggregation share: their clock, their late records, and closing.
+
+With T the latest timestamp that the aggregation has seen, a window is closed once its store time (a time window's
+start, a session's end) is below `T - lifetime`. A closed window takes no more records, and with `emit="close"` it is
+forwarded as it closes. T and how far closing has got are committed with the offsets, so both survive a restart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from tailrace.processors.context import Clock
+from tailrace.processors.operator import Forward, Operator
+from tailrace.processors.sink import Sink
+from tailrace.processors.step import Step
+from tailrace.processors.totals import Combiner
+from tailrace.records import Windowed
+from tailrace.state.keys import time_at
+from tailrace.state.logged import LoggedStore
+from tailrace.state.segments import SegmentedLayout
+from tailrace.times import UNKNOWN
+
+W = TypeVar("W")
+
+
+@dataclass
+class WindowAggregate(Operator, Generic[W]):
+    store: str
+    combiner: Combiner
+    windows: W
+    on_close: bool
+    late: Sink | None
+    merger: Callable[[Any, Any, Any], Any] | None
+    leads: bool
+    """False for all but one input of a cogroup, which share a store and a clock."""
+
+    gives_changes = True
+
+    @classmethod
+    def layout(cls, windows: W, retention_ms: int, *, on_close: bool) -> SegmentedLayout:
+        raise NotImplementedError
+
+    @property
+    def lifetime_ms(self) -> int:
+        raise NotImplementedError
+
+    def bounds(self, row_key: bytes) -> tuple[int, int]:
+        """The start and end of a row's window."""
+        raise NotImplementedError
+
+    def result_time(self, row_key: bytes, row: bytes) -> int:
+        return time_at(row)
+
+    def side_outputs(self) -> tuple[Sink, ...]:
+        return () if self.late is None else (self.late,)
+
+    def updates(self, step: Step) -> Forward | None:
+        """Where each update goes, if anywhere."""
+        return step.forward() if step.children and not self.on_close else None
+
+    def dropper(self, step: Step) -> Forward:
+        """What to call with a record that no open window would take."""
+        send = None if self.late is None else self.late.sender(step)
+
+        def drop(key: Any, value: Any, timestamp: int) -> None:
+            step.drop("late")
+            if send is not None:
+                send(key, value, timestamp)
+
+        return drop
+
+    def clock(self, step: Step, store: LoggedStore, settle: Callable[[], None]) -> tuple[Clock, Callable[[], None]]:
+        """The clock, and what to call once it has moved. `settle` puts the totals that are held back in the store."""
+        clock = step.clock(f"{self.store} time")
+        close = self._closer(step, store, clock, settle) if self.on_close and step.children else lambda: None
+
+        def move_on(elapsed: int) -> None:
+            if clock.time != UNKNOWN:
+                clock.time += elapsed
+                close()
+
+        if self.leads:
+            step.when_idle(move_on)
+        return clock, close
+
+    def _closer(self, step: Step, store: LoggedStore, clock: Clock, settle: Callable[[], None]) -> Callable[[], None]:
+        closed = step.clock(f"{self.store} closed")
+        release, lifetime, index = step.releaser(), self.lifetime_ms, store.indexes[0]
+        layout = store.schema.layout
+        assert isinstance(layout, SegmentedLayout)
+
+        def close() -> None:
+            latest = clock.time - lifetime - 1
+            if latest <= closed.time:
+                return
+            earliest, closed.time = closed.time + 1, latest
+            if not self.may_start_in(earliest, latest):
+                return
+            settle()
+            for _, row_key in index.between(earliest, latest):
+                row = store.get(row_key)
+                assert row is not None
+                key = Windowed(store.schema.keys.decode(row_key[: -layout.suffix_bytes]), *self.bounds(row_key))
+                release(key, store.decode_value(row), None, self.result_time(row_key, row))
+
+        return close
+
+    def may_start_in(self, earliest: int, latest: int) -> bool:
+        """False if no window can have its store time in the range, which spares a look at the store."""
+        return True

@@ -1,0 +1,42 @@
+"""Catches a function that changes what it was given. In production that would go unseen, and corrupt other steps."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+from tailrace.errors import MutationError
+from tailrace.serdes.codec import IMMUTABLE
+
+_UNCHECKABLE = object()
+
+
+def forbid_mutation(function: Callable[..., Any], may_change: int | None) -> Callable[..., Any]:
+    def checked(*arguments: Any) -> Any:
+        total = None if may_change is None else arguments[may_change]
+        watched = [
+            (given, _snapshot(given)) for given in arguments if type(given) not in IMMUTABLE and given is not total
+        ]
+        result = function(*arguments)
+        for given, before in watched:
+            if before is not _UNCHECKABLE and _snapshot(given) != before:
+                code = getattr(function, "__code__", None)
+                place = "" if code is None else f" at {code.co_filename}:{code.co_firstlineno}"
+                raise MutationError(
+                    f"the function{place} changed the {type(given).__name__} that it was given, which other steps "
+                    "may hold too: return a changed copy. Only an aggregator may change its total"
+                )
+        return result
+
+    return checked
+
+
+def _snapshot(given: Any) -> Any:
+    """A copy that compares equal to another of the same object, for objects with no `__eq__` too."""
+    subject = vars(given) if type(given).__eq__ is object.__eq__ and hasattr(given, "__dict__") else given
+    try:
+        snapshot = copy.deepcopy(subject)
+        return snapshot if snapshot == subject else _UNCHECKABLE
+    except Exception:  # such as an array, whose comparison is no bool, or an object that holds a lock
+        return _UNCHECKABLE

@@ -1,0 +1,198 @@
+"""A topology within one application: its sub-topologies, its stores and the names of its internal topics."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Final, Literal
+
+from tailrace.errors import StateError, TopologyError
+from tailrace.processors.sink import Sink
+from tailrace.processors.source import Source
+from tailrace.serdes.base import Serde, SerdeContext
+from tailrace.serdes.codec import Codec
+from tailrace.state.schema import StoreSchema, StoreSpec
+from tailrace.topology.graph import Node, check_name
+from tailrace.topology.lock import Lock, lock_of
+from tailrace.topology.partitioning import Partitioning, partitioning_of
+from tailrace.topology.structure import Structure
+
+if TYPE_CHECKING:
+    from tailrace.topology.topology import Topology
+
+DAY_MS: Final = 24 * 60 * 60 * 1000
+_EVERY_TOPIC: Final = {"message.timestamp.type": "CreateTime"}
+_REPARTITION: Final = {"cleanup.policy": "delete", "retention.ms": "-1", "segment.bytes": "52428800", **_EVERY_TOPIC}
+
+
+@dataclass(frozen=True)
+class InternalTopic:
+    name: str
+    kind: Literal["repartition", "changelog"]
+    config: Mapping[str, str]
+    subtopology: int
+    """The one that reads it."""
+
+
+@dataclass(frozen=True, eq=False)
+class SubTopology:
+    id: int
+    nodes: tuple[Node, ...]
+    stores: tuple[StoreSchema, ...]
+    sources: Mapping[str | re.Pattern[str], Node]
+    """By the full name of each topic that it reads, and by each pattern."""
+    idle_ms: int | None
+    """Its own sources' `idle=`, or else that of the sources upstream."""
+    upstream: tuple[int, ...]
+    """The sub-topologies whose results reach it."""
+
+    @property
+    def topics(self) -> tuple[str, ...]:
+        return tuple(topic for topic in self.sources if isinstance(topic, str))
+
+    @property
+    def patterns(self) -> tuple[re.Pattern[str], ...]:
+        return tuple(pattern for pattern in self.sources if not isinstance(pattern, str))
+
+    def source_node(self, topic: str) -> Node | None:
+        matches = (self.sources[pattern] for pattern in self.patterns if pattern.fullmatch(topic))
+        return self.sources.get(topic) or next(matches, None)
+
+    def source(self, topic: str) -> Source:
+        node = self.source_node(topic)
+        if node is None or not isinstance(node.operator, Source):
+            raise TopologyError(f"sub-topology {self.id} does not read {topic!r}")
+        return node.operator
+
+
+class Blueprint:
+    """`key_serde` and `value_serde` stand for the unstated ones. `properties` are for serdes that need some."""
+
+    def __init__(
+        self,
+        topology: Topology,
+        application_id: str,
+        *,
+        key_serde: Serde[Any] | None = None,
+        value_serde: Serde[Any] | None = None,
+        folding: bool = True,
+        extra_retention_ms: int = DAY_MS,
+        properties: Mapping[str, str] | None = None,
+    ) -> None:
+        self.topology = topology
+        self.application_id = application_id
+        self.folding = folding
+        self.graph = topology.graph.copy()
+        self.structure = Structure(self.graph)
+        self._defaults = {True: key_serde, False: value_serde}
+        self._extra_retention_ms = extra_retention_ms
+        self._properties = properties or {}
+        if not self.graph.nodes and not self.graph.global_topics:
+            raise TopologyError("the topology is empty: add a source, such as builder.stream('topic')")
+        groups = self.structure.groups()
+        self.subtopology_of = {node: number for number, group in enumerate(groups) for node in group}
+        self.subtopologies = tuple(self._subtopology(number, group) for number, group in enumerate(groups))
+        self.global_stores = tuple(self._schema(self.graph.stores[name], None) for name in self.graph.global_topics)
+        self.stores = {store.name: store for sub in self.subtopologies for store in sub.stores}
+        self.stores.update((store.name, store) for store in self.global_stores)
+
+    def internal_topic(self, name: str) -> str:
+        return check_name(f"{self.application_id}-{name}", "topic")
+
+    def changelog(self, store: str) -> str | None:
+        return self.store(store).changelog
+
+    def store(self, name: str) -> StoreSchema:
+        if name not in self.stores:
+            known = ", ".join(sorted(self.stores)) or "none"
+            raise StateError(f"there is no store named {name!r}; the topology has: {known}")
+        return self.stores[name]
+
+    def codec(self, serde: Serde[Any], topic: str, *, is_key: bool, place: str) -> Codec:
+        return Codec(serde, SerdeContext(topic, is_key, self._properties, self._defaults[is_key]), place)
+
+    def codecs(self, topic: str, *, prefer: Literal["reader", "writer"]) -> tuple[Codec, Codec] | None:
+        """The key and value codecs of any topic that the topology reads or writes by name or pattern."""
+        readers = [sub.source(topic) for sub in self.subtopologies if sub.source_node(topic) is not None]
+        sinks = [sink for _, sink in self.graph.sinks()]
+        sinks += [sink for node in self.graph.nodes.values() for sink in node.operator.side_outputs()]
+        writers = [sink for sink in sinks if self.topic_of(sink) == topic]
+        ends: list[Source | Sink] = [*readers, *writers] if prefer == "reader" else [*writers, *readers]
+        if ends:
+            return self.codec_pair(ends[0].key, ends[0].value, topic, f"of topic {topic}")
+        for store in self.stores.values():
+            if store.changelog == topic:
+                key = store.layout.changelog_key_serde(store.spec.key)
+                return self.codec(key, topic, is_key=True, place=f"of topic {topic}"), store.values
+        return None
+
+    def codec_pair(self, key: Serde[Any], value: Serde[Any], topic: str, place: str) -> tuple[Codec, Codec]:
+        return self.codec(key, topic, is_key=True, place=place), self.codec(value, topic, is_key=False, place=place)
+
+    def topic_of(self, sink: Sink) -> str | None:
+        """`None` for a sink that routes each record."""
+        if not isinstance(sink.topic, str):
+            return None
+        return self.internal_topic(sink.topic) if sink.internal else sink.topic
+
+    def topics_of(self, source: Source) -> tuple[str, ...]:
+        return tuple(map(self.internal_topic, source.topics)) if source.internal else source.topics
+
+    @cached_property
+    def internal_topics(self) -> dict[str, InternalTopic]:
+        topics = [
+            InternalTopic(name, "repartition", _REPARTITION, self.subtopology_of[node])
+            for node, source in self.graph.sources()
+            if source.internal
+            for name in self.topics_of(source)
+        ]
+        for sub in self.subtopologies:
+            for store in sub.stores:
+                if store.changelog is not None:
+                    config = store.layout.changelog_config(self._extra_retention_ms) | _EVERY_TOPIC
+                    topics.append(InternalTopic(store.changelog, "changelog", config, sub.id))
+        return {topic.name: topic for topic in topics}
+
+    @property
+    def input_topics(self) -> tuple[str, ...]:
+        """The user's topics that it reads by name, those of global stores included."""
+        read = [topic for _, source in self.graph.sources() if not source.internal for topic in source.topics]
+        return (*read, *self.graph.global_topics.values())
+
+    @property
+    def output_topics(self) -> tuple[str, ...]:
+        """The user's topics that it writes by name."""
+        written = [sink.topic for _, sink in self.graph.sinks() if not sink.internal and isinstance(sink.topic, str)]
+        written += [str(sink.topic) for node in self.graph.nodes.values() for sink in node.operator.side_outputs()]
+        return tuple(dict.fromkeys(written))
+
+    def partitioning(self, counts: Mapping[str, int]) -> Partitioning:
+        """`counts` has the partition counts of the topics that exist, internal ones included."""
+        return partitioning_of(self, counts)
+
+    def lock(self) -> Lock:
+        return lock_of(self)
+
+    def _subtopology(self, number: int, nodes: list[Node]) -> SubTopology:
+        sources: dict[str | re.Pattern[str], Node] = {}
+        for node in nodes:
+            if isinstance(source := node.operator, Source):
+                sources.update(dict.fromkeys([source.pattern] if source.pattern else self.topics_of(source), node))
+        upstream = self.structure.upstream(nodes)
+        idle = [node.operator.idle_ms for node in upstream if isinstance(node.operator, Source)]
+        stores = dict.fromkeys(store for node in nodes for store in self.structure.local_stores(node))
+        return SubTopology(
+            number,
+            tuple(nodes),
+            tuple(self._schema(self.graph.stores[store], number) for store in stores),
+            sources,
+            max((ms for ms in idle if ms is not None), default=None),
+            tuple(sorted({self.subtopology_of[node] for node in upstream} - {number})),
+        )
+
+    def _schema(self, spec: StoreSpec, subtopology: int | None) -> StoreSchema:
+        topic = self.graph.global_topics.get(spec.name) or self.internal_topic(f"{spec.name}-changelog")
+        keys, values = self.codec_pair(spec.key, spec.value, topic, f"of store {spec.name}")
+        return StoreSchema(spec, keys, values, topic if spec.logged or subtopology is None else None, subtopology)

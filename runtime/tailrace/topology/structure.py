@@ -1,0 +1,103 @@
+"""How a graph falls into sub-topologies, and what its shape allows each step."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from tailrace.processors.operator import InlineOperator
+from tailrace.processors.sink import Sink
+from tailrace.processors.source import Source
+from tailrace.processors.stateless import Branch, FlatMap, FlatMapValues, ToStream
+from tailrace.processors.step import Traits
+from tailrace.topology.graph import Graph, Node, reach
+
+
+class Structure:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.children = graph.children()
+        self._users: dict[str, list[Node]] = defaultdict(list)
+        for node in graph.nodes.values():
+            for store in self.local_stores(node):
+                self._users[store].append(node)
+        self._readers = {node: self._readers_of(sink) for node, sink in graph.sinks()}
+
+    def local_stores(self, node: Node) -> list[str]:
+        return [store for store in node.stores if store not in self.graph.global_topics]
+
+    def groups(self) -> list[list[Node]]:
+        """The nodes that edges or shared stores connect, in the order of their first nodes."""
+
+        def connected(node: Node) -> Iterable[Node]:
+            sharers = (user for store in self.local_stores(node) for user in self._users[store])
+            return [*node.parents, *self.children[node], *sharers]
+
+        groups: list[list[Node]] = []
+        placed: set[Node] = set()
+        for node in self.graph.nodes.values():
+            if node not in placed:
+                members = set(reach([node], connected))
+                groups.append([member for member in self.graph.nodes.values() if member in members])
+                placed |= members
+        return groups
+
+    def downstream(self, node: Node) -> list[Node]:
+        """All that a node's results reach, also through topics that this topology reads back."""
+        return reach(self._next(node), self._next)
+
+    def upstream(self, nodes: Iterable[Node]) -> list[Node]:
+        """The nodes, and all whose results reach them, also through topics."""
+
+        def previous(node: Node) -> Iterable[Node]:
+            return node.parents or [sink for sink, readers in self._readers.items() if node in readers]
+
+        return reach(nodes, previous)
+
+    def traits(self, node: Node, *, folding: bool) -> Traits:
+        return Traits(
+            folds=folding and self._may_fold(node),
+            shares_input=self._shares_input(node),
+            keeps_null_keys=node in self._readers and any(n.operator.joins_null_keys for n in self.downstream(node)),
+            gives_old=any(not isinstance(child.operator, ToStream) for child in self.children[node]),
+            carries_time=node.operator.defers and self._has_state_after(node),
+        )
+
+    def weighted_reader(self, sink: Node) -> Node | None:
+        """The count that alone reads what an internal sink writes, if there is one."""
+        readers = [child for source in self._readers.get(sink, ()) for child in self.children[source]]
+        return readers[0] if len(readers) == 1 and readers[0].operator.sums_weights else None
+
+    def _next(self, node: Node) -> list[Node]:
+        return self._readers.get(node) or self.children[node]
+
+    def _readers_of(self, sink: Sink) -> list[Node]:
+        def reads(source: Source) -> bool:
+            if not isinstance(sink.topic, str) or source.internal != sink.internal:
+                return False
+            return sink.topic in source.topics or bool(source.pattern and source.pattern.fullmatch(sink.topic))
+
+        return [node for node, source in self.graph.sources() if reads(source)]
+
+    def _may_fold(self, node: Node) -> bool:
+        if node in self._readers:
+            count = self.weighted_reader(node)
+            return count is not None and self._may_fold(count)
+        # A step that reads the store, or state that follows the results, would see when the commits fall.
+        return (
+            bool(node.stores)
+            and all(self.graph.stores[store].cached and self._users[store] == [node] for store in node.stores)
+            and all(later.operator.stateless for later in self.downstream(node))
+        )
+
+    def _shares_input(self, node: Node) -> bool:
+        def shares(earlier: Node) -> bool:
+            operator = earlier.operator
+            forks = len(self.children[earlier]) > 1 and not isinstance(operator, Branch)
+            repeats = isinstance(operator, FlatMap | FlatMapValues)
+            return forks or repeats or not isinstance(operator, InlineOperator | Source)
+
+        return any(map(shares, reach(node.parents, lambda earlier: earlier.parents)))
+
+    def _has_state_after(self, node: Node) -> bool:
+        return any(not later.operator.stateless for later in reach(self.children[node], self.children.__getitem__))
