@@ -7,6 +7,7 @@ python -m tests.conformance session-0-update --show 'a@1 a@6 b=-@12'     what ea
 
 import argparse
 import sys
+import traceback
 from fnmatch import fnmatch
 
 from tests.conformance import ours
@@ -43,7 +44,11 @@ def main():
                 show(f"{case.name}, Tailrace", ours.play(case, script), script)
                 continue
             scripts = case.scripts(range(options.seeds), LENGTH).values()
-            if report := next(filter(None, (explain(case, script, java, shortest=True) for script in scripts)), None):
+            try:
+                report = next(filter(None, (explain(case, script, java, shortest=True) for script in scripts)), None)
+            except Exception:
+                report = f"{case.name} raises:\n{traceback.format_exc(limit=-3)}"
+            if report is not None:
                 differing += 1
                 print(report, end="\n\n")
     if options.show is None:

@@ -14,17 +14,18 @@ def play(case: Case, script: Script) -> Transcript:
     with TopologyTestDriver(topology) as driver:
         steps = []
         for step in script:
-            take(driver, step)
+            if isinstance(step, Wait):
+                driver.advance_wall_clock(ms(step.milliseconds))
+            else:
+                write(driver, step)
+                driver.settle()
             steps.append(drain(driver, [*case.outputs, *internal]))
     return Transcript(steps, internal)
 
 
-def take(driver, step: Send | Wait):
-    if isinstance(step, Wait):
-        driver.advance_wall_clock(ms(step.milliseconds))
-    else:
-        key, value = (None if text is None else text.encode() for text in (step.key, step.value))
-        driver.input(step.topic).pipe(key, value, timestamp=step.timestamp, headers=list(step.headers))
+def write(driver, step: Send):
+    key, value = (None if text is None else text.encode() for text in (step.key, step.value))
+    driver.input(step.topic).write(key, value, timestamp=step.timestamp, headers=list(step.headers))
 
 
 def drain(driver, topics) -> dict[str, list[Sent]]:

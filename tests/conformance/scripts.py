@@ -1,10 +1,11 @@
 """What goes into a topology, and what comes out. Neither side's library is needed to say so."""
 
+import os
 import random
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-SEEDS = 1
+SEEDS = int(os.environ.get("CONFORMANCE_SEEDS", "1"))  # for each case; every case has seeds of its own
 LENGTH = 200
 
 Headers = tuple[tuple[str, bytes | None], ...]

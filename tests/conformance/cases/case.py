@@ -27,7 +27,8 @@ class Case:
     java_cache: bool = False
     java_clear_join_hints: bool = False
     java_repeats_results: bool = False
-    wall_clock: bool = False  # its results depend on the wall clock or on schedules, which a restart begins afresh
+    folds: bool = False  # its outputs are the updates of a table, of which a cache may leave some out
+    forgets: bool = False  # it depends on something that a restart begins afresh, such as a schedule
 
     def topology(self, library):
         builder = library.StreamsBuilder()
@@ -53,6 +54,9 @@ def case(*, each: dict[str, list] | None = None, **options):
         return define
 
     return register
+
+
+table_case = functools.partial(case, folds=True)
 
 
 def ms(count: int) -> timedelta:

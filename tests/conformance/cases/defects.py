@@ -5,7 +5,7 @@ from functools import partial
 from tests.conformance import models
 from tests.conformance.scripts import traffic
 
-from .case import append, both, case, ms, start, text
+from .case import append, both, case, ms, start, table_case, text
 from .joins import PAIRS, join_windows
 from .tables import source_table
 
@@ -21,12 +21,12 @@ def unmatched_records_leave_on_time(library, builder):
     text(builder).outer_join(text(builder, "right"), both, window=window, name="pairs", value=str).to("out")
 
 
-@case(model=partial(models.session_counts, gap=5, grace=0), edges=("a@1 b@6 a@6", "a@1 b@11 a@6"))
+@table_case(model=partial(models.session_counts, gap=5, grace=0), edges=("a@1 b@6 a@6", "a@1 b@11 a@6"))
 def a_session_is_kept_while_it_can_merge(library, builder):
     publish(text(builder).group_by_key().windowed_by(library.SessionWindows(ms(5))).count(name="counts"))
 
 
-@case(model=partial(models.time_windows, size=10, advance=10, grace=0, emit="close"), edges=("a@1 a@10 a@100",))
+@table_case(model=partial(models.time_windows, size=10, advance=10, grace=0, emit="close"), edges=("a@1 a@10 a@100",))
 def a_jump_in_time_loses_no_window(library, builder):
     grouped = text(builder).group_by_key().windowed_by(library.TimeWindows(ms(10)))
     publish(grouped.aggregate(start, append, name="totals", value=str, emit="close"))
@@ -39,7 +39,7 @@ def _sliding(name, edge, grace, emit):
 
     define.__name__ = name
     model = partial(models.sliding_counts, difference=5, grace=grace, emit=emit)
-    case(model=model, random=traffic(keys=["a", "ab"], lateness=12), edges=(edge,))(define)
+    table_case(model=model, random=traffic(keys=["a", "ab"], lateness=12), edges=(edge,))(define)
 
 
 _sliding("sliding_windows_count_late_records", "b@20 a@18 a@21", grace=0, emit="update")
@@ -53,14 +53,14 @@ def a_left_join_with_grace_takes_null_keys(_library, builder):
     text(builder).left_join(rows, both, grace=ms(5), name="patient", value=str).to("out")
 
 
-@case(model=models.keys_by_parity_of_count, edges=("a@1 a@2 b@3",))
+@table_case(model=models.keys_by_parity_of_count, edges=("a@1 a@2 b@3",))
 def a_new_row_has_no_old_value(_library, builder):
     counts = text(builder).group_by_key().count(name="counts")
     parities = counts.group_by(lambda key, count: (str(count % 2), key), value=str).count(name="parities")
     parities.to_stream().map_values(str, value=str).to("out")
 
 
-@case(
+@table_case(
     model=partial(models.time_windows, size=10, advance=5, grace=3, emit="update"),
     random=traffic(["in", "second"]),
     edges=("a@30 second:a@1",),

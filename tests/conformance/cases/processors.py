@@ -2,7 +2,7 @@
 
 from tests.conformance.scripts import traffic
 
-from .case import STORAGES, case, ms, text
+from .case import STORAGES, case, ms, table_case, text
 
 KEYED = traffic(null_keys=0, keys=["", "a", "aa", "ab", "b", "é"], null_values=0.25)
 
@@ -43,7 +43,7 @@ def key_value_store(library, builder, storage):
 
 
 # Which entry is least recently *read* is in no changelog, Java's or ours.
-@case(random=KEYED, wall_clock=True)
+@case(random=KEYED, forgets=True)
 def lru_store(library, builder):
     def use(store, record):
         if record.timestamp % 3 == 0:
@@ -108,7 +108,7 @@ def forwarding(library, builder):
     text(builder).process(Vary, value=str).to("out")
 
 
-@case()
+@table_case()
 def process_then_count(library, builder):
     """A processor may change the key, so a repartition follows. Its timestamps are the ones that count."""
 
@@ -120,7 +120,7 @@ def process_then_count(library, builder):
     moved.group_by_key().windowed_by(library.TimeWindows(ms(10))).count(name="counts").to_stream().to("out")
 
 
-@case(random=KEYED)
+@table_case(random=KEYED)
 def process_values_then_count(library, builder):
     class Previous(library.Processor):
         def process(self, record):
@@ -137,7 +137,7 @@ def process_values_then_count(library, builder):
     each={"clock": ["stream", "wall"]},
     random=traffic(waits=True),
     edges=("a@3 a@9 a@10 a@10 a@5 a@45 a@49 a@50",),
-    wall_clock=True,
+    forgets=True,
 )
 def punctuation(library, builder, clock):
     class Tick(library.Processor):
@@ -162,7 +162,7 @@ def punctuation(library, builder, clock):
     text(builder).process(Tick, value=str).to("out")
 
 
-@case(random=traffic(null_keys=0), wall_clock=True)
+@case(random=traffic(null_keys=0), forgets=True)
 def punctuation_empties_a_store(library, builder):
     class Hold(library.Processor):
         def init(self, context):

@@ -37,7 +37,7 @@ def select_key(_library, builder):
     text(builder).select_key(lambda key, value: None if key == "b" else f"{key}/{value}").to("out")
 
 
-@case(wall_clock=True)  # what it has seen lives outside any store
+@case(forgets=True)  # what it has seen lives outside any store
 def peek_and_foreach(_library, builder):
     seen = []
     source = text(builder).peek(lambda key, _value: seen.append(f"peek {key}"))

@@ -2,40 +2,40 @@
 
 from tests.conformance.scripts import traffic
 
-from .case import both, case, text
+from .case import both, table_case, text
 from .tables import KINDS, source_table
 
 PAIRS = traffic(["in", "right"], null_values=0.3)
 HOWS = ["join", "left_join", "outer_join"]
 
 
-@case(each={"how": HOWS, "kind": KINDS}, random=PAIRS)
+@table_case(each={"how": HOWS, "kind": KINDS}, random=PAIRS)
 def table_table(_library, builder, how, kind):
     left, right = source_table(builder, kind), source_table(builder, kind, "right")
     getattr(left, how)(right, both, value=str).to_stream().to("out")
 
 
-@case(each={"how": HOWS}, random=PAIRS)
+@table_case(each={"how": HOWS}, random=PAIRS)
 def table_table_materialized(_library, builder, how):
     left, right = source_table(builder, "named"), source_table(builder, "named", "right")
     joined = getattr(left, how)(right, both, name="joined", value=str)
     joined.filter(lambda _key, value: not value.endswith("1")).to_stream().to("out")
 
 
-@case(each={"how": HOWS}, random=traffic(["in", "right"], values=["x", "y"], null_values=0.3))
+@table_case(each={"how": HOWS}, random=traffic(["in", "right"], values=["x", "y"], null_values=0.3))
 def table_table_then_count(_library, builder, how):
     """The join must work out old values too."""
     joined = getattr(source_table(builder, "named"), how)(source_table(builder, "named", "right"), both, value=str)
     joined.group_by(lambda key, value: (value, key), value=str).count(name="counts").to_stream().to("out")
 
 
-@case(each={"how": HOWS}, random=traffic(["in", "right", "third"], null_values=0.3))
+@table_case(each={"how": HOWS}, random=traffic(["in", "right", "third"], null_values=0.3))
 def table_table_looked_up(_library, builder, how):
     joined = getattr(source_table(builder, "named"), how)(source_table(builder, "named", "right"), both, value=str)
     text(builder, "third").left_join(joined, both, value=str).to("out")
 
 
-@case(random=traffic(["in", "right", "third"], null_values=0.3))
+@table_case(random=traffic(["in", "right", "third"], null_values=0.3))
 def three_tables(_library, builder):
     first, second, third = (source_table(builder, "named", topic) for topic in ("in", "right", "third"))
     first.left_join(second, both, value=str).outer_join(third, both, value=str).to_stream().to("out")
@@ -54,13 +54,13 @@ FOREIGN_EDGES = (
 )
 
 
-@case(each={"how": ["join", "left_join"], "kind": KINDS}, random=REFERENCES, edges=FOREIGN_EDGES)
+@table_case(each={"how": ["join", "left_join"], "kind": KINDS}, random=REFERENCES, edges=FOREIGN_EDGES)
 def foreign_key_join(_library, builder, how, kind):
     left, right = source_table(builder, kind), source_table(builder, kind, "right")
     getattr(left, how)(right, both, on=foreign_key, name="joined", value=str).to_stream().to("out")
 
 
-@case(random=REFERENCES)
+@table_case(random=REFERENCES)
 def foreign_key_join_then_filter(_library, builder):
     left, right = source_table(builder, "named"), source_table(builder, "named", "right")
     joined = left.join(right, both, on=lambda key, _value: key[:1], name="joined", value=str)

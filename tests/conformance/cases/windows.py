@@ -3,7 +3,7 @@
 from tests.conformance.scripts import Send, traffic
 
 from .aggregations import cogrouped
-from .case import LONG, STORAGES, append, case, ms, start, text
+from .case import LONG, STORAGES, append, ms, start, table_case, text
 
 GRACES = [0, 3]
 OUTPUTS = ("out", "bounds")
@@ -46,35 +46,35 @@ def emitting(emit):
 EVERY_WAY = {"grace": GRACES, "emit": ["update", "close"]}
 
 
-@case(each=EVERY_WAY, edges=TIME_EDGES, outputs=OUTPUTS)
+@table_case(each=EVERY_WAY, edges=TIME_EDGES, outputs=OUTPUTS)
 def tumbling(library, builder, grace, emit):
     aggregate(builder, library.TimeWindows(ms(10), grace=ms(grace)), **emitting(emit))
 
 
-@case(each={"advance": [5, 3], "emit": ["update", "close"]}, edges=TIME_EDGES, outputs=OUTPUTS)
+@table_case(each={"advance": [5, 3], "emit": ["update", "close"]}, edges=TIME_EDGES, outputs=OUTPUTS)
 def hopping(library, builder, advance, emit):
     aggregate(builder, library.TimeWindows(ms(10), advance=ms(advance), grace=ms(3)), **emitting(emit))
 
 
-@case(each={"storage": STORAGES}, outputs=OUTPUTS)
+@table_case(each={"storage": STORAGES}, outputs=OUTPUTS)
 def tumbling_count_after_a_key_change(library, builder, storage):
     regrouped = text(builder).group_by(lambda key, _value: None if key is None else key[:1])
     publish(regrouped.windowed_by(library.TimeWindows(ms(10), grace=ms(3))).count(name="counts", store=storage))
 
 
-@case(outputs=OUTPUTS, random=traffic(null_values=0))
+@table_case(outputs=OUTPUTS, random=traffic(null_values=0))
 def hopping_reduce(library, builder):
     grouped = text(builder).group_by_key().windowed_by(library.TimeWindows(ms(10), advance=ms(5)))
     publish(grouped.reduce(lambda total, value: f"{total}+{value}", name="reduced"))
 
 
-@case(outputs=OUTPUTS, java_cache=True)  # see count_then_filter
+@table_case(outputs=OUTPUTS, java_cache=True)  # see count_then_filter
 def tumbling_then_filter(library, builder):
     counts = text(builder).group_by_key().windowed_by(library.TimeWindows(ms(20))).count(name="counts")
     publish(counts.filter(lambda _window, count: count != 2))
 
 
-@case(outputs=OUTPUTS)
+@table_case(outputs=OUTPUTS)
 def tumbling_then_suppress(library, builder):
     grouped = text(builder).group_by_key().windowed_by(library.TimeWindows(ms(10), grace=ms(3)))
     publish(grouped.count(name="counts").suppress(for_=ms(4), name="calm"))
@@ -97,7 +97,7 @@ def sliding_traffic(difference, grace, topics=("in",)):
 
 
 def _sliding(grace):
-    @case(
+    @table_case(
         each={"grace": [grace], "emit": ["update", "close"]},
         random=sliding_traffic(5, grace),
         edges=SLIDING_EDGES,
@@ -113,31 +113,31 @@ for _grace in (0, 3, 30):
 
 
 # In order, Java's default retention is enough.
-@case(each={"how": ["count", "reduce"]}, random=traffic(lateness=0), outputs=OUTPUTS, java_repeats_results=True)
+@table_case(each={"how": ["count", "reduce"]}, random=traffic(lateness=0), outputs=OUTPUTS, java_repeats_results=True)
 def sliding_by(library, builder, how):
     grouped = text(builder).group_by_key().windowed_by(library.SlidingWindows(ms(5), grace=ms(3)))
     publish(grouped.count(name="counts") if how == "count" else grouped.reduce(max, name="reduced", store="memory"))
 
 
-@case(each=EVERY_WAY, edges=SESSION_EDGES, outputs=OUTPUTS)
+@table_case(each=EVERY_WAY, edges=SESSION_EDGES, outputs=OUTPUTS)
 def session(library, builder, grace, emit):
     aggregate(builder, library.SessionWindows(ms(5), grace=ms(grace)), merger=merge, emit=emit, retention=LONG)
 
 
-@case(each={"storage": STORAGES}, outputs=OUTPUTS)
+@table_case(each={"storage": STORAGES}, outputs=OUTPUTS)
 def session_count(library, builder, storage):
     grouped = text(builder).group_by_key().windowed_by(library.SessionWindows(ms(5), grace=ms(20)))
     publish(grouped.count(name="counts", store=storage, retention=LONG))
 
 
-@case(outputs=OUTPUTS, random=traffic(null_values=0, lateness=0))  # in order, Java's default retention is enough
+@table_case(outputs=OUTPUTS, random=traffic(null_values=0, lateness=0))  # in order, Java's default retention is enough
 def session_reduce(library, builder):
     grouped = text(builder).group_by_key().windowed_by(library.SessionWindows(ms(5), grace=ms(1)))
     publish(grouped.reduce(lambda total, value: f"({total}+{value})", name="reduced"))
 
 
 # Java keeps a clock for each input of a cogroup, so here the grace outlasts all lateness.
-@case(
+@table_case(
     each={"kind": ["hopping", "sliding", "session"]},
     random=traffic(["in", "second"]),
     outputs=OUTPUTS,
