@@ -48,7 +48,7 @@ cluster: $(VENV)/.test ## tests on a real Kubernetes
 	$(PYTEST) -q -rs tests/cluster
 
 bench: $(VENV)/.test ## the benchmarks, beside Java's Kafka Streams
-	$(PY) -m benchmarks $(ARGS)
+	$(PY) -m benchmarks.throughput $(ARGS)
 
 images: $(VENV)/.dev ## the runtime and operator images, with docker, podman or buildah
 	$(PY) -m tools.images build

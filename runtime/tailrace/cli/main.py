@@ -12,7 +12,7 @@ from tailrace.cli.failures import as_exit_status
 COMMANDS = {
     "Develop": {"init": "init", "dev": "dev", "broker": "broker"},
     "Inspect an app": {"check": "check", "describe": "describe", "acls": "acls"},
-    "Read and write topics": {"produce": "produce", "consume": "consume"},
+    "Read and write topics": {"topics": "topics", "produce": "produce", "consume": "consume"},
     "Run and operate": {
         "run": "run",
         "status": "status",

@@ -79,6 +79,8 @@ class TopicText:
         timestamp = None if written.timestamp is None else instant_ms(written.timestamp)
         if isinstance(written.timestamp, int) and written.timestamp in _LIKELY_SECONDS:
             raise SerdeError(f"the timestamp {timestamp} looks like seconds. Write milliseconds, or an RFC 3339 time")
+        if timestamp is not None and timestamp < 0:
+            raise SerdeError("Kafka cannot hold a timestamp from before 1970")
         headers = written.headers.items() if isinstance(written.headers, dict) else written.headers
         return Outgoing(
             self.key.encode(self._parse_key(written.key)),
@@ -113,3 +115,9 @@ class TopicText:
 def as_text(plain: Any) -> str:
     """A key or value for the eye: text bare, and anything else as JSON."""
     return printable(plain) if isinstance(plain, str) else printable_json(plain)
+
+
+def as_line(shown: dict[str, Any]) -> str:
+    """What `TopicText.show` gave, as the key, a tab and the value; or only the value, if there is no key."""
+    value = as_text(shown["value"])
+    return value if shown["key"] is None else f"{as_text(shown['key'])}\t{value}"

@@ -1,11 +1,14 @@
 import datetime
 import decimal
+import json
 import uuid
 from typing import Any
 
+import fastavro
 import msgspec
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 
+from tailrace.errors import TopologyError
 from tailrace.serdes.registry.framing import BY_TOPIC, Convert, schema_text
 
 # What fastavro reads and writes by itself, for Avro's bytes and logical types.
@@ -17,6 +20,8 @@ class AvroFormat:
 
     def __init__(self, schema: object, kind: Any) -> None:
         self.schema = schema_text(schema)
+        if self.schema is not None:
+            _check(json.loads(self.schema))
         self._kind = kind
 
     def serializer(self, registry: Any, settings: dict[str, Any]) -> Convert:
@@ -39,6 +44,13 @@ class AvroFormat:
         if hasattr(self._kind, "model_validate"):
             return self._kind.model_validate(record)
         return msgspec.convert(record, self._kind, builtin_types=_NATIVE)
+
+
+def _check(schema: Any) -> None:
+    try:
+        fastavro.parse_schema(schema)
+    except Exception as error:  # fastavro's exceptions share no base
+        raise TopologyError(f"this is not a valid Avro schema: {type(error).__name__}: {error}") from None
 
 
 def _to_avro(obj: Any, _: object) -> Any:

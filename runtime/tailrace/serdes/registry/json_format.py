@@ -2,7 +2,10 @@ import json
 from typing import Any
 
 from confluent_kafka.schema_registry.json_schema import JSONDeserializer, JSONSerializer
+from jsonschema import SchemaError
+from jsonschema.validators import validator_for
 
+from tailrace.errors import TopologyError
 from tailrace.serdes.registry.framing import BY_TOPIC, Convert, schema_text
 from tailrace.serdes.typed_json import JsonSerde
 
@@ -12,6 +15,8 @@ class JsonFormat:
 
     def __init__(self, schema: object, kind: Any) -> None:
         self.schema = schema_text(schema)
+        if self.schema is not None:
+            _check(json.loads(self.schema))
         self._json: JsonSerde[Any] = JsonSerde(Any if kind is None else kind, canonical=True)
 
     def serializer(self, registry: Any, settings: dict[str, Any]) -> Convert:
@@ -26,3 +31,11 @@ class JsonFormat:
 
     def _to_plain(self, obj: Any, _: object) -> Any:
         return json.loads(self._json.serialize(obj))
+
+
+def _check(schema: Any) -> None:
+    """The library would find out at the first record, and blame that."""
+    try:
+        validator_for(schema).check_schema(schema)
+    except SchemaError as error:
+        raise TopologyError(f"this is not a valid JSON Schema: {error.message}") from None

@@ -1,0 +1,84 @@
+import json
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from tailrace.cli.apps import App
+from tailrace.cli.options import (
+    DEFAULT_MANIFEST,
+    AppArgument,
+    ApplicationId,
+    AsJson,
+    Assignments,
+    ConfigFile,
+    given_properties,
+)
+from tailrace.cli.terminal import err, out, plural, print_json, printable
+from tailrace.config import Config
+from tailrace.errors import ConfigError, TailraceError
+from tailrace.spec.properties import app_properties
+from tailrace.topology.lock import FORMAT_VERSION, Lock, differences
+
+
+def check(
+    app: AppArgument = DEFAULT_MANIFEST,
+    against: Annotated[
+        Path | None, typer.Option(metavar="LOCK", help="What `describe --format lock` printed for the deployed app.")
+    ] = None,
+    as_json: AsJson = False,
+    application_id: ApplicationId = None,
+    config: Assignments = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """Check that the manifest and properties are valid, and that the topology builds. It needs no Kafka.
+
+    Example:
+
+        tailrace check streamapp.yaml --against topology.lock
+    """
+    found = App.find(app)
+    given = given_properties(config_file, config, application_id=application_id)
+    if found.manifest is None:
+        settings = found.offline_config(given)
+    else:
+        settings = Config.parse(app_properties(found.manifest) | given)
+    blueprint = found.blueprint(settings)
+    lock = blueprint.lock()
+    changes = [] if against is None else differences(_read_lock(against), lock)
+    fits = settings.allow_state_loss or not any(change.loses_state for change in changes)
+    if as_json:
+        print_json(
+            {
+                "ok": fits,
+                "fingerprint": lock.fingerprint,
+                "warnings": settings.warnings,
+                "differences": [{"message": each.message, "loses_state": each.loses_state} for each in changes],
+            }
+        )
+    else:
+        for warning in settings.warnings:
+            err.print(f"warning: {printable(warning)}", style="yellow")
+        for change in changes:
+            label, style = ("loses state", "red") if change.loses_state else ("safe", None)
+            out.print(f"{label}: {printable(change.message)}", style=style)
+    if not fits:
+        raise TailraceError(
+            f"{app} does not fit the state of {against}. Undo what loses state, start afresh under a new application "
+            "id, or accept the loss with upgrade.allowStateLoss."
+        )
+    if not as_json:
+        topics = len({*blueprint.input_topics, *blueprint.output_topics, *blueprint.internal_topics})
+        out.print(f"{printable(app)} is valid: {plural(len(blueprint.stores), 'store')}, {plural(topics, 'topic')}.")
+
+
+def _read_lock(path: Path) -> Lock:
+    try:
+        document = json.loads(path.read_bytes())  # which, unlike msgspec, reads UTF-16 and byte order marks
+        version = document.get("version") if isinstance(document, dict) else None
+        if not isinstance(version, int) or version == FORMAT_VERSION:
+            return msgspec.convert(document, Lock)
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
+        raise ConfigError(f"{path} is not a lock: {error}. `tailrace describe --format lock` prints one.") from None
+    raise ConfigError(f"{path} is a lock of version {version}, and this Tailrace reads {FORMAT_VERSION}. Upgrade it.")

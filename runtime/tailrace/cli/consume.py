@@ -1,0 +1,77 @@
+import sys
+from collections.abc import Iterable
+from itertools import islice
+from typing import Annotated
+
+import typer
+from confluent_kafka import Message
+
+from tailrace.cli.apps import App, connect
+from tailrace.cli.options import (
+    AppOption,
+    AsJson,
+    Assignments,
+    BootstrapServers,
+    ConfigFile,
+    KeySerde,
+    ValueSerde,
+    given_properties,
+    parse_position,
+)
+from tailrace.cli.record_text import as_line
+from tailrace.cli.terminal import counted, err, plural, print_json, printable
+from tailrace.cli.topic_serdes import topic_text
+from tailrace.kafka.records import read
+
+
+def consume(
+    topic: Annotated[str, typer.Argument(metavar="TOPIC")],
+    app: AppOption = None,
+    start: Annotated[
+        str, typer.Option("--from", metavar="WHEN", help="`earliest`, `latest`, or a time like 2026-01-31T09:00Z.")
+    ] = "earliest",
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep waiting for more.")] = False,
+    table: Annotated[bool, typer.Option("--table", help="Only each key's last value, in key order.")] = False,
+    limit: Annotated[int | None, typer.Option(min=0, metavar="N", help="Stop after this many.")] = None,
+    key_serde: KeySerde = None,
+    value_serde: ValueSerde = None,
+    as_json: AsJson = False,
+    bootstrap_servers: BootstrapServers = None,
+    config: Assignments = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """Print a topic's committed records, decoded with the app's serdes. It joins no group and commits no offset.
+
+    Example:
+
+        tailrace consume word-count-output --table -b localhost:9092
+        tailrace consume alerts --follow --json
+    """
+    if table and follow:
+        raise typer.BadParameter("--table needs the end of the topic, and --follow never gets there.")
+    position = parse_position(start, "--from")
+    found = App.find_if_any(app)
+    settings = connect(found, given_properties(config_file, config, bootstrap_servers=bootstrap_servers))
+    text = topic_text(None if found is None else found.blueprint(settings), topic, "writer", key_serde, value_serde)
+    messages: Iterable[Message] = read(settings, [topic], start=position, follow=follow)
+    unreadable = 0
+    for message in islice(_last_of_each_key(counted(messages, "Reading")) if table else messages, limit):
+        record = text.show(message)
+        if as_json:
+            print_json(record, indent=None)
+        else:
+            print(as_line(record))
+        if follow:
+            sys.stdout.flush()
+        if "error" in record:
+            unreadable += 1
+            if unreadable == 1:
+                err.print(printable(f"{topic}/{message.partition()}@{message.offset()}: {record['error']}"))
+    if unreadable > 0:
+        err.print(f"Shown as bytes: {plural(unreadable, 'record')}. Try --app, --key-serde or --value-serde.")
+        raise typer.Exit(1)
+
+
+def _last_of_each_key(messages: Iterable[Message]) -> list[Message]:
+    last = {key: message for message in messages if (key := message.key()) is not None}
+    return [last[key] for key in sorted(last) if last[key].value() is not None]

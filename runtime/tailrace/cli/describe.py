@@ -1,0 +1,49 @@
+from enum import StrEnum
+from typing import Annotated
+
+import msgspec
+import typer
+
+from tailrace.cli.apps import App
+from tailrace.cli.escaping import printable_lines
+from tailrace.cli.options import (
+    DEFAULT_MANIFEST,
+    AppArgument,
+    ApplicationId,
+    Assignments,
+    ConfigFile,
+    given_properties,
+)
+from tailrace.cli.terminal import print_json
+
+
+class Form(StrEnum):
+    TEXT = "text"
+    MERMAID = "mermaid"
+    LOCK = "lock"
+
+
+def describe(
+    app: AppArgument = DEFAULT_MANIFEST,
+    form: Annotated[
+        Form, typer.Option("--format", help="Java's layout, a flowchart, or the JSON that `check --against` takes.")
+    ] = Form.TEXT,
+    as_json: Annotated[bool, typer.Option("--json", help="The same as `--format lock`.")] = False,
+    application_id: ApplicationId = None,
+    config: Assignments = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """Print the app's topology: its steps, stores and topics.
+
+    Example:
+
+        tailrace describe wordcount:builder
+        tailrace describe --format lock > topology.lock
+    """
+    found = App.find(app)
+    given = given_properties(config_file, config, application_id=application_id)
+    blueprint = found.blueprint(found.offline_config(given))
+    if as_json or form is Form.LOCK:
+        print_json(msgspec.to_builtins(blueprint.lock(), order="deterministic"))
+    else:
+        print(printable_lines(blueprint.topology.describe("mermaid" if form is Form.MERMAID else "text")))

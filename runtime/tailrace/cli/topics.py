@@ -1,0 +1,62 @@
+from typing import Annotated
+
+import typer
+
+from tailrace.cli.apps import App, connect
+from tailrace.cli.options import (
+    DEFAULT_MANIFEST,
+    AppArgument,
+    ApplicationId,
+    AsJson,
+    Assignments,
+    BootstrapServers,
+    ConfigFile,
+    given_properties,
+)
+from tailrace.cli.terminal import out, print_json, table
+from tailrace.engine.blueprints import written_topics
+from tailrace.kafka.admin import Admin, TopicSpec
+from tailrace.kafka.clients import Clients
+
+_DEFAULT_PARTITIONS = 4
+
+
+def topics(
+    app: AppArgument = DEFAULT_MANIFEST,
+    create: Annotated[bool, typer.Option("--create", help="Create the inputs and outputs that are missing.")] = False,
+    partitions: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help=f"For those. Default: as the largest input, or {_DEFAULT_PARTITIONS}."),
+    ] = None,
+    as_json: AsJson = False,
+    application_id: ApplicationId = None,
+    bootstrap_servers: BootstrapServers = None,
+    config: Assignments = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """List the topics that an app uses, and whether they exist. The app creates its internal ones itself.
+
+    Example:
+
+        tailrace topics streamapp.yaml --create -b localhost:9092
+    """
+    found = App.find(app)
+    given = given_properties(config_file, config, application_id=application_id, bootstrap_servers=bootstrap_servers)
+    settings = connect(found, given, application_id=None)
+    blueprint = found.blueprint(settings)
+    uses = dict.fromkeys(blueprint.input_topics, "input")
+    for name in written_topics(blueprint, settings):
+        uses[name] = "input and output" if name in uses else "output"
+    admin = Admin(Clients(settings))
+    if create:
+        existing = admin.describe(uses)
+        inputs = [existing[name].partitions for name in blueprint.input_topics if name in existing]
+        count = partitions or max(inputs, default=_DEFAULT_PARTITIONS)
+        admin.create([TopicSpec(name, count) for name in uses if name not in existing])
+    uses |= {name: topic.kind for name, topic in blueprint.internal_topics.items()}
+    counts = {name: topic.partitions for name, topic in admin.describe(uses).items()}
+    if as_json:
+        print_json([{"topic": name, "use": use, "partitions": counts.get(name)} for name, use in uses.items()])
+    else:
+        rows = [(name, use, counts.get(name, "missing")) for name, use in uses.items()]
+        out.print(table(("Topic", "Use", "Partitions"), rows))

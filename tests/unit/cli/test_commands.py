@@ -1,0 +1,204 @@
+"""The commands that need no Kafka, and the mistakes that stop the others before they connect."""
+
+import inspect
+import json
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+import typer
+import yaml
+
+from tailrace.cli.main import COMMANDS, application
+
+ROOT = Path(__file__).parents[3]
+NAMES = [name for group in COMMANDS.values() for name in group]
+
+
+@pytest.fixture
+def app(tailrace, here):
+    tailrace("init", ".")
+    return here / "app.py"
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_command_has_help_with_examples_whose_options_exist(tailrace, name):
+    assert "Example:" in tailrace(name, "--help").out
+
+    command = typer.main.get_command(application([name])).commands[name]
+    known = {option for parameter in command.params for option in parameter.opts}
+    examples = re.findall(rf"tailrace {name}\b(.*)", inspect.getdoc(command.callback).partition("Example:")[2])
+    assert examples
+    assert {word for example in examples for word in shlex.split(example) if word.startswith("-")} <= known
+    assert f"`{name}" in (ROOT / "docs/commands.md").read_text()
+
+
+def test_the_shell_completes_commands_and_options(tailrace, monkeypatch):
+    monkeypatch.setenv("_TAILRACE_COMPLETE", "complete_bash")
+    for words, expected in (("tailrace con", "consume"), ("tailrace consume --fol", "--follow")):
+        monkeypatch.setenv("COMP_WORDS", words)
+        monkeypatch.setenv("COMP_CWORD", str(words.count(" ")))
+        assert tailrace().out.split() == [expected]
+
+
+def test_run_starts_without_the_heavy_libraries():
+    program = "import sys; from tailrace.cli.main import application; application(['run']); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+
+    assert "tailrace.server.supervisor" in loaded
+    assert {"rich", "pydantic", "aiohttp", "confluent_kafka", "rocksdict"}.isdisjoint(loaded)
+
+
+def test_there_is_one_version_number(tailrace, app, here):
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    chart = yaml.safe_load((ROOT / "charts/tailrace/Chart.yaml").read_text())
+
+    assert tailrace("--version").out.strip() == chart["version"] == chart["appVersion"] == version
+    assert f"tailrace-runtime:{version}\n" in (here / "Dockerfile").read_text()
+
+
+@pytest.mark.parametrize("directory", ["shop", "My Shop_2", "2026", "no", "商店", "x" * 80])
+def test_init_makes_a_valid_app_whatever_the_directory_is_called(tailrace, directory):
+    tailrace("init", directory)
+
+    assert "is valid: 1 store, 4 topics" in tailrace("check", directory).out
+
+
+@pytest.mark.slow
+def test_the_new_apps_own_tests_pass(app):
+    result = subprocess.run([Path(sys.executable).with_name("pytest")], capture_output=True, text=True, check=False)
+
+    assert "2 passed" in result.stdout, result.stdout
+
+
+def test_init_overwrites_nothing(tailrace, here):
+    (here / "Dockerfile").write_text("mine")
+
+    assert "already has Dockerfile" in tailrace("init", ".", status=1).err
+    assert [(file.name, file.read_text()) for file in here.iterdir()] == [("Dockerfile", "mine")]
+
+
+def test_describe(tailrace, app):
+    assert "Sub-topology: 1" in tailrace("describe").out
+    assert tailrace("describe", "app:builder", "--format", "mermaid").out.startswith("flowchart")
+    assert list(json.loads(tailrace("describe", "--json").out)["stores"]) == ["spending"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_check_against_a_lock_passes_stateless_edits_and_refuses_lost_state(tailrace, app, here, encoding):
+    (here / "old.lock").write_text(tailrace("describe", "--format", "lock").out, encoding, newline="\r\n")
+    source = app.read_text()
+
+    app.write_text(source.replace(".to_stream()", ".to_stream().map_values(repr, value=str)"))
+    tailrace("check", "--against", "old.lock")
+
+    app.write_text(source.replace('name="spending"', 'name="totals"'))
+    assert "loses state: store spending is removed" in tailrace("check", "--against", "old.lock", status=1).out
+    assert not json.loads(tailrace("check", "--against", "old.lock", "--json", status=1).out)["ok"]
+    tailrace("check", "--against", "old.lock", "-c", "tailrace.allow.state.loss=true")
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [("", "not a lock"), ("Topologies:", "not a lock"), ("[]", "not a lock"), ('{"version": 99}', "version 99")],
+)
+def test_a_file_that_is_no_lock_passes_nothing(tailrace, app, here, content, complaint):
+    (here / "old.lock").write_text(content)
+
+    assert complaint in tailrace("check", "--against", "old.lock", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        ("check missing.yaml", "missing.yaml"),
+        ("check apps", "Did you mean 'app'"),
+        ("check app:bilder", "Did you mean 'builder'"),
+        ("check app:Order", "needs arguments"),
+        ("check app:Spending", "gives a Spending"),
+        ("check a/b", "does not name a module"),
+        ("check json", "holds no StreamsBuilder"),
+        ("check -c comit.interval.ms=5", "commit.interval.ms"),
+        ("check --against gone.lock", "gone.lock: No such file"),
+        ("check --config-file gone.properties", "gone.properties"),
+        ("run streamapp.yaml", "tailrace dev streamapp.yaml"),
+        ("dev app.py", "not a manifest"),
+        ("dev --input orders=gone.txt", "gone.txt does not exist"),
+        ("dev -c bootstrap.servers=127.0.0.1:1", "uses only its own"),
+        ("produce orders", "--bootstrap-servers"),
+        ("reset --yes", "--bootstrap-servers"),
+        ("reset app -b 127.0.0.1:1", "application.id is required"),
+        ("broker --topic a:0", "1 or more"),
+    ],
+)
+def test_a_mistake_is_one_line_of_advice(tailrace, app, arguments, advice):
+    (line,) = tailrace(*arguments.split(), status=1).err.splitlines()
+
+    assert line.startswith("error: ")
+    assert advice in line
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "chekc",
+        "reset --to yesterday",
+        "reset --to 20260131",
+        "reset --to 2026-01-31T09:00",
+        "consume t --table --follow",
+        "produce t --key-field a --key-separator :",
+        "dev --input book.txt",
+    ],
+)
+def test_a_wrong_command_line_exits_with_2(tailrace, app, arguments):
+    assert "Usage:" in tailrace(*arguments.split(), status=2).err
+
+
+@pytest.mark.parametrize(
+    ("fault", "last_line"),
+    [
+        ("1 / 0", "ZeroDivisionError at"),
+        ("def broken(:", "SyntaxError at"),
+        ("import sys; sys.exit(0)", "SystemExit at"),
+        ("import no_such_library", "It needs 'no_such_library'"),
+        ("builder.stream('orders')", "already read"),
+    ],
+)
+def test_a_fault_in_the_users_code_shows_only_the_users_frames(tailrace, app, fault, last_line):
+    app.write_text(f"{app.read_text()}{fault}\n")
+
+    shown = tailrace("check", status=1).err
+
+    assert fault in shown
+    assert set(re.findall(r'File "(.*)"', shown)) == {str(app)}
+    assert last_line in shown.splitlines()[-1]
+
+
+def test_the_only_topology_is_found_and_two_are_not_guessed_between(tailrace, app):
+    app.write_text(app.read_text() + "topology = builder.build()\ndef make(): return builder\n")
+    assert tailrace("describe", "app").out == tailrace("describe", "app.py:make").out
+
+    app.write_text(app.read_text() + "other = StreamsBuilder()\n")
+    assert "app:builder or app:topology or app:other" in tailrace("describe", "app", status=1).err
+
+
+def test_a_module_hidden_by_the_standard_librarys_is_noticed(tailrace, app):
+    app.rename("random.py")
+
+    assert "Rename it" in tailrace("check", "random", status=1).err
+
+
+def test_acls_as_data_and_as_a_script(tailrace, app):
+    listed = {acl["name"]: acl["operations"] for acl in json.loads(tailrace("acls", "--json").out)}
+    script = tailrace("acls", "--principal", "User:CN=a b").out
+
+    assert listed["orders"] == ["Read"]
+    assert "--add --allow-principal 'User:CN=a b' --topic orders --operation Read\n" in script
+    assert script.count("--add") == len(listed)
+    assert "Create" in tailrace("acls").out
+    assert "Create" not in tailrace("acls", "--no-create-topics").out
+    assert "--application-id" in tailrace("acls", "app", status=1).err
