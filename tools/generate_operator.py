@@ -132,6 +132,7 @@ spec:
 {rules}
 Only `tailrace check` can see a misspelt property or a module that does not import. Only the operator can see a fault
 inside `podTemplate`, `resources`, `envFrom` or `valueFrom`. In a cluster, both kinds show in the `Degraded` condition.
+`tailrace check` also refuses a key that is written twice, of which `kubectl` silently keeps the last.
 
 ## status
 

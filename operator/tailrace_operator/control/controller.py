@@ -9,14 +9,16 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 
+from tailrace.spec.lifecycle import WINDOW_SECONDS
 from tailrace_operator import names
 from tailrace_operator.control.api import Api, ApiError, watch
 from tailrace_operator.control.applying import Applier
 from tailrace_operator.control.cache import AppKey, Cache
 from tailrace_operator.control.metrics import Metrics
 from tailrace_operator.control.polling import Poller, open_session
-from tailrace_operator.control.queue import WorkQueue
+from tailrace_operator.control.queue import Urgency, WorkQueue
 from tailrace_operator.names import Kind, Object
+from tailrace_operator.plan.actions import MOVING
 from tailrace_operator.plan.observation import Observation
 from tailrace_operator.plan.planner import plan
 from tailrace_operator.plan.rivals import prior_claim
@@ -26,8 +28,6 @@ WATCHED = {Kind.STREAM_APP: ""} | dict.fromkeys(
     (Kind.STATEFUL_SET, Kind.POD, Kind.CLAIM, Kind.CONFIG_MAP, Kind.SERVICE, Kind.BUDGET, Kind.JOB), names.MANAGED
 )
 
-_RESTING_SECONDS = 5.0
-_MOVING_SECONDS = 1.0
 _SOURCE_SECONDS = 10.0  # a source ConfigMap has no label of ours to watch it by, so it is read this often
 _RELIST_SECONDS = 300.0
 _STUCK_SECONDS = 300.0
@@ -42,7 +42,7 @@ class _Tracked:
     uid: str
     applier: Applier
     poller: Poller
-    interval: float = _MOVING_SECONDS
+    interval: float = MOVING
     source: Object | None = None
     source_generation: int | None = None
     source_read_at: float = 0.0
@@ -51,7 +51,7 @@ class _Tracked:
 class Controller:
     def __init__(self, api: Api, metrics: Metrics, namespaces: Sequence[str], runtime_image: str) -> None:
         self.queue: WorkQueue[AppKey] = WorkQueue()
-        self.cache = Cache(self.queue.add)
+        self.cache = Cache(self._wake)
         self._api = api
         self._metrics = metrics
         self._namespaces = namespaces
@@ -74,6 +74,11 @@ class Controller:
             while True:
                 await asyncio.sleep(_RELIST_SECONDS)
                 await self._list()
+
+    def _wake(self, key: AppKey) -> None:
+        app = self.cache.apps.get(key)
+        is_edited = app is not None and app["metadata"]["generation"] != app.get("status", {}).get("observedGeneration")
+        self.queue.add(key, Urgency.EDIT if is_edited else Urgency.CHANGE)
 
     async def _watch(self) -> None:
         loop, stop = asyncio.get_running_loop(), threading.Event()
@@ -124,9 +129,9 @@ class Controller:
             return None
         seen = await self._observe(key, tracked)
         if seen is None:
-            return _MOVING_SECONDS
+            return MOVING
         decided = plan(seen)
-        tracked.interval = _RESTING_SECONDS if decided.at_rest or not seen.pods else _MOVING_SECONDS
+        tracked.interval = decided.period
         if await tracked.applier.apply(seen.resource, decided):
             self.queue.add(key)
         return tracked.interval
@@ -137,7 +142,7 @@ class Controller:
             self._tracked.pop(key).poller.close()
             self._metrics.forget(key)
         if uid is not None and key not in self._tracked:
-            poller = Poller(self._session, partial(self.queue.add, key, routine=True))
+            poller = Poller(self._session, partial(self.queue.add, key, Urgency.ROUTINE))
             self._tracked[key] = _Tracked(uid, Applier(self._api, self.cache), poller)
         return self._tracked.get(key)
 
@@ -156,7 +161,7 @@ class Controller:
             source=source,
             refusals=tracked.applier.refusals,
         )
-        window = 0 if (policy := resource["spec"].get("autoscaling")) is None else policy.get("windowSeconds", 3600)
+        window = resource["spec"].get("autoscaling", {}).get("windowSeconds", WINDOW_SECONDS)
         tracked.poller.poll(seen.pods, interval=0.9 * tracked.interval, window=window)
         if not tracked.poller.has_polled:
             return None
@@ -168,7 +173,7 @@ class Controller:
         metadata, name = resource["metadata"], resource["spec"].get("source", {}).get("configMap")
         if name is None or "deletionTimestamp" in metadata:
             return None
-        patience = _MOVING_SECONDS if tracked.source is None else _SOURCE_SECONDS
+        patience = MOVING if tracked.source is None else _SOURCE_SECONDS
         if tracked.source_generation != metadata["generation"] or time.monotonic() - tracked.source_read_at > patience:
             found = await self._api.get(Kind.CONFIG_MAP, metadata["namespace"], name)
             tracked.source = (

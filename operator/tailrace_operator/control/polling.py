@@ -56,13 +56,17 @@ class Poller:
         self._session = session
         self._on_round = on_round
         self._round: asyncio.Task[None] | None = None
+        self._asked: list[tuple[str, str | None, bool]] = []
         self._ended = 0.0
 
     def poll(self, pods: Sequence[Pod], *, interval: float, window: float) -> None:
-        """Starts a round, if the last ended `interval` seconds ago. Samples are kept for `window` seconds."""
+        """Starts a round if a pod has changed, or the last is `interval` seconds old. Samples last for `window`."""
+        asked = [(pod.uid, pod.address, replace(pod, report=None).ready) for pod in pods]
+        is_due = asked != self._asked or time.monotonic() - self._ended >= interval
         if all(pod.address is None for pod in pods):
             self.reports, self.has_polled = {}, True
-        elif (self._round is None or self._round.done()) and time.monotonic() - self._ended >= interval:
+        elif is_due and (self._round is None or self._round.done()):
+            self._asked = asked
             self._round = asyncio.create_task(self._run(pods, window))
 
     def close(self) -> None:

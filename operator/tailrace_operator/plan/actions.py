@@ -6,6 +6,8 @@ from tailrace_operator import names
 from tailrace_operator.names import Object
 from tailrace_operator.status import AppStatus
 
+MOVING, SAMPLING, RESTING = 1.0, 2.0, 5.0
+
 
 @dataclass(frozen=True)
 class Note:
@@ -90,5 +92,5 @@ class Plan:
     """Decisions that the status records: Events once it is written."""
     actions: list[Action] = field(default_factory=list)
     """In order. Each is safe to repeat."""
-    at_rest: bool = True
-    """False while time alone can change the next plan."""
+    period: float = RESTING
+    """The seconds until the pods are asked again, and the next pass is due even if no object changes."""

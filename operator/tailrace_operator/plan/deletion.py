@@ -13,7 +13,7 @@ from tailrace_operator.names import Kind, Object
 from tailrace_operator.objects.jobs import clean_up_job
 from tailrace_operator.objects.revision import Revision
 from tailrace_operator.objects.workload import labelled
-from tailrace_operator.plan.actions import Action, Create, Delete, Note, Plan, SetFinalizer
+from tailrace_operator.plan.actions import MOVING, Action, Create, Delete, Note, Plan, SetFinalizer
 from tailrace_operator.plan.observation import Observation
 from tailrace_operator.plan.pods import condition
 from tailrace_operator.plan.reset import has_ended, job_trouble
@@ -41,7 +41,7 @@ def plan_deletion(seen: Observation, app: StreamApp | None) -> Plan:
     ):
         if seconds_left <= 0:
             return _finish(seen, [], "the pods did not stop in time, so topics and volumes were kept")
-        return Plan(actions=_delete(workloads), at_rest=False)
+        return Plan(actions=_delete(workloads), period=MOVING)
 
     trouble = None
     if policy.topics == "Delete":
@@ -61,7 +61,7 @@ def _delete_topics(seen: Observation, app: StreamApp, seconds_left: int) -> Plan
             return None
         if condition(job, "Failed").get("status") == "True" or seconds_left <= 0:
             return job_trouble(seen, job) or "the deadline passed"
-        return Plan(at_rest=False)
+        return Plan(period=MOVING)
     try:
         revision = seen.revision(seen.status.revision) or Revision.build(app, "clean-up", seen.runtime_image, None)
     except ConfigError as error:
@@ -71,7 +71,7 @@ def _delete_topics(seen: Observation, app: StreamApp, seconds_left: int) -> Plan
     refusal = seen.refusals.get(create.key)
     if seconds_left <= 0 or (refusal is not None and "being terminated" in refusal.message):
         return "the deadline passed" if refusal is None else refusal.message
-    return Plan(actions=[create], at_rest=False)
+    return Plan(actions=[create], period=MOVING)
 
 
 def _finish(seen: Observation, last_actions: list[Action], trouble: str | None) -> Plan:

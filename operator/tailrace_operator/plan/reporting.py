@@ -6,10 +6,10 @@ from datetime import timedelta
 
 from tailrace.spec.status import Severity
 from tailrace_operator import names
-from tailrace_operator.plan.actions import Action, Note, Plan
+from tailrace_operator.plan.actions import MOVING, RESTING, SAMPLING, Action, Note, Plan
 from tailrace_operator.plan.observation import Observation
 from tailrace_operator.plan.pods import total_lag, total_restoration
-from tailrace_operator.status import AppStatus, Condition, Restoring
+from tailrace_operator.status import AppStatus, Condition, Phase, Restoring
 
 _MAX_MESSAGE = 2000
 
@@ -63,10 +63,22 @@ def conclude(seen: Observation, status: AppStatus, found: Findings, actions: lis
         notes.append(Note(degraded.reason, degraded.message, warning=True))
     elif degraded is None and was is not None:
         notes.append(Note("Recovered", f"{was} is over"))
-    at_rest = progressing is None and status.autoscaling is None
+    period = _period(seen, status, is_changing=bool(found.changes) and not errors)
     if not _is_worth_writing(seen, status, is_changing=bool(found.changes)):
-        return Plan(None, [], actions, at_rest)
-    return Plan(status.model_copy(update={"measure_time": seen.now}), notes, actions, at_rest)
+        return Plan(None, [], actions, period)
+    return Plan(status.model_copy(update={"measure_time": seen.now}), notes, actions, period)
+
+
+def _period(seen: Observation, status: AppStatus, *, is_changing: bool) -> float:
+    """Short only for as long as something is expected to happen, so that idle or broken apps cost little."""
+    if all(pod.address is None for pod in seen.pods):
+        return RESTING
+    rollout = status.rollout
+    if rollout is not None and rollout.phase != Phase.FAILED:
+        is_on_trial = rollout.phase in (Phase.ROLLING, Phase.SOAKING) and rollout.progress_time is not None
+        if is_changing or is_on_trial or rollout.phase == Phase.ROLLING_BACK:
+            return MOVING
+    return RESTING if status.autoscaling is None else SAMPLING
 
 
 def _condition(seen: Observation, name: str, holds: bool, why: Note) -> Condition:

@@ -6,6 +6,8 @@ from pydantic import Field
 
 from tailrace.spec.fields import Matches, Model, ObjectName, Rule, Size, Token
 
+WINDOW_SECONDS = 120
+
 _Seconds = Annotated[int, Field(ge=1, le=604_800)]
 _Pods = Annotated[int, Field(ge=1, le=1000)]
 
@@ -56,7 +58,7 @@ class Autoscaling(Model):
     """The percentage of their time that workers should be busy."""
     catch_up_seconds: _Seconds = 600
     """How soon a backlog should be gone."""
-    window_seconds: Annotated[int, Field(ge=5, le=3600)] = 120
+    window_seconds: Annotated[int, Field(ge=5, le=3600)] = WINDOW_SECONDS
     """How long the load is measured, undisturbed, before each decision."""
     scale_in_delay_seconds: Annotated[int, Field(ge=0, le=604_800)] = 900
     """How long fewer pods must have been enough before any is removed."""

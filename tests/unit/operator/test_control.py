@@ -11,7 +11,7 @@ from tailrace.spec.status import PodStatus, encode
 from tailrace_operator import names
 from tailrace_operator.control import polling
 from tailrace_operator.control.cache import Cache
-from tailrace_operator.control.queue import WorkQueue
+from tailrace_operator.control.queue import Urgency, WorkQueue
 from tailrace_operator.names import Kind
 from tests.harness.operator import send_status, status_server
 
@@ -61,9 +61,9 @@ def test_the_queue_merges_repeats_puts_changes_first_and_never_hands_out_a_key_i
     async def scenario():
         queue = WorkQueue()
         for key in "abc":
-            queue.add(key, routine=True)
+            queue.add(key, Urgency.ROUTINE)
         queue.add("c")
-        queue.add("c", routine=True)
+        queue.add("c", Urgency.ROUTINE)
         taken = [await queue.take()]
         queue.add("c")
         taken += [await queue.take(), await queue.take()]
