@@ -19,6 +19,7 @@ _EVERY_CLIENT: dict[str, object] = {
     "socket.keepalive.enable": True,
     # librdkafka's 10 s would be added to every broker outage.
     "reconnect.backoff.max.ms": 1000,
+    "reconnect.backoff.ms": 20,
     "log.connection.close": False,
 }
 
@@ -44,7 +45,7 @@ _CONSUMER: dict[str, object] = {
     "fetch.queue.backoff.ms": 10,
     "fetch.error.backoff.ms": 100,
     # A newly assigned or resumed partition waits for the fetch in flight.
-    "fetch.wait.max.ms": 100,
+    "fetch.wait.max.ms": 50,
     "retry.backoff.ms": 20,
 }
 

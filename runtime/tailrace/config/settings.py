@@ -4,7 +4,7 @@
 
 import contextlib
 import dataclasses
-import tempfile
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass, field
 from pathlib import Path
@@ -21,6 +21,7 @@ from tailrace.errors import ConfigError
 OffsetReset = Literal["earliest", "latest", "none"]
 
 _REQUIRED = ("application.id", "bootstrap.servers")
+_TEMPORARY = Path(os.environ.get("TMPDIR") or "/tmp")  # tempfile would write there to find out, and may fail
 _DAY_MS = 86_400_000
 _GUARANTEES = {"exactly_once": True, "exactly_once_v2": True, "at_least_once": False}
 _RESETS = {"earliest": "earliest", "latest": "latest", "none": "none", "error": "none"}
@@ -45,7 +46,7 @@ class Config:
     exactly_once: bool = _property("processing.guarantee", one_of(_GUARANTEES), True)
     endpoint: str | None = _property("application.server", text, None)
     workers: int | None = _property("num.stream.threads", integer(1, 1024), None)
-    state_dir: Path = _property("state.dir", _path, Path(tempfile.gettempdir()) / "tailrace")
+    state_dir: Path = _property("state.dir", _path, _TEMPORARY / "tailrace")
 
     key_serde: str | None = _property("default.key.serde", java.serde_name, None)
     value_serde: str | None = _property("default.value.serde", java.serde_name, None)
@@ -128,6 +129,11 @@ class Config:
     @property
     def folding(self) -> bool:
         return self.cache_bytes != 0
+
+    @property
+    def largest_record_bytes(self) -> int:
+        """The most that a record's key and value may come to, leaving room for its framing."""
+        return int(str(self._chosen("producer").get("message.max.bytes", 1_000_000))) - 100
 
     @property
     def memory(self) -> MemoryShares:

@@ -1,6 +1,6 @@
 """How much work to take on at a time. No I/O."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Set
 from typing import Generic, NamedTuple, TypeVar
 
 _Key = TypeVar("_Key", bound=Hashable)
@@ -30,7 +30,7 @@ class Backpressure(Generic[_Key]):
     """Which partitions to stop fetching, given the records that wait in their tasks.
 
     A pause throws away what was prefetched. So partitions share one budget, the fullest are paused only once that is
-    spent, and each stays paused until most of its backlog is gone. An empty partition, which a join may be waiting for,
+    spent, and each stays paused until half its backlog is gone. An empty partition, which a join may be waiting for,
     is never paused.
     """
 
@@ -39,24 +39,19 @@ class Backpressure(Generic[_Key]):
         self._per_partition = records_per_partition
         self._resume_at: dict[_Key, int] = {}
 
-    def forget(self, key: _Key) -> None:
-        self._resume_at.pop(key, None)
-
-    def decide(self, backlogs: Iterable[Backlog[_Key]]) -> tuple[list[_Key], list[_Key]]:
-        """Those to pause, and those to resume. A partition that is not listed has no backlog."""
-        waiting = {backlog.key: backlog for backlog in backlogs if backlog.records > 0}
-        resume = [key for key, low in self._resume_at.items() if key not in waiting or waiting[key].records <= low]
-        total = sum(backlog.records * backlog.record_bytes for backlog in waiting.values())
-        pause = []
-        for key, records, record_bytes in waiting.values():
+    def paused(self, backlogs: Iterable[Backlog[_Key]]) -> Set[_Key]:
+        """Those that should be paused now. A partition that is not listed has no backlog."""
+        waiting = [backlog for backlog in backlogs if backlog.records > 0]
+        total = sum(backlog.records * backlog.record_bytes for backlog in waiting)
+        before, self._resume_at = self._resume_at, {}
+        for key, records, record_bytes in waiting:
             too_many = self._per_partition is not None and records > self._per_partition
             too_large = total > self._budget and records * record_bytes * len(waiting) >= self._budget
-            if (too_many or too_large) and key not in self._resume_at:
+            if key in before and records > before[key]:
+                self._resume_at[key] = before[key]
+            elif too_many or too_large:
                 self._resume_at[key] = records // 2
-                pause.append(key)
-        for key in resume:
-            del self._resume_at[key]
-        return pause, resume
+        return self._resume_at.keys()
 
 
 class Every:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
@@ -29,12 +30,21 @@ def _is_news(record: logging.LogRecord) -> bool:
 _librdkafka_log.addFilter(_is_news)
 
 
+def introduce(client: Producer | Consumer, topic: str) -> None:
+    """Have a client reach a broker and learn of a topic now. Left to itself, it waits up to a second for a timer."""
+    with suppress(KafkaException):  # only a short cut, so Kafka gets little time to answer
+        for _ in range(3):
+            if client.list_topics(topic, timeout=0.3).orig_broker_id >= 0:  # the bootstrap connection is dropped
+                return
+
+
 class Clients:
     """A client reports connection errors only while it is polled, which `Admin` does as it waits."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
         self.all_down = False
+        self.rejections = 0
         self._trouble: KafkaTrouble | None = None
 
     def admin(self) -> AdminClient:
@@ -70,6 +80,7 @@ class Clients:
         if error.code() == KafkaError._ALL_BROKERS_DOWN:
             self.all_down = True
         found, known = connection_trouble(error, self.config.bootstrap_servers), self._trouble
+        self.rejections += found is not None and found.reason == Reason.AUTHENTICATION_FAILED
         # A rejection is followed by plain disconnections, which say less.
         if found is not None and (known is None or known.reason != Reason.AUTHENTICATION_FAILED):
             self._trouble = found

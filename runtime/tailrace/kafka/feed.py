@@ -9,8 +9,9 @@ from itertools import compress, count, groupby
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
-from tailrace.kafka.clients import Partition
+from tailrace.kafka.clients import Partition, introduce
 from tailrace.kafka.records import partition_of
+from tailrace.kafka.trouble import KafkaTrouble, fetch_trouble
 
 _ERROR, _TOPIC, _PARTITION = Message.error, Message.topic, Message.partition
 
@@ -38,7 +39,7 @@ class Cursor:
 class Fetched:
     runs: list[tuple[Partition, list[Message]]] = field(default_factory=list)
     moved: set[Partition] = field(default_factory=set)  # position or lag changed, with or without records
-    errors: list[tuple[Partition, KafkaError]] = field(default_factory=list)
+    stopped: dict[Partition, KafkaTrouble] = field(default_factory=dict)  # no longer assigned
     count: int = 0
 
 
@@ -50,12 +51,7 @@ class Feed:
         self._one_topic = True
 
     def add(self, starts: Mapping[Partition, int], ends: Mapping[Partition, int]) -> None:
-        if not starts:
-            return
-        added = {p: Cursor(TopicPartition(*p, start), start, ends[p]) for p, start in starts.items()}
-        self._consumer.incremental_assign([cursor.handle for cursor in added.values()])
-        self.cursors |= added
-        self._note_assignment()
+        self._assign({p: Cursor(TopicPartition(*p, start), start, ends[p]) for p, start in starts.items()})
 
     def remove(self, partitions: Iterable[Partition]) -> None:
         """Also discards whatever was prefetched for them. Partitions that are not assigned are ignored."""
@@ -69,18 +65,21 @@ class Feed:
 
     def restart(self, starts: Mapping[Partition, int]) -> None:
         """Fetch from these offsets. Unlike `seek`, this works whatever state the fetcher is in."""
-        ends = {partition: self.cursors[partition].end for partition in starts}
+        cursors = {partition: self.cursors[partition] for partition in starts}
         self.remove(starts)
-        self.add(starts, ends)
+        for partition, cursor in cursors.items():
+            cursor.handle.offset = cursor.position = starts[partition]
+            cursor.paused, cursor.end_when_drained = False, None
+        self._assign(cursors)
 
     def pause(self, partition: Partition) -> None:
         cursor = self.cursors[partition]
         self._consumer.pause([cursor.handle])
         cursor.paused, cursor.end_when_drained = True, None
 
-    def resume(self, partition: Partition) -> None:
-        # A plain resume leaves the fetcher asleep for up to a second.
-        self.restart({partition: self.cursors[partition].position})
+    def refetch(self, partitions: Iterable[Partition]) -> None:
+        """Start afresh from the present positions. This ends a pause at once, where `resume` takes up to a second."""
+        self.restart({partition: self.cursors[partition].position for partition in partitions})
 
     def fetch(self, limit: int, timeout: float = 0) -> Fetched:
         """What has been prefetched, waiting up to `timeout` only if that is nothing."""
@@ -95,20 +94,41 @@ class Feed:
             assert error is not None
             if error.code() == KafkaError._PARTITION_EOF:
                 drained.setdefault(partition, event.offset() or 0)
-            else:
-                fetched.errors.append((partition, error))
+            elif partition in self.cursors and (trouble := fetch_trouble(error, partition)) is not None:
+                fetched.stopped[partition] = trouble
         fetched.count = len(messages)
         for same_topic in [messages] if self._one_topic else (run for _, run in groupby(messages, _TOPIC)):
             for _, same_partition in groupby(same_topic, _PARTITION):
                 self._accept(list(same_partition), fetched)
-        self._note_positions(fetched, drained)
+        self.remove(fetched.stopped)
+        if messages or drained or any(cursor.lag and not cursor.paused for cursor in self.cursors.values()):
+            self._note_positions(fetched, drained)
         return fetched
+
+    def group_metadata(self) -> bytes:
+        """That of a consumer outside the group, with which a transaction may commit any partition's offset."""
+        metadata: bytes = self._consumer.consumer_group_metadata()
+        return metadata
+
+    def behind(self, ends: Mapping[Partition, int]) -> dict[Partition, int]:
+        """The position of each partition that is being fetched, and has not reached the given end."""
+        return {p: c.position for p, c in self.cursors.items() if not c.paused and c.position < ends.get(p, 0)}
 
     def close(self) -> None:
         self._consumer.close()
 
+    def _assign(self, cursors: Mapping[Partition, Cursor]) -> None:
+        if cursors:
+            for topic in {topic for topic, _ in cursors} - {topic for topic, _ in self.cursors}:
+                introduce(self._consumer, topic)
+            self._consumer.incremental_assign([cursor.handle for cursor in cursors.values()])
+            self.cursors |= cursors
+            self._note_assignment()
+
     def _accept(self, run: list[Message], fetched: Fetched) -> None:
         partition = partition_of(run[-1])
+        if partition in fetched.stopped:
+            return  # these may lie beyond a gap
         cursor = self.cursors[partition]
         cursor.position = (run[-1].offset() or 0) + 1
         cursor.end_when_drained = None

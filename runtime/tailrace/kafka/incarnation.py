@@ -12,7 +12,7 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
 from tailrace.kafka.admin import Committed
-from tailrace.kafka.clients import Clients, Partition
+from tailrace.kafka.clients import Clients, Partition, introduce
 from tailrace.kafka.trouble import error_of
 
 _FENCED = (KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH)
@@ -66,7 +66,9 @@ class Incarnation:
             self.outputs = clients.producer(reports)
         self._producers = [self.outputs] if config.exactly_once else [self.outputs, self.transactional]
 
-    def open(self) -> None:
+    def open(self, any_topic: str) -> None:
+        for producer in self._producers:
+            introduce(producer, any_topic)
         self._resume(self.transactional.init_transactions)
         self._attempt(self.transactional.begin_transaction)
 

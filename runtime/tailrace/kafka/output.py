@@ -45,9 +45,9 @@ class Output:
     log: Callable[..., None]
 
     def __init__(
-        self, incarnation: Incarnation, known_topics: Collection[str], partition_count: Callable[[str], int]
+        self, incarnation: Incarnation, known_topics: Collection[str], partitions: Callable[[str], int]
     ) -> None:
-        self.partition_count = partition_count
+        self.partitions = partitions
         self._incarnation = incarnation
         self._known_topics = known_topics
         self._rejected: dict[tuple[object, ...], str] = {}
@@ -64,7 +64,7 @@ class Output:
             self._rejected.clear()
 
     @staticmethod
-    def is_transport_error(error: Exception) -> bool:
+    def is_broken(error: Exception) -> bool:
         """Whether an exception from `produce` or `log` is about the transaction, and not about the record."""
         if isinstance(error, KafkaException):
             return error_of(error).code() != KafkaError.MSG_SIZE_TOO_LARGE

@@ -163,7 +163,7 @@ class Store(Struct, kw_only=True):
 
 
 class Step(Struct, kw_only=True):
-    """The time that a step took by itself, without the steps after it, estimated from samples of where its worker was."""
+    """The time that a step took by itself, without the steps after it, estimated by sampling."""
 
     samples: int = 0
     seconds: float = 0.0

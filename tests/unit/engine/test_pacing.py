@@ -29,20 +29,20 @@ def test_short_batches_say_nothing_about_a_longer_one():
 
 def test_only_the_fullest_partitions_pause_and_only_over_budget():
     pressure = Backpressure(1000, None)
-    assert pressure.decide([Backlog("a", 90, 10), Backlog("b", 5, 10)]) == ([], [])
-    assert pressure.decide([Backlog("a", 100, 10), Backlog("b", 5, 10), Backlog("c", 0, 10)]) == (["a"], [])
+    assert pressure.paused([Backlog("a", 90, 10), Backlog("b", 5, 10)]) == set()
+    assert pressure.paused([Backlog("a", 100, 10), Backlog("b", 5, 10), Backlog("c", 0, 10)]) == {"a"}
 
 
 def test_a_pause_lasts_until_half_the_backlog_is_gone():
     pressure = Backpressure(10**9, 10)
-    decisions = [pressure.decide([Backlog("a", records, 1)]) for records in (10, 20, 19, 11, 10, 10)]
-    assert decisions == [([], []), (["a"], []), ([], []), ([], []), ([], ["a"]), ([], [])]
+    paused = ["a" in pressure.paused([Backlog("a", records, 1)]) for records in (10, 12, 10, 7, 6, 10)]
+    assert paused == [False, True, True, True, False, False]
 
 
 def test_a_drained_partition_always_resumes():
     pressure = Backpressure(1, None)
-    assert pressure.decide([Backlog("a", 1, 10)]) == (["a"], [])
-    assert pressure.decide([Backlog("b", 1, 10)]) == (["b"], ["a"])
+    assert pressure.paused([Backlog("a", 1, 10)]) == {"a"}
+    assert pressure.paused([Backlog("a", 0, 10), Backlog("b", 1, 10)]) == {"b"}
 
 
 def test_every():

@@ -1,0 +1,246 @@
+"""A set of local stores, kept in step with their changelogs: a task's, or the global ones.
+
+    closed -> open -> asking Kafka -> following -> caught up
+
+Any step may end in a halt, which is shown as a problem and tried again every few seconds.
+"""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tailrace.engine.lookups import Found, Lookups
+from tailrace.engine.restoration import Destination, Progress, Restorer
+from tailrace.engine.starting import Halt, Origin, Rebuild, store_start
+from tailrace.engine.topics import Setup
+from tailrace.errors import StateError
+from tailrace.kafka.clients import Partition
+from tailrace.kafka.trouble import KafkaTrouble
+from tailrace.spec.status import Reason
+from tailrace.state import (
+    CorruptStoreError,
+    DiskFullError,
+    LoggedStore,
+    MemoryBudget,
+    Provenance,
+    StateLockedError,
+    StoreSchema,
+    TaskState,
+)
+
+log = logging.getLogger("tailrace.worker")
+
+RETRY_SECONDS = 3.0
+_LOCK_PATIENCE = 5.0  # a sibling that is handing the task over lets go well within this
+_SAVE_PROVENANCE_MS = 600_000
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a mirror works with, for as long as one Setup holds."""
+
+    setup: Setup
+    restorer: Restorer
+    lookups: Lookups
+    tombstone_retention_ms: Callable[[str], int]
+
+
+class Mirror:
+    """`partition` is None for the global stores, which read every partition of their topics."""
+
+    def __init__(
+        self, name: str, directory: Path, schemas: Sequence[StoreSchema], budget: MemoryBudget, partition: int | None
+    ) -> None:
+        self.name = name
+        self._directory, self._schemas, self._budget, self._partition = directory, schemas, budget, partition
+        self.lock = threading.RLock()
+        """Held by queries as they read, and here to close or empty a store."""
+        self.state: TaskState | None = None
+        self.halt: Halt | None = None
+        self.found: Found | None = None
+        self.progress: Progress | None = None
+        self.caught_up = False
+        self.trusted = False
+        """The stores hold a part of the present changelogs, and so may be read."""
+        self._restorer: Restorer | None = None
+        self._asking: Future[Found] | None = None
+        self._retry_at = 0.0
+        self._locked_since: float | None = None
+        self._saved_at = 0
+
+    @property
+    def stores(self) -> Mapping[str, LoggedStore]:
+        state = self.state
+        return {} if state is None else state.stores
+
+    def advance(self, now: float, site: Site, inputs: Collection[Partition] = ()) -> None:
+        """Take whatever steps need no waiting. The offsets of `inputs` are looked up along with the changelogs'."""
+        try:
+            if self.found is None and now >= self._retry_at and self._open(now):
+                self._ask(site, inputs)
+            if self.progress is not None and not self.caught_up and self.progress.complete:
+                self.caught_up = True
+        except (StateError, KafkaTrouble) as error:
+            self.fail(error)
+
+    def ask_again(self) -> None:
+        """Go on following, but count as caught up only at the ends that the changelogs have from now on."""
+        self.found = self._asking = None
+        self.caught_up, self._retry_at = False, 0.0
+        if self.progress is not None:
+            self.progress.suspend()
+
+    def stop_following(self) -> None:
+        if self._restorer is not None and self.progress is not None:
+            self._restorer.drop(self.progress.targets)
+        self._restorer = self.progress = None
+
+    def restart(self) -> None:
+        self.stop_following()
+        self.ask_again()
+        self.trusted = False
+
+    def stop_for(self, halt: Halt) -> None:
+        self.restart()
+        self.halt, self._retry_at = halt, time.monotonic() + RETRY_SECONDS
+
+    def fail(self, error: StateError | KafkaTrouble) -> None:
+        if isinstance(error, KafkaTrouble) and error.reason == Reason.OFFSETS_LOST:
+            self.restart()  # the rules for a start say what that means
+        elif isinstance(error, KafkaTrouble):
+            self.stop_for(Halt(error.reason, str(error)))
+        elif isinstance(error, CorruptStoreError) and self.state is not None and self._rebuild(error):
+            self.restart()
+        else:
+            reason = Reason.DISK_FULL if isinstance(error, DiskFullError) else Reason.STATE_UNUSABLE
+            self.close()  # RocksDB stays read-only after an error, until it is opened again
+            self.stop_for(Halt(reason, f"{error}."))
+
+    def is_named_in(self, error: StateError) -> bool:
+        return f"{self._directory}{os.sep}" in str(error)
+
+    def note_up_to_date(self) -> None:
+        """Record that nothing is missing as of now, which decides later whether tombstones may have been missed."""
+        now = int(time.time() * 1000)
+        save = now - self._saved_at >= _SAVE_PROVENANCE_MS
+        for store in self.stores.values():
+            store.provenance = Provenance(store.provenance.epoch, store.provenance.topic_id, now)
+            if save:
+                with suppress(StateError):  # the next write meets the same error, and deals with it
+                    store.save()
+        self._saved_at = now if save else self._saved_at
+
+    def close(self) -> None:
+        self.restart()
+        with self.lock:
+            state, self.state = self.state, None
+            if state is not None:
+                state.close()
+
+    def _open(self, now: float) -> bool:
+        if self.state is None:
+            try:
+                self.state = TaskState(self._directory, self._schemas, self._budget)
+                self._locked_since = None
+            except StateLockedError as error:
+                self._locked_since = now if self._locked_since is None else self._locked_since
+                if now - self._locked_since > _LOCK_PATIENCE:
+                    self.halt = Halt(Reason.STATE_DIRECTORY_LOCKED, f"{error}.")
+                self._retry_at = now + 0.01
+        return self.state is not None
+
+    def _ask(self, site: Site, inputs: Collection[Partition]) -> None:
+        if self._asking is None:
+            changelogs = [partition for store in self.stores.values() for partition, _ in self._logs(store, site.setup)]
+            self._asking = site.lookups.ask(inputs, changelogs, site.setup.topic_ids)
+        if not self._asking.done():
+            return
+        found, self._asking = self._asking.result(), None
+        if self.progress is not None:
+            self.progress.retarget({partition: found.spans[partition].end for partition in self.progress.targets})
+        elif (halt := self._judge(site, found)) is not None:
+            self.stop_for(halt)
+            return
+        else:
+            self._follow(site, found)
+        self.found = found
+        # Lost offsets are judged only when the task is about to start. Until then the halt stands.
+        self.halt = self.halt if self.halt is not None and self.halt.reason == Reason.OFFSETS_LOST else None
+
+    def _logs(self, store: LoggedStore, setup: Setup) -> Iterator[tuple[Partition, int]]:
+        """A store's changelog partitions, each with the index of its position."""
+        topic = store.schema.changelog
+        if topic is not None and self._partition is not None:
+            yield (topic, self._partition), 0
+        elif topic is not None:
+            yield from (((topic, number), number) for number in range(setup.global_partitions[topic]))
+
+    def _judge(self, site: Site, found: Found) -> Halt | None:
+        """Empty the stores that cannot be trusted, unless something calls for keeping the whole disk."""
+        now, stale = int(time.time() * 1000), {}
+        for store in self.stores.values():
+            origin, expected = (
+                Origin(store.provenance.epoch, store.provenance.topic_id),
+                self._origin(store, site.setup),
+            )
+            if store.schema.changelog is None and origin.epoch not in (None, expected.epoch):
+                stale[store] = "the application has been reset since it was written"
+            for (topic, number), index in self._logs(store, site.setup):
+                verdict = store_start(
+                    f"{topic}/{number}",
+                    position=store.positions.get(index),
+                    origin=origin,
+                    expected=expected,
+                    span=found.spans[topic, number],
+                    behind_for_ms=now - (store.provenance.caught_up_at or 0),
+                    tombstone_retention_ms=site.tombstone_retention_ms(topic),
+                    is_global=self._partition is None,
+                )
+                if isinstance(verdict, Halt):
+                    return verdict
+                if isinstance(verdict, Rebuild):
+                    stale[store] = verdict.why
+        for store, why in stale.items():
+            log.warning("Rebuilding store %s: %s", store.schema.name, why, extra={"task": self.name})
+            with self.lock:
+                store.wipe()
+        for store in self.stores.values():
+            if store.provenance.epoch is None:
+                store.provenance = Provenance(*self._origin(store, site.setup), now)
+        return None
+
+    def _origin(self, store: LoggedStore, setup: Setup) -> Origin:
+        # A reset leaves the user's topics alone, and so whatever merely mirrors one.
+        return Origin(0 if self._partition is None else setup.epoch, setup.topic_ids.get(store.schema.changelog or ""))
+
+    def _follow(self, site: Site, found: Found) -> None:
+        targets = {}
+        for store in self.stores.values():
+            for partition, index in self._logs(store, site.setup):
+                start, targets[partition] = found.spans[partition]
+                destination = Destination(store, index, self.fail)
+                site.restorer.follow(partition, destination, store.positions.get(index, start), targets[partition])
+        empty = not any(store.positions for store in self.stores.values())
+        self._restorer, self.progress = site.restorer, Progress(site.restorer.feed, targets, from_scratch=empty)
+        self.trusted = True
+
+    def _rebuild(self, error: CorruptStoreError) -> bool:
+        """Empty every store that has a changelog, unless the damage is in one that has none."""
+        unlogged = [name for name, store in self.stores.items() if store.schema.changelog is None]
+        if any(f"{self._directory / name} " in str(error) for name in unlogged):
+            return False
+        log.warning("%s. Rebuilding it from its changelog", error, extra={"task": self.name})
+        try:
+            with self.lock:
+                for name, store in self.stores.items():
+                    if name not in unlogged:
+                        store.wipe()
+        except (StateError, OSError):
+            return False
+        return True

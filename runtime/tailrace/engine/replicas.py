@@ -1,0 +1,299 @@
+"""The tasks that a worker holds: as standbys, restoring, or running.
+
+A replica is a Mirror of a task's state. An active one, once it has caught up, stops following and gets a Runner.
+"""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from tailrace.config import Config
+from tailrace.coordination.assignment import Assignment
+from tailrace.coordination.formats import Copy, Plan
+from tailrace.engine.directory import StateDirectory, Summary
+from tailrace.engine.lookups import Found
+from tailrace.engine.mirror import Mirror, Site
+from tailrace.engine.processing import Runner
+from tailrace.engine.stage import Stage
+from tailrace.engine.starting import Halt, Span, Start, input_start
+from tailrace.engine.task import Task, TaskOptions
+from tailrace.errors import StateError
+from tailrace.kafka.clients import Partition
+from tailrace.kafka.output import Output
+from tailrace.spec.status import Counters
+from tailrace.state import MemoryBudget
+from tailrace.state.backend import BackendError
+from tailrace.topology import Blueprint, TaskId
+
+log = logging.getLogger("tailrace.worker")
+
+_WARNING_SECONDS = 3600.0
+
+
+@dataclass(eq=False)
+class Replica:
+    id: TaskId
+    mirror: Mirror
+    active: bool = False
+    inputs: tuple[Partition, ...] = ()
+    runner: Runner | None = None
+    written: Summary | None = None
+    gaps: dict[str, float] = field(default_factory=dict)
+    """Warnings of input that was passed over, each with the time until which it is shown."""
+
+
+class Replicas:
+    """Whoever calls a method that stops a task must first have committed or aborted. `must_commit` says when."""
+
+    def __init__(
+        self,
+        config: Config,
+        blueprint: Blueprint,
+        options: TaskOptions,
+        directory: StateDirectory,
+        slot: int,
+        counters: Counters,
+    ) -> None:
+        self._config, self._blueprint, self._options = config, blueprint, options
+        self._directory, self._counters = directory, counters
+        self._budget = MemoryBudget(
+            config.memory.stores, cache_bytes=config.cache_bytes or None, uncommitted_bytes=config.uncommitted_bytes
+        )
+        self.held: Mapping[TaskId, Replica] = {}  # replaced whole, since queries read it
+        self.globals = Mirror("global", directory.of_global_stores(slot), blueprint.global_stores, self._budget, None)
+        self.stage: Stage | None = None
+        self.restore_seconds: float | None = None
+        self.changed = True
+        """Something has happened that the coordinator and the status should hear of at once."""
+        self._plan: Plan | None = None
+
+    @property
+    def globals_loaded(self) -> bool:
+        return self.globals.caught_up or not self._blueprint.global_stores
+
+    @property
+    def catching_up(self) -> bool:
+        """Whether any state is on its way, as against halted or up to date."""
+        mirrors = [replica.mirror for replica in self.held.values() if replica.runner is None]
+        mirrors += [] if self.globals_loaded else [self.globals]
+        return self.stage is not None and any(not each.caught_up and each.halt is None for each in mirrors)
+
+    @property
+    def any_trouble(self) -> bool:
+        """Whether `advance` will stop a task."""
+        return self.stage is not None and any(runner.trouble is not None for runner in self.stage.processing.runners)
+
+    def must_commit(self, assignment: Assignment) -> bool:
+        return any(r.runner is not None and not self._goes_on(r, assignment) for r in self.held.values())
+
+    def set_stage(self, stage: Stage | None) -> None:
+        for replica in self.held.values():
+            self._stop_task(replica)
+            replica.mirror.restart()
+            replica.mirror.halt = None
+        self.globals.restart()
+        self.stage, self.changed = stage, True
+
+    def follow(self, assignment: Assignment, worker: str) -> None:
+        plan = self._plan = assignment.plan
+        # Between two incarnations the stores stay open, since their tasks will most likely come back.
+        awaited = assignment.refusal is None and all(m.incarnation != assignment.incarnation for m in plan.members)
+        held = dict(self.held)
+        for task in sorted((assignment.active | assignment.standby) - held.keys()):
+            stores = self._blueprint.subtopologies[task.subtopology].stores
+            mirror = Mirror(str(task), self._directory.of_task(task), stores, self._budget, task.partition)
+            held[task] = Replica(task, mirror)
+        for task, replica in list(held.items()):
+            if not self._goes_on(replica, assignment):
+                self._set_role(replica, assignment)
+            owner = plan.active_member(task)
+            expected_back = awaited and (owner is None or owner.identity.worker == worker)
+            if not replica.active and task not in assignment.standby and not expected_back:
+                self._close(held.pop(task))
+            elif replica.runner is not None:
+                self._apply_skips(replica.runner)
+        self.held, self.changed = held, True
+
+    def lose_tasks(self) -> None:
+        """Drop every active task with its buffers. The stores hold committed data only, so they stay."""
+        for replica in self.held.values():
+            if replica.active:
+                self._stop_task(replica)
+                replica.mirror.restart()
+                replica.active, replica.inputs, self.changed = False, (), True
+                self._count_handover("lost")
+
+    def advance(self, now: float, output: Output | None) -> None:
+        if self.stage is None:
+            return
+        if self.stage.global_site is not None:
+            self._advance_mirror(self.globals, now, self.stage.global_site, ())
+        halts = self.stage.site.setup.halts
+        for replica in self.held.values():
+            if replica.runner is not None and replica.runner.trouble is not None:
+                self._recover(replica, replica.runner)
+            if replica.runner is not None:
+                continue
+            if (halt := halts.get(replica.id.subtopology)) is not None:
+                self._hold(replica, halt)
+                continue
+            self._advance_mirror(replica.mirror, now, self.stage.site, replica.inputs)
+            found = replica.mirror.found
+            if found is None or not replica.mirror.caught_up:
+                continue
+            if not replica.active:
+                replica.mirror.halt = None
+            elif self.globals_loaded and output is not None:
+                try:
+                    self._start_task(replica, self.stage, found, output)
+                except BackendError as error:
+                    replica.mirror.fail(error)
+
+    def copies(self, epoch: int, on_disk: Mapping[TaskId, Summary]) -> tuple[Copy, ...]:
+        found = {task: Copy(task, summary.position) for task, summary in on_disk.items() if summary.epoch == epoch}
+        for task, replica in self.held.items():
+            summary, progress = self._summary(replica), replica.mirror.progress
+            if summary is not None and summary.epoch == epoch:
+                lag = 0 if replica.runner is not None else None if progress is None else progress.lag
+                found[task] = Copy(task, summary.position, lag)
+        return tuple(found.values())
+
+    def record_progress(self) -> None:
+        """Write down how far each copy has come, and which are up to date."""
+        for replica in self.held.values():
+            self._write_summary(replica)
+        running = [replica.mirror for replica in self.held.values() if replica.runner is not None]
+        following = [mirror for mirror in self._mirrors() if mirror.progress is not None and mirror.progress.lag == 0]
+        for mirror in (*running, *following):
+            mirror.note_up_to_date()
+
+    def close(self) -> None:
+        for replica in self.held.values():
+            self._stop_task(replica)
+            self._close(replica)
+        self.held = {}
+        self.globals.close()
+
+    def _mirrors(self) -> Iterator[Mirror]:
+        yield self.globals
+        yield from (replica.mirror for replica in self.held.values())
+
+    def _inputs(self, task: TaskId, plan: Plan) -> tuple[Partition, ...]:
+        """Those that both this worker and the plan know of."""
+        if self.stage is None or plan.layout is None:
+            return ()
+        topics = self.stage.site.setup.partitioning.topics_of(task)
+        return tuple((t, task.partition) for t in topics if task.partition < plan.layout.partitions.get(t, 0))
+
+    def _goes_on(self, replica: Replica, assignment: Assignment) -> bool:
+        active = replica.id in assignment.active
+        return replica.active == active and (not active or replica.inputs == self._inputs(replica.id, assignment.plan))
+
+    def _set_role(self, replica: Replica, assignment: Assignment) -> None:
+        active = replica.id in assignment.active
+        if active != replica.active:
+            self._count_handover("gained" if active else "released")
+            log.info("Task %s is %s", replica.id, "ours" if active else "handed over", extra={"task": str(replica.id)})
+        self._stop_task(replica)
+        replica.mirror.ask_again()
+        replica.active, replica.inputs = active, self._inputs(replica.id, assignment.plan) if active else ()
+
+    def _advance_mirror(self, mirror: Mirror, now: float, site: Site, inputs: tuple[Partition, ...]) -> None:
+        before = mirror.caught_up, mirror.halt, mirror.found is None
+        mirror.advance(now, site, inputs)
+        self.changed |= before != (mirror.caught_up, mirror.halt, mirror.found is None)
+        if mirror.caught_up and not before[0] and mirror.progress is not None:
+            done, seconds = mirror.progress.status().done, mirror.progress.seconds
+            if done > len(mirror.progress.targets):  # more than the last commit's markers
+                log.info("Restored %d offsets in %.1f s", done, seconds, extra={"task": mirror.name})
+                self.restore_seconds = seconds if mirror.progress.from_scratch else self.restore_seconds
+
+    def _hold(self, replica: Replica, halt: Halt) -> None:
+        if replica.mirror.halt != halt:
+            replica.mirror.stop_for(halt)
+            self.changed = True
+
+    def _start_task(self, replica: Replica, stage: Stage, found: Found, output: Output) -> None:
+        mirror, subtopology = replica.mirror, self._blueprint.subtopologies[replica.id.subtopology]
+        spans: dict[str, Span] = {}
+        for partition in replica.inputs:
+            start = self._start_of(partition, replica.id, found)
+            if isinstance(start, Halt):
+                mirror.stop_for(start)
+                self.changed = True
+                return
+            if start.warning is not None:
+                replica.gaps[start.warning] = time.monotonic() + _WARNING_SECONDS
+            spans[partition[0]] = Span(start.offset, found.spans[partition].end)
+        metadata = {topic: committed.metadata for (topic, _), committed in found.committed.items()}
+        tables = {topic: span.end for topic, span in spans.items() if subtopology.source(topic).preload}
+        # A stream's offset is first committed once its tables are loaded, so a crash midway does not end the wait.
+        held_back = {topic: span for topic, span in spans.items() if tables and topic not in (*tables, *metadata)}
+        starts = {topic: span.start for topic, span in spans.items() if topic not in held_back}
+        mirror.stop_following()
+        assert mirror.state is not None
+        task = Task(
+            replica.id,
+            self._blueprint,
+            mirror.state,
+            output,
+            {topic: (start, metadata.get(topic, "")) for topic, start in starts.items()},
+            self._options,
+            topics=starts,
+            global_stores=self.globals.stores,
+        )
+        replica.runner = Runner(task, starts, set(metadata), held_back, tables if held_back else {})
+        stage.processing.add(replica.runner, {topic: spans[topic].end for topic in starts})
+        self._apply_skips(replica.runner)
+        mirror.halt, self.changed = None, True
+
+    def _start_of(self, partition: Partition, task: TaskId, found: Found) -> Start | Halt:
+        assert self._plan is not None
+        topic, committed = partition[0], found.committed.get(partition)
+        source = self._blueprint.subtopologies[task.subtopology].source(topic)
+        return input_start(
+            f"{topic}/{task.partition}",
+            None if committed is None else committed.offset,
+            found.spans[partition],
+            None if source.internal else source.offset_reset or self._config.offset_reset,
+            consumed_before=task.partition in self._plan.consumed.get(topic, ()),
+        )
+
+    def _apply_skips(self, runner: Runner) -> None:
+        assert self._plan is not None and self.stage is not None
+        for skip in self._plan.skips:
+            if skip.partition == runner.task.id.partition and skip.topic in (*runner.resume_from, *runner.held_back):
+                runner.task.skip(skip.topic, skip.offset)
+                self.stage.processing.wake(runner)
+
+    def _recover(self, replica: Replica, runner: Runner) -> None:
+        assert runner.trouble is not None
+        self._stop_task(replica)
+        replica.mirror.restart()
+        in_globals = isinstance(runner.trouble, StateError) and self.globals.is_named_in(runner.trouble)
+        (self.globals if in_globals else replica.mirror).fail(runner.trouble)
+
+    def _stop_task(self, replica: Replica) -> None:
+        runner, replica.runner = replica.runner, None
+        if runner is not None and self.stage is not None:
+            self.stage.processing.remove(runner)
+            runner.task.close()
+            self.changed = True
+
+    def _close(self, replica: Replica) -> None:
+        self._write_summary(replica)
+        replica.mirror.close()
+
+    def _summary(self, replica: Replica) -> Summary | None:
+        stores = replica.mirror.stores.values()
+        epoch = min((store.provenance.epoch for store in stores if store.provenance.epoch is not None), default=None)
+        return None if epoch is None else Summary(epoch, sum(store.position or 0 for store in stores))
+
+    def _write_summary(self, replica: Replica) -> None:
+        if (summary := self._summary(replica)) is not None and summary != replica.written:
+            self._directory.summarize(replica.id, summary)
+            replica.written = summary
+
+    def _count_handover(self, kind: str) -> None:
+        self._counters.handovers[kind] = self._counters.handovers.get(kind, 0) + 1

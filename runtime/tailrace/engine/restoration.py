@@ -1,0 +1,108 @@
+"""Read changelogs into stores, on a consumer of their own, a batch at a time.
+
+Records are applied as bytes. Progress is the consumer's position, never the last record seen: a changelog usually ends
+in a transaction marker, and may end in aborted records or in nothing at all.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from confluent_kafka import Message
+
+from tailrace.errors import StateError
+from tailrace.kafka.clients import Partition
+from tailrace.kafka.feed import Feed
+from tailrace.kafka.trouble import KafkaTrouble
+from tailrace.spec.status import Counters, Restoration
+from tailrace.state import LoggedStore
+
+BATCH = 4000
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    store: LoggedStore
+    index: int  # which of the store's positions: 0 for a task's store, the partition's number for a global one
+    on_failure: Callable[[StateError | KafkaTrouble], None]
+
+
+class Restorer:
+    def __init__(self, feed: Feed, counters: Counters) -> None:
+        self.feed = feed
+        self._counters = counters
+        self._destinations: dict[Partition, Destination] = {}
+
+    def follow(self, partition: Partition, destination: Destination, start: int, end: int) -> None:
+        self._destinations[partition] = destination
+        self.feed.add({partition: start}, {partition: end})
+
+    def drop(self, partitions: Iterable[Partition]) -> None:
+        self.feed.remove([partition for partition in partitions if self._destinations.pop(partition, None) is not None])
+
+    def step(self) -> bool:
+        """Apply one batch, and say whether there was one."""
+        if not self._destinations:
+            return False
+        fetched = self.feed.fetch(BATCH)
+        for partition, messages in fetched.runs:
+            self._apply(partition, messages, (messages[-1].offset() or 0) + 1)
+        for partition in fetched.moved & self._destinations.keys():
+            self._apply(partition, [], self.feed.cursors[partition].position)
+        for partition, trouble in fetched.stopped.items():
+            if partition in self._destinations:
+                self._destinations[partition].on_failure(trouble)
+        self._counters.restored_records += fetched.count
+        return bool(fetched.count or fetched.moved)
+
+    def _apply(self, partition: Partition, messages: list[Message], position: int) -> None:
+        destination = self._destinations.get(partition)
+        if destination is None or destination.store.positions.get(destination.index) == position:
+            return
+        try:
+            destination.store.restore(messages, position, destination.index)
+        except StateError as error:
+            destination.on_failure(error)
+
+
+class Progress:
+    """One restoration: from where it began to the ends that its changelogs had then."""
+
+    def __init__(self, feed: Feed, targets: Mapping[Partition, int], *, from_scratch: bool) -> None:
+        self.from_scratch = from_scratch
+        self._cursors = {partition: feed.cursors[partition] for partition in targets}
+        self.targets = targets
+        self._began_at = time.monotonic()
+        self._began_from = self.position
+        self._suspended = False
+
+    def suspend(self) -> None:
+        """The targets are out of date, so it is not complete until `retarget`."""
+        if self.complete:
+            self._began_at, self._began_from, self.from_scratch = time.monotonic(), self.position, False
+        self._suspended = True
+
+    def retarget(self, targets: Mapping[Partition, int]) -> None:
+        self.targets, self._suspended = targets, False
+
+    @property
+    def position(self) -> int:
+        return sum(self._cursors[partition].position for partition in self.targets)
+
+    @property
+    def complete(self) -> bool:
+        return not self._suspended and all(self._cursors[p].position >= end for p, end in self.targets.items())
+
+    @property
+    def lag(self) -> int:
+        """How far the changelogs' present ends are."""
+        return sum(self._cursors[partition].lag for partition in self.targets)
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began_at
+
+    def status(self) -> Restoration:
+        done = self.position - self._began_from
+        left = sum(max(end - self._cursors[partition].position, 0) for partition, end in self.targets.items())
+        return Restoration(done=done, left=max(left, self.lag), rate=done / self.seconds if done > 0 else None)

@@ -1,0 +1,262 @@
+"""One worker: a data loop on the thread that calls `run`, and what other threads may ask of it meanwhile."""
+
+import gc
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from tailrace.config import Config
+from tailrace.coordination.assignment import Assignment
+from tailrace.coordination.formats import Identity
+from tailrace.engine import reporting
+from tailrace.engine.blueprints import blueprint_for
+from tailrace.engine.chores import Chores
+from tailrace.engine.cleanup import Cleanup
+from tailrace.engine.connection import Connection
+from tailrace.engine.directory import StateDirectory
+from tailrace.engine.loop import Controls, DataLoop
+from tailrace.engine.pacing import Every
+from tailrace.engine.replicas import Replicas
+from tailrace.engine.sampling import StepSampler
+from tailrace.engine.task import TaskOptions, check_options
+from tailrace.spec.status import Counters, Lock, Placement, Problem, Reason, Role, Severity, State, WorkerStatus
+from tailrace.state import LoggedStore
+from tailrace.topology import Partitioning, TaskId, Topology
+
+log = logging.getLogger("tailrace.worker")
+
+
+@dataclass(frozen=True)
+class Held:
+    store: LoggedStore
+    role: Role
+    restoring: bool
+
+
+@dataclass(frozen=True)
+class _Session:
+    connection: Connection
+    replicas: Replicas
+    loop: DataLoop
+    chores: Chores
+
+
+class Worker:
+    """`slot` tells apart the workers that share a state directory. Every method but `run` is for any thread."""
+
+    def __init__(self, topology: Topology, config: Config, *, slot: int = 0) -> None:
+        self.config = config
+        self.blueprint = blueprint_for(topology, config)
+        self._options = TaskOptions(
+            max_task_idle_ms=config.max_task_idle_ms,
+            dead_letter_topic=config.dead_letter_topic,
+            largest_record_bytes=config.largest_record_bytes,
+            transaction_timeout_ms=config.transaction_timeout_ms,
+        )
+        check_options(self.blueprint, self._options)
+        self.has_started = self.has_failed = False
+        self._slot = slot
+        self._lock = self.blueprint.lock()
+        self._fingerprint = self._lock.fingerprint
+        self._directory = StateDirectory(config)
+        self._controls = Controls()
+        self._counters = Counters()
+        self._session: _Session | None = None
+        self._between_sessions = WorkerStatus(id="")
+        self._logged: set[Problem] = set()
+        self._logging = threading.Lock()
+
+    def run(self) -> None:
+        """Work until `stop`. Raises only for what waiting cannot mend."""
+        try:
+            with self._directory.claim(self._slot) as (worker, pod), _rare_collections(), closing(StepSampler()):
+                while self._controls.stop_asked_at is None:
+                    self._run_session(self._identity(worker, pod))
+        except BaseException:
+            self.has_failed = True
+            raise
+        finally:
+            self._between_sessions = replace(self._between_sessions, state=State.STOPPED)
+
+    def stop(self) -> None:
+        """Hand the tasks over, and have `run` return. Only sets a flag, so a signal handler may call it."""
+        if self._controls.stop_asked_at is None:
+            self._controls.stop_asked_at = time.monotonic()
+
+    def pause(self) -> None:
+        """Take no more records. Restoration and standbys go on."""
+        self._controls.paused = True
+
+    def resume(self) -> None:
+        self._controls.paused = False
+
+    def status(self) -> WorkerStatus:
+        """Never waits for the data loop, and says so if that is stuck."""
+        session = self._session
+        if session is None:
+            return self._between_sessions
+        published, assignment = session.chores.status, self._assignment
+        problems = list(dict.fromkeys([*self._live_problems(session), *published.problems]))
+        self._log_news(problems)
+        state = State.PAUSED if self._controls.paused and published.state == State.RUNNING else published.state
+        state = reporting.state_given(problems, state if self._controls.stop_asked_at is None else State.DRAINING)
+        plan = None if assignment is None else assignment.plan
+        layout = None if plan is None else plan.layout
+        refusal = None if assignment is None else assignment.refusal
+        return replace(
+            published,
+            state=state,
+            problems=problems,
+            leader=session.connection.coordinator.is_leader,
+            plan=None if plan is None else plan.number,
+            task_count=None if layout is None else sum(layout.tasks.values()),
+            settled=None if plan is None else reporting.is_settled(plan, self.config.standby_replicas),
+            lock=Lock(
+                fingerprint=self._fingerprint,
+                plan_fingerprint=None if layout is None else layout.fingerprint,
+                differences=[] if layout is None else reporting.lock_differences(layout, self._lock),
+                refused=refusal is not None and refusal.reason == "IncompatibleTopology",
+            ),
+        )
+
+    def placement(self) -> dict[TaskId, Placement]:
+        """Where the plan puts each of the application's tasks."""
+        assignment = self._assignment
+        return {} if assignment is None else reporting.placement(assignment.plan)
+
+    @property
+    def partitioning(self) -> Partitioning | None:
+        stage = None if (session := self._session) is None else session.replicas.stage
+        return None if stage is None else stage.site.setup.partitioning
+
+    @property
+    def active_tasks(self) -> frozenset[TaskId]:
+        assignment = self._assignment
+        return frozenset() if assignment is None else assignment.active
+
+    @contextmanager
+    def reading(self, task: TaskId | None, store: str) -> Iterator[Held | None]:
+        """A task's store, or with no task a global one, which stays open meanwhile. None if it is not held here."""
+        session, assignment = self._session, self._assignment
+        replica = None if session is None or task is None else session.replicas.held.get(task)
+        if session is None or assignment is None or (task is not None and replica is None):
+            yield None
+            return
+        mirror = session.replicas.globals if replica is None else replica.mirror
+        with mirror.lock:
+            found = mirror.stores.get(store)
+            if found is None or not mirror.trusted:
+                yield None
+            elif replica is None:
+                yield Held(found, Role.ACTIVE, restoring=not mirror.caught_up)
+            elif replica.active and replica.id in assignment.active:
+                yield Held(found, Role.ACTIVE, restoring=replica.runner is None)
+            else:
+                yield Held(found, Role.STANDBY, restoring=not mirror.caught_up)
+
+    @property
+    def _assignment(self) -> Assignment | None:
+        session = self._session
+        return None if session is None else session.connection.coordinator.assignment
+
+    def _identity(self, worker: str, directory: str) -> Identity:
+        environment, endpoint = os.environ, self.config.endpoint
+        return Identity(
+            worker=worker,
+            pod=environment.get("TAILRACE_POD") or directory,
+            host=environment.get("TAILRACE_POD_IP") or (endpoint or "").rpartition(":")[0].strip("[]") or "127.0.0.1",
+            endpoint=endpoint,
+            zone=environment.get("TAILRACE_ZONE") or None,
+            revision=environment.get("TAILRACE_REVISION") or None,
+            owner=self.config.owner or "",
+        )
+
+    def _run_session(self, identity: Identity) -> None:
+        """Until the worker has stopped, or needs clients with new credentials."""
+        config, counters = self.config, self._counters
+        connection = Connection(config, self.blueprint, identity, counters)
+        replicas = Replicas(config, self.blueprint, self._options, self._directory, self._slot, counters)
+        loop = DataLoop(connection, replicas, self._controls, counters)
+        cleanup = Cleanup(identity.pod, self._fingerprint, config.cleanup_delay_ms / 1000)
+        chores = Chores(connection, loop, replicas, self._directory, cleanup, counters)
+        self._session, leave, checking = _Session(connection, replicas, loop, chores), False, Every(0.5)
+        try:
+            connection.start()
+            self.has_started = True
+            while not loop.drained():
+                loop.turn()
+                chores.do()
+                if checking.due(loop.turned_at):
+                    self.status()  # which logs new problems, even if nobody asks
+                    if connection.needs_new_credentials():
+                        log.info("The credential files have changed, so Kafka's clients are being opened again")
+                        break
+            if loop.finish():
+                chores.report(finished=True)
+            leave = self._controls.stop_asked_at is not None and not connection.is_cut_off
+        except BaseException:
+            loop.abandon()
+            raise
+        finally:
+            self._between_sessions = WorkerStatus(id=identity.worker, counters=counters)
+            try:
+                replicas.close()
+            finally:
+                connection.close(leave=leave)
+                self._session = None
+
+    def _live_problems(self, session: _Session) -> Iterator[Problem]:
+        connection, assignment = session.connection, self._assignment
+        if (trouble := connection.trouble) is not None:
+            yield Problem(reason=trouble.reason, message=str(trouble))
+        elif (problem := session.loop.problem) is not None:
+            yield problem
+        yield from connection.survey.problems
+        yield from () if assignment is None else reporting.assignment_problems(assignment)
+        if time.monotonic() - session.loop.turned_at > self.config.max_poll_interval_ms / 1000:
+            message = (
+                f"The data loop has been stuck for max.poll.interval.ms, at {session.loop.whereabouts()}. "
+                "Give that call a timeout, or raise the property if it is meant to take so long."
+            )
+            yield Problem(reason=Reason.STALLED, message=message)
+
+    def _log_news(self, problems: list[Problem]) -> None:
+        with self._logging:
+            before, self._logged = self._logged, set(problems)
+        said = {_gist(problem) for problem in before}
+        for problem in problems:
+            if _gist(problem) not in said and problem.failure is None:
+                said.add(_gist(problem))
+                log.log(logging.ERROR if problem.severity == Severity.ERROR else logging.WARNING, "%s", problem.message)
+        if any(p.severity == Severity.ERROR and p.task is None for p in before) and not problems:
+            log.info("Nothing is wrong any more")
+
+
+def _gist(problem: Problem) -> str:
+    """Without librdkafka's detail, which differs from one attempt to the next."""
+    return problem.message.partition(". (")[0]
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Python's default of a collection every 700 allocations scans each batch and the caches over and over.
+
+    The thresholds are the whole process's, so they are changed only where the worker is the process's main business.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    thresholds = gc.get_threshold()
+    gc.freeze()
+    gc.set_threshold(100_000, 20, 10)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.unfreeze()
