@@ -18,7 +18,12 @@ from tests.harness.waiting import wait_until
 
 TIMEOUT = 60
 
-TEST_BROKER_PROPERTIES = {"group.min.session.timeout.ms": 1000}
+TEST_BROKER_PROPERTIES = {
+    "group.min.session.timeout.ms": 1000,
+    # Tests write records dated 1970, which a retention check would delete under them.
+    "log.retention.ms": -1,
+    "log.retention.check.interval.ms": 86_400_000,
+}
 """What the suite's broker sets beyond `Broker`'s defaults."""
 
 
