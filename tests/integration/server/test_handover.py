@@ -1,0 +1,100 @@
+import http.client
+import itertools
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.harness.waiting import wait_for_value, wait_until
+from tests.harness.web import call
+from tests.harness.workers import app  # noqa: F401
+
+COUNTING = """
+    import os
+    from tailrace import StreamsBuilder
+
+    builder = StreamsBuilder()
+    builder.stream(os.environ["INPUT"], value=str).group_by_key().count(name="counts")
+"""
+KEYS = [f"key-{number:02}" for number in range(24)]
+
+
+def wait_until_settled(pods, tasks):
+    def settled():
+        statuses = [pod.status() for pod in pods]
+        assert all(status.ready and status.workers[0].settled and status.active_tasks for status in statuses)
+        assert all(task.state == "running" for status in statuses for task in status.tasks)
+        return sum(len(status.tasks) for status in statuses) == tasks
+
+    wait_until(settled, ignoring=(OSError,), timeout=120)
+
+
+def counts(pod, **parameters):
+    return {row["key"]: row["value"] for row in call(pod, "/stores/counts/keys", **parameters).json.get("rows", ())}
+
+
+def test_during_a_rolling_restart_an_answer_is_right_or_worth_retrying(kafka, app):  # noqa: F811
+    topic = kafka.create_topic(partitions=6)
+    kafka.produce(topic, [(key, "x") for key in KEYS])
+    counting = app(COUNTING, INPUT=topic)
+    pods = [counting.start() for _ in range(3)]
+    wait_until_settled(pods, tasks=6)
+    wait_for_value(lambda: counts(pods[0]), dict.fromkeys(KEYS, 1))
+    done, rounds = threading.Event(), [1]
+
+    def feed():
+        while not done.wait(0.1):
+            rounds[0] += 1
+            kafka.produce(topic, [(key, "x") for key in KEYS])
+
+    def ask(pod):
+        """A count can only rise, and never past what has been sent."""
+        outcomes, seen = Counter(), dict.fromkeys(KEYS, 1)
+        for key in itertools.cycle([*KEYS, None]):
+            if done.wait(0.005):
+                return outcomes
+            try:
+                answer = call(pod, "/stores/counts/keys" if key is None else f"/stores/counts/keys/{key}")
+            except (ConnectionError, http.client.IncompleteRead):
+                continue
+            outcomes[answer.status] += 1
+            if answer.status != 200:
+                assert (answer.status, answer.json["retryable"], answer.headers["Retry-After"]) == (503, True, "1")
+                continue
+            rows = answer.json.get("rows", [answer.json])
+            assert [row["key"] for row in rows] == (KEYS if key is None else [key])
+            for row in rows:
+                assert seen[row["key"]] <= row["value"] <= rounds[0]
+                seen[row["key"]] = row["value"]
+        raise AssertionError("a cycle has no end")
+
+    with ThreadPoolExecutor(4) as threads:
+        feeding, asking = threads.submit(feed), [threads.submit(ask, pod) for pod in pods]
+        try:
+            for pod in pods:
+                pod.stop()
+                if pod is pods[1]:
+                    pod.wipe()
+                pod.start()
+                wait_until_settled(pods, tasks=6)
+        finally:
+            done.set()
+    feeding.result()
+    assert all(each.result()[200] > len(KEYS) for each in asking)
+    wait_for_value(lambda: counts(pods[0]), dict.fromkeys(KEYS, rounds[0]))
+
+
+def test_while_the_owner_is_silent_only_a_caller_who_allows_it_hears_from_a_standby(kafka, app):  # noqa: F811
+    topic = kafka.create_topic(partitions=1)
+    kafka.produce(topic, [("here", "x")])
+    counting = app(COUNTING, {"num.standby.replicas": 1, "session.timeout.ms": 200_000}, INPUT=topic)
+    owner = counting.start().wait_until_running()
+    wait_for_value(lambda: counts(owner), {"here": 1})
+    standby = counting.start()
+    standby.wait_for(lambda s: [(t.role, t.state, t.stores[0].entries) for t in s.tasks] == [("standby", "running", 1)])
+    owner.freeze()
+    asked = [("here", "true"), ("here", "false"), ("absent", "true")]
+    with ThreadPoolExecutor(3) as threads:
+        stale, strict, absent = threads.map(lambda q: call(standby, f"/stores/counts/keys/{q[0]}", stale=q[1]), asked)
+    assert {"value": 1, "stale": True, "pod": standby.name}.items() <= stale.json.items()
+    assert (strict.status, absent.status) == (503, 503)
+    assert owner.address in strict.json["message"]
