@@ -48,8 +48,8 @@ def operate(
 
     async def run() -> None:
         metrics = Metrics()
-        # The Lease has a connection of its own, so that no backlog of passes can delay its renewal.
-        api, lease_api = Api(WORKERS + 1, metrics.requested), Api(1, metrics.requested)
+        # The Lease has connections of its own, so that no backlog of passes can delay its renewal.
+        api, lease_api = Api(WORKERS + 1, metrics.requested), Api(3, metrics.requested)
         controller = Controller(api, metrics, sorted(set(namespace or [])), runtime_image)
         lease = Lease(lease_api, lease_namespace, lease_name, identity or socket.gethostname(), lease_seconds)
         await _run(_Parts(controller, lease, metrics), listen)

@@ -73,7 +73,10 @@ class Controller:
                 tasks.create_task(self._work())
             while True:
                 await asyncio.sleep(_RELIST_SECONDS)
-                await self._list()
+                try:
+                    await self._list()
+                except ApiError as error:
+                    log.warning("%s", error)
 
     def _wake(self, key: AppKey) -> None:
         app = self.cache.apps.get(key)
@@ -97,7 +100,11 @@ class Controller:
         for namespace in scopes:
             for kind, labels in WATCHED.items():
                 listed: set[str] = set()
-                version = await self._api.list_each(kind, namespace, labels, partial(self._see_listed, listed))
+                try:
+                    version = await self._api.list_each(kind, namespace, labels, partial(self._see_listed, listed))
+                except ApiError as error:
+                    advice = ". Are the chart's CRD and roles installed?" if error.is_refusal else ""
+                    raise ApiError(error.code, f"Cannot list {kind.plural}: {error}{advice}") from None
                 self.cache.prune(kind, namespace, listed, version)
 
     def _see_listed(self, listed: set[str], body: Object) -> None:

@@ -43,7 +43,8 @@ class Lease:
             try:
                 async with asyncio.timeout(self._renewed_at + self._seconds * 2 / 3 - time.monotonic()):
                     await asyncio.sleep(self._period)
-                    await self._try()
+                    with contextlib.suppress(TimeoutError):  # one lost request must leave time for another
+                        await asyncio.wait_for(self._try(), self._seconds / 3)
             except TimeoutError:
                 raise LeaseLostError("The Lease could not be renewed in time, so this replica stops.") from None
 

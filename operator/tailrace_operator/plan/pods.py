@@ -62,7 +62,11 @@ class Pod:
 
     @property
     def restoring(self) -> bool:
-        return self.report is not None and any(task.state == TaskState.RESTORING for task in self.report.tasks)
+        workers = [] if self.report is None else self.report.workers
+        return any(
+            worker.global_restoration is not None or any(task.state == TaskState.RESTORING for task in worker.tasks)
+            for worker in workers
+        )
 
     @property
     def problems(self) -> list[Problem]:

@@ -37,7 +37,7 @@ def conclude(seen: Observation, status: AppStatus, found: Findings, actions: lis
     pods, revision = seen.pods, None if status.rollout is None else status.rollout.revision
     errors = [*found.errors, *(pod.fault for pod in pods if pod.fault is not None)]
     warnings = [pod.describe(each) for pod in pods for each in pod.problems if each.severity != Severity.ERROR]
-    degraded = next(iter([*errors, *found.warnings, *warnings]), None)
+    degraded = _worst([*errors, *found.warnings, *warnings])
     progressing = next(iter([*found.changes, *found.background]), None)
     unready = next(iter([*errors, *found.changes]), found.stopped)
     running = Note("Running", f"{len(pods)} of {len(pods)} pods are ready") if pods else Note("ScaledToZero", "")
@@ -67,6 +67,17 @@ def conclude(seen: Observation, status: AppStatus, found: Findings, actions: lis
     if not _is_worth_writing(seen, status, is_changing=bool(found.changes)):
         return Plan(None, [], actions, period)
     return Plan(status.model_copy(update={"measure_time": seen.now}), notes, actions, period)
+
+
+def _worst(faults: list[Note]) -> Note | None:
+    """The first, with one of each other kind: a rollback can stand for days, and must hide no later trouble."""
+    if not faults:
+        return None
+    messages: dict[str, str] = {}
+    for fault in faults:
+        if not any(fault.message in message for message in messages.values()):
+            messages.setdefault(fault.reason, fault.message)
+    return Note(faults[0].reason, " Also: ".join(messages.values()))
 
 
 def _period(seen: Observation, status: AppStatus, *, is_changing: bool) -> float:

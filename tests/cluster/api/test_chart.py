@@ -57,6 +57,13 @@ def test_a_packaged_chart_upgrades_the_crd_and_uninstalling_keeps_it(server, tea
         install_chart(server, "tailrace")
 
 
+def test_an_operator_without_its_roles_says_so_and_exits(server, tmp_path):
+    install_chart(server, "tailrace-narrow", "--set=watchNamespaces={tailrace-narrow},crds.install=false")
+    with Operator(server, "tailrace-narrow", tmp_path, flags=["--namespace=default"]) as operator:
+        wait_until(lambda: not operator.child.running)
+    assert "Cannot list streamapps" in operator.child.last_lines()[-1]
+
+
 def test_scoped_replicas_need_only_roles_and_one_leads_at_a_time(server, team, tmp_path):
     release = "tailrace-scoped"
     scope = f"--set=watchNamespaces={{{team.name},{release}}},crds.install=false,leaseSeconds=5"

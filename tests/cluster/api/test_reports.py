@@ -1,4 +1,4 @@
-"""Faults reported against other operators, replayed against ours. The rest are in tests/unit/operator/test_reports.py."""
+"""Faults reported against other operators, replayed. The rest are in tests/unit/operator/test_reports.py."""
 
 import json
 

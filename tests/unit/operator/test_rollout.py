@@ -27,6 +27,7 @@ def test_pods_are_replaced_one_at_a_time_and_only_when_nothing_is_restoring():
     ("disturb", "reason"),
     [
         (lambda worker: worker.tasks.append(Task(id="0_9", role="standby", state="restoring")), "app-0 is restoring"),
+        (lambda worker: setattr(worker, "global_restoration", Restoration(left=9)), "app-0 is restoring"),
         (lambda worker: setattr(worker, "settled", False), "tasks are moving"),
     ],
 )
@@ -274,3 +275,11 @@ def test_any_edits_and_operator_crashes_end_at_rest_and_never_cost_two_working_p
     world.run(15).done.clear()
     writes = world.status_writes
     assert (world.run(600, step=30).done, world.status_writes) == ([], writes)
+
+
+def test_a_standing_rollback_hides_no_later_failure():
+    world = World().settle()
+    world.edit(image="crashing:2")
+    world.until(lambda: world.phase == "RolledBack").touch_up = lambda _, report: park(report)
+    assert world.run(12).condition("Degraded") == (True, "RolledBack")
+    assert "lines/3@1042" in world.message("Degraded")
