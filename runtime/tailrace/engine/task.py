@@ -83,6 +83,7 @@ class Task:
         self._verdicts = Verdicts(blueprint.topology.on_error, options.dead_letter_topic)
         self._unfolded_until: Mapping[str, int] | None = None
         self._counts = Counts()
+        self._prepared: Offsets = {}
         self._start_run()
         state.budget.open_tasks += 1
 
@@ -399,7 +400,6 @@ class Task:
         for topic in self._topics:
             self._run.add_input(topic)
         self._taken: Counter[str] = Counter()
-        self._prepared: Offsets = {}
         self._idled = self._postponed = False
         self._discards = 0
 

@@ -25,8 +25,6 @@ from tailrace.topology import Blueprint, TaskId
 
 log = logging.getLogger(__name__)
 
-_RECORD_FRAMING = 200  # the bytes around a key and a value in a batch of one
-
 Offsets: TypeAlias = Mapping[str, tuple[int, str]]
 """By topic: the next offset to process, and the metadata that is committed with it."""
 
@@ -45,9 +43,11 @@ class TaskOptions:
 
     @classmethod
     def of(cls, config: Config) -> TaskOptions:
-        limit = int(config.client("producer").get("message.max.bytes", cls.largest_record_bytes))
         return cls(
-            config.max_task_idle_ms, config.dead_letter_topic, limit - _RECORD_FRAMING, config.transaction_timeout_ms
+            config.max_task_idle_ms,
+            config.dead_letter_topic,
+            config.largest_record_bytes,
+            config.transaction_timeout_ms,
         )
 
 

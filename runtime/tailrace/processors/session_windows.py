@@ -9,7 +9,7 @@ from tailrace.processors.operator import Forward
 from tailrace.processors.step import Step
 from tailrace.processors.totals import settled
 from tailrace.processors.windowing import WindowAggregate
-from tailrace.records import Headers, Windowed
+from tailrace.records import Windowed
 from tailrace.state.cache import DECODED_GROWTH, ROW_OVERHEAD, Row, RowCache
 from tailrace.state.keys import TIME_BYTES
 from tailrace.state.layout import Change
@@ -61,8 +61,8 @@ class _Sessions:
         self.keys, self.values = self.store.schema.keys, self.store.schema.values
         self.gap, self.lifetime = operator.windows.gap_ms, operator.lifetime_ms
         self.max_length = operator.windows.max_length_ms
-        # A session that has been given as final takes no more. Otherwise one may merge for as long as it is kept.
-        self.reach = self.lifetime if operator.on_close else layout.retention_ms + self.gap
+        # With the default retention, a session that has been given as final takes no more.
+        self.reach = layout.retention_ms + (0 if operator.on_close else self.gap)
         self.on_close = operator.on_close
         self.initializer = operator.combiner.initializer
         self.first, self.add = operator.combiner.bind(step)
@@ -141,7 +141,7 @@ class _Sessions:
 
 
 def _within_length(sessions: list[_Session], first: int, last: int, at: int, max_length: int) -> tuple[int, int]:
-    """Narrows a run of sessions to those that can join the record, the nearest first and the earlier before the later."""
+    """Narrows a run of sessions to those that can join the record: the nearest first, and earlier before later."""
     low = high = next((index for index in range(first, last) if sessions[index].end >= at), last)
     start = end = at
     if high < last and sessions[high].start <= at:
@@ -173,7 +173,10 @@ class _WritingThrough(_Sessions):
     ) -> None:
         self.store.put(encoded + END_AND_START.pack(session.end, session.start), data, timestamp)
         if self.forward is not None:
+            context = self.step.context
+            at_hand, context.headers = context.headers, None  # as in Java, a session's updates have none
             self.forward(Windowed(key, session.start, session.end), new, old, session.end)
+            context.headers = at_hand
 
 
 class _SessionCache(RowCache):
@@ -192,7 +195,7 @@ class _Folding(_Sessions):
     def __init__(self, operator: SessionAggregate, step: Step) -> None:
         super().__init__(operator, step)
         self._cache = _SessionCache(self.store, self.store.budget)
-        self._changed: dict[bytes, tuple[Row, Any, Headers | None, int]] = {}
+        self._changed: dict[bytes, tuple[Row, Any, int]] = {}
         self._retracted: dict[bytes, list[_Session]] = {}
         self._row = Row([], NEVER, None)
         step.context.folded.append(self._changed)
@@ -219,13 +222,14 @@ class _Folding(_Sessions):
             if gone.stored is not None:
                 self._retracted.setdefault(encoded, []).append(gone)
         self._changed.pop(encoded, None)
-        self._changed[encoded] = self._row, key, self.step.context.headers, timestamp
+        self._changed[encoded] = self._row, key, timestamp
 
     def flush(self) -> None:
         context, forward, pack = self.step.context, self.forward, END_AND_START.pack
         changes: list[Change] = []
-        at_hand, forgotten_before = context.headers, self.clock.time - self.lifetime - self.gap
-        for encoded, (row, key, context.headers, timestamp) in self._changed.items():
+        at_hand, context.headers = context.headers, None
+        forgotten_before = self.clock.time - self.lifetime - self.gap
+        for encoded, (row, key, timestamp) in self._changed.items():
             for gone in self._retracted.get(encoded, ()):
                 changes.append((encoded + pack(gone.end, gone.start), None, timestamp))
                 if forward is not None:

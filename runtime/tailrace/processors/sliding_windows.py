@@ -33,26 +33,28 @@ class _Change(NamedTuple):
 def _changes(existing: dict[int, _Total], at: int, size: int) -> list[_Change]:
     """The windows that a record at `at` updates or makes, given those that start in [at - 2 size, at + 1].
 
-    They come in Java's order: existing ones newest first, the one after the previous record, its own, the next one.
+    They come in Java's order, which differs for a record in the first window after the epoch.
     """
     own = max(0, at - size)
-    holding = sorted((start for start in existing if own <= start <= at), reverse=at >= size)
-    changes = [_Change(start, existing[start]) for start in holding]
+    holding = [_Change(start, total) for start, total in sorted(existing.items()) if own <= start <= at]
 
-    # The records before this one that its own window holds are those of the last window that ends before it.
-    earlier = max((start for start in existing if start + size < at), default=None)
-    previous = max((total.latest for total in existing.values() if total.latest < at), default=None)
-    if previous is not None and previous >= own and previous + 1 not in existing:
-        changes.append(_Change(previous + 1, None))
-    if own not in existing:
-        base = None if earlier is None else existing[earlier]
-        changes.append(_Change(own, base if base is not None and base.latest >= own else None))
+    previous = max((total.latest for total in existing.values() if total.latest < at), default=-1)
+    after_previous = [_Change(previous + 1, None)] if previous >= own and previous + 1 not in existing else []
 
-    # The window after it holds what the last window to start at or before it does, if that has anything later.
-    if at + 1 not in existing and holding and (last := existing[max(holding)]).latest > at:
-        after = _Change(at + 1, last, adds_record=False)
-        changes.insert(len(changes) if at >= size else len(holding), after)
-    return changes
+    # Before this record, its own window would hold what the last window that ends before it does.
+    earlier = max((start for start in existing if start < own), default=None)
+    base = None if earlier is None or existing[earlier].latest < own else existing[earlier]
+    ending = [] if own in existing else [_Change(own, base)]
+
+    # The window after it holds what the last window that starts at or before it does, if that has anything later.
+    last = holding[-1].base if holding else None
+    needs_next = last is not None and last.latest > at and at + 1 not in existing
+    following = [_Change(at + 1, last, adds_record=False)] if needs_next else []
+
+    if at >= size:
+        return [*reversed(holding), *after_previous, *ending, *following]
+    first = ending or [holding.pop(0)]
+    return [*holding, *following, *after_previous, *first]
 
 
 class SlidingAggregate(WindowAggregate[SlidingWindows]):
@@ -93,14 +95,8 @@ class SlidingAggregate(WindowAggregate[SlidingWindows]):
                 layout.time_of(row_key): _Total(row[TIME_BYTES:], time_at(row))
                 for row_key, row in layout.of_key(store, encoded, timestamp - 2 * size, timestamp + 1)
             }
-            changes = _changes(existing, timestamp, size)
-            if not any(change.adds_record and change.start >= oldest_open for change in changes):
-                drop_late(key, value, timestamp)
-            else:
-                for change in changes:
-                    apply(
-                        encoded, key, value, timestamp, change, existing.get(change.start), change.start >= oldest_open
-                    )
+            for change in _changes(existing, timestamp, size):
+                apply(encoded, key, value, timestamp, change, existing.get(change.start), change.start >= oldest_open)
             close()
 
         def apply(

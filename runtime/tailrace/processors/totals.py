@@ -98,7 +98,8 @@ def _folding(
     context, cache, values = step.context, store.cache, store.schema.values
     shares_input, gives_old = step.traits.shares_input, step.traits.gives_old
     changed: dict[bytes, Row] = {}
-    take, cached, load = changed.pop, cache.young.get, cache.load
+    take: Callable[[bytes, None], Row | None] = changed.pop
+    cached, load = cache.young.get, cache.load
     updates = 0
 
     def update(row_key: bytes, key: Any, value: Any, timestamp: int) -> None:

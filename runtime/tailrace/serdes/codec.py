@@ -70,7 +70,7 @@ class Codec:
         try:
             if obj == copy:
                 return True
-            comparable = type(obj).__eq__ is not object.__eq__ and obj == obj
+            comparable = defines_equality(obj) and obj == obj
         except ValueError:  # arrays compare element by element
             comparable = False
         return not comparable and type(copy) is type(obj) and self.encode(copy) == data
@@ -78,6 +78,10 @@ class Codec:
     def _explain(self, verb: str, error: Exception) -> SerdeError:
         reason = str(error) if isinstance(error, SerdeError) else f"{type(error).__name__}: {error}"
         return SerdeError(f"cannot {verb} {self._what}: {reason}")
+
+
+def defines_equality(obj: object) -> bool:
+    return any("__eq__" in vars(kind) for kind in type(obj).__mro__[:-1])
 
 
 def _foreign(error: Exception) -> BaseException | None:

@@ -66,6 +66,7 @@ class LoggedStore(Rows):
         """The next offset to read. A task's own changelog partition is under 0; a global store has them all."""
         self.cache = RowCache(self, budget)
         self.buffered_bytes = 0
+        self.committed_time = UNKNOWN
         self.on_reset: list[Callable[[], None]] = []
         """Called when rows change by other means than `put`, for whoever keeps something derived from them."""
         self._path, self.budget, self._read_only = path, budget, read_only

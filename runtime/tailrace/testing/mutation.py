@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.errors import MutationError
-from tailrace.serdes.codec import IMMUTABLE
+from tailrace.serdes.codec import IMMUTABLE, defines_equality
 
 _UNCHECKABLE = object()
 
@@ -34,7 +34,7 @@ def forbid_mutation(function: Callable[..., Any], may_change: int | None) -> Cal
 
 def _snapshot(given: Any) -> Any:
     """A copy that compares equal to another of the same object, for objects with no `__eq__` too."""
-    subject = vars(given) if type(given).__eq__ is object.__eq__ and hasattr(given, "__dict__") else given
+    subject = vars(given) if not defines_equality(given) and hasattr(given, "__dict__") else given
     try:
         snapshot = copy.deepcopy(subject)
         return snapshot if snapshot == subject else _UNCHECKABLE

@@ -103,9 +103,9 @@ def _derive_repartitions(
             counts.update(dict.fromkeys(group, counts[fixed[0]]))
 
     feeds = {
-        topic: inputs[blueprint.subtopology_of[node]]
+        written: inputs[blueprint.subtopology_of[node]]
         for node, sink in blueprint.graph.sinks()
-        if sink.internal and (topic := blueprint.topic_of(sink)) and topic not in counts
+        if sink.internal and (written := blueprint.topic_of(sink)) and written not in counts
     }
     counts.update(dict.fromkeys(feeds, 1))
     peers = {topic: group for group in groups for topic in group}
