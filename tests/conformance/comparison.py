@@ -68,8 +68,8 @@ def _comparable(transcript: Transcript, shared_topics) -> Iterator[dict[str, lis
 
 
 def _changed_rows(records: list[Sent], live: set) -> list[Sent]:
-    """Each key's last record, except a tombstone for a row that the log never had."""
-    last = {record.key: record for record in records}
+    """Each key's last record, except a tombstone for a row that the log never had. A deleted row has no timestamp."""
+    last = {record.key: record._replace(timestamp=None) if record.value is None else record for record in records}
     changed = [last[key] for key in sorted(last) if last[key].value is not None or key in live]
     live.update(last)
     live.difference_update(key for key, record in last.items() if record.value is None)

@@ -49,13 +49,16 @@ def sliding_counts(script, difference, grace, emit):
         yield [(_bounds(k, s, s + difference), *windows[k, s]) for k, s in (updated if emit == "update" else closed)]
 
 
-def session_counts(script, gap, grace):
+def session_counts(script, gap, grace, emit):
+    """A session is kept for one gap after it has closed, for the oldest record that is still taken to reach."""
     now, sessions = -1, {}
     for _, key, _, time, _ in script:
         if key is None:
             yield []
             continue
         now = max(now, time)
+        expired = [each for each in sessions if each[2] < now - grace - gap * (1 if emit == "close" else 2)]
+        final = [(_bounds(*each), f"{sessions.pop(each)}", each[2]) for each in expired]
         near = [(k, start, end) for k, start, end in sessions if k == key and start - gap <= time <= end + gap]
         start, end = min([time, *(each[1] for each in near)]), max([time, *(each[2] for each in near)])
         if end < now - grace - gap:
@@ -63,7 +66,7 @@ def session_counts(script, gap, grace):
             continue
         sessions[key, start, end] = count = 1 + sum(sessions.pop(each) for each in near)
         removed = [] if start == end else [(_bounds(*each), "None", each[2]) for each in near]
-        yield [*removed, (_bounds(key, start, end), f"{count}", end)]
+        yield final if emit == "close" else [*removed, (_bounds(key, start, end), f"{count}", end)]
 
 
 def outer_join(script, difference, grace):

@@ -8,8 +8,10 @@ from collections import defaultdict
 from typing import NamedTuple
 
 import pytest
+from tailrace.state.versioned import VersionedLayout
 
 import tailrace
+from tailrace.state.session import SessionLayout
 from tailrace.testing import TopologyTestDriver
 from tailrace.topology import Blueprint
 from tests.conformance import ours
@@ -66,24 +68,30 @@ def run(case, script, config, work, *, one_by_one) -> Outcome:
             if one_by_one:
                 work(driver)
         work(driver)
-        changelogs = {name: topic for name, topic in blueprint.internal_topics.items() if name.endswith("-changelog")}
-        stores = [store.spec for each in blueprint.subtopologies for store in each.stores]
+        stores = [store for each in blueprint.subtopologies for store in each.stores]
         return Outcome(
             ours.drain(driver, case.outputs),
-            {name: compacted(log, changelogs[name].config) for name, log in ours.drain(driver, changelogs).items()},
-            {spec.name: list(driver.store(spec.name).all()) for spec in stores if spec.queryable},
+            {store.changelog: logged_rows(driver, store) for store in stores if store.changelog is not None},
+            {store.spec.name: list(driver.store(store.spec.name).all()) for store in stores if store.spec.queryable},
         )
 
 
-def compacted(log, settings):
-    versioned = "min.compaction.lag.ms" in settings
-    last = {(record.key, record.timestamp) if versioned else record.key: record for record in log}
-    return {row: record for row, record in last.items() if record.value is not None or versioned}
+def logged_rows(driver, store):
+    log = ours.drain(driver, [store.changelog]).get(store.changelog, [])
+    if isinstance(store.spec.layout, VersionedLayout):
+        return {(record.key, record.timestamp): record for record in log}
+    if isinstance(store.spec.layout, SessionLayout):  # a session's time is in its key, and nothing reads the record's
+        return compacted(record._replace(timestamp=None) for record in log)
+    return compacted(log)
+
+
+def compacted(log):
+    return {key: record for key, record in {record.key: record for record in log}.items() if record.value is not None}
 
 
 def assert_is_a_folding_of(folded: list[Sent], full: list[Sent]):
     """Each key ends at the same row, by way of some of the same updates."""
-    assert compacted(folded, {}) == compacted(full, {})
+    assert compacted(folded) == compacted(full)
     updates = defaultdict(list)
     for record in full:
         updates[record.key].append(record)
@@ -99,18 +107,13 @@ def test_boundaries_do_not_matter(case, seed):
     calm = run(case, script, UNFOLDED, calmly, one_by_one=one_by_one)
     assert calm.outputs
 
+    odds = 0.01 if one_by_one else 0.1
     for config in (UNFOLDED, EVICTING, ROOMY):
-        if case.forgets:
-            odds = 0
-        else:
-            odds = 0.01 if one_by_one else 0.1
-        work = roughly(random.Random(f"{case.name} {seed} {config}"), restart_odds=odds)
+        work = roughly(random.Random(f"{case.name} {seed} {config}"), restart_odds=0 if case.forgets else odds)
         rough = run(case, script, config, work, one_by_one=one_by_one)
 
         assert rough.stores == calm.stores, config
-        assert {topic: rows for topic, rows in rough.changelogs.items() if rows} == {
-            topic: rows for topic, rows in calm.changelogs.items() if rows
-        }, config
+        assert rough.changelogs == calm.changelogs, config
         for topic in case.outputs:
             if case.folds and config is not UNFOLDED:
                 assert_is_a_folding_of(rough.outputs.get(topic, []), calm.outputs.get(topic, []))

@@ -21,7 +21,7 @@ def unmatched_records_leave_on_time(library, builder):
     text(builder).outer_join(text(builder, "right"), both, window=window, name="pairs", value=str).to("out")
 
 
-@table_case(model=partial(models.session_counts, gap=5, grace=0), edges=("a@1 b@6 a@6", "a@1 b@11 a@6"))
+@table_case(model=partial(models.session_counts, gap=5, grace=0, emit="update"), edges=("a@1 b@6 a@6", "a@1 b@11 a@6"))
 def a_session_is_kept_while_it_can_merge(library, builder):
     publish(text(builder).group_by_key().windowed_by(library.SessionWindows(ms(5))).count(name="counts"))
 
@@ -30,6 +30,12 @@ def a_session_is_kept_while_it_can_merge(library, builder):
 def a_jump_in_time_loses_no_window(library, builder):
     grouped = text(builder).group_by_key().windowed_by(library.TimeWindows(ms(10)))
     publish(grouped.aggregate(start, append, name="totals", value=str, emit="close"))
+
+
+@table_case(model=partial(models.session_counts, gap=5, grace=3, emit="close"), edges=("a@1 b@9 a@6 c@100",))
+def a_session_merges_until_it_closes(library, builder):
+    grouped = text(builder).group_by_key().windowed_by(library.SessionWindows(ms(5), grace=ms(3)))
+    publish(grouped.count(name="counts", emit="close"))
 
 
 def _sliding(name, edge, grace, emit):

@@ -69,15 +69,20 @@ def window_store(library, builder, storage):
 
 @case(each={"storage": STORAGES}, random=KEYED)
 def session_store(library, builder, storage):
+    in_order = sorted if storage == "memory" else list  # Java's two stores order sessions with one end differently
+
+    def by_time(rows):
+        return [row for _, row in in_order(((row[0].end, row[0].start), row) for row in rows)]
+
     def use(store, record):
         now = record.timestamp
-        near = list(store.find(record.key, max(0, now - 6), now))
+        near = by_time(store.find(record.key, max(0, now - 6), now))
         yield show(near)
         if record.value is not None:
             store.put(library.Windowed(record.key, max(0, now - len(record.headers)), now), record.value)
         elif near:
             store.delete(near[0][0])
-        yield show(store.fetch(record.key))
+        yield show(by_time(store.fetch(record.key)))
 
     reporting(library, builder, library.stores.session("state", retention=ms(15), value=str, store=storage), use)
 
@@ -215,8 +220,8 @@ def global_store(library, _builder):
 
     return (
         library.Topology()
-        .add_global_store(library.stores.key_value("rows", value=str), "rows")
         .add_source("source", "in", value=str)
         .add_processor("read", Read, parents=["source"])
         .add_sink("sink", "out", parents=["read"], value=str)
+        .add_global_store(library.stores.key_value("rows", value=str), "rows")
     )

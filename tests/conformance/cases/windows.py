@@ -119,9 +119,24 @@ def sliding_by(library, builder, how):
     publish(grouped.count(name="counts") if how == "count" else grouped.reduce(max, name="reduced", store="memory"))
 
 
-@table_case(each=EVERY_WAY, edges=SESSION_EDGES, outputs=OUTPUTS)
-def session(library, builder, grace, emit):
-    aggregate(builder, library.SessionWindows(ms(5), grace=ms(grace)), merger=merge, emit=emit, retention=LONG)
+@table_case(each={"grace": GRACES}, edges=SESSION_EDGES, outputs=OUTPUTS)
+def session(library, builder, grace):
+    aggregate(builder, library.SessionWindows(ms(5), grace=ms(grace)), merger=merge, retention=LONG)
+
+
+def closing_session_traffic(seed, length):
+    """Leaves out records near a closed session. With a long retention, Java would reopen what it has called final."""
+    script, newest = [], -1
+    for step in traffic()(seed, length):
+        if not any(each.key == step.key and step.timestamp - 5 <= each.timestamp < newest - 5 - 3 for each in script):
+            script.append(step)
+            newest = newest if step.key is None else max(newest, step.timestamp)
+    return script
+
+
+@table_case(random=closing_session_traffic, edges=("a@1 a@6 b@14 a@11 b@19 c@20 a@17 -@90 b@28 c@29",), outputs=OUTPUTS)
+def session_on_close(library, builder):
+    aggregate(builder, library.SessionWindows(ms(5), grace=ms(3)), merger=merge, emit="close", retention=LONG)
 
 
 @table_case(each={"storage": STORAGES}, outputs=OUTPUTS)

@@ -118,7 +118,7 @@ transformer_supplier = _supplier(
 class Topology:
     def __init__(self, java=None):
         self.java = streams.Topology() if java is None else java
-        self.global_stores = []
+        self.stores = []
 
     def add_source(self, name, topics, key=None, value=None):
         topics = [topics] if isinstance(topics, str) else topics
@@ -126,7 +126,8 @@ class Topology:
         return self
 
     def add_processor(self, name, factory, parents, stores=()):
-        self.java.addProcessor(name, processor_supplier(factory, [*stores, *self.global_stores]), *parents)
+        self.java.addProcessor(name, processor_supplier(factory, self.stores), *parents)
+        self.stores += stores
         for store in stores:
             self.java.addStateStore(store.java, name)
         return self
@@ -140,7 +141,7 @@ class Topology:
             def process(self, record):
                 self.context.store(store.name).put(record.key, record.value)
 
-        self.global_stores.append(store)
+        self.stores.append(store)
         self.java.addGlobalStore(
             store.java.withLoggingDisabled(),
             f"{store.name}-source",
