@@ -8,7 +8,6 @@ from collections import defaultdict
 from typing import NamedTuple
 
 import pytest
-from tailrace.state.versioned import VersionedLayout
 
 import tailrace
 from tailrace.state.session import SessionLayout
@@ -71,14 +70,14 @@ def run(case, script, config, work, *, one_by_one) -> Outcome:
         stores = [store for each in blueprint.subtopologies for store in each.stores]
         return Outcome(
             ours.drain(driver, case.outputs),
-            {store.changelog: logged_rows(driver, store) for store in stores if store.changelog is not None},
+            {store.changelog: logged_rows(driver, blueprint, store) for store in stores if store.changelog is not None},
             {store.spec.name: list(driver.store(store.spec.name).all()) for store in stores if store.spec.queryable},
         )
 
 
-def logged_rows(driver, store):
+def logged_rows(driver, blueprint, store):
     log = ours.drain(driver, [store.changelog]).get(store.changelog, [])
-    if isinstance(store.spec.layout, VersionedLayout):
+    if "min.compaction.lag.ms" in blueprint.internal_topics[store.changelog].config:  # a versioned store
         return {(record.key, record.timestamp): record for record in log}
     if isinstance(store.spec.layout, SessionLayout):  # a session's time is in its key, and nothing reads the record's
         return compacted(record._replace(timestamp=None) for record in log)
