@@ -10,7 +10,7 @@ from prometheus_client.utils import floatToGoString
 
 from tailrace.metrics.catalog import METRICS, ROCKSDB_PROPERTIES
 from tailrace.metrics.families import Family
-from tailrace.spec.status import Histogram, PodStatus, Role, State, Store, Task, TaskState, WorkerStatus
+from tailrace.spec.status import Histogram, PodStatus, Restoration, Role, State, Store, Task, TaskState, WorkerStatus
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -22,8 +22,7 @@ def render(status: PodStatus, queries: Counter[int], query_latency: Histogram, o
         _pod(status),
         *(_worker(number, worker) for number, worker in enumerate(status.workers)),
         *map(_task, status.tasks),
-        # Every worker has a whole copy of a global store, so the first stands for all.
-        *(_store(store, "global", "global") for worker in status.workers[:1] for store in worker.global_stores),
+        _global_stores(status.workers),
         (("tailrace_queries_total", (code,), count) for code, count in queries.items()),
         [("tailrace_query_latency_seconds", (), query_latency)],
     )
@@ -87,13 +86,25 @@ def _task(task: Task) -> Iterator[_Figure]:
         yield "tailrace_step_seconds_total", (task.id, name), step.seconds
     labels = (task.id, task.role)
     yield "tailrace_standby_lag_records", labels, task.changelog_lag
-    if task.restoration is not None:
-        yield "tailrace_restoration_done_records", labels, task.restoration.done
-        yield "tailrace_restoration_remaining_records", labels, task.restoration.left
-        yield "tailrace_restoration_records_per_second", labels, task.restoration.rate
-        yield "tailrace_restoration_remaining_seconds", labels, task.restoration.seconds_left
+    yield from _restoration(task.restoration, labels)
     for store in task.stores:
         yield from _store(store, task.id, task.role)
+
+
+def _global_stores(workers: list[WorkerStatus]) -> Iterator[_Figure]:
+    loading = (worker.global_restoration for worker in workers if worker.global_restoration is not None)
+    yield from _restoration(Restoration.total(loading), ("global", "global"))
+    for worker in workers[:1]:  # every worker has a whole copy, so the first stands for all
+        for store in worker.global_stores:
+            yield from _store(store, "global", "global")
+
+
+def _restoration(restoration: Restoration | None, labels: tuple[str, str]) -> Iterator[_Figure]:
+    if restoration is not None:
+        yield "tailrace_restoration_done_records", labels, restoration.done
+        yield "tailrace_restoration_remaining_records", labels, restoration.left
+        yield "tailrace_restoration_records_per_second", labels, restoration.rate
+        yield "tailrace_restoration_remaining_seconds", labels, restoration.seconds_left
 
 
 def _store(store: Store, task: str, role: str) -> Iterator[_Figure]:

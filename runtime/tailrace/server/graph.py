@@ -10,6 +10,7 @@ class Node(Struct, kw_only=True):
     kind: Literal["source", "processor", "sink"]
     operation: str
     subtopology: int | None  # None for a global store's
+    origin: str | None = None  # the file and line that declared it
     parents: list[str] = []
     topics: list[str] = []
     pattern: str | None = None  # for a source that reads whichever topics match it

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from tailrace.processors.sink import Sink
 from tailrace.processors.source import Source
@@ -29,6 +30,7 @@ def _nodes(blueprint: Blueprint) -> Iterator[Node]:
                 kind="processor",
                 operation=re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(operator).__name__).lower(),
                 subtopology=sub.id,
+                origin=None if node.origin is None else f"{Path(node.origin[0]).name}:{node.origin[1]}",
                 parents=[parent.name for parent in node.parents],
                 stores=list(node.stores),
             )

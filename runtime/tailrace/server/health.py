@@ -56,39 +56,38 @@ def disk_problems(disk: Disk | None) -> list[Problem]:
 
 
 class _Reading(NamedTuple):
-    at: float
-    processes: tuple[int | None, ...]
+    pid: int | None
+    counted_at: float
     records: int
     busy_seconds: float
 
 
 class Rates:
-    """The input rate and busy fraction over the last few seconds; unknown until there are two readings to compare."""
+    """The input rate and busy fraction over the last few seconds; unknown until there are readings to compare."""
 
     def __init__(self) -> None:
         self.input_rate: float | None = None
         self.busy_fraction: float | None = None
-        self._readings: deque[_Reading] = deque()
+        self._history: deque[tuple[float, list[_Reading]]] = deque()
 
     def observe(self, at: float, workers: Sequence[WorkerStatus]) -> None:
-        new = _Reading(
-            at,
-            tuple(worker.pid for worker in workers),
-            sum(sum(worker.counters.records_in.values()) for worker in workers),
-            sum(worker.counters.busy_seconds for worker in workers),
-        )
-        readings = self._readings
-        if readings and readings[-1].processes != new.processes:  # a new process counts from zero
-            readings.clear()
-        readings.append(new)
-        while len(readings) > 2 and at - readings[1].at >= RATE_WINDOW_SECONDS:
-            readings.popleft()
-        old = readings[0]
-        if at - old.at < 1 or not workers or any(worker.plan is None for worker in workers):
-            self.input_rate = self.busy_fraction = None
-            return
-        self.input_rate = (new.records - old.records) / (at - old.at)
-        self.busy_fraction = min(1.0, (new.busy_seconds - old.busy_seconds) / (at - old.at) / len(workers))
+        self.input_rate = self.busy_fraction = None
+        history = self._history
+        latest = [
+            _Reading(w.pid, w.counted_at / 1000, sum(w.counters.records_in.values()), w.counters.busy_seconds)
+            for w in workers
+            if w.counted_at is not None and w.plan is not None
+        ]
+        if history and [old.pid for old in history[0][1]] != [new.pid for new in latest]:
+            history.clear()  # a new process counts from zero
+        history.append((at, latest))
+        while len(history) > 2 and at - history[1][0] >= RATE_WINDOW_SECONDS:
+            history.popleft()
+        spans = [(old, new, new.counted_at - old.counted_at) for old, new in zip(history[0][1], latest, strict=True)]
+        if spans and len(spans) == len(workers) and all(seconds > 0 for _, _, seconds in spans):
+            self.input_rate = sum((new.records - old.records) / seconds for old, new, seconds in spans)
+            busy = [min(1.0, (new.busy_seconds - old.busy_seconds) / seconds) for old, new, seconds in spans]
+            self.busy_fraction = sum(busy) / len(busy)
 
 
 def _redacted(problem: Problem) -> Problem:

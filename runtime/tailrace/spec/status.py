@@ -240,6 +240,7 @@ class WorkerStatus(Struct, kw_only=True):
     global_stores: list[Store] = []
     global_restoration: Restoration | None = None  # only while they load
     counters: Counters = field(default_factory=Counters)
+    counted_at: int | None = None  # when the counters were read, which a rate must go by
     lock: Lock | None = None
     leader: bool = False
     plan: int | None = None  # the number of the last plan seen

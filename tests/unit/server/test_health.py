@@ -59,27 +59,28 @@ def test_a_filling_disk_names_the_largest_stores(available, reasons):
     assert all("big (4,096 MiB), small (2,048 MiB)" in each.message for each in problems)
 
 
-def counted(records, busy, pid=1):
-    return worker(pid=pid, counters=Counters(records_in={"in": records}, busy_seconds=busy))
+def counted(second, records, busy, pid=1):
+    return worker(pid=pid, counted_at=1000 * second, counters=Counters(records_in={"in": records}, busy_seconds=busy))
 
 
 def test_rates_cover_only_the_recent_past():
     rates = Rates()
-    rates.observe(0, [counted(0, 0), counted(0, 0)])
+    rates.observe(0, [counted(0, 0, 0), counted(0, 0, 0)])
     assert (rates.input_rate, rates.busy_fraction) == (None, None)
     for second in range(1, 21):
-        rates.observe(second, [counted(100 * second, second / 2), counted(0, 0)])
+        rates.observe(second + 0.9, [counted(second, 100 * second, second / 2), counted(second, 0, 0)])
     assert (rates.input_rate, rates.busy_fraction) == (100, 0.25)
-    for second in range(21, 36):
-        rates.observe(second, [counted(2000, 10), counted(0, 0)])
+    for second in range(21, 37):
+        rates.observe(second, [counted(second, 2000, 10), counted(second, 0, 0)])
     assert (rates.input_rate, rates.busy_fraction) == (0, 0)
 
 
-def test_a_restarted_worker_makes_rates_unknown_not_negative():
+@pytest.mark.parametrize("later", [counted(9, 0, 0, pid=2), counted(0, 500, 5)], ids=["restarted", "stuck"])
+def test_a_worker_with_nothing_to_compare_makes_rates_unknown(later):
     rates = Rates()
-    rates.observe(0, [counted(500, 5)])
-    rates.observe(1, [counted(0, 0, pid=2)])
-    assert rates.input_rate is None
+    rates.observe(0, [counted(0, 500, 5)])
+    rates.observe(9, [later])
+    assert (rates.input_rate, rates.busy_fraction) == (None, None)
 
 
 def test_credentials_have_changed_only_if_their_contents_have(tmp_path):

@@ -26,7 +26,7 @@ export class Rates {
       for (const worker of pod.workers) {
         const process = `${pod.endpoint} ${pod.started_at} ${worker.pid}`;
         const recent = (this.#readings.get(process) ?? []).filter((old, i, all) => i === all.length - 1 || at - old.at <= RATE_WINDOW_MS);
-        readings.set(process, [...recent, { at, counters: worker.counters }]);
+        readings.set(process, [...recent, { at, worker }]);
       }
     }
     this.#readings = readings;
@@ -34,12 +34,11 @@ export class Rates {
 
   /** The rate of `read(counters)`, over all workers. */
   of(read) {
-    const known = [...this.#readings.values()].filter((readings) => readings.length > 1);
-    const each = known.map(([first, ...rest]) => {
-      const last = rest.at(-1);
-      return (1000 * ((read(last.counters) ?? 0) - (read(first.counters) ?? 0))) / (last.at - first.at);
-    });
-    return known.length === 0 ? null : sum(each);
+    const each = [...this.#readings.values()]
+      .map((readings) => [readings[0].worker, readings.at(-1).worker])
+      .filter(([first, last]) => first.counted_at != null && last.counted_at > first.counted_at)
+      .map(([first, last]) => (1000 * (read(last.counters) - read(first.counters))) / (last.counted_at - first.counted_at));
+    return each.length === 0 ? null : sum(each);
   }
 }
 
@@ -66,7 +65,7 @@ export function summarize(pods, unreachable, nodes = []) {
     lag: whole ? sum(active.map(lagOf)) : null,
     lagSeconds: ages.length === 0 ? null : Math.max(...ages),
     bytes: stores.length === 0 ? null : sum(stores.map((store) => store.bytes ?? 0)),
-    restorations: tasks.map((task) => task.restoration).filter(Boolean),
+    restorations: [...tasks.map((task) => task.restoration), ...workers.map((worker) => worker.global_restoration)].filter(Boolean),
     /** A pattern stands for whatever its sub-topology reads that no other source names. */
     topicsOf(node) {
       if (node.pattern == null) return node.topics;

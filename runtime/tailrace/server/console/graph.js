@@ -28,7 +28,7 @@ export class Graph {
       card.classList.toggle("slowest", node.name === slowest);
       if (node.kind !== "processor") show(figures, topicFigures(node, summary, rates));
       else show(figures, total > 0 && node.subtopology != null && [bar(share), percent(share)]);
-      for (const [store, label] of entries) show(label, summary.entriesOf(store) == null ? null : count(summary.entriesOf(store)));
+      for (const [store, size] of entries) show(size, summary.entriesOf(store) == null ? null : count(summary.entriesOf(store)));
     }
   }
 
@@ -47,10 +47,10 @@ export class Graph {
     const isTopic = node.kind !== "processor";
     const own = `${this.topology.application_id}-`;
     const topics = node.topics.map((topic) => (node.internal && topic.startsWith(own) ? topic.slice(own.length) : topic));
-    const title = isTopic ? node.pattern ?? (topics.join(", ") || "chosen per record") : node.name;
+    const title = isTopic ? node.pattern ?? (topics.join(", ") || "chosen per record") : label(node);
     const entries = node.stores.map((store) => [store, el("span.note")]);
-    const stores = entries.map(([store, label]) => {
-      const button = el("button.store", el("span", store), label);
+    const stores = entries.map(([store, size]) => {
+      const button = el("button.store", el("span", store), size);
       button.title = store;
       button.disabled = !this.topology.stores.some(({ name }) => name === store);
       button.onclick = () => openStore(store);
@@ -59,13 +59,16 @@ export class Graph {
     const figures = el("div.figures");
     const caption = isTopic ? (node.internal ? "internal topic" : node.kind === "source" ? "input" : "output") : node.operation;
     const card = el(`div.node.${node.kind}`, el("div.caption", caption), el("div.title", title), figures, stores);
-    card.title = [node.name, ...node.topics].join("\n");
+    card.title = [node.name, node.origin, ...node.topics].filter(Boolean).join("\n");
     card.dataset.node = node.name;
     Object.assign(card.style, { left: `${box.x}px`, top: `${box.y}px`, width: `${WIDTH}px`, height: `${box.height}px` });
     this.#cards.push({ node, title, card, figures, entries });
     return card;
   }
 }
+
+/** A generated name tells less than the line that made the step. */
+const label = (node) => (/\d{10}/.test(node.name) ? (node.origin ?? node.name) : node.name);
 
 function topicFigures(node, summary, rates) {
   const topics = summary.topicsOf(node);
