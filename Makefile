@@ -29,7 +29,7 @@ lint: $(VENV)/.test ## ruff, mypy and the import layers
 	$(PY) -m ruff format --check .
 	$(PY) -m mypy
 	$(PY) -m mypy -p tools
-	$(VENV)/bin/lint-imports
+	$(VENV)/bin/lint-imports --no-logo
 
 format: $(VENV)/.test ## fix what ruff can
 	$(PY) -m ruff check --fix .

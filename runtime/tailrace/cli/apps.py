@@ -1,7 +1,9 @@
 """The APP argument, and the Kafka that a command should talk to."""
 
 import os
+import sys
 from collections.abc import Mapping
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,7 +63,8 @@ class App:
         for variable in () if self.manifest is None else self.manifest.spec.env:
             if variable.value is not None:
                 os.environ.setdefault(variable.name, variable.value)
-        return blueprint_for(load_topology(self.module, self.directory), config)
+        with redirect_stdout(sys.stderr):  # what the module prints must not end up in a lock file or in JSON
+            return blueprint_for(load_topology(self.module, self.directory), config)
 
 
 def connect(app: App | None, given: Mapping[str, str], *, application_id: str | None = "tailrace") -> Config:

@@ -23,6 +23,7 @@ from tailrace.dev.child import Child
 from tailrace.dev.ports import free_port
 from tailrace.dev.registry import SchemaRegistry
 from tailrace.errors import ConfigError
+from tailrace.spec.properties import app_properties
 
 
 def dev(
@@ -66,7 +67,7 @@ def dev(
         beacon_file = None if once else stack.enter_context(claim_directory(app.directory))
         err.print(f"Starting Kafka {KAFKA_VERSION}")
         properties = {"bootstrap.servers": stack.enter_context(Broker()).bootstrap, **given}
-        if app.manifest.spec.kafka.schema_registry is not None and "schema.registry.url" not in given:
+        if "schema.registry.url" in app_properties(app.manifest).keys() - given.keys():
             err.print("Starting a schema registry")
             properties["schema.registry.url"] = stack.enter_context(SchemaRegistry()).url
         setting = Setting(

@@ -1,6 +1,5 @@
 """How a command ends when something goes wrong: advice and an exit status, and a traceback only for a bug."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +9,6 @@ from tailrace.errors import TailraceError
 
 FAILED = 1
 INTERRUPTED = 130
-PIPE_CLOSED = 141
 
 
 @contextmanager
@@ -22,9 +20,6 @@ def as_exit_status() -> Iterator[None]:
         sys.exit(FAILED)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail again
-        sys.exit(PIPE_CLOSED)
     except OSError as error:
         if error.filename is None:
             raise

@@ -82,7 +82,9 @@ def test_init_overwrites_nothing(tailrace, here):
     assert [(file.name, file.read_text()) for file in here.iterdir()] == [("Dockerfile", "mine")]
 
 
-def test_describe(tailrace, app):
+def test_describe_prints_only_the_topology(tailrace, app):
+    app.write_text(app.read_text() + "print('loading')\n")
+
     assert "Sub-topology: 1" in tailrace("describe").out
     assert tailrace("describe", "app:builder", "--format", "mermaid").out.startswith("flowchart")
     assert list(json.loads(tailrace("describe", "--json").out)["stores"]) == ["spending"]

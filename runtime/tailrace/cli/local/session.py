@@ -1,5 +1,6 @@
 """One run of the app under `tailrace dev`, from the sample input on."""
 
+import os
 import signal
 import sys
 import threading
@@ -115,7 +116,7 @@ def _watch(app: RunningApp, panel: Panel, setting: Setting, stopping: threading.
         app.relay_log()
         if not running:
             err.print(f"The app has ended. {_SAVE_TO_RETRY}", style="red")
-            signal.raise_signal(signal.SIGTERM)
+            os.kill(os.getpid(), signal.SIGTERM)
             return
         if setting.open_console and panel.status is not None and not opened.exists():
             opened.touch()

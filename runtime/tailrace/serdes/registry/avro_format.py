@@ -27,11 +27,13 @@ class AvroFormat:
     def serializer(self, registry: Any, settings: dict[str, Any]) -> Convert:
         # Without this a field that the schema lacks, such as a misspelt one, would be dropped in silence.
         strict = {"validate.strict.allow.default": True}
-        return AvroSerializer(registry, self.schema, _to_avro, strict | settings)
+        convert: Convert = AvroSerializer(registry, self.schema, _to_avro, strict | settings)
+        return convert
 
     def deserializer(self, registry: Any) -> Convert:
         to_kind = None if self._kind is None else self._to_kind
-        return AvroDeserializer(registry, self.schema, to_kind, conf=dict(BY_TOPIC))
+        convert: Convert = AvroDeserializer(registry, self.schema, to_kind, conf=dict(BY_TOPIC))
+        return convert
 
     def from_plain(self, plain: Any) -> Any:
         if self._kind is None:

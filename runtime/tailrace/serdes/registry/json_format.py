@@ -20,11 +20,15 @@ class JsonFormat:
         self._json: JsonSerde[Any] = JsonSerde(Any if kind is None else kind, canonical=True)
 
     def serializer(self, registry: Any, settings: dict[str, Any]) -> Convert:
-        return JSONSerializer(self.schema, registry, self._to_plain, settings, json_encode=self._json.serialize)
+        convert: Convert = JSONSerializer(
+            self.schema, registry, self._to_plain, settings, json_encode=self._json.serialize
+        )
+        return convert
 
     def deserializer(self, registry: Any) -> Convert:
         # A record is checked against the schema that wrote it. Whether that suits this reader is for `kind` to say.
-        return JSONDeserializer(None, lambda plain, _: self.from_plain(plain), registry, dict(BY_TOPIC))
+        convert: Convert = JSONDeserializer(None, lambda plain, _: self.from_plain(plain), registry, dict(BY_TOPIC))
+        return convert
 
     def from_plain(self, plain: Any) -> Any:
         return plain if self._json.kind is Any else self._json.deserialize(json.dumps(plain).encode())

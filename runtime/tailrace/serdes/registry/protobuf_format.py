@@ -18,11 +18,13 @@ class ProtobufFormat:
         self.schema: str | None = self._message.DESCRIPTOR.file.serialized_pb.hex()
 
     def serializer(self, registry: Any, settings: dict[str, Any]) -> Convert:
-        return ProtobufSerializer(self._message, registry, settings)
+        convert: Convert = ProtobufSerializer(self._message, registry, settings)
+        return convert
 
     def deserializer(self, registry: Any) -> Convert:
         # Protobuf evolves by field number, so reading needs neither the writer's schema nor the registry.
-        return ProtobufDeserializer(self._message, dict(BY_TOPIC))
+        convert: Convert = ProtobufDeserializer(self._message, dict(BY_TOPIC))
+        return convert
 
     def from_plain(self, plain: Any) -> Any:
         return ParseDict(plain, self._message())
