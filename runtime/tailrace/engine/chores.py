@@ -1,10 +1,11 @@
 """What a data loop does now and then between turns: report, publish its status, watch for stalls, tidy the disk."""
 
-import copy
 import logging
 import threading
 import time
 from collections.abc import Iterator
+
+import msgspec
 
 from tailrace.coordination.assignment import Holdings
 from tailrace.engine import reporting
@@ -40,7 +41,7 @@ class Chores:
         self.status = WorkerStatus(id=connection.worker)
         """As of the last turn that published one. Replaced whole."""
         self._on_disk = directory.summaries()
-        self._reporting, self._publishing, self._tidying = Every(0.05), Every(0.5), Every(3.0)
+        self._reporting, self._publishing, self._tidying = Every(0.05), Every(1.0), Every(3.0)
         self._stalls: dict[Feed, tuple[StallWatch[Partition], int]] = {}
         self._last_commit_at: int | None = None
         self._failures_logged: dict[TaskId, object] = {}
@@ -93,7 +94,8 @@ class Chores:
             ],
             global_stores=reporting.store_statistics(replicas.globals),
             global_restoration=None if replicas.globals_loaded else reporting.restoration_of(replicas.globals),
-            counters=copy.deepcopy(self._counters),
+            counters=msgspec.msgpack.decode(msgspec.msgpack.encode(self._counters), type=Counters),
+            counted_at=int(time.time() * 1000),
             last_commit_at=self._last_commit_at,
             restore_seconds=replicas.restore_seconds,
         )

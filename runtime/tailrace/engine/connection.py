@@ -54,6 +54,7 @@ class Connection:
     def start(self) -> None:
         self.coordinator.start()
         self.survey.start()
+        self._admin.offset_reader(self.config.application_id)
 
     def close(self, *, leave: bool) -> None:
         try:

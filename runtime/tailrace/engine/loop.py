@@ -55,6 +55,7 @@ class DataLoop:
         self.acted_on: Assignment | None = None
         self.problem: Problem | None = None
         self.turned_at = time.monotonic()
+        self.idle = True
         self._thread = threading.get_ident()
         self._setup: Setup | None = None
         self._offered: Setup | None = None
@@ -144,6 +145,7 @@ class DataLoop:
         busy = False
         if committer is not None and may_process:
             processing.fetch(started, 0)
+            self.idle &= not processing.has_work
             busy = processing.process(until=committer.due_at) > 0
             if busy:
                 committer.incarnation.wait_for_queue(self._sending_bytes // processing.record_bytes)
@@ -161,7 +163,8 @@ class DataLoop:
     def _wait(self, *, may_process: bool) -> None:
         stage, now = self._replicas.stage, time.monotonic()
         assert stage is not None
-        timeout = _BUSY_WAIT if now < self._last_busy_at + _QUIET_AFTER else self._config.poll_ms / 1000
+        self.idle = now > self._last_busy_at + _QUIET_AFTER
+        timeout = self._config.poll_ms / 1000 if self.idle else min(_BUSY_WAIT, self._config.poll_ms / 1000)
         timeout = min(timeout, _SHORT_WAIT) if self._replicas.catching_up else timeout
         if self.committer is not None and any(runner.touched for runner in stage.processing.runners):
             timeout = min(timeout, self.committer.due_at - now)

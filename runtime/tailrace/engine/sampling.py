@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import sys
 import threading
+from collections.abc import Callable
 from time import monotonic
 
 from tailrace.engine.blame import running_line
 
 _INTERVAL_SECONDS = 0.04
+_IDLE_SECONDS = 0.5
 
 
 class StepSampler:
     """Watches the thread that makes it, until closed. `Task.step_times` has the results."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_idle: Callable[[], bool] = lambda: False) -> None:
+        self._is_idle = is_idle
         self._watched = threading.get_ident()
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="tailrace-sampler", daemon=True)
@@ -29,6 +32,8 @@ class StepSampler:
                 line.step.samples += 1
                 line.step.seconds += now - last
             last = now
+            while self._is_idle() and not self._stop.wait(_IDLE_SECONDS):
+                last = monotonic()
 
     def close(self) -> None:
         self._stop.set()

@@ -94,11 +94,13 @@ def _id_of(name: str, found: Mapping[str, TopicInfo]) -> str | None:
 
 
 def _missing(blueprint: Blueprint, config: Config, found: Mapping[str, TopicInfo]) -> Iterator[Problem]:
-    uses = dict.fromkeys(written_topics(blueprint, config), "Output") | dict.fromkeys(blueprint.input_topics, "Source")
-    for name, use in uses.items():
-        if name not in found:
-            message = f"{use} topic {name} does not exist. Create it, or correct its name; the application is waiting."
-            yield Problem(reason=Reason.TOPIC_MISSING, message=message)
+    uses = dict.fromkeys(blueprint.input_topics, "source")
+    uses |= {name: "output" for name in written_topics(blueprint, config) if name not in uses}
+    if missing := [f"{use} topic {name}" for name, use in uses.items() if name not in found]:
+        listed, one = " and ".join(missing), len(missing) == 1
+        advice = "does not exist. Create it" if one else "do not exist. Create them"
+        message = f"{listed[0].upper()}{listed[1:]} {advice}, or correct the topology; the application is waiting."
+        yield Problem(reason=Reason.TOPIC_MISSING, message=message)
 
 
 def _forbidden(blueprint: Blueprint, config: Config, found: Mapping[str, TopicInfo]) -> Iterator[Problem]:

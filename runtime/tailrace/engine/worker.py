@@ -53,12 +53,7 @@ class Worker:
     def __init__(self, topology: Topology, config: Config, *, slot: int = 0) -> None:
         self.config = config
         self.blueprint = blueprint_for(topology, config)
-        self._options = TaskOptions(
-            max_task_idle_ms=config.max_task_idle_ms,
-            dead_letter_topic=config.dead_letter_topic,
-            largest_record_bytes=config.largest_record_bytes,
-            transaction_timeout_ms=config.transaction_timeout_ms,
-        )
+        self._options = TaskOptions.of(config)
         check_options(self.blueprint, self._options)
         self.has_started = self.has_failed = False
         self._slot = slot
@@ -74,8 +69,9 @@ class Worker:
 
     def run(self) -> None:
         """Work until `stop`. Raises only for what waiting cannot mend."""
+        sampler = StepSampler(lambda: (session := self._session) is None or session.loop.idle)
         try:
-            with self._directory.claim(self._slot) as (worker, pod), _rare_collections(), closing(StepSampler()):
+            with closing(sampler), self._directory.claim(self._slot) as (worker, pod), _rare_collections():
                 while self._controls.stop_asked_at is None:
                     self._run_session(self._identity(worker, pod))
         except BaseException:
@@ -185,7 +181,7 @@ class Worker:
         loop = DataLoop(connection, replicas, self._controls, counters)
         cleanup = Cleanup(identity.pod, self._fingerprint, config.cleanup_delay_ms / 1000)
         chores = Chores(connection, loop, replicas, self._directory, cleanup, counters)
-        self._session, leave, checking = _Session(connection, replicas, loop, chores), False, Every(0.5)
+        self._session, leave, checking = _Session(connection, replicas, loop, chores), False, Every(1.0)
         try:
             connection.start()
             self.has_started = True

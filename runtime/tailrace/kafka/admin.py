@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
+    Consumer,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -26,6 +26,16 @@ _Key = TypeVar("_Key")
 
 _MISSING = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError._UNKNOWN_PARTITION)
 _LEADERLESS = (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE, KafkaError.OFFSET_NOT_AVAILABLE)
+_NOT_YET = (
+    KafkaError._TIMED_OUT,
+    KafkaError._TIMED_OUT_QUEUE,
+    KafkaError._TRANSPORT,
+    KafkaError._WAIT_COORD,
+    KafkaError.UNSTABLE_OFFSET_COMMIT,
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+)
 _PATIENCE_WHEN_DOWN = 3.0
 _PROPAGATION = 5.0  # how long a new topic may take to become known to every broker
 
@@ -61,6 +71,8 @@ class Admin:
         self._clients = clients
         self._client = clients.admin()
         self._timeout = timeout
+        self._offset_readers: dict[str, Consumer] = {}
+        self._opening = threading.Lock()
         self._cancelled = cancelled or threading.Event()
 
     def partition_counts(self) -> dict[str, int]:
@@ -146,19 +158,31 @@ class Admin:
     def committed(self, group: str, partitions: Iterable[Partition]) -> dict[Partition, Committed]:
         """The group's offsets for those partitions that have one, once no transaction holds them open."""
         request = [TopicPartition(*partition) for partition in partitions]
-        doing, deadline = f"read the offsets of group {group}", time.monotonic() + self._timeout
+        doing, started, patience = f"read the offsets of group {group}", time.monotonic(), 0.5
         while request:
-            futures = self._client.list_consumer_group_offsets(
-                [ConsumerGroupTopicPartitions(group, request)], require_stable=True, request_timeout=self._timeout
-            )
-            answers = self._results(futures, doing)[group].topic_partitions
-            errors = [answer.error for answer in answers if answer.error is not None]
-            if not errors:
+            try:
+                answers = self.offset_reader(group).committed(request, patience)
+                error = next((answer.error for answer in answers if answer.error is not None), None)
+            except KafkaException as exception:
+                error = error_of(exception)
+            self.offset_reader(group).poll(0)
+            if error is None:
                 return {(a.topic, a.partition): Committed(a.offset, a.metadata or "") for a in answers if a.offset >= 0}
-            unstable = all(error.code() == KafkaError.UNSTABLE_OFFSET_COMMIT for error in errors)
-            if not unstable or time.monotonic() > deadline or self._cancelled.wait(0.005):
-                raise self._failure(errors[0], doing)
+            if error.code() not in _NOT_YET or time.monotonic() - started > self._timeout or self._cancelled.wait(0.01):
+                raise self._failure(error, doing)
+            patience = min(patience * 1.5, 3)
         return {}
+
+    def offset_reader(self, group: str) -> Consumer:
+        """Opened on first use, so asking early saves `committed` the time that it takes to connect.
+
+        The admin client can read offsets too, but aborts the process if the coordinator goes away meanwhile
+        (librdkafka's issue 4605).
+        """
+        with self._opening:
+            if group not in self._offset_readers:
+                self._offset_readers[group] = self._clients.consumer("restore", {"group.id": group})
+            return self._offset_readers[group]
 
     def _offsets(self, partitions: Iterable[Partition], spec: Any, *, stable: bool = False) -> dict[Partition, int]:
         request = {TopicPartition(*partition): spec for partition in partitions}

@@ -2,6 +2,7 @@ import pytest
 
 from tailrace import Application
 from tests.harness.workers import app  # noqa: F401
+from tests.integration.worker.counting import Counting
 
 
 @pytest.fixture
@@ -19,3 +20,8 @@ def instances(kafka, tmp_path):
     for each in made:
         each.close(0)
     assert all(each.close(60) for each in made)
+
+
+@pytest.fixture
+def job(kafka, instances):
+    return Counting(kafka, instances)

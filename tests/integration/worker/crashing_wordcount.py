@@ -1,0 +1,75 @@
+"""A word count that kills its pod at the step of the commit cycle that the file $CRASH_FILE names.
+
+The steps are reached by wrapping the engine from outside, so that it needs no hooks.
+"""
+
+import os
+import signal
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from confluent_kafka import KafkaException, Producer
+
+from tailrace import StreamsBuilder, serdes
+from tailrace.engine.task import Task
+from tailrace.kafka import clients
+
+CRASH_FILE = Path(os.environ["CRASH_FILE"])
+armed = None
+producers = []
+
+
+def reach(step, *, deliver=False):
+    if step == armed and threading.current_thread() is threading.main_thread():
+        for producer in producers if deliver else ():
+            producer.flush(30)
+        CRASH_FILE.unlink()
+        os.killpg(0, signal.SIGKILL)  # the test gave the pod a process group of its own
+
+
+class CrashingProducer(Producer):
+    def __init__(self, settings):
+        super().__init__(settings)
+        if threading.current_thread() is threading.main_thread():
+            producers.append(self)
+
+    def send_offsets_to_transaction(self, *arguments):
+        reach("records delivered", deliver=True)
+        super().send_offsets_to_transaction(*arguments)
+        reach("offsets sent", deliver=True)
+
+    def commit_transaction(self, timeout):
+        if armed == "commit in flight" and threading.current_thread() is threading.main_thread():
+            self.flush(30)
+            with suppress(KafkaException):
+                super().commit_transaction(0.001)
+            reach("commit in flight")
+        super().commit_transaction(timeout)
+        reach("committed")
+
+
+def prepare_commit(task, original=Task.prepare_commit):
+    global armed  # noqa: PLW0603
+    # Only a commit that changes a count is worth interrupting.
+    if task.state.stores and task._taken.total() > 0 and CRASH_FILE.exists():
+        armed = CRASH_FILE.read_text()
+    reach("processed")
+    offsets = original(task)
+    reach("one task flushed", deliver=True)
+    return offsets
+
+
+def finish_commit(task, original=Task.finish_commit):
+    wrote = any(store.buffer.writes for store in task.state.stores.values())
+    original(task)
+    if wrote:
+        reach("one store written")
+
+
+clients.Producer = CrashingProducer
+Task.prepare_commit, Task.finish_commit = prepare_commit, finish_commit
+
+builder = StreamsBuilder()
+words = builder.stream(os.environ["INPUT"], value=str).flat_map_values(str.split)
+words.group_by(lambda _, word: word).count(name="counts").to_stream().to(os.environ["OUTPUT"], value=serdes.Long)
