@@ -1,0 +1,110 @@
+"""Updates are folded only where nothing could tell, and a cached value is never shared."""
+
+from tailrace import DELETE, SessionWindows, StreamsBuilder
+from tailrace.testing import TopologyTestDriver
+from tests.harness.driving import FOLDING, as_one_batch, ms, pairs, pipe, values, windows
+
+
+def word_count():
+    builder = StreamsBuilder()
+    counts = builder.stream("in").flat_map_values(lambda words: words).group_by(lambda _k, word: word).count(name="c")
+    return builder, counts
+
+
+def append(_key, value, total):
+    total.append(value)
+    return total
+
+
+def test_counts_are_folded_before_and_after_the_repartition_in_the_order_of_last_updates():
+    builder, counts = word_count()
+    counts.to_stream().to("out")
+
+    with TopologyTestDriver(builder, FOLDING) as driver:
+        driver.input("in").pipe(None, ["a", "b", "a", "c", "a"], timestamp=5, headers=[("h", b"1")])
+        shuffled, out = driver.output("test-c-repartition").read(), driver.output("out").read()
+
+    assert [(r.key, dict(r.headers).get("tailrace.weight")) for r in shuffled] == [
+        ("b", None),
+        ("c", None),
+        ("a", b"3"),
+    ]
+    assert [(r.key, r.value, r.timestamp, r.headers) for r in out] == [
+        (word, count, 5, [("h", b"1")]) for word, count in [("b", 1), ("c", 1), ("a", 3)]
+    ]
+
+
+def test_nothing_is_folded_before_state_even_across_a_repartition():
+    builder, counts = word_count()
+    counts.to_stream().group_by(lambda _word, _n: "all").aggregate(list, append, name="seen")
+
+    with TopologyTestDriver(builder, FOLDING) as driver:
+        driver.input("in").pipe(None, ["a", "a", "a"])
+        assert driver.store("seen").get("all") == [1, 2, 3]
+
+
+def test_cache_false_gives_every_update():
+    builder = StreamsBuilder()
+    builder.stream("in").group_by_key().count(cache=False).to_stream().to("out")
+
+    with TopologyTestDriver(builder, FOLDING) as driver:
+        as_one_batch(driver, "a a a")
+        assert values(driver) == [1, 2, 3]
+
+
+def test_a_forwarded_total_is_not_changed_by_later_records():
+    kept = []
+    builder = StreamsBuilder()
+    builder.stream("in").group_by_key().aggregate(list, append).to_stream().foreach(
+        lambda _k, total: kept.append(total)
+    )
+
+    for config in (None, FOLDING):
+        with TopologyTestDriver(builder, config) as driver:
+            pipe(driver, "a=1 a=2")
+    assert kept == [[1], [1, 2]] * 2
+
+
+def test_two_reducers_do_not_share_their_first_value():
+    def extend(total, more):
+        total.extend(more)
+        return total
+
+    builder = StreamsBuilder()
+    grouped = builder.stream("in").group_by_key()
+    grouped.reduce(extend, name="one")
+    grouped.reduce(extend, name="other")
+
+    with TopologyTestDriver(builder, FOLDING) as driver:
+        as_one_batch(driver, "a=[1] a=[2]")
+        assert driver.store("one").get("a") == driver.store("other").get("a") == [1, 2]
+
+
+def test_a_deleted_row_starts_afresh_within_one_commit():
+    builder = StreamsBuilder()
+    totals = builder.stream("in").group_by_key().reduce(lambda total, n: total + n if n else DELETE)
+    totals.to_stream().to("out")
+
+    with TopologyTestDriver(builder, FOLDING) as driver:
+        as_one_batch(driver, "a=5@9 a=0@9 a=2@3 b=1@4 b=0@4")
+        assert [(r.key, r.value, r.timestamp) for r in driver.output("out").read()] == [("a", 2, 3), ("b", None, 4)]
+
+
+def test_a_session_that_was_never_committed_is_never_retracted():
+    builder = StreamsBuilder()
+    builder.stream("in").group_by_key().windowed_by(SessionWindows(ms(5))).count().to_stream().to("out")
+
+    with TopologyTestDriver(builder, FOLDING) as driver:
+        as_one_batch(driver, "a@1 a@2")
+        as_one_batch(driver, "a@3 a@4")
+        assert windows(driver) == [("a", 1, 2, 2), ("a", 1, 2, None), ("a", 1, 4, 4)]
+
+
+def test_totals_stay_right_when_the_cache_holds_almost_nothing():
+    builder = StreamsBuilder()
+    builder.stream("in").group_by_key().count().to_stream().to("out")
+
+    with TopologyTestDriver(builder, {"statestore.cache.max.bytes": 1}) as driver:
+        for _ in range(3):
+            as_one_batch(driver, "a b c a b a")
+        assert dict(pairs(driver)) == {"a": 9, "b": 6, "c": 3}
