@@ -1,0 +1,11 @@
+# kubectl create configmap deduplication-code --from-file=examples/deduplication/deduplication.py
+apiVersion: tailrace.dev/v1
+kind: StreamApp
+metadata:
+  name: deduplication
+spec:
+  topology: deduplication:builder
+  source:
+    configMap: deduplication-code
+  kafka:
+    bootstrapServers: kafka:9092

@@ -1,0 +1,11 @@
+# kubectl create configmap sessions-code --from-file=examples/sessions/sessions.py
+apiVersion: tailrace.dev/v1
+kind: StreamApp
+metadata:
+  name: sessions
+spec:
+  topology: sessions:builder
+  source:
+    configMap: sessions-code
+  kafka:
+    bootstrapServers: kafka:9092

@@ -1,0 +1,13 @@
+# kubectl create configmap silent-sensors-code --from-file=examples/silent-sensors/silent_sensors.py
+apiVersion: tailrace.dev/v1
+kind: StreamApp
+metadata:
+  name: silent-sensors
+spec:
+  topology: silent_sensors:builder
+  source:
+    configMap: silent-sensors-code
+  kafka:
+    bootstrapServers: kafka:9092
+  config:
+    errors.dead.letter.queue.topic.name: bad-readings

@@ -1,0 +1,11 @@
+# kubectl create configmap windowed-wordcount-code --from-file=examples/windowed-wordcount/windowed_wordcount.py
+apiVersion: tailrace.dev/v1
+kind: StreamApp
+metadata:
+  name: windowed-wordcount
+spec:
+  topology: windowed_wordcount:builder
+  source:
+    configMap: windowed-wordcount-code
+  kafka:
+    bootstrapServers: kafka:9092
