@@ -65,7 +65,7 @@ def session_counts(script, gap, grace, emit):
             yield []
             continue
         sessions[key, start, end] = count = 1 + sum(sessions.pop(each) for each in near)
-        removed = [] if start == end else [(_bounds(*each), "None", each[2]) for each in near]
+        removed = [] if start == end else [(_bounds(*each), None, each[2]) for each in near]
         yield final if emit == "close" else [*removed, (_bounds(key, start, end), f"{count}", end)]
 
 

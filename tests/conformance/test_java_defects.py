@@ -13,12 +13,12 @@ each_defect = pytest.mark.parametrize("case", DEFECTS.values(), ids=DEFECTS)
 
 def results(transcript):
     """Each step's results. The models say nothing of their order, which the comparison with Java covers."""
-    return [
-        Counter(
-            (None if key is None else key.decode(), value.decode(), time) for key, value, time, _ in step.get("out", [])
-        )
-        for step in transcript.steps
-    ]
+    outputs = (step.get("out", []) for step in transcript.steps)
+    return [Counter((text(key), text(value), time) for key, value, time, _ in output) for output in outputs]
+
+
+def text(data):
+    return None if data is None else data.decode()
 
 
 @each_defect

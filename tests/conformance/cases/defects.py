@@ -8,11 +8,11 @@ from tests.conformance.scripts import traffic
 from .case import append, both, case, ms, start, table_case, text
 from .joins import PAIRS, join_windows
 from .tables import source_table
+from .windows import spelt_out
 
 
 def publish(table):
-    results = table.to_stream()
-    results.map(lambda window, value: (f"{window.key}[{window.start},{window.end}]", f"{value}"), value=str).to("out")
+    table.to_stream().map(spelt_out, value=str).to("out")
 
 
 @case(model=partial(models.outer_join, difference=5, grace=3), random=PAIRS, edges=("a@1 b@5 c@8 d@10 e@14 f@16 g@17",))

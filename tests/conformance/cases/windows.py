@@ -21,13 +21,15 @@ SESSION_EDGES = (
 )
 
 
+def spelt_out(window, value):
+    return f"{window.key}[{window.start},{window.end}]", None if value is None else f"{value}"
+
+
 def publish(table):
     """Sends results with their windowed keys' own bytes, and again with both bounds spelt out."""
     results = table.to_stream()
     results.to("out")
-    results.map(lambda window, value: (f"{window.key}[{window.start},{window.end}]", f"{value}"), value=str).to(
-        "bounds"
-    )
+    results.map(spelt_out, value=str).to("bounds")
 
 
 def merge(_key, first, second):
