@@ -87,7 +87,7 @@ class WindowAggregate(Operator, Generic[W]):
 
     def _closer(self, step: Step, store: LoggedStore, clock: Clock, settle: Callable[[], None]) -> Callable[[], None]:
         closed = step.clock(f"{self.store} closed")
-        release, lifetime, index = step.releaser(), self.lifetime_ms, store.indexes[0]
+        release, lifetime = step.releaser(), self.lifetime_ms
         layout = store.schema.layout
         assert isinstance(layout, SegmentedLayout)
 
@@ -99,7 +99,7 @@ class WindowAggregate(Operator, Generic[W]):
             if not self.may_start_in(earliest, latest):
                 return
             settle()
-            for _, row_key in index.between(earliest, latest):
+            for row_key in layout.by_time(store, earliest, latest):
                 row = store.get(row_key)
                 assert row is not None
                 key = Windowed(store.schema.keys.decode(row_key[: -layout.suffix_bytes]), *self.bounds(row_key))

@@ -79,7 +79,13 @@ class SegmentedLayout(Layout):
         row_key = ROWS + pack_time(time >> self.segment_bits) + delimit(key[:split]) + key[split:]
         writes[row_key] = None if value is None else pack_time(timestamp) + value
         if self.indexed:
-            writes[index_key(time, key)] = None if value is None else b""
+            writes[index_key(time, key[split + TIME_BYTES :] + key[:split])] = None if value is None else b""
+
+    def by_time(self, store: LoggedStore, earliest: int, latest: int) -> Iterator[bytes]:
+        """From the index, the changelog keys with a time in [earliest, latest]: by their suffixes, then their keys."""
+        split = self.suffix_bytes - TIME_BYTES
+        for time, rest in store.indexes[0].between(earliest, latest):
+            yield rest[split:] + pack_time(time) + rest[:split]
 
     def oldest_visible(self, store_time: int) -> int:
         return max(0, store_time - self.retention_ms + 1)
