@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from tailrace.application import Application
     from tailrace.dsl.builder import StreamsBuilder
     from tailrace.dsl.grouped import CogroupedKStream, KGroupedStream, WindowedCogroupedKStream, WindowedKStream
+    from tailrace.dsl.grouped_table import KGroupedTable
     from tailrace.dsl.stream import KStream
-    from tailrace.dsl.table import KTable
+    from tailrace.dsl.table import GlobalKTable, KTable
     from tailrace.errors import (
         ConfigError,
         MutationError,
@@ -36,8 +37,9 @@ _MODULES = {
     "application": ["Application"],
     "dsl.builder": ["StreamsBuilder"],
     "dsl.grouped": ["CogroupedKStream", "KGroupedStream", "WindowedCogroupedKStream", "WindowedKStream"],
+    "dsl.grouped_table": ["KGroupedTable"],
     "dsl.stream": ["KStream"],
-    "dsl.table": ["KTable"],
+    "dsl.table": ["GlobalKTable", "KTable"],
     "errors": [
         "ConfigError",
         "MutationError",
@@ -63,8 +65,10 @@ __all__ = [
     "CogroupedKStream",
     "ConfigError",
     "Failure",
+    "GlobalKTable",
     "JoinWindows",
     "KGroupedStream",
+    "KGroupedTable",
     "KStream",
     "KTable",
     "MutationError",

@@ -15,12 +15,13 @@ from tailrace.state.key_value import ExpiringLayout, KeyValueLayout, LruLayout
 from tailrace.state.layout import Layout
 from tailrace.state.schema import StoreSpec
 from tailrace.state.session import SessionLayout
+from tailrace.state.versioned import VersionedLayout
 from tailrace.state.window import WindowLayout
 from tailrace.times import duration_ms
 from tailrace.topology.arguments import one_of, whole_number
 from tailrace.topology.graph import check_name
 
-__all__ = ["key_value", "lru", "session", "window"]
+__all__ = ["key_value", "lru", "session", "versioned", "window"]
 
 Medium: TypeAlias = Literal["rocksdb", "memory"]
 
@@ -62,6 +63,13 @@ def session(
 ) -> StoreSpec:
     """`retention` counts from a session's end."""
     return _spec(name, SessionLayout(duration_ms(retention, "retention")), key, value, **options)
+
+
+def versioned(
+    name: str, history: timedelta, key: object = None, value: object = None, **options: Unpack[_Options]
+) -> StoreSpec:
+    """Each key's value as of any time within `history` of the latest timestamp written."""
+    return _spec(name, VersionedLayout(duration_ms(history, "history")), key, value, **options)
 
 
 def lru(

@@ -2,7 +2,8 @@
 
 from tailrace.dsl.builder import StreamsBuilder
 from tailrace.dsl.grouped import KGroupedStream
+from tailrace.dsl.grouped_table import KGroupedTable
 from tailrace.dsl.stream import KStream
-from tailrace.dsl.table import KTable
+from tailrace.dsl.table import GlobalKTable, KTable
 
-__all__ = ["KGroupedStream", "KStream", "KTable", "StreamsBuilder"]
+__all__ = ["GlobalKTable", "KGroupedStream", "KGroupedTable", "KStream", "KTable", "StreamsBuilder"]

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from datetime import timedelta
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Literal, TypedDict, TypeVar, Unpack, cast, overload
 
+from tailrace import stores
+from tailrace.dsl import table_steps
 from tailrace.dsl.flow import Flow
 from tailrace.dsl.naming import Namer
-from tailrace.dsl.options import check_options
+from tailrace.dsl.options import VersionedOptions, check_options
 from tailrace.dsl.stream import KStream
+from tailrace.dsl.table import GlobalKTable, KTable
 from tailrace.failure import OnError
 from tailrace.processors.source import OffsetReset, Source, Timestamp
 from tailrace.serdes.choice import SerdeLike
 from tailrace.topology import Topology, arguments
 from tailrace.topology.arguments import Topics
+from tailrace.topology.graph import check_name
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -26,6 +31,22 @@ class SourceOptions(TypedDict, total=False):
     offset_reset: OffsetReset | None
     idle: timedelta | None
     max_future: timedelta | None
+
+
+class GlobalTableOptions(TypedDict, total=False):
+    name: str | None
+    store: Literal["rocksdb", "memory"]
+
+
+class TableSourceOptions(SourceOptions, total=False):
+    versioned: timedelta | None
+    """How much history to keep, so that a stream's records find the rows as they were at their own times."""
+    preload: bool
+    """Whether a new application reads the table to its end before the streams that it is joined with start."""
+    ttl: timedelta | None
+    store: Literal["rocksdb", "memory"]
+    cache: bool
+    changelog: bool
 
 
 class StreamsBuilder:
@@ -63,23 +84,83 @@ class StreamsBuilder:
     ) -> KStream[Any, Any]:
         """The records of a topic, of several, or of all whose names match a pattern."""
         check_options(source, SourceOptions)
-        wanted = arguments.source(
-            topics,
-            key,
-            value,
-            source.get("timestamp"),
-            source.get("offset_reset"),
-            source.get("idle"),
-            source.get("max_future"),
-        )
+        wanted = _source(topics, key, value, source)
         flow = next((flow for other, flow in self._streams if other == wanted), None)
         if flow is None:
             flow = Flow.start(self._topology.graph, self._namer, wanted, source.get("name"))
             self._streams.append((wanted, flow))
         return KStream(flow)
 
+    @overload
+    def table(
+        self, topic: str, key: None = None, value: None = None, **options: Unpack[TableSourceOptions]
+    ) -> KTable[str, Any]: ...
+    @overload
+    def table(
+        self, topic: str, key: None = None, *, value: SerdeLike[V], **options: Unpack[TableSourceOptions]
+    ) -> KTable[str, V]: ...
+    @overload
+    def table(
+        self, topic: str, key: SerdeLike[K], value: None = None, **options: Unpack[TableSourceOptions]
+    ) -> KTable[K, Any]: ...
+    @overload
+    def table(
+        self, topic: str, key: SerdeLike[K], value: SerdeLike[V], **options: Unpack[TableSourceOptions]
+    ) -> KTable[K, V]: ...
+    @overload
+    def table(
+        self, topic: str, key: object = None, value: object = None, **options: Unpack[TableSourceOptions]
+    ) -> KTable[Any, Any]: ...
+    def table(
+        self, topic: str, key: object = None, value: object = None, **options: Unpack[TableSourceOptions]
+    ) -> KTable[Any, Any]:
+        """A topic's latest value for each key, where `None` deletes. With a `name`, it is queryable."""
+        check_options(options, TableSourceOptions)
+        preload = arguments.one_of(options.get("preload", False), "preload", True, False)
+        source = replace(_source(check_name(topic, "topic"), key, value, options), feeds_table=True, preload=preload)
+        name = options.get("name")
+        source_name = None if name is None else f"{check_name(name, 'table')}-source"
+        flow = Flow.start(self._topology.graph, self._namer, source, source_name)
+        return KTable(table_steps.to_table(flow, cast(VersionedOptions, options), "KTABLE-SOURCE"))
+
+    @overload
+    def global_table(
+        self, topic: str, key: None = None, value: None = None, **options: Unpack[GlobalTableOptions]
+    ) -> GlobalKTable[str, Any]: ...
+    @overload
+    def global_table(
+        self, topic: str, key: None = None, *, value: SerdeLike[V], **options: Unpack[GlobalTableOptions]
+    ) -> GlobalKTable[str, V]: ...
+    @overload
+    def global_table(
+        self, topic: str, key: SerdeLike[K], value: None = None, **options: Unpack[GlobalTableOptions]
+    ) -> GlobalKTable[K, Any]: ...
+    @overload
+    def global_table(
+        self, topic: str, key: SerdeLike[K], value: SerdeLike[V], **options: Unpack[GlobalTableOptions]
+    ) -> GlobalKTable[K, V]: ...
+    @overload
+    def global_table(
+        self, topic: str, key: object = None, value: object = None, **options: Unpack[GlobalTableOptions]
+    ) -> GlobalKTable[Any, Any]: ...
+    def global_table(
+        self, topic: str, key: object = None, value: object = None, **options: Unpack[GlobalTableOptions]
+    ) -> GlobalKTable[Any, Any]:
+        """A table that every worker reads whole, to its end before any task starts. The topic is its changelog."""
+        check_options(options, GlobalTableOptions)
+        name = self._namer.state("global-table", options.get("name"), [check_name(topic, "topic")]).name
+        self._topology.add_global_store(
+            stores.key_value(name, key, value, store=options.get("store", "rocksdb")), topic
+        )
+        return GlobalKTable(self._topology.graph, name)
+
     def build(self) -> Topology:
         """The topology so far. Steps added later do not change it."""
         topology = Topology(self._topology.on_error)
         topology.graph = self._topology.graph.copy()
         return topology
+
+
+def _source(topics: Topics, key: object, value: object, options: SourceOptions) -> Source:
+    timestamp, offset_reset = options.get("timestamp"), options.get("offset_reset")
+    return arguments.source(topics, key, value, timestamp, offset_reset, options.get("idle"), options.get("max_future"))

@@ -115,9 +115,16 @@ class Flow:
         return replace(Flow.start(self.graph, self.namer, source, f"{topic}-source"), lineage=self.lineage)
 
     def add_store(
-        self, name: StateName, layout: Layout, key: Serde[Any], value: Serde[Any], options: StoreOptions
+        self,
+        name: StateName,
+        layout: Layout,
+        key: Serde[Any],
+        value: Serde[Any],
+        options: StoreOptions,
+        *,
+        queryable: bool = True,
     ) -> str:
-        """Adds a table's store."""
+        """Adds a table's store, or one that is only for its step."""
         medium = arguments.one_of(options.get("store", "rocksdb"), "store", "rocksdb", "memory")
         spec = StoreSpec(
             name.name,
@@ -128,6 +135,7 @@ class Flow:
             logged=options.get("changelog", True),
             # A row must be in the store to be seen expiring.
             cached=options.get("cache", True) and not isinstance(layout, ExpiringLayout),
+            queryable=queryable,
             is_table=True,
             numbered=name.numbered,
         )

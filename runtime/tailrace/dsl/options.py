@@ -30,6 +30,11 @@ class TableOptions(StoreOptions, total=False):
     ttl: timedelta | None
 
 
+class VersionedOptions(TableOptions, total=False):
+    versioned: timedelta | None
+    """How much history to keep, so that a stream's records find the rows as they were at their own times."""
+
+
 class WindowOptions(StoreOptions, total=False):
     retention: timedelta | None
     emit: Literal["update", "close"]

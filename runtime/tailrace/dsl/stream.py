@@ -6,12 +6,14 @@ import sys
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import timedelta
-from typing import IO, Any, Generic, TypeVar, Unpack
+from typing import IO, Any, Generic, TypeVar, Unpack, overload
 
-from tailrace.dsl import stream_steps
+from tailrace.dsl import stream_joins, stream_steps, table_steps
 from tailrace.dsl.flow import Flow
 from tailrace.dsl.grouped import KGroupedStream
-from tailrace.dsl.options import StepOptions, StoreOptions, check_options
+from tailrace.dsl.joining import How, Joiner, refuse, same_builder
+from tailrace.dsl.options import StepOptions, StoreOptions, VersionedOptions, check_options
+from tailrace.dsl.table import GlobalKTable, KTable
 from tailrace.errors import TopologyError
 from tailrace.processors import stateless
 from tailrace.processors.custom import ProcessorLike
@@ -20,9 +22,12 @@ from tailrace.serdes.choice import common
 from tailrace.state.schema import StoreSpec
 from tailrace.topology import arguments
 from tailrace.topology.arguments import function
+from tailrace.windows import JoinWindows
 
 K = TypeVar("K")
 V = TypeVar("V")
+KO = TypeVar("KO")
+VO = TypeVar("VO")
 KR = TypeVar("KR")
 VR = TypeVar("VR")
 
@@ -147,6 +152,125 @@ class KStream(Generic[K, V]):
         operator = stateless.SelectKey(function(fn, "group_by", "key", "value"))
         options: StepOptions = {"name": name, "key": key, "value": value}
         return KGroupedStream(self._flow.step("KSTREAM-KEY-SELECT", operator, options, "key"))
+
+    def to_table(self, **store: Unpack[VersionedOptions]) -> KTable[K, V]:
+        """Each key's latest value, where `None` deletes."""
+        check_options(store, VersionedOptions)
+        return KTable(table_steps.to_table(self._flow, store))
+
+    @overload
+    def join(
+        self, other: KStream[K, VO], joiner: Callable[[V, VO], VR], window: JoinWindows, **options: Unpack[StoreOptions]
+    ) -> KStream[K, VR]: ...
+    @overload
+    def join(
+        self,
+        other: KTable[K, VO],
+        joiner: Callable[[V, VO], VR],
+        *,
+        grace: timedelta | None = None,
+        **options: Unpack[StoreOptions],
+    ) -> KStream[K, VR]: ...
+    @overload
+    def join(
+        self,
+        other: GlobalKTable[KO, VO],
+        joiner: Callable[[V, VO], VR],
+        *,
+        on: Callable[[K, V], KO | None] | None = None,
+        **options: Unpack[StoreOptions],
+    ) -> KStream[K, VR]: ...
+    def join(
+        self,
+        other: object,
+        joiner: Joiner,
+        window: JoinWindows | None = None,
+        *,
+        grace: timedelta | None = None,
+        on: Callable[[K, V], Any] | None = None,
+        **options: Unpack[StoreOptions],
+    ) -> KStream[K, Any]:
+        """`joiner(left, right)` for each pair with one key: a record here, and a record or a row of `other`.
+
+        A stream's records pair within `window`. A table is read as each record comes, or `grace` later if that is
+        given. A global table is read by the key that `on(key, value)` gives, or else by the record's own.
+        """
+        return self._join("join", other, joiner, options, window, grace, on)
+
+    @overload
+    def left_join(
+        self,
+        other: KStream[K, VO],
+        joiner: Callable[[V, VO | None], VR],
+        window: JoinWindows,
+        **options: Unpack[StoreOptions],
+    ) -> KStream[K, VR]: ...
+    @overload
+    def left_join(
+        self,
+        other: KTable[K, VO],
+        joiner: Callable[[V, VO | None], VR],
+        *,
+        grace: timedelta | None = None,
+        **options: Unpack[StoreOptions],
+    ) -> KStream[K, VR]: ...
+    @overload
+    def left_join(
+        self,
+        other: GlobalKTable[KO, VO],
+        joiner: Callable[[V, VO | None], VR],
+        *,
+        on: Callable[[K, V], KO | None] | None = None,
+        **options: Unpack[StoreOptions],
+    ) -> KStream[K, VR]: ...
+    def left_join(
+        self,
+        other: object,
+        joiner: Joiner,
+        window: JoinWindows | None = None,
+        *,
+        grace: timedelta | None = None,
+        on: Callable[[K, V], Any] | None = None,
+        **options: Unpack[StoreOptions],
+    ) -> KStream[K, Any]:
+        """As `join`, and a record with no partner is joined with `None`: for a stream, once its window has closed."""
+        return self._join("left_join", other, joiner, options, window, grace, on)
+
+    def outer_join(
+        self,
+        other: KStream[K, VO],
+        joiner: Callable[[V | None, VO | None], VR],
+        window: JoinWindows | None = None,
+        **options: Unpack[StoreOptions],
+    ) -> KStream[K, VR]:
+        """As `left_join` with a stream, for the records of both sides."""
+        if isinstance(other, KTable | GlobalKTable):
+            raise TopologyError("a stream has no outer join with a table, whose rows give no results: use left_join")
+        return self._join("outer_join", other, joiner, options, window)
+
+    def _join(
+        self,
+        how: How,
+        other: object,
+        joiner: Joiner,
+        options: StoreOptions,
+        window: JoinWindows | None,
+        grace: timedelta | None = None,
+        on: Callable[[K, V], Any] | None = None,
+    ) -> KStream[K, Any]:
+        check_options(options, StoreOptions)
+        function(joiner, how, "left", "right")
+        if isinstance(other, KStream):
+            refuse("a join of two streams, which is by key and has its grace in its JoinWindows,", grace=grace, on=on)
+            return KStream(stream_joins.with_stream(self._flow, other._flow, how, joiner, window, options))
+        if isinstance(other, KTable):
+            refuse("a join with a table, which is by the record's key (see select_key),", window=window, on=on)
+            return KStream(stream_joins.with_table(self._flow, other._plan, how, joiner, grace, options))
+        if isinstance(other, GlobalKTable):
+            refuse("a join with a global table", window=window, grace=grace)
+            same_builder(self._flow.graph, other._graph)
+            return KStream(stream_joins.with_global_table(self._flow, other._store, how, joiner, on, options))
+        raise TopologyError(f"{how} takes a KStream, a KTable or a GlobalKTable, not {type(other).__name__}")
 
     def process(
         self,

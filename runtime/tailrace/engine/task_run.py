@@ -158,7 +158,7 @@ class TaskRun:
         send, topic, partition = context.output.log, store.schema.changelog, context.task_id[1]
         headers, zero = store.schema.layout.changelog_headers, context.epoch_stand_in
         for key, value, timestamp in changes[:-1]:
-            send(topic, value, key, partition, None, None, timestamp or zero, headers)
+            send(topic, value, key, partition, None, None, timestamp or zero, None if value is None else headers)
 
         def note_offset(error: object, message: Any) -> None:
             if error is None:
@@ -166,4 +166,4 @@ class TaskRun:
 
         # Only the last offset is needed, and a failed delivery of any fails the transaction.
         key, value, timestamp = changes[-1]
-        send(topic, value, key, partition, note_offset, None, timestamp or zero, headers)
+        send(topic, value, key, partition, note_offset, None, timestamp or zero, None if value is None else headers)

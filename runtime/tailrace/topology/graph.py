@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import FrameType
 
@@ -20,7 +20,7 @@ MAX_TOPIC_LENGTH = 249
 _LEGAL_NAME = re.compile(r"[A-Za-z0-9._-]+")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Node:
     name: str
     operator: Operator
@@ -28,6 +28,10 @@ class Node:
     stores: tuple[str, ...] = ()
     origin: tuple[str, int] | None = None
     """The user's file and line that declared it."""
+
+    def revise(self, operator: Operator, stores: Sequence[str] = ()) -> None:
+        """For a later step that needs more of this one, such as a store. Copies of the graph are not affected."""
+        self.operator, self.stores = operator, (*self.stores, *stores)
 
 
 @dataclass
@@ -43,7 +47,12 @@ class Graph:
     """Groups of nodes whose inputs must have equally many partitions."""
 
     def copy(self) -> Graph:
-        return Graph(*(part.copy() for part in vars(self).values()))
+        graph = Graph(*(part.copy() for part in vars(self).values()))
+        nodes = graph.nodes
+        for name, node in self.nodes.items():
+            nodes[name] = replace(node, parents=tuple(nodes[parent.name] for parent in node.parents))
+        graph.copartitioned = [tuple(nodes[node.name] for node in group) for group in self.copartitioned]
+        return graph
 
     def add(self, name: str, operator: Operator, parents: Sequence[Node] = (), stores: Sequence[str] = ()) -> Node:
         if not isinstance(name, str) or not name:

@@ -95,7 +95,7 @@ class Structure:
             operator = earlier.operator
             forks = len(self.children[earlier]) > 1 and not isinstance(operator, Branch)
             repeats = isinstance(operator, FlatMap | FlatMapValues)
-            return forks or repeats or not isinstance(operator, InlineOperator | Source)
+            return forks or repeats or not (operator.stateless and isinstance(operator, InlineOperator | Source))
 
         return any(map(shares, reach(node.parents, lambda earlier: earlier.parents)))
 

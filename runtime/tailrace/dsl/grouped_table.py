@@ -1,0 +1,76 @@
+"""A table grouped by another key, and the three ways to aggregate it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Generic, TypeVar, Unpack
+
+from tailrace.dsl.aggregation import serde_of_initializer
+from tailrace.dsl.flow import Flow, table_layout
+from tailrace.dsl.options import TableOptions, check_options
+from tailrace.dsl.table import KTable, aggregated
+from tailrace.processors.aggregate import Aggregate
+from tailrace.processors.regroup import UNCOUNT, ChangeCombiner
+from tailrace.processors.totals import COUNT, Combiner, Reducer
+from tailrace.records import Delete
+from tailrace.serdes.base import Serde
+from tailrace.serdes.builtin import Long
+from tailrace.serdes.changes import ChangeSerde
+from tailrace.serdes.choice import choose
+from tailrace.topology.arguments import function
+
+K = TypeVar("K")
+V = TypeVar("V")
+T = TypeVar("T")
+
+
+class KGroupedTable(Generic[K, V]):
+    """When a row changes, the subtractor takes its old value out of its group, and then the adder puts the new one in.
+
+    Either may change its `total` in place, and returns it, or `DELETE` to remove the group's row.
+    """
+
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+
+    def count(self, **store: Unpack[TableOptions]) -> KTable[K, int]:
+        """A group that loses its last row keeps a count of 0."""
+        return _aggregate(self._flow, "count", COUNT, UNCOUNT, Long, store)
+
+    def reduce(
+        self,
+        adder: Callable[[V, V], V | Delete],
+        subtractor: Callable[[V, V], V | Delete],
+        **store: Unpack[TableOptions],
+    ) -> KTable[K, V]:
+        """Both take `(total, value)`; a group's first value is its first total."""
+        add = Reducer(None, function(adder, "reduce", "total", "value"))
+        subtract = Reducer(None, function(subtractor, "subtractor=", "total", "value"))
+        flow = self._flow.with_serdes(store)
+        return _aggregate(flow, "reduce", add, subtract, flow.value, store)
+
+    def aggregate(
+        self,
+        initializer: Callable[[], T],
+        adder: Callable[[K, V, T], T | Delete],
+        subtractor: Callable[[K, V, T], T | Delete],
+        **store: Unpack[TableOptions],
+    ) -> KTable[K, T]:
+        """Both take `(key, value, total)`. A class given as the initializer is also the serde."""
+        function(initializer, "aggregate's initializer")
+        add = Combiner(initializer, function(adder, "aggregate", "key", "value", "total"))
+        subtract = Combiner(initializer, function(subtractor, "subtractor=", "key", "value", "total"))
+        return _aggregate(self._flow, "aggregate", add, subtract, serde_of_initializer(initializer), store)
+
+
+def _aggregate(
+    flow: Flow, kind: str, adder: Combiner, subtractor: Combiner, totals: Serde[Any], options: TableOptions
+) -> KTable[Any, Any]:
+    check_options(options, TableOptions)
+    name = flow.state_name(f"table-{kind}", options.get("name"))
+    key, totals = choose(options.get("key"), flow.key), choose(options.get("value"), totals)
+    store = flow.add_store(name, table_layout(options), key, totals, options)
+    flow = replace(flow, key=key, value=ChangeSerde(flow.value)).through_internal(f"{store}-repartition")
+    flow = flow.then("KTABLE-AGGREGATE", Aggregate(store, ChangeCombiner(adder, subtractor)), store, [store])
+    return aggregated(replace(flow, value=totals).from_state(store), store)

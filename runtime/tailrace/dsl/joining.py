@@ -1,0 +1,40 @@
+"""What all joins check of their two sides."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
+
+from tailrace.dsl.flow import Flow
+from tailrace.errors import TopologyError
+from tailrace.serdes.base import NativeSerde, Serde
+from tailrace.serdes.choice import UNSTATED
+from tailrace.topology.graph import Graph
+
+How: TypeAlias = Literal["join", "left_join", "outer_join"]
+Joiner: TypeAlias = Callable[[Any, Any], Any]
+
+
+def same_builder(one: Graph, other: Graph) -> None:
+    if one is not other:
+        raise TopologyError("the two sides come from different builders")
+
+
+def shared_key(left: Flow, right: Flow) -> Serde[Any]:
+    """The key serde for both sides. One that is to be repartitioned takes the other's, so that equal keys meet."""
+    same_builder(left.graph, right.graph)
+    settled = [flow.key for flow in (left, right) if not flow.needs_repartition]
+    formats = [key.format for key in settled if isinstance(key, NativeSerde)]
+    if len(set(formats)) > 1:
+        raise TopologyError(
+            f"the left keys are written as {formats[0]} and the right ones as {formats[1]}, so equal keys would be in "
+            "different partitions. Send one side through .repartition(key=...) with the other's serde"
+        )
+    return next((key for key in settled or [left.key, right.key] if key is not UNSTATED), UNSTATED)
+
+
+def refuse(what: str, **given: object) -> None:
+    """Raises if any of these arguments was given."""
+    for name, argument in given.items():
+        if argument is not None:
+            raise TopologyError(f"{what} takes no {name}=")

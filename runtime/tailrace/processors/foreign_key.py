@@ -1,0 +1,200 @@
+"""Foreign-key joins.
+
+A left row *subscribes* to its foreign key, in the task that has that key. That task *answers* with the right row, at
+once and again whenever it changes. Answers from different tasks race, so each carries a fingerprint of the left value
+that asked, and one that no longer fits the left row gives no result.
+
+Java stops there, and an inner join can then keep a dead row: if the answer that retracts it is outdated, the
+subscription that followed may be one that is answered only on a match. So here an outdated retraction asks again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tailrace.errors import ProcessingError
+from tailrace.processors.lookups import NO_ROW, Lookup
+from tailrace.processors.operator import Forward, Operator
+from tailrace.processors.sink import Sink
+from tailrace.processors.step import Step
+from tailrace.processors.tables import SUPERSEDED
+from tailrace.serdes.base import Serde
+from tailrace.serdes.codec import Codec
+from tailrace.serdes.subscriptions import Answer, Instruction, Subscription, SubscriptionSerde, fingerprint
+from tailrace.state.cache import Row
+from tailrace.state.keys import ROWS, TIME_BYTES, after_prefix
+from tailrace.state.subscriptions import SubscriptionLayout
+from tailrace.times import NEVER
+
+_SUBSCRIPTIONS = SubscriptionSerde()
+
+
+@dataclass(frozen=True)
+class Side:
+    table: Lookup
+    key: Serde[Any]
+    value: Serde[Any]
+    topic: str
+    """The internal topic that carries its bytes to the other side."""
+
+    def codecs(self, step: Step) -> tuple[Codec, Codec]:
+        application, place = step.application, f"of a table in foreign-key join {step.name}"
+        topic = application.internal_topic(self.topic)
+        # Subjects of their own, as in Java, since these are not the topic's own keys and values.
+        return (
+            application.codec(self.key, f"{topic}-pk", is_key=True, place=place),
+            application.codec(self.value, f"{topic}-vh", is_key=False, place=place),
+        )
+
+
+@dataclass(frozen=True)
+class ForeignKeyJoin:
+    left: Side
+    right: Side
+    on: Callable[[Any, Any], Any]
+    joiner: Callable[[Any, Any], Any]
+    keeps_left: bool
+    store: str
+    """The subscriptions, by foreign key and then by primary key."""
+
+
+def _fingerprint(value: Any, row: Row, values: Codec) -> bytes | None:
+    """Of the stored bytes if there are any: unlike a fresh encoding, those cannot differ between processes."""
+    return None if value is None else fingerprint(values.encode_present(value) if row.data is None else row.data)
+
+
+@dataclass
+class Subscribe(Operator):
+    """Takes the left table's updates, and gives subscriptions by foreign key."""
+
+    join: ForeignKeyJoin
+
+    takes_changes = True
+
+    def bind(self, step: Step) -> Forward:
+        join, forward, partition = self.join, step.forward(), step.context.task_id[1]
+        on, read, (keys, values) = step.user(join.on), join.left.table.bind(step), join.left.codecs(step)
+        topic = step.application.internal_topic(join.left.topic)
+        encode = step.application.codec(join.right.key, topic, is_key=True, place="that on= gives").encode
+
+        def update(key: Any, new: Any, old: Any, timestamp: int) -> None:
+            if old is SUPERSEDED:
+                step.drop("out_of_order")
+                return
+            if new is None and old is None:
+                return
+            target, former = (None if row is None else on(key, row) for row in (new, old))
+            moved = former is not None and encode(former) != encode(target)
+            hashed, encoded = _fingerprint(new, read(key, NEVER), values), keys.encode_present(key)
+
+            def send(foreign_key: Any, instruction: Instruction) -> None:
+                forward(foreign_key, Subscription(instruction, hashed, encoded, partition), timestamp)
+
+            if target is not None or join.keeps_left:
+                if moved:
+                    send(former, Instruction.UNSUBSCRIBE)
+                send(target, Instruction.ANSWER_ALWAYS if moved or join.keeps_left else Instruction.ANSWER_IF_FOUND)
+            elif moved:
+                send(former, Instruction.UNSUBSCRIBE_AND_RETRACT)
+            elif new is not None:
+                step.drop("null_key")
+
+        return update
+
+
+@dataclass
+class Register(Operator):
+    """Takes subscriptions, keeps them, and answers each with the right row as it is now."""
+
+    join: ForeignKeyJoin
+
+    def bind(self, step: Step) -> Forward:
+        store, forward = step.store(self.join.store), step.forward()
+        read, (_, values) = self.join.right.table.bind(step), self.join.right.codecs(step)
+
+        def register(foreign_key: Any, subscription: Subscription, timestamp: int) -> None:
+            instruction, row = subscription.instruction, NO_ROW
+            leaves = instruction in (Instruction.UNSUBSCRIBE, Instruction.UNSUBSCRIBE_AND_RETRACT)
+            if foreign_key is not None:
+                row_key = SubscriptionLayout.prefix(store.encode_key(foreign_key)) + subscription.key
+                store.record(row_key, None if leaves else _SUBSCRIPTIONS.serialize(subscription), timestamp)
+                if instruction is Instruction.UNSUBSCRIBE:
+                    return
+                row = read(foreign_key, NEVER)
+            if row.value is not None or instruction is not Instruction.ANSWER_IF_FOUND:
+                value = None if leaves else values.encode(row.value)
+                answer = Answer(subscription.fingerprint, value, subscription.partition)
+                forward(subscription.key, answer, max(timestamp, row.timestamp))
+
+        return register
+
+
+@dataclass
+class Notify(Operator):
+    """Takes the right table's updates, and answers every left row that has subscribed to that key."""
+
+    join: ForeignKeyJoin
+
+    takes_changes = True
+
+    def bind(self, step: Step) -> Forward:
+        store, forward = step.store(self.join.store), step.forward()
+        _, values = self.join.right.codecs(step)
+
+        def notify(key: Any, new: Any, old: Any, timestamp: int) -> None:
+            if old is SUPERSEDED:
+                step.drop("out_of_order")
+                return
+            prefix, value = ROWS + SubscriptionLayout.prefix(store.encode_key(key)), values.encode(new)
+            for _, row in store.scan(prefix, after_prefix(prefix)):
+                subscription = _SUBSCRIPTIONS.deserialize(row[TIME_BYTES:])
+                forward(subscription.key, Answer(subscription.fingerprint, value, subscription.partition), timestamp)
+
+        return notify
+
+
+@dataclass
+class Resolve(Operator):
+    """Takes answers, and joins those that are still current with their left rows."""
+
+    join: ForeignKeyJoin
+    subscriptions: Sink
+
+    def bind(self, step: Step) -> Forward:
+        join, forward, subscribe = self.join, step.forward(), self.subscriptions.sender(step)
+        on, joiner, read = step.user(join.on), step.user(join.joiner), join.left.table.bind(step)
+        (keys, left_values), (_, right_values) = join.left.codecs(step), join.right.codecs(step)
+
+        def ask_again(key: Any, encoded: bytes, row: Row, hashed: bytes | None, timestamp: int) -> None:
+            target = None if row.value is None else on(key, row.value)
+            if target is None:
+                forward(key, None, timestamp)
+                return
+            if hashed != _fingerprint(row.value, read(key, NEVER), left_values):
+                raise ProcessingError(
+                    "the left table gives different bytes for one row each time, so no answer would ever fit it: "
+                    "give its last step a name=, which stores them"
+                )
+            subscription = Subscription(Instruction.ANSWER_ALWAYS, hashed, encoded, step.context.task_id[1])
+            subscribe(target, subscription, max(timestamp, row.timestamp))
+
+        def resolve(encoded: bytes, answer: Answer, timestamp: int) -> None:
+            key = keys.decode(encoded)
+            row = read(key, NEVER)
+            hashed, retracts = _fingerprint(row.value, row, left_values), answer.value is None and not join.keeps_left
+            if hashed != answer.fingerprint:
+                step.drop("outdated")
+                if retracts:
+                    ask_again(key, encoded, row, hashed, timestamp)
+            elif retracts or row.value is None:
+                forward(key, None, timestamp)
+            else:
+                forward(key, joiner(row.value, right_values.decode(answer.value)), timestamp)
+
+        return resolve
+
+
+def answer_partition(_key: bytes, answer: Answer, _partitions: int) -> int | None:
+    return answer.partition

@@ -1,0 +1,105 @@
+"""Joins of a stream with a table or a global table. Only the stream's records give results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tailrace.processors.code import Code, Names
+from tailrace.processors.holding import as_held, follow_idle_time
+from tailrace.processors.lookups import Lookup
+from tailrace.processors.operator import Forward, InlineOperator, Operator
+from tailrace.processors.stateless import Next
+from tailrace.processors.step import Step
+from tailrace.state.held import GraceLayout, Held
+from tailrace.state.keys import TIME_BYTES
+
+
+@dataclass
+class LookupJoin(InlineOperator):
+    table: Lookup
+    joiner: Callable[[Any, Any], Any]
+    joins_null_keys: bool
+    """True for a left join, which also keeps every other record that has no row."""
+    on: Callable[[Any, Any], Any] | None = None
+    """Gives the key to look up, if it is not the record's own."""
+
+    stateless = False
+
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
+        drop = code.constant("drop", step.drop)
+        with code.block(f"if {record.value} is None"):
+            code.line(f"{drop}('null_value')")
+        with code.block("else"):
+            wanted, row = record, code.variable("row")
+            if self.on is not None:
+                on = code.constant("on", step.user(self.on))
+                wanted = record.with_key(code.assign("key", f"{on}({record.key}, {record.value})"))
+            with code.block(f"if {wanted.key} is None"):
+                code.line(f"{row} = None")
+                if not self.joins_null_keys:
+                    code.line(f"{drop}('null_key')")
+            with code.block("else"):
+                code.line(f"{row} = {self.table.inline(step, code, wanted)}")
+            joined = f"{code.constant('joiner', step.user(self.joiner))}({record.value}, {row})"
+            if self.joins_null_keys:
+                forward(record.with_value(code.assign("value", joined)))
+            else:
+                with code.block(f"if {row} is not None"):
+                    forward(record.with_value(code.assign("value", joined)))
+
+
+@dataclass
+class PatientLookupJoin(Operator):
+    """Holds each record until the stream is `grace_ms` past it, so that the table's late versions are in by then."""
+
+    table: Lookup
+    joiner: Callable[[Any, Any], Any]
+    store: str
+    grace_ms: int
+    joins_null_keys: bool
+
+    def bind(self, step: Step) -> Forward:
+        context, store, grace = step.context, step.store(self.store), self.grace_ms
+        clock, sequence = step.clock(f"{self.store} time"), step.clock(f"{self.store} sequence")
+        read, joiner, forward = self.table.bind(step), step.user(self.joiner), step.forward()
+        index, keeps_unmatched = store.indexes[0], self.joins_null_keys
+
+        def join(key: Any, value: Any, timestamp: int) -> None:
+            row = None if key is None else read(key, timestamp).value
+            if row is not None or keeps_unmatched:
+                forward(key, joiner(value, row), timestamp)
+
+        def hold(key: Any, value: Any, timestamp: int) -> None:
+            encoded = store.encode_key(key)
+            while True:  # more than once only if the count was lost, as when the store was a Java app's
+                sequence.time = max(sequence.time, 0) + 1
+                if store.get(row_key := GraceLayout.key(timestamp, encoded, sequence.time)) is None:
+                    break
+            store.put(row_key, as_held(context, timestamp, store.encode_value(value)).to_bytes(), timestamp)
+
+        def release() -> None:
+            at_hand = context.headers
+            for timestamp, row_key in index.take(clock.time - grace):
+                row = store.get(row_key)
+                assert row is not None
+                held = Held.from_bytes(row[TIME_BYTES:])
+                store.put(row_key, None, clock.time)
+                key = store.schema.keys.decode(GraceLayout.user_key(row_key))
+                value, context.headers = store.schema.values.decode(held.new), held.headers or None
+                step.attempt(key, value, timestamp, join, key, value, timestamp)
+            context.headers = at_hand
+
+        def take(key: Any, value: Any, timestamp: int) -> None:
+            if value is None or (key is None and not keeps_unmatched):
+                step.drop("null_value" if value is None else "null_key")
+            elif key is None or timestamp < clock.time - grace:
+                join(key, value, timestamp)
+            else:
+                clock.time = max(clock.time, timestamp)
+                hold(key, value, timestamp)
+                release()
+
+        follow_idle_time(step, clock, release)
+        return take

@@ -1,0 +1,92 @@
+"""`suppress`: a key's updates are held for a while from the first of them, and then leave as one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from tailrace.processors.holding import as_held, follow_idle_time
+from tailrace.processors.lookups import Lookup, Read
+from tailrace.processors.operator import Forward, Operator
+from tailrace.processors.step import Step
+from tailrace.state.cache import Row
+from tailrace.state.held import Held
+from tailrace.state.keys import TIME_BYTES
+from tailrace.state.logged import LoggedStore
+from tailrace.times import NEVER, UNKNOWN
+
+
+@dataclass
+class Suppress(Operator):
+    store: str
+    wait_ms: int
+    max_records: int | None
+
+    takes_changes = gives_changes = True
+
+    def bind(self, step: Step) -> Forward:
+        context, store, release = step.context, step.store(self.store), step.releaser()
+        clock, index, values = step.clock(f"{self.store} time"), store.indexes[0], store.schema.values
+        limit = self.max_records
+        waiting = 0 if limit is None else sum(1 for _ in index.between(0, NEVER))
+
+        def let_go(row_key: bytes) -> None:
+            nonlocal waiting
+            held = _held(store, row_key)
+            assert held is not None
+            store.put(row_key, None, clock.time)
+            waiting -= 1
+            at_hand, context.headers = context.headers, held.headers or None
+            key = store.schema.keys.decode(row_key)
+            release(key, values.decode(held.new), values.decode(held.prior), held.timestamp)
+            context.headers = at_hand
+
+        def release_due() -> None:
+            for _, row_key in index.take(clock.time - self.wait_ms):
+                let_go(row_key)
+            if limit is not None and waiting > limit:
+                for _, row_key in islice(index.take(NEVER), waiting - limit):
+                    let_go(row_key)
+
+        def hold(key: Any, new: Any, old: Any, timestamp: int) -> None:
+            nonlocal waiting
+            clock.time = max(clock.time, timestamp)
+            row_key, old_data = store.encode_key(key), values.encode(old)
+            earlier = _held(store, row_key)
+            prior, since = (old_data, timestamp) if earlier is None else (earlier.prior, earlier.since)
+            held = as_held(context, timestamp, store.encode_value(new))._replace(prior=prior, old=old_data, since=since)
+            store.put(row_key, held.to_bytes(), timestamp)
+            waiting += earlier is None
+            release_due()
+
+        follow_idle_time(step, clock, release_due)
+        return hold
+
+
+@dataclass(frozen=True)
+class Suppressed(Lookup):
+    """A suppressed table as it was last let through."""
+
+    parent: Lookup
+    store: str
+
+    @property
+    def stores(self) -> tuple[str, ...]:
+        return (*self.parent.stores, self.store)
+
+    def bind(self, step: Step) -> Read:
+        parent, store = self.parent.bind(step), step.store(self.store)
+
+        def read(key: Any, as_of: int) -> Row:
+            held = _held(store, store.encode_key(key))
+            if held is None:
+                return parent(key, as_of)
+            return Row(store.schema.values.decode(held.prior), UNKNOWN, held.prior)
+
+        return read
+
+
+def _held(store: LoggedStore, key: bytes) -> Held | None:
+    row = store.get(key)
+    return None if row is None else Held.from_bytes(row[TIME_BYTES:])

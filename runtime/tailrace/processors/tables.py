@@ -1,0 +1,129 @@
+"""The steps that begin a table, keep its rows in a store, or change them one at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Final
+
+from tailrace.processors.code import Code, Names
+from tailrace.processors.expiry import expire_rows
+from tailrace.processors.operator import Forward, InlineOperator, Operator
+from tailrace.processors.stateless import Next
+from tailrace.processors.step import Step
+from tailrace.state.versioned import VersionedLayout
+
+SUPERSEDED: Final = object()
+"""In place of the old value, for an update of a versioned table that is older than its key's newest version."""
+
+
+class AsChanges(InlineOperator):
+    """Reads a stream as a table that nothing looks up, and whose old values nothing needs."""
+
+    gives_changes = True
+
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
+        with code.block(f"if {record.key} is None"):
+            code.line(f"{code.constant('drop', step.drop)}('null_key')")
+        with code.block("else"):
+            forward(replace(record, old="None"))
+
+
+@dataclass
+class Materialize(Operator):
+    """Keeps a table's rows. The old values that it gives are its store's, whatever came with the update."""
+
+    store: str
+    takes_changes: bool = False
+    gives_old: bool = False
+    omits_needless_deletes: bool = False
+    """Whether a delete of a row that is not there goes no further. It tells only while it `gives_old`."""
+
+    gives_changes = True
+
+    def bind(self, step: Step) -> Forward:
+        store = step.store(self.store)
+        layout = store.schema.layout
+        update = self._versions(step, layout) if isinstance(layout, VersionedLayout) else self._rows(step)
+        expire_rows(step, store)
+        return (lambda key, new, _old, timestamp: update(key, new, timestamp)) if self.takes_changes else update
+
+    def _rows(self, step: Step) -> Forward:
+        store, forward = step.store(self.store), step.forward()
+        encode, read, write = store.schema.keys.encode_present, store.cache.row, store.cache.write
+        gives_old, omits = self.gives_old, self.gives_old and self.omits_needless_deletes
+
+        def update(key: Any, value: Any, timestamp: int) -> None:
+            if key is None:
+                step.drop("null_key")
+                return
+            row_key = encode(key)
+            old = read(row_key).value if gives_old else None
+            if not (omits and old is None and value is None):
+                forward(key, write(row_key, value, timestamp), old, timestamp)
+
+        return update
+
+    def _versions(self, step: Step, layout: VersionedLayout) -> Forward:
+        store, forward = step.store(self.store), step.forward()
+
+        def update(key: Any, value: Any, timestamp: int) -> None:
+            if key is None or timestamp < layout.horizon(store.time):
+                step.drop("null_key" if key is None else "late")
+                return
+            row_key = store.encode_key(key)
+            old = store.cache.row(row_key).value if self.gives_old else None
+            is_newest = layout.put(store, row_key, store.encode_value(value), timestamp)
+            forward(key, value, old if is_newest else SUPERSEDED, timestamp)
+
+        return update
+
+
+@dataclass
+class RowStep(InlineOperator):
+    """A function of each row, which never sees a delete. Unless it `gives_old`, it is spared the old values too."""
+
+    function: Callable[..., Any]
+    gives_old: bool = False
+
+    takes_changes = gives_changes = True
+
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
+        forward(self._changed(step, code, record))
+
+    def result(self, function: str, key: str, value: str) -> str:
+        """The code for what becomes of a row."""
+        raise NotImplementedError
+
+    def _changed(self, step: Step, code: Code, record: Names) -> Names:
+        function, superseded = code.constant("function", step.user(self.function)), code.constant("old", SUPERSEDED)
+        key, value, old = record.key, record.value, code.assign("old", str(record.old))
+        new = code.assign("value", f"None if {value} is None else {self.result(function, key, value)}")
+        with code.block(f"if {old} is not None and {old} is not {superseded}"):
+            code.line(f"{old} = {self.result(function, key, old) if self.gives_old else None}")
+        return replace(record, value=new, old=old)
+
+
+class MapRows(RowStep):
+    def result(self, function: str, key: str, value: str) -> str:
+        return f"{function}({value})"
+
+
+@dataclass
+class FilterRows(RowStep):
+    """A row that fails becomes a delete, which is left out if the old value shows that there is nothing to delete."""
+
+    keep: bool = True
+    versioned: bool = False
+    """Every delete in a versioned table is a version, so none is left out."""
+
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
+        changed = self._changed(step, code, record)
+        if self.versioned or not self.gives_old:
+            forward(changed)
+            return
+        with code.block(f"if {changed.value} is not None or {changed.old} is not None"):
+            forward(changed)
+
+    def result(self, function: str, key: str, value: str) -> str:
+        return f"({value} if {'' if self.keep else 'not '}{function}({key}, {value}) else None)"

@@ -1,0 +1,23 @@
+"""The store in which a foreign-key join notes which left rows refer to each right row."""
+
+from __future__ import annotations
+
+import struct
+
+from tailrace.state.layout import Layout
+from tailrace.state.schema import StoreSchema
+
+_SIZE = struct.Struct(">i")
+
+
+class SubscriptionLayout(Layout):
+    """Keyed by the foreign key and then the primary key. The store's key serde is that of the former."""
+
+    kind = "join_subscriptions"
+
+    @staticmethod
+    def prefix(foreign_key: bytes) -> bytes:
+        return _SIZE.pack(len(foreign_key)) + foreign_key
+
+    def decode_changelog(self, schema: StoreSchema, key: bytes, value: bytes | None) -> tuple[object, object]:
+        return schema.keys.decode(key[_SIZE.size :][: int.from_bytes(key[: _SIZE.size])]), value
