@@ -40,6 +40,9 @@ class _Step:
 class Apply(_Step):
     """Creates the object, or sets our fields of it. One that somebody else owns is refused."""
 
+    is_repair: bool = False
+    """It was applied before, and has been changed since. If a webhook did that it always will, so nothing waits."""
+
     def _intent(self) -> object:
         return self.body
 

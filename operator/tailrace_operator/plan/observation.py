@@ -88,4 +88,7 @@ class Observation:
     def ensure(self, body: Object, note: Note | None = None) -> list[Action]:
         """The action that makes this a child of the StreamApp, unless it is one already."""
         wanted = owned(body, self.resource)
-        return [] if holds(self.child(Kind.of(body), body["metadata"]["name"]), wanted) else [Apply(wanted, note)]
+        live = self.child(Kind.of(body), body["metadata"]["name"])
+        if holds(live, wanted):
+            return []
+        return [Apply(wanted, note, is_repair=live is not None and holds(live["metadata"], wanted["metadata"]))]

@@ -69,7 +69,8 @@ def _plan_running(seen: Observation, app: StreamApp) -> Plan:
     allow_state_loss = spec.upgrade.allow_state_loss and course.rollout.phase not in GONE_BACK
     growth = volumes.grow_claims(seen, spec.storage.size)
     resizing = _stateful_set(seen, app, target, allow_state_loss, size)
-    rolling = roll(seen, target.name, allow_state_loss, may_delete=not resizing and size > 0 and not _recreating(seen))
+    is_current = not _recreating(seen) and all(isinstance(step, Apply) and step.is_repair for step in resizing)
+    rolling = roll(seen, target.name, allow_state_loss, may_delete=is_current and size > 0)
 
     actions = [
         *deletion.keep_finalizer(seen, app),
@@ -88,7 +89,7 @@ def _plan_running(seen: Observation, app: StreamApp) -> Plan:
     _report_reset(seen, resetting, found)
     _report_rollout(course, found, is_running=wanted > 0)
     found.changes += filter(None, [rolling.progress if wanted > 0 else None, _pod_count(seen, wanted, scale_in_wait)])
-    if any(isinstance(action, Apply) for action in resizing):
+    if not is_current:
         found.changes.append(Note("Applying", "the StatefulSet is being updated"))
     found.background += filter(None, [growth.progress])
     found.warnings += filter(None, [growth.fault])
@@ -175,6 +176,8 @@ def _unused_config_maps(seen: Observation, described: Revision, course: Course) 
 def _report_reset(seen: Observation, resetting: Resetting, found: Findings) -> None:
     progress, note, before = resetting.progress, resetting.note, seen.status.reset
     if progress is None or note is None:
+        if resetting.stops_pods:
+            found.changes.append(Note("Resetting", "waiting for the Job of a withdrawn reset to end"))
         return
     if before is None or (before.id, before.phase) != (progress.id, progress.phase):
         found.decisions.append(note)

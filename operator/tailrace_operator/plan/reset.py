@@ -34,7 +34,7 @@ def plan_reset(seen: Observation, app: StreamApp, revision: Revision) -> Resetti
     if reset is None or (finished is not None and finished.id == reset.id):
         kept_id = None if finished is None else finished.id  # that Job stays, for its log
         stale = [job for job in jobs if job["metadata"].get("annotations", {}).get(names.RESET_ANNOTATION) != kept_id]
-        return Resetting(finished, _delete(stale), stops_pods=not all(map(has_ended, stale)))
+        return Resetting(finished, _delete(seen, stale), stops_pods=not all(map(has_ended, stale)))
 
     wanted = owned(reset_job(app, revision, reset), seen.resource, "job")
     name = wanted["metadata"]["name"]
@@ -43,7 +43,7 @@ def plan_reset(seen: Observation, app: StreamApp, revision: Revision) -> Resetti
 
     def step(phase: str, note: Note, *actions: Action) -> Resetting:
         progress = ResetProgress(id=reset.id, phase=phase, message=note.message if note.warning else None)
-        return Resetting(progress, [*_delete(stale), *actions], stops_pods=phase != SUCCEEDED, note=note)
+        return Resetting(progress, [*_delete(seen, stale), *actions], stops_pods=phase != SUCCEEDED, note=note)
 
     if job is None and (seen.pods or stale or (seen.stateful_set or {}).get("spec", {}).get("replicas")):
         return step("Stopping", Note("Resetting", f"stopping the pods for reset {reset.id}"))
@@ -65,9 +65,7 @@ def has_ended(job: Object) -> bool:
 
 def job_trouble(seen: Observation, job: Object) -> str | None:
     """Why the Job's latest attempt failed, or cannot start."""
-    uid = job["metadata"]["uid"]
-    attempts = [pod for pod in seen.all(Kind.POD) if (names.controller_of(pod) or {}).get("uid") == uid]
-    for body in sorted(attempts, key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True):
+    for body in sorted(_attempts(seen, job), key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True):
         if body.get("status", {}).get("phase") == "Failed" and containers(body):
             return last_words(containers(body)[-1]).rstrip(".")
         if (fault := Pod(body, 0).fault) is not None:
@@ -76,5 +74,12 @@ def job_trouble(seen: Observation, job: Object) -> str | None:
     return message
 
 
-def _delete(jobs: list[Object]) -> list[Action]:
-    return [Delete(job) for job in jobs if "deletionTimestamp" not in job["metadata"]]
+def _attempts(seen: Observation, job: Object) -> list[Object]:
+    uid = job["metadata"]["uid"]
+    return [pod for pod in seen.all(Kind.POD) if (names.controller_of(pod) or {}).get("uid") == uid]
+
+
+def _delete(seen: Observation, jobs: list[Object]) -> list[Action]:
+    """One that is at work is left to end, since the app cannot run after half a reset."""
+    idle = [job for job in jobs if not any(p.get("status", {}).get("phase") == "Running" for p in _attempts(seen, job))]
+    return [Delete(job) for job in idle if "deletionTimestamp" not in job["metadata"]]

@@ -207,3 +207,17 @@ def test_an_app_of_every_release_keeps_its_revision_and_its_memory(path):
     world.run(1)
     for memory in ("revision", "stableRevision", "rollout", "reset", "desiredReplicas"):
         assert world.status[memory] == stored["status"][memory]
+
+
+def test_a_reset_that_is_withdrawn_while_its_job_works_is_left_to_end():
+    world = World().settle()
+    world.edit(reset={"id": "r1"})
+    (job,) = world.until(lambda: world.all("Job")).all("Job")
+    metadata = {"name": "at-work", "uid": "u", "ownerReferences": [{"uid": job["metadata"]["uid"], "controller": True}]}
+    world.objects["Pod", "at-work"] = {"kind": "Pod", "metadata": metadata, "status": {"phase": "Running"}}
+    world.edit(reset=None)
+    assert (world.run(30).all("Job"), world.status["replicas"], world.condition("Ready")[0]) == ([job], 0, False)
+
+    del world.objects["Pod", "at-work"]
+    world.end_job("Complete")
+    assert world.settle().all("Job") == []

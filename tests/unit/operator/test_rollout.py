@@ -283,3 +283,15 @@ def test_a_standing_rollback_hides_no_later_failure():
     world.until(lambda: world.phase == "RolledBack").touch_up = lambda _, report: park(report)
     assert world.run(12).condition("Degraded") == (True, "RolledBack")
     assert "lines/3@1042" in world.message("Degraded")
+
+
+def test_a_webhook_that_rewrites_the_stateful_set_blocks_neither_readiness_nor_a_roll():
+    world = World(replicas=2).settle()
+
+    def rewrite():
+        container = world.stateful_set["spec"]["template"]["spec"]["containers"][0]
+        container["terminationMessagePolicy"] = "File"
+        return world.phase == "Stable" and world.condition("Ready")[0]
+
+    world.edit(image="good:2")
+    assert world.until(rewrite, limit=60).images == ["good:2"] * 2
