@@ -22,7 +22,7 @@ from tailrace.errors import TailraceError
 from tailrace.kafka.admin import Committed
 from tailrace.kafka.clients import Clients, Partition
 from tailrace.kafka.fencing import fence
-from tailrace.kafka.membership import GroupAdmin, evict
+from tailrace.kafka.membership import GroupAdmin
 from tailrace.kafka.plan_log import PlanReader, PlanWriter, Superseded, plan_topic
 from tailrace.kafka.records import partition_counts
 from tailrace.kafka.report_log import report_topic
@@ -132,11 +132,6 @@ def delete_topics(config: Config, *, owner: str | None = None, dry_run: bool = F
             app.admin.delete(recorded)
             app.admin.delete([app.plan_topic.name])
         return [*recorded, app.plan_topic.name]
-
-
-def announce_death(config: Config, worker: str) -> None:
-    """Let a dead worker's tasks move without waiting for its session to time out."""
-    evict(Clients(config), worker, threading.Event())
 
 
 class _Application:

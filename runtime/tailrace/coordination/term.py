@@ -21,7 +21,8 @@ from tailrace.kafka.report_log import Received, ReportReader
 
 log = logging.getLogger(__name__)
 
-_GROUP_READ_INTERVAL = 0.25
+_GROUP_READ_SPACING = 0.1
+_GROUP_STALE_AFTER = 2.0
 _REPORTS_TO_REPLAY = 500
 
 
@@ -42,6 +43,7 @@ class Term:
         self._events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._ended = threading.Event()
         self._group_changed = threading.Event()
+        self._group_read_at = 0.0
         self._writer: PlanWriter | None = None
 
     def start(self) -> None:
@@ -147,21 +149,30 @@ class Term:
     def _note_reports(self, received: Iterable[Received], now: float) -> None:
         for data, age in received:
             try:
-                self._leader.roster.note_report(decode(data, Report), now - age)
+                report = decode(data, Report)
             except FormatError as error:
                 log.warning("Ignoring a report. %s", error)
+                continue
+            roster = self._leader.roster
+            roster.note_report(report, now - age)
+            if report.identity.worker not in (roster.group or ()) or now > self._group_read_at + _GROUP_STALE_AFTER:
+                self._group_changed.set()
 
     def _read_group(self) -> None:
+        """After each rebalance, and as reports come in. Never on a timer, which would go on asking in an outage."""
         known = None
         while not self._ended.is_set():
             self._group_changed.clear()
             workers = self._admin.members(self._group)
+            self._group_read_at = time.monotonic()
             self._threads.recovered()
             # A list without the leader itself is from a coordinator that is still loading, or this term is over.
             if workers != known and self._worker in workers:
                 known = workers
                 self._events.put(partial(setattr, self._leader.roster, "group", workers))
-            self._group_changed.wait(_GROUP_READ_INTERVAL)
+            self._ended.wait(_GROUP_READ_SPACING)
+            if not self._ended.is_set():
+                self._group_changed.wait()
 
 
 def each_partition(partitions: Mapping[str, Iterable[int]]) -> list[Partition]:

@@ -88,21 +88,19 @@ def _sample(clients: Clients, admin: Admin, topics: Iterable[str]) -> list[Messa
 
 def _unreadable(blueprint: Blueprint, sample: Iterable[Message]) -> Iterator[Difference]:
     """One difference for each store that cannot decode a record. It names the place, never the contents."""
-    stores = {store.changelog: store.name for store in blueprint.stores.values()}
-    codecs = {topic: blueprint.codecs(topic, prefer="reader") for topic in stores if topic is not None}
+    stores = {store.changelog: store for store in blueprint.stores.values()}
     for message in sample:
         topic, partition = partition_of(message)
-        if (pair := codecs.get(topic)) is None:
+        if (store := stores.get(topic)) is None:
             continue
         try:
-            pair[0].decode(message.key())
-            pair[1].decode(message.value())
+            store.decode_changelog(message.key() or b"", message.value() or b"")
         except UnavailableError as error:
             raise KafkaTrouble(Reason.BROKER_UNREACHABLE, str(error)) from None
         except SerdeError as error:
             place = f"{topic}/{partition}@{message.offset()}"
             log.error("Cannot decode %s: %s", place, error)
-            del codecs[topic]
+            del stores[topic]
             yield Difference(
-                f"store {stores[topic]} holds a record that its serdes cannot decode, at {place}", True, topic
+                f"store {store.name} holds a record that its serdes cannot decode, at {place}", True, topic
             )

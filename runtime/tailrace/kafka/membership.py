@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Collection
+from concurrent.futures import wait
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
 
@@ -10,12 +11,13 @@ from tailrace.kafka.admin import Admin
 from tailrace.kafka.clients import Clients
 from tailrace.kafka.fencing import QUICK_TO_CONNECT, trouble_with
 from tailrace.kafka.plan_log import plan_topic
-from tailrace.kafka.trouble import KafkaTrouble
+from tailrace.kafka.trouble import KafkaTrouble, unreachable
 from tailrace.spec.status import Reason
 
 # A member learns of a rebalance only from a heartbeat's answer, so this is part of every change of leader.
 HEARTBEAT_INTERVAL_MS = 100
 _TIME_LIMIT = 5.0
+_NEVER = 3600.0
 
 
 class Displaced(Exception):
@@ -25,7 +27,10 @@ class Displaced(Exception):
 class GroupAdmin(Admin):
     def members(self, group: str) -> frozenset[str]:
         """Each member's `group.instance.id`, or its member id if it is not a static member."""
-        futures = self._client.describe_consumer_groups([group], request_timeout=self._timeout)
+        # librdkafka may abort the process when this request times out (its issue 4605), so we give up on it instead.
+        futures = self._client.describe_consumer_groups([group], request_timeout=_NEVER)
+        if wait(futures.values(), timeout=_TIME_LIMIT).not_done:
+            raise unreachable(self._clients.config.bootstrap_servers, f"no broker would describe group {group}")
         found = self._results(futures, "describe group {}", tolerating=(KafkaError.GROUP_ID_NOT_FOUND,))
         return frozenset(m.group_instance_id or m.member_id for each in found.values() for m in each.members)
 

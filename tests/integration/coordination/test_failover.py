@@ -1,0 +1,122 @@
+"""Unless a test sets one, the session timeout is ten minutes: whatever recovers here did not wait for it."""
+
+import pytest
+
+from tests.harness.waiting import wait_until
+
+STATE = 20_000
+SMALL_LAG = {"acceptable.recovery.lag": 500}
+
+
+def counters(pod):
+    return pod.status().workers[0].counters
+
+
+def leader_first(pods):
+    def ordered():
+        leaders = [pod for pod in pods if any(worker.leader for worker in pod.status().workers)]
+        return len(leaders) == 1 and [*leaders, *(pod for pod in pods if pod not in leaders)]
+
+    return wait_until(ordered, "one leader")
+
+
+def with_state(app, *pods):
+    app.ledger.send(STATE)
+    app.wait_until_shared_by(*pods)
+    app.assert_exact()
+
+
+def test_standbys_take_over_from_a_killed_follower_and_then_from_the_killed_leader(deploy):
+    app = deploy({"num.standby.replicas": 2, **SMALL_LAG})
+    pods = [app.start() for _ in range(3)]
+    with_state(app, *pods)
+    leader, follower, survivor = leader_first(pods)
+    survivor.wait_for(lambda status: all((task.changelog_lag or 0) < 10 for task in status.tasks), "caught-up standbys")
+    restored, sent = counters(survivor).restored_records, app.ledger.sent
+    with app.ledger:
+        follower.kill()
+        app.wait_until_shared_by(leader, survivor)
+        leader.kill()
+        app.wait_until_shared_by(survivor)
+    app.assert_exact()
+    # Each input record writes at most two changelog records, so nothing from before the kills was read again.
+    assert counters(survivor).restored_records - restored <= 2 * (app.ledger.sent - sent)
+    assert survivor.wait_for_problem("StandbysMissing").severity == "warning"
+
+
+def test_a_frozen_leader_is_replaced_after_the_timeout_and_commits_nothing_when_it_wakes(deploy):
+    app = deploy({"session.timeout.ms": 3000})
+    pods = [app.start(), app.start()]
+    app.wait_until_shared_by(*pods)
+    leader, other = leader_first(pods)
+    with app.ledger:
+        leader.wait_for(lambda status: status.commits > 2)
+        leader.freeze()
+        app.wait_until_shared_by(other)
+        leader.thaw()
+        app.wait_until_shared_by(*pods)
+    app.assert_exact()
+    assert counters(leader).handovers["lost"] > 0
+
+
+def test_scale_out_and_sigterm_hand_over_warm_without_standbys_and_fence_nobody(deploy):
+    app = deploy(SMALL_LAG)
+    first = app.start()
+    with_state(app, first)
+    with app.ledger:
+        second = app.start()
+        app.wait_until_shared_by(first, second)
+        assert (counters(first).handovers["gained"], counters(first).handovers["released"]) == (6, 3)
+        first.stop()
+        app.wait_until_shared_by(second)
+    app.assert_exact()
+    assert (counters(second).handovers, counters(second).aborts) == ({"gained": 6}, 0)
+    assert "Fencing" not in first.log + second.log
+
+    # Before each grant of a stateful task to the second pod, a plan had it follow the task while the first ran it.
+    plans = app.every_plan()
+    for task in (task for task in plans[-1].layout.task_ids() if task.subtopology in plans[-1].layout.stateful):
+        assert any(
+            (holder := plan.active_member(task)) is not None
+            and holder.identity.pod == first.name
+            and [member.identity.pod for member in plan.standby_members(task)] == [second.name]
+            for plan in plans
+        ), task
+
+
+@pytest.mark.parametrize("pods", [1, 2])
+def test_a_pod_restarted_on_its_disk_gets_its_tasks_back_and_reads_only_the_tail(deploy, pods):
+    app = deploy(SMALL_LAG)
+    pods = [app.start() for _ in range(pods)]
+    with_state(app, *pods)
+    leader = leader_first(pods)[0]
+    with app.ledger:
+        leader.kill()
+        leader.start()
+        app.wait_until_shared_by(*pods)
+    app.assert_exact()
+    assert counters(leader).restored_records <= 2 * (app.ledger.sent - STATE)
+
+
+def test_tasks_move_between_a_pods_workers_when_one_of_them_dies(deploy):
+    app = deploy({"num.stream.threads": 2})
+    pod = app.start()
+    pod.wait_for(lambda status: [len(worker.tasks) for worker in status.workers] == [3, 3])
+    with app.ledger:
+        victim = pod.wait_for(lambda status: status.commits > 2 and status.workers[0].pid)
+        next(process for process in pod.processes() if process.pid == victim).kill()
+        pod.wait_for(lambda s: s.workers[0].restarts == 1 and [len(worker.tasks) for worker in s.workers] == [3, 3])
+    app.assert_exact()
+
+
+def test_a_live_leader_that_is_wrongly_evicted_loses_nothing_and_comes_back(deploy):
+    app = deploy()
+    pods = [app.start(), app.start()]
+    app.wait_until_shared_by(*pods)
+    leader, _ = leader_first(pods)
+    with app.ledger:
+        app.evict(leader.status().workers[0].id)
+        wait_until(lambda: "Another process joined as worker" in leader.log, "the leader to notice")
+        leader_first(pods)
+        app.wait_until_shared_by(*pods)
+    app.assert_exact()
