@@ -47,6 +47,8 @@ def configure(
         handler.setFormatter(TextFormatter(application_id, worker, colour=colour))
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     logging.captureWarnings(True)
+    for chatty in ("httpx", "httpx2"):  # the Schema Registry client's, which log every request
+        logging.getLogger(chatty).setLevel(logging.DEBUG if level == "debug" else logging.WARNING)
 
 
 def hide(secrets: Iterable[str]) -> None:

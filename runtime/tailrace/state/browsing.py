@@ -4,16 +4,24 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
+from tailrace.errors import StateError
 from tailrace.state.keys import ROWS, TIME_BYTES, after, after_prefix, delimit, pack_time, time_at, undelimit
 from tailrace.state.logged import LoggedStore
+from tailrace.state.rows import CommittedRows
 from tailrace.state.segments import SegmentedLayout
 from tailrace.state.session import bounds_of
+from tailrace.state.versioned import DELETED, VersionedLayout
 from tailrace.state.window import WindowLayout
 from tailrace.times import NEVER
 
 BROWSABLE = ("key_value", "versioned", "window", "session")
+
+
+class HistoryExpired(StateError):
+    """The versions of that time are no longer kept, which is not to say that there were none."""
 
 
 class Selection(NamedTuple):
@@ -46,19 +54,33 @@ def browse(
     layout = store.schema.layout
     if isinstance(layout, SegmentedLayout):
         return _windows(store, layout, selection, start, end, reverse)
-    return _values(store, selection, start, end, reverse)
-
-
-def _values(
-    store: LoggedStore, selection: Selection, start: bytes, end: bytes | None, reverse: bool
-) -> Iterator[Entry]:
     low, high = max(selection.low, start), _least(selection.high, end)
+    if isinstance(layout, VersionedLayout) and selection.latest != NEVER:
+        return _versions(store, layout, selection.latest, low, high, reverse)
+    return _values(store, low, high, reverse)
+
+
+def _values(store: LoggedStore, low: bytes, high: bytes | None, reverse: bool) -> Iterator[Entry]:
     if high == after(low):  # a lookup can use the Bloom filters
         row = store.backend.get(ROWS + low)
         rows = iter(() if row is None else [(low, row)])
     else:
         rows = _scan(store, ROWS, low, high, reverse)
     return (Entry(key, key, row[TIME_BYTES:], time_at(row)) for key, row in rows)
+
+
+def _versions(
+    store: LoggedStore, layout: VersionedLayout, as_of: int, low: bytes, high: bytes | None, reverse: bool
+) -> Iterator[Entry]:
+    rows = CommittedRows(store)
+    is_one_key, horizon = high == after(low), layout.horizon(rows.time)
+    if as_of < horizon and not (is_one_key and layout.version(rows, low, as_of) is not None):
+        raise HistoryExpired(f"The history of store {store.schema.name} reaches back only to {horizon}.")
+    # A key that has since been deleted may have had a value then.
+    scans = ((key for key, _ in _scan(store, prefix, low, high, reverse)) for prefix in (ROWS, DELETED))
+    for key, _ in groupby([low] if is_one_key else heapq.merge(*scans, reverse=reverse)):
+        row = layout.version(rows, key, as_of)
+        yield Entry(key) if row is None else Entry(key, key, row[TIME_BYTES:], time_at(row))
 
 
 def _windows(

@@ -2,7 +2,7 @@
 
 A key's newest version is its row, as in a key-value store. Older versions and deletes are under `HISTORY`, by key and
 time, and the index says from when each is of no more use. A key whose newest version is a delete is also under
-`_DELETED`, so that no write needs a scan.
+`DELETED`, so that no write needs a scan.
 
 Compaction keeps the last record of a key, not the one with the latest timestamp. So an older version is followed in
 the changelog by the newest once more, and a write that comes too late is not logged at all.
@@ -30,7 +30,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 HISTORY: Final = bytes((INDEX[0] + LANES,))
-_DELETED: Final = bytes((HISTORY[0] + 1,))
+DELETED: Final = bytes((HISTORY[0] + 1,))
 _TOMBSTONE: Final = b""
 _PRUNED_AT_ONCE: Final = 256
 _PRUNING_SLACK_MS: Final = 1000
@@ -74,7 +74,7 @@ class VersionedLayout(Layout):
 
     def deleted_at(self, store: LoggedStore, key: bytes) -> int:
         """For a key with no row: when it was deleted, or `UNKNOWN` if that was never or is beyond the horizon."""
-        time = store.buffer.get(_DELETED + key)
+        time = store.buffer.get(DELETED + key)
         return UNKNOWN if time is None else time_at(time)
 
     def put(self, store: LoggedStore, key: bytes, value: bytes | None, timestamp: int) -> bool:
@@ -96,10 +96,10 @@ class VersionedLayout(Layout):
         if replaced is not None and newest < timestamp:
             self._remember(store, key, newest, replaced, until=timestamp)
         elif replaced is None and newest != UNKNOWN:
-            writes[_DELETED + key] = None
+            writes[DELETED + key] = None
         writes[ROWS + key] = row
         if row is None:
-            writes[_DELETED + key] = pack_time(timestamp)
+            writes[DELETED + key] = pack_time(timestamp)
             # It must outlast the versions that it hides.
             self._remember(store, key, timestamp, None, until=timestamp + 1)
         self._prune(store)
@@ -124,8 +124,8 @@ class VersionedLayout(Layout):
             if was_delete and store.buffer.get(version) != _TOMBSTONE:
                 continue  # a value with the same timestamp took its place, and has an entry of its own
             writes[version] = None
-            if was_delete and store.buffer.get(_DELETED + key) == time:
-                writes[_DELETED + key] = None
+            if was_delete and store.buffer.get(DELETED + key) == time:
+                writes[DELETED + key] = None
 
 
 class VersionedStore(Generic[K, V]):

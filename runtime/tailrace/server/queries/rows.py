@@ -11,7 +11,7 @@ from tailrace.serdes.readable import parse_text, to_plain
 from tailrace.server.queries.model import PAGE_BYTES, PASSED_OVER, Part, Query, Source
 from tailrace.server.refusals import Refused, bad_request
 from tailrace.state import LoggedStore, StoreSchema
-from tailrace.state.browsing import BROWSABLE, Entry, Selection, browse
+from tailrace.state.browsing import BROWSABLE, Entry, HistoryExpired, Selection, browse
 from tailrace.state.keys import after
 from tailrace.times import NEVER
 from tailrace.topology import Blueprint
@@ -69,14 +69,18 @@ def read_part(store: LoggedStore, query: Query, source: Source, partitions: int)
 
 
 def _after_cursor(store: LoggedStore, query: Query, partition: int) -> Iterator[Entry]:
-    selection = select(store.schema, query)
-    if query.cursor is None:
-        return browse(store, selection, reverse=query.reverse)
-    # Two partitions may hold the same key, and then the partition decides which row comes first.
-    position, last = query.cursor
-    if query.reverse:
-        return browse(store, selection, end=after(position) if partition < last else position, reverse=True)
-    return browse(store, selection, start=position if partition > last else after(position))
+    start, end = b"", None
+    if query.cursor is not None:
+        # Two partitions may hold the same key, and then the partition decides which row comes first.
+        position, last = query.cursor
+        if query.reverse:
+            end = after(position) if partition < last else position
+        else:
+            start = position if partition > last else after(position)
+    try:
+        yield from browse(store, select(store.schema, query), start=start, end=end, reverse=query.reverse)
+    except HistoryExpired as error:
+        raise bad_request("HistoryExpired", f"{error} Ask as of a later time.") from None
 
 
 def _key_range(schema: StoreSchema, query: Query) -> tuple[bytes, bytes | None]:
