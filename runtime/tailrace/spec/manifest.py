@@ -65,7 +65,7 @@ def parse_manifest(data: bytes | str, origin: str = "the manifest") -> StreamApp
     objects = _read_objects(data, origin)
     apps = [each for each in objects if each.get("kind") == KIND]
     if not apps:
-        kinds = ", ".join(sorted({str(each["kind"]) for each in objects if "kind" in each}))
+        kinds = ", ".join(sorted({str(each["kind"]) for each in objects if each.get("kind")}))
         raise ConfigError(f"{origin} holds no object with `kind: {KIND}`" + (f", only {kinds}" if kinds else ""))
     if len(apps) > 1:
         raise ConfigError(f"{origin} holds {len(apps)} StreamApps: give each a file of its own")
