@@ -4,7 +4,8 @@ import json
 import sys
 from collections import Counter
 
-counts = Counter({record["key"]: record["value"] for record in map(json.loads, sys.stdin)})
+sys.stdout.reconfigure(errors="backslashreplace")
+counts = Counter({record["key"]: record["value"] for record in map(json.loads, sys.stdin.buffer)})
 if counts:
     print(f"\n{counts.total():,} words, {len(counts):,} of them different. The most frequent:\n")
     most = max(counts.values())

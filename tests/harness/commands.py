@@ -15,8 +15,9 @@ TAILRACE = (sys.executable, "-m", "tailrace")
 
 
 def environment(**changes):
+    """With the least helpful encoding that a user may have."""
     inherited = {name: value for name, value in os.environ.items() if name not in ("TAILRACE_URL", "FORCE_COLOR")}
-    return {**inherited, "COLUMNS": "120", "PYTHONUTF8": "1", **changes}
+    return {**inherited, "COLUMNS": "120", "PYTHONIOENCODING": "ascii", **changes}
 
 
 def tailrace(*arguments, cwd, stdin="", status=0, command=TAILRACE):

@@ -1,8 +1,16 @@
 """Records, logs and answers from a server are data: at a terminal they must not act as control sequences."""
 
+import io
 import json
+import sys
 
 from tailrace.logs import printable
+
+
+def write_any_script() -> None:
+    """Whatever the locale, a pipe gets UTF-8, and a terminal gets escapes for what it cannot show."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
 
 
 def printable_lines(text: str) -> str:

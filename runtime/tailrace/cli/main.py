@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from tailrace.cli.escaping import write_any_script
 from tailrace.cli.failures import as_exit_status
 
 COMMANDS = {
@@ -26,6 +27,7 @@ COMMANDS = {
 
 
 def main() -> None:
+    write_any_script()
     with as_exit_status():
         application(sys.argv[1:])(prog_name="tailrace")
 

@@ -59,7 +59,7 @@ def test_the_live_view_at_a_terminal_and_nothing_left_after_a_kill(tmp_path):
         return all(part in screen for part in (b"1 record in spending-by-customer", b'"cents": 77', b"lag 0"))
 
     command = [*TAILRACE, "dev", "--no-browser"]
-    variables = environment(TERM="xterm", TMPDIR=str(tmp_path))
+    variables = environment(TERM="xterm", PYTHONIOENCODING="utf-8", TMPDIR=str(tmp_path))
     with subprocess.Popen(command, cwd=tmp_path, env=variables, stdin=theirs, stdout=theirs, stderr=theirs) as dev:
         try:
             wait_until(shown, "the panel", timeout=120)

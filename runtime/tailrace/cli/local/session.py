@@ -15,6 +15,7 @@ import msgspec
 from rich.live import Live
 
 from tailrace.cli.apps import App
+from tailrace.cli.escaping import write_any_script
 from tailrace.cli.failures import report
 from tailrace.cli.local.running_app import RunningApp
 from tailrace.cli.local.setting import Setting
@@ -124,6 +125,7 @@ def _watch(app: RunningApp, panel: Panel, setting: Setting, stopping: threading.
 
 
 if __name__ == "__main__":
+    write_any_script()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt, BrokenPipeError):
         try:
