@@ -17,6 +17,9 @@ from tests.conformance.scripts import Script, Sent, Transcript
 
 GENERATED = re.compile(r"\d{10}")
 UNNAMED = "(unnamed)-changelog"
+COMPACTION_LAG, DAY_MS = "min.compaction.lag.ms", 86_400_000
+# Java copies the input's headers onto these records, and never reads them back.
+UNREAD_HEADERS = ("-join-store-changelog", "-subscription-store-changelog")
 
 
 class Difference(NamedTuple):
@@ -54,26 +57,54 @@ def _same(wanted: Sent, got: Sent) -> bool:
 
 
 def _comparable(transcript: Transcript, shared_topics) -> Iterator[dict[str, list[Sent]]]:
-    live_rows = {topic: set() for topic in transcript.internal_topics}
+    logs = {
+        topic: _VersionedLog(int(settings[COMPACTION_LAG]) - DAY_MS) if COMPACTION_LAG in settings else _TableLog()
+        for topic, settings in transcript.internal_topics.items()
+        if topic.endswith("-changelog")
+    }
     for step in transcript.steps:
-        comparable = {}
-        for topic, records in step.items():
-            if topic in live_rows and topic.endswith("-changelog"):
-                versioned = "min.compaction.lag.ms" in transcript.internal_topics[topic]
-                changes = records if versioned else _changed_rows(records, live_rows[topic])
-                comparable.setdefault(topic if topic in shared_topics else UNNAMED, []).extend(changes)
-            else:
-                comparable[topic] = records
+        comparable = {topic: records for topic, records in step.items() if topic not in logs}
+        for topic in step.keys() & logs.keys():
+            changes = logs[topic].changes(step[topic])
+            if topic.endswith(UNREAD_HEADERS):
+                changes = [record._replace(headers=()) for record in changes]
+            comparable.setdefault(topic if topic in shared_topics else UNNAMED, []).extend(changes)
         yield comparable
 
 
-def _changed_rows(records: list[Sent], live: set) -> list[Sent]:
-    """Each key's last record, except a tombstone for a row that the log never had. A deleted row has no timestamp."""
-    last = {record.key: record._replace(timestamp=None) if record.value is None else record for record in records}
-    changed = [last[key] for key in sorted(last) if last[key].value is not None or key in live]
-    live.update(last)
-    live.difference_update(key for key, record in last.items() if record.value is None)
-    return changed
+class _TableLog:
+    def __init__(self):
+        self._live = set()
+
+    def changes(self, records: list[Sent]) -> list[Sent]:
+        """Each key's last record, except a tombstone for a row that was not there. A deleted row has no timestamp."""
+        last = {each.key: each._replace(timestamp=None) if each.value is None else each for each in records}
+        changed = [last[key] for key in sorted(last) if last[key].value is not None or key in self._live]
+        self._live.update(last)
+        self._live.difference_update(key for key, record in last.items() if record.value is None)
+        return changed
+
+
+class _VersionedLog:
+    def __init__(self, history: int):
+        self._history = history
+        self._versions = {}
+        self._newest = 0
+
+    def changes(self, records: list[Sent]) -> list[Sent]:
+        """The versions that a restore would gain.
+
+        Java also logs writes that it refused as too old. We log a key's newest version again after an older one, since
+        compaction keeps only the last record.
+        """
+        changed = []
+        for record in records:
+            version = record.key, record.timestamp
+            if record.timestamp >= self._newest - self._history and self._versions.get(version) != record:
+                self._versions[version] = record
+                self._newest = max(self._newest, record.timestamp)
+                changed.append(record)
+        return changed
 
 
 def shrink(script: Script, still_fails: Callable[[Script], bool]) -> Script:

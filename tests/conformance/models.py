@@ -121,3 +121,18 @@ def keys_by_parity_of_count(script):
         for parity in parities:
             newest[parity] = max(newest[parity], newest[key])
         yield [(f"{p}", f"{sum(count % 2 == p for count in counts.values())}", newest[p]) for p in parities]
+
+
+def keys_by_suppressed_value(script, wait):
+    now, held, rows, newest = -1, {}, {}, Counter()
+    for _, key, value, time, _ in script:
+        results = []
+        if key is not None:
+            now = max(now, time)
+            held[key] = held.get(key, [time])[0], value, time
+        for _, row in sorted((since, row) for row, (since, _, _) in held.items() if since <= now - wait):
+            old, (_, rows[row], updated) = rows.get(row), held.pop(row)
+            for group in {old, rows[row]} - {None}:
+                newest[group] = max(newest[group], updated)
+                results.append((group, f"{list(rows.values()).count(group)}", newest[group]))
+        yield results

@@ -11,7 +11,7 @@ from tests.conformance.scripts import Script, traffic, written
 CASES: dict[str, "Case"] = {}
 ANY_TRAFFIC = traffic()
 STORAGES = ["rocksdb", "memory"]
-# Java's default retention is too short for sessions, sliding windows and emit="close". test_java_defects.py covers ours.
+# Java's default retention is too short for sessions, sliding windows and emit="close". defects.py tries ours.
 LONG = timedelta(days=1)
 
 

@@ -7,7 +7,7 @@ from tests.conformance.scripts import traffic
 
 from .case import append, both, case, ms, start, table_case, text
 from .joins import PAIRS, join_windows
-from .tables import source_table
+from .tables import ROWS, source_table
 from .windows import spelt_out
 
 
@@ -75,3 +75,10 @@ def a_cogroup_has_one_clock(library, builder):
     grouped = text(builder).group_by_key().cogroup(append).cogroup(text(builder, "second").group_by_key(), append)
     windowed = grouped.windowed_by(library.TimeWindows(ms(10), advance=ms(5), grace=ms(3)))
     publish(windowed.aggregate(start, name="totals", value=str))
+
+
+@table_case(model=partial(models.keys_by_suppressed_value, wait=5), random=ROWS, edges=("a=x@1 a=y@2 b=x@3 c=z@30",))
+def a_suppression_retracts_what_it_let_through(_library, builder):
+    calm = source_table(builder, "named").suppress(for_=ms(5), name="calm")
+    counts = calm.group_by(lambda key, value: (value, key), value=str).count(name="per-value")
+    counts.to_stream().map_values(str, value=str).to("out")

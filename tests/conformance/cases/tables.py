@@ -82,13 +82,6 @@ def suppress_max_records(_library, builder):
     counts.suppress(for_=ms(20), max_records=2, name="calm").to_stream().to("out")
 
 
-@table_case(random=ROWS)
-def suppress_then_regroup(_library, builder):
-    """The old value that leaves a suppression is the last one that it let through."""
-    calm = source_table(builder, "named").suppress(for_=ms(5), name="calm")
-    calm.group_by(lambda key, value: (value, key), value=str).count(name="per-value").to_stream().to("out")
-
-
 @case(random=traffic(["in", "rows"], values=["", "x", "y", "long"]))
 def suppress_then_look_up(_library, builder):
     """A join sees a suppressed table as it was last emitted."""

@@ -183,25 +183,27 @@ class KStream(Step):
         return self.stream(step, value=value_serde(value))
 
 
+def _if_named(key, value, store):
+    """Given any store options at all, even with no name, Java would treat a step's result as materialized."""
+    return () if store.get("name") is None else (materialized(key, value, **store),)
+
+
 class KTable(Step):
     def filter(self, fn, **store):
-        return self.table(
-            self.java.filter(function("Predicate", fn, bool), materialized(self.key, self.value, **store))
-        )
+        return self.table(self.java.filter(function("Predicate", fn, bool), *_if_named(self.key, self.value, store)))
 
     def filter_not(self, fn, **store):
-        options = materialized(self.key, self.value, **store)
-        return self.table(self.java.filterNot(function("Predicate", fn, bool), options))
+        return self.table(self.java.filterNot(function("Predicate", fn, bool), *_if_named(self.key, self.value, store)))
 
     def map_values(self, fn, value=None, **store):
         value = value_serde(value)
-        step = self.java.mapValues(function("ValueMapper", fn), materialized(self.key, value, **store))
+        step = self.java.mapValues(function("ValueMapper", fn), *_if_named(self.key, value, store))
         return self.table(step, value=value)
 
     def process_values(self, factory, stores=(), value=None, **store):
         value = value_serde(value)
         supplier = transformer_supplier(factory, stores)
-        step = self.java.transformValues(supplier, materialized(self.key, value, **store), self.builder.connect(stores))
+        step = self.java.transformValues(supplier, *_if_named(self.key, value, store), self.builder.connect(stores))
         return self.table(step, value=value)
 
     def to_stream(self, name=None):
@@ -228,10 +230,9 @@ class KTable(Step):
 
     def _join(self, join, other, joiner, on=None, value=None, **store):
         value = value_serde(value)
-        joiner, options = function("ValueJoiner", joiner), materialized(self.key, value, **store)
+        joiner, options = function("ValueJoiner", joiner), _if_named(self.key, value, store)
         if on is None:
-            # Given any options at all, even without a name, Java would materialize the result.
-            return self.table(join(other.java, joiner, *([options] if store else [])), value=value)
+            return self.table(join(other.java, joiner, *options), value=value)
         foreign_key = function(java.util.function.BiFunction, on)
-        step = join(other.java, foreign_key, joiner, kstream.TableJoined.as_(store["name"]), options)
+        step = join(other.java, foreign_key, joiner, kstream.TableJoined.as_(store["name"]), *options)
         return self.table(step, value=value)
