@@ -45,7 +45,9 @@ class Program:
         self._forwards: dict[tuple[str, str | None], Forward] = {}
         self._chain = 0
         for node in reversed(subtopology.nodes):
-            if not isinstance(node.operator, InlineOperator | Source):
+            if isinstance(node.operator, InlineOperator):
+                self.steps[node].prepared = node.operator.prepare(self.steps[node])
+            elif not isinstance(node.operator, Source):
                 self._entry(node)
 
     def forward(self, step: Step, child: str | None) -> Forward:
@@ -56,6 +58,9 @@ class Program:
             self._pass_on([each for each in self._children[node] if child in (None, each.name)], code, names)
             self._forwards[step.name, child] = code.build()
         return self._forwards[step.name, child]
+
+    def inline_children(self, step: Step, code: Code, record: Names) -> None:
+        self._pass_on(self._children[self._blueprint.graph.nodes[step.name]], code, record)
 
     def connect(self, queue: Input) -> None:
         """Gives an input the function that processes its messages."""
@@ -85,7 +90,7 @@ class Program:
             with code.block("if timestamp < 0"):
                 code.line(f"{code.constant('drop', step.drop)}('bad_timestamp')")
                 code.line("continue")
-            self._process(node, code, Names(key, value, encoded_key=(key_bytes, keys.format)))
+            self._process(node, code, Names(key, value, encoded_key=(key_bytes, keys)))
         with code.block("finally"):
             code.line(f"{clock}.time = latest")
         queue.read = code.build()

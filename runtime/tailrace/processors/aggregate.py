@@ -2,43 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
+from tailrace.processors.code import Code, Names
 from tailrace.processors.expiry import expire_rows
-from tailrace.processors.operator import Forward, Operator
+from tailrace.processors.operator import InlineOperator
 from tailrace.processors.step import Step
-from tailrace.processors.totals import SUM, Combiner, updater
+from tailrace.processors.totals import SUM, Combiner, Totals
 from tailrace.processors.weights import take_weight
 
 
 @dataclass
-class Aggregate(Operator):
+class Aggregate(InlineOperator):
     store: str
     combiner: Combiner
     expires_rows: bool = True
     """False for all but one input of a cogroup, which share a store."""
 
+    stateless = False
     gives_changes = True
 
-    def bind(self, step: Step) -> Forward:
+    def prepare(self, step: Step) -> Totals:
         store = step.store(self.store)
-        update, _ = updater(step, store, self.combiner, step.forward() if step.children else None)
-        quick_encode, encode = store.schema.keys.quick_encode, store.schema.keys.encode_present
         if self.expires_rows:
             expire_rows(step, store)
+        return Totals(step, store, self.combiner, forwards=True)
 
-        def aggregate(key: Any, value: Any, timestamp: int) -> None:
-            if key is None or value is None:
-                step.drop("null_key" if key is None else "null_value")
-                return
-            try:
-                row_key = quick_encode(key)
-            except Exception:
-                row_key = encode(key)
-            update(row_key, key, value, timestamp)
+    def inline(self, step: Step, code: Code, record: Names, forward: Callable[[Names], None]) -> None:
+        with code.block(f"if {record.key} is None or {record.value} is None"):
+            code.line(f"{code.constant('drop', step.drop)}('null_key' if {record.key} is None else 'null_value')")
+        with code.block("else"):
+            row_key = code.encode_key(step.store(self.store).schema.keys, record)
+            step.prepared.update(code, row_key, self.addend(code, record))
 
-        return aggregate
+    def addend(self, code: Code, record: Names) -> Names:
+        return record
 
 
 class WeightedCount(Aggregate):
@@ -49,13 +48,8 @@ class WeightedCount(Aggregate):
     def __init__(self, store: str) -> None:
         super().__init__(store, SUM)
 
-    def bind(self, step: Step) -> Forward:
-        add, context = super().bind(step), step.context
-
-        def count(key: Any, value: Any, timestamp: int) -> None:
-            weight = 1
-            if context.headers:
-                weight, context.headers = take_weight(context.headers)
-            add(key, None if value is None else weight, timestamp)
-
-        return count
+    def addend(self, code: Code, record: Names) -> Names:
+        weight = code.assign("weight", "1")
+        with code.block("if context.headers"):
+            code.line(f"{weight}, context.headers = {code.constant('take_weight', take_weight)}(context.headers)")
+        return record.with_value(weight)

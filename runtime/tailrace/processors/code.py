@@ -29,14 +29,15 @@ class Names:
     timestamp: str = "timestamp"
     old: str | None = None
     """Only on a table."""
-    encoded_key: tuple[str, str] | None = None
-    """A variable that already holds the key's bytes, and their format."""
+    encoded_key: tuple[str, Codec] | None = None
+    encoded_value: tuple[str, Codec] | None = None
+    """Variables that already hold the bytes, each with the codec that they are in."""
 
     def with_key(self, key: str) -> Names:
         return replace(self, key=key, encoded_key=None)
 
     def with_value(self, value: str) -> Names:
-        return replace(self, value=value)
+        return replace(self, value=value, encoded_value=None)
 
     def __str__(self) -> str:
         return ", ".join(name for name in (self.key, self.value, self.old, self.timestamp) if name is not None)
@@ -124,9 +125,24 @@ class Code:
         return name
 
     def encode_key(self, codec: Codec, record: Names) -> str:
-        if record.encoded_key is not None and codec.exact and record.encoded_key[1] == codec.format:
+        if record.encoded_key is not None and codec.exact and record.encoded_key[1].format == codec.format:
             return record.encoded_key[0]
         return self.encode(codec, record.key, "key_bytes")
+
+    def encode_value(self, codec: Codec, record: Names) -> str:
+        if record.encoded_value is not None and codec.native and record.encoded_value[1].serde == codec.serde:
+            return record.encoded_value[0]
+        return self.encode(codec, record.value, "value_bytes")
+
+    def round_trip(self, codec: Codec, value: str) -> tuple[str, str]:
+        """As `Codec.round_trip`, and safe for `None`."""
+        data = self.encode(codec, value, "data")
+        if codec.exact:
+            return data, value
+        copy = self.decode(codec, data, "copy")
+        with self.block(f"if {copy} != {value}" if codec.native else f"if {value} is not None"):
+            self.line(f"{self.constant('check', codec.check_same)}({value}, {copy}, {data})")
+        return data, copy
 
     def _convert(
         self, hint: str, source: str, quick: Callable[[Any], Any] | None, careful: Callable[[Any], Any]

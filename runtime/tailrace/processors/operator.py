@@ -47,5 +47,9 @@ class InlineOperator(Operator):
 
     stateless = True
 
+    def prepare(self, step: Step) -> object:
+        """Called once for each task, as `inline` may be called several times. The result is `step.prepared`."""
+        return None
+
     def inline(self, step: Step, code: Code, record: Names, forward: Callable[[Names], None]) -> None:
         raise NotImplementedError

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from tailrace.errors import ProcessingError
+from tailrace.processors.context import Clock
 from tailrace.processors.operator import Forward
 from tailrace.processors.step import Step
-from tailrace.processors.totals import settled
+from tailrace.processors.totals import COUNT, settled
 from tailrace.processors.windowing import WindowAggregate
 from tailrace.records import Windowed
-from tailrace.state.cache import DECODED_GROWTH, ROW_OVERHEAD, Row, RowCache
+from tailrace.state.cache import DECODED_GROWTH, Row, RowCache
 from tailrace.state.keys import TIME_BYTES
 from tailrace.state.layout import Change
+from tailrace.state.logged import LoggedStore
 from tailrace.state.session import END_AND_START, SessionLayout, bounds_of
 from tailrace.times import NEVER
 from tailrace.windows import SessionWindows
+
+_SESSION_BYTES = 200
 
 
 class SessionAggregate(WindowAggregate[SessionWindows]):
@@ -41,11 +46,10 @@ class SessionAggregate(WindowAggregate[SessionWindows]):
 class _Session:
     """`stored` is the total's bytes as the store has them, if it has this session at all."""
 
-    __slots__ = ("changed", "end", "start", "stored", "total")
+    __slots__ = ("end", "start", "stored", "total")
 
     def __init__(self, start: int, end: int, total: Any, stored: bytes | None = None) -> None:
         self.start, self.end, self.total, self.stored = start, end, total, stored
-        self.changed = stored is None
 
 
 class _Sessions:
@@ -64,7 +68,7 @@ class _Sessions:
         # With the default retention, a session that has been given as final takes no more.
         self.reach = layout.retention_ms + (0 if operator.on_close else self.gap)
         self.on_close = operator.on_close
-        self.initializer = operator.combiner.initializer
+        self.initializer, self.counts = operator.combiner.initializer, operator.combiner is COUNT
         self.first, self.add = operator.combiner.bind(step)
         self.merge = step.user(operator.merger, may_change=1)
         self.forward, self.drop_late = operator.updates(step), operator.dropper(step)
@@ -115,6 +119,8 @@ class _Sessions:
     def total(self, key: Any, value: Any, merged: list[_Session]) -> Any:
         if not merged:
             return settled(self.first(key, value))
+        if self.counts:
+            return 1 + (merged[0].total if len(merged) == 1 else sum(session.total for session in merged))
         total = None if self.initializer is None else self.initializer()
         for session in merged:
             total = session.total if total is None else self.merge(key, total, session.total)
@@ -180,13 +186,26 @@ class _WritingThrough(_Sessions):
 
 
 class _SessionCache(RowCache):
-    """A row's value is a key's list of sessions, and its timestamp the earliest end from which that list is whole."""
+    """A row's value is a key's list of sessions, and its timestamp the earliest end from which that list is whole.
+
+    A key that is not here has no session that ends after it was evicted, which spares most misses a look at the disk.
+    """
+
+    def __init__(self, store: LoggedStore, clock: Clock, changed: Mapping[bytes, tuple[Row, Any, int]]) -> None:
+        super().__init__(store, store.budget)
+        self._clock, self._changed = clock, changed
+        self._evicted_at = self._retired_at = store.time
 
     def fetch(self, key: bytes) -> Row:
-        return Row([], NEVER, None)
+        held = self._changed.get(key)
+        return Row([], self._evicted_at + 1, None) if held is None else held[0]
 
     def size_of(self, row: Row) -> int:
-        return sum(ROW_OVERHEAD + DECODED_GROWTH * len(session.stored or b"") for session in row.value)
+        return _SESSION_BYTES * max(len(row.value), 1) + DECODED_GROWTH * sum(len(s.stored or b"") for s in row.value)
+
+    def rotate(self) -> None:
+        self._evicted_at, self._retired_at = self._retired_at, max(self._retired_at, self._clock.time)
+        super().rotate()
 
 
 class _Folding(_Sessions):
@@ -194,17 +213,16 @@ class _Folding(_Sessions):
 
     def __init__(self, operator: SessionAggregate, step: Step) -> None:
         super().__init__(operator, step)
-        self._cache = _SessionCache(self.store, self.store.budget)
         self._changed: dict[bytes, tuple[Row, Any, int]] = {}
         self._retracted: dict[bytes, list[_Session]] = {}
+        self._cache = _SessionCache(self.store, self.clock, self._changed)
         self._row = Row([], NEVER, None)
         step.context.folded.append(self._changed)
         step.at_flush(self.flush)
         step.at_close(self._cache.clear)
 
     def sessions(self, encoded: bytes, earliest_end: int) -> list[_Session]:
-        held = self._changed.get(encoded)
-        row = self._row = self._cache.young.get(encoded) or self._cache.load(encoded) if held is None else held[0]
+        row = self._row = self._cache.young.get(encoded) or self._cache.load(encoded)
         sessions: list[_Session] = row.value
         if earliest_end < row.timestamp:
             since = min(earliest_end, self.clock.time - self.lifetime - self.gap)
@@ -213,11 +231,9 @@ class _Folding(_Sessions):
             sessions[:0], row.timestamp = older, since
         return sessions
 
-    def total(self, key: Any, value: Any, merged: list[_Session]) -> Any:
-        total = super().total(key, value, merged)
-        return self.values.copy(total) if total is value and self.step.traits.shares_input else total
-
     def replace(self, encoded: bytes, key: Any, merged: list[_Session], session: _Session, timestamp: int) -> None:
+        if self.step.traits.shares_input and session.total is not None and not self.counts:
+            session.total = self.values.copy(session.total)
         for gone in merged:
             if gone.stored is not None:
                 self._retracted.setdefault(encoded, []).append(gone)
@@ -227,17 +243,19 @@ class _Folding(_Sessions):
     def flush(self) -> None:
         context, forward, pack = self.step.context, self.forward, END_AND_START.pack
         changes: list[Change] = []
+        growth = 0
         at_hand, context.headers = context.headers, None
         forgotten_before = self.clock.time - self.lifetime - self.gap
         for encoded, (row, key, timestamp) in self._changed.items():
             for gone in self._retracted.get(encoded, ()):
+                growth -= len(gone.stored or b"")
                 changes.append((encoded + pack(gone.end, gone.start), None, timestamp))
                 if forward is not None:
                     forward(Windowed(key, gone.start, gone.end), None, self.old_total(gone), gone.end)
             for session in row.value:
-                if session.changed:
+                if session.stored is None:
                     session.stored, copy = self.values.round_trip(session.total)
-                    session.changed = False
+                    growth += len(session.stored)
                     changes.append((encoded + pack(session.end, session.start), session.stored, timestamp))
                     if forward is not None:
                         forward(Windowed(key, session.start, session.end), copy, None, session.end)
@@ -245,7 +263,7 @@ class _Folding(_Sessions):
                 row.value[:] = [session for session in row.value if session.end >= forgotten_before]
                 row.timestamp = max(row.timestamp, forgotten_before)
         self.store.record_all(changes)
-        self._cache.charge(sum(DECODED_GROWTH * len(data or b"") for _, data, _ in changes))
+        self._cache.charge(DECODED_GROWTH * growth)
         self._changed.clear()
         self._retracted.clear()
         context.headers = at_hand

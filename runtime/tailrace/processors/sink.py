@@ -33,6 +33,9 @@ class Sink(InlineOperator):
     internal: bool = False
     keeps_null_keys: bool = True
 
+    def prepare(self, step: Step) -> object:
+        return self._tallies(step) if step.traits.folds else None
+
     def inline(self, step: Step, code: Code, record: Names, forward: Callable[[Names], None]) -> None:
         if self.keeps_null_keys or step.traits.keeps_null_keys:
             self._write(step, code, record)
@@ -52,7 +55,7 @@ class Sink(InlineOperator):
         with code.writing(step, "production"):
             if isinstance(self.topic, str) and self.partitioner is None and not isinstance(self.key, WindowedSerde):
                 topic, keys, values = self._target(step, self.topic)
-                key, value = code.encode_key(keys, record), code.encode(values, record.value, "value_bytes")
+                key, value = code.encode_key(keys, record), code.encode_value(values, record)
                 produce = code.constant("produce", step.context.output.produce)
                 timestamp = f"{record.timestamp} or {step.context.epoch_stand_in}"
                 code.line(
@@ -107,7 +110,7 @@ class Sink(InlineOperator):
 
     def _count_ahead(self, step: Step, code: Code, record: Names) -> None:
         """Sends each key once a commit, weighted by how often it came. Its only reader is a count."""
-        keys, tallies = step.context.once(step, lambda: self._tallies(step))
+        keys, tallies = step.prepared
         with code.block(f"if {record.value} is None"):
             code.line(f"{code.constant('drop', step.drop)}('null_value')")
         with code.block("else"):

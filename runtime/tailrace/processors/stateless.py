@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Final, TypeAlias
 
 from tailrace.errors import ProcessingError
@@ -118,7 +118,7 @@ class Branch(InlineOperator):
         with code.block("else"):
             code.line(f"{arm} = {len(self.predicates)}")
         # The number travels where a table's old value does, so that it also crosses into another function.
-        forward(Names(record.key, record.value, record.timestamp, arm, record.encoded_key))
+        forward(replace(record, old=arm))
 
     gives_changes = True
 
@@ -131,14 +131,14 @@ class BranchArm(InlineOperator):
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         with code.block(f"if {record.old} == {self.number}"):
-            forward(Names(record.key, record.value, record.timestamp, None, record.encoded_key))
+            forward(replace(record, old=None))
 
 
 class ToStream(InlineOperator):
     takes_changes = True
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
-        forward(Names(record.key, record.value, record.timestamp, None, record.encoded_key))
+        forward(replace(record, old=None))
 
 
 def _unpack(code: Code, record: Names, pair: str) -> Names:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from tailrace.errors import TopologyError
-from tailrace.processors.code import Code
+from tailrace.processors.code import Code, Names
 from tailrace.processors.context import Clock, Event, Hook, ReleaseFailed, TaskContext
 from tailrace.processors.operator import Forward
 from tailrace.serdes.base import Serde
@@ -48,6 +48,8 @@ class Naming(Protocol):
 class Wiring(Protocol):
     def forward(self, step: Step, child: str | None) -> Forward: ...
 
+    def inline_children(self, step: Step, code: Code, record: Names) -> None: ...
+
 
 @dataclass(eq=False)
 class Step:
@@ -61,12 +63,17 @@ class Step:
     context: TaskContext
     application: Naming
     wiring: Wiring
+    prepared: Any = None
     seconds: float = 0.0
     samples: int = 0
 
     def forward(self, child: str | None = None) -> Forward:
         """The function that passes a record to all the children, or to one."""
         return self.wiring.forward(self, child)
+
+    def inline_children(self, code: Code, record: Names) -> None:
+        """`forward`, written into a loop of the step's own."""
+        self.wiring.inline_children(self, code, record)
 
     def store(self, name: str) -> LoggedStore:
         try:

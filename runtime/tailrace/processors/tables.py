@@ -101,7 +101,7 @@ class RowStep(InlineOperator):
         new = code.assign("value", f"None if {value} is None else {self.result(function, key, value)}")
         with code.block(f"if {old} is not None and {old} is not {superseded}"):
             code.line(f"{old} = {self.result(function, key, old) if self.gives_old else None}")
-        return replace(record, value=new, old=old)
+        return replace(record.with_value(new), old=old)
 
 
 class MapRows(RowStep):

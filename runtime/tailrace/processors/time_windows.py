@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from tailrace.processors.operator import Forward
+from tailrace.processors.code import Code, Names
+from tailrace.processors.context import Clock
+from tailrace.processors.operator import Forward, InlineOperator
 from tailrace.processors.step import Step
-from tailrace.processors.totals import updater
+from tailrace.processors.totals import Totals
 from tailrace.processors.windowing import WindowAggregate
-from tailrace.records import Windowed
 from tailrace.state.keys import unpack_time
 from tailrace.state.window import WindowLayout, window_suffix
+from tailrace.times import UNKNOWN
 from tailrace.windows import TimeWindows
 
 _SUFFIX = WindowLayout.suffix_bytes
 
 
-class TimeWindowAggregate(WindowAggregate[TimeWindows]):
+class TimeWindowAggregate(WindowAggregate[TimeWindows], InlineOperator):
+    stateless = False
+
     @classmethod
     def layout(cls, windows: TimeWindows, retention_ms: int, *, on_close: bool) -> WindowLayout:
         return WindowLayout(windows.size_ms, retention_ms, shape=windows.shape, indexed=on_close)
@@ -33,51 +38,59 @@ class TimeWindowAggregate(WindowAggregate[TimeWindows]):
     def may_start_in(self, earliest: int, latest: int) -> bool:
         return latest - latest % self.windows.advance_ms >= earliest
 
-    def bind(self, step: Step) -> Forward:
+    def prepare(self, step: Step) -> _Open:
         store = step.store(self.store)
-        size, advance, lifetime = self.windows.size_ms, self.windows.advance_ms, self.lifetime_ms
+        totals = Totals(step, store, self.combiner, forwards=not self.on_close, window_ms=self.windows.size_ms)
+        return _Open(self, totals, *self.clock(step, store, totals.settle), self.dropper(step))
 
-        def result_key(row_key: bytes, key: Any) -> Windowed[Any]:
-            (start,) = unpack_time(row_key, len(row_key) - _SUFFIX)
-            return Windowed(key, start, start + size)
+    def inline(self, step: Step, code: Code, record: Names, forward: Callable[[Names], None]) -> None:
+        state: _Open = step.prepared
+        now, windows, clock = record.timestamp, code.constant("windows", state), code.constant("clock", state.clock)
+        with code.block(f"if {record.key} is None"):
+            code.line(f"{code.constant('drop', step.drop)}('null_key')")
+        with code.block("else"):
+            key = code.encode_key(step.store(self.store).schema.keys, record)
+            code.note_effect()
+            with code.block(f"if {now} > {clock}.time"):
+                code.line(f"{clock}.time = {now}")
+            # Most records fall in the same windows as the one before, all of them still open.
+            with code.block(
+                f"if not {windows}.since <= {now} < {windows}.until or {clock}.time > {windows}.open_until"
+            ):
+                code.line(f"{windows}.move({record})")
+            suffix = code.variable("suffix")
+            with code.loop(f"for {suffix} in {windows}.suffixes"):
+                state.totals.update(code, code.assign("row_key", f"{key} + {suffix}"), record)
+            if self.on_close:
+                code.line(f"{code.constant('close', state.close)}()")
 
-        update, settle = updater(step, store, self.combiner, self.updates(step), result_key)
-        clock, close = self.clock(step, store, settle)
-        drop_late, on_close = self.dropper(step), self.on_close
-        quick_encode, encode = store.schema.keys.quick_encode, store.schema.keys.encode_present
 
-        @lru_cache(maxsize=64)
-        def suffixes(first: int, last: int) -> list[bytes]:
-            return [window_suffix(start) for start in range(first, last + 1, advance)]
+class _Open:
+    """The open windows of the timestamps in [since, until), for as long as the clock is not past `open_until`."""
 
-        # Most records fall in the same windows as the one before: those of the timestamps in [since, until).
-        since = until = first = 0
-        windows: list[bytes] = []
+    __slots__ = ("_drop_late", "_operator", "clock", "close", "open_until", "since", "suffixes", "totals", "until")
 
-        def aggregate(key: Any, value: Any, timestamp: int) -> None:
-            nonlocal since, until, first, windows
-            if key is None:
-                step.drop("null_key")
-                return
-            try:
-                encoded = quick_encode(key)
-            except Exception:
-                encoded = encode(key)
-            if not since <= timestamp < until:
-                last = timestamp - timestamp % advance
-                first = max(0, (timestamp - size) // advance * advance + advance)
-                since, until = max(last, first - advance + size if first else 0), min(last + advance, first + size)
-                windows = suffixes(first, last)
-            still_open = windows
-            if timestamp > clock.time:
-                clock.time = timestamp
-            elif first < clock.time - lifetime:
-                still_open = windows[-((first - clock.time + lifetime) // advance) :]
-                if not still_open:
-                    drop_late(key, value, timestamp)
-            for suffix in still_open:
-                update(encoded + suffix, key, value, timestamp)
-            if on_close:
-                close()
+    def __init__(
+        self, operator: TimeWindowAggregate, totals: Totals, clock: Clock, close: Callable[[], None], drop_late: Forward
+    ) -> None:
+        self.totals, self.clock, self.close = totals, clock, close
+        self.since = self.until = self.open_until = 0
+        self.suffixes: Sequence[bytes] = ()
+        self._operator, self._drop_late = operator, drop_late
 
-        return aggregate
+    def move(self, key: Any, value: Any, timestamp: int) -> None:
+        windows, lifetime = self._operator.windows, self._operator.lifetime_ms
+        size, advance = windows.size_ms, windows.advance_ms
+        last = timestamp - timestamp % advance
+        first = max(0, (timestamp - size) // advance * advance + advance)
+        self.since, self.until = max(last, first - advance + size if first else 0), min(last + advance, first + size)
+        first_open = max(first, -((lifetime - self.clock.time) // advance) * advance)
+        self.suffixes = _suffixes(first_open, last, advance)
+        self.open_until = first_open + lifetime if self.suffixes else UNKNOWN
+        if not self.suffixes:
+            self._drop_late(key, value, timestamp)
+
+
+@lru_cache(maxsize=32)
+def _suffixes(first: int, last: int, advance: int) -> Sequence[bytes]:
+    return tuple(window_suffix(start) for start in range(first, last + 1, advance))

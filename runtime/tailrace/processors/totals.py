@@ -11,15 +11,17 @@ from dataclasses import dataclass
 from typing import Any, Final, TypeAlias
 
 from tailrace.errors import ProcessingError
-from tailrace.processors.operator import Forward
+from tailrace.processors.code import Code, Names
 from tailrace.processors.step import Step
-from tailrace.records import DELETE
+from tailrace.records import DELETE, Windowed
 from tailrace.state.cache import DECODED_GROWTH, Row
+from tailrace.state.keys import unpack_time
 from tailrace.state.layout import Change
 from tailrace.state.logged import LoggedStore
+from tailrace.state.window import WindowLayout
 
-Update: TypeAlias = Callable[[bytes, Any, Any, int], None]
-"""Takes a row's key as bytes, then the record: key, value and timestamp."""
+_WINDOW_SUFFIX = WindowLayout.suffix_bytes
+
 Combine: TypeAlias = Callable[[Any, Any, Any], Any]
 
 
@@ -33,9 +35,13 @@ class Combiner:
     def bind(self, step: Step) -> tuple[Callable[[Any, Any], Any], Combine]:
         """A function of the key and value for a row's first record, and one that also takes the total."""
         initializer = self.initializer
-        add = self.aggregator if self in (COUNT, SUM) else step.user(self.aggregator, may_change=2)
+        add = step.user(self.aggregator, may_change=2)
         assert initializer is not None
         return lambda key, value: add(key, value, initializer()), add
+
+    def expression(self, step: Step, code: Code, key: str, value: str, total: str) -> str:
+        """The second of those functions, as fused code."""
+        return f"{code.constant('aggregator', step.user(self.aggregator, may_change=2))}({key}, {value}, {total})"
 
 
 class Reducer(Combiner):
@@ -45,9 +51,22 @@ class Reducer(Combiner):
         reduce: Callable[..., Any] = step.user(self.aggregator, may_change=0)
         return lambda _key, value: DELETE if value is None else value, lambda _key, value, total: reduce(total, value)
 
+    def expression(self, step: Step, code: Code, key: str, value: str, total: str) -> str:
+        return f"{code.constant('reducer', step.user(self.aggregator, may_change=0))}({total}, {value})"
 
-COUNT: Final = Combiner(int, lambda _key, _value, total: total + 1)
-SUM: Final = Combiner(int, lambda _key, weight, total: total + weight)
+
+class Counter(Combiner):
+    """It adds one, or if it is `SUM` the record's value."""
+
+    def bind(self, step: Step) -> tuple[Callable[[Any, Any], Any], Combine]:
+        return lambda key, value: self.aggregator(key, value, 0), self.aggregator
+
+    def expression(self, step: Step, code: Code, key: str, value: str, total: str) -> str:
+        return f"{total} + {value if self is SUM else 1}"
+
+
+COUNT: Final = Counter(int, lambda _key, _value, total: total + 1)
+SUM: Final = Counter(int, lambda _key, weight, total: total + weight)
 
 
 def settled(total: Any) -> Any:
@@ -57,96 +76,107 @@ def settled(total: Any) -> Any:
     return None if total is DELETE else total
 
 
-def updater(
-    step: Step,
-    store: LoggedStore,
-    combiner: Combiner,
-    forward: Forward | None,
-    result_key: Callable[[bytes, Any], Any] | None = None,
-) -> tuple[Update, Callable[[], None]]:
-    """The function that takes records, and one that puts whatever it has held back in the store.
+class Totals:
+    """One step's totals within one task. With `window_ms`, a row's key is the record's, and then a window's suffix."""
 
-    `result_key` makes the key to forward from the row's bytes and the record's key, if it is not the latter.
-    """
-    if step.traits.folds:
-        return _folding(step, store, combiner, forward, result_key)
-    first, add = combiner.bind(step)
-    cache, values = store.cache, store.schema.values
-
-    def update(row_key: bytes, key: Any, value: Any, timestamp: int) -> None:
-        row = cache.row(row_key)
-        if row.data is None:
-            total = first(key, value)
+    def __init__(
+        self, step: Step, store: LoggedStore, combiner: Combiner, *, forwards: bool, window_ms: int | None = None
+    ) -> None:
+        self._step, self._store, self._combiner = step, store, combiner
+        self._forwards, self._window_ms = forwards and bool(step.children), window_ms
+        self._first, self._add = combiner.bind(step)
+        self._changed: dict[bytes, Row] = {}
+        if step.traits.folds:
+            self._flush_rows = self._fuse_flush()
+            step.context.folded.append(self._changed)
+            step.at_flush(self.settle)
         else:
-            total = add(key, value, row.value if values.exact else values.decode(row.data))
-            timestamp = max(timestamp, row.timestamp)
-        new = cache.write(row_key, settled(total), timestamp)
-        if forward is not None:
-            forward(key if result_key is None else result_key(row_key, key), new, row.value, timestamp)
+            self._update = self._writing_through()
 
-    return update, lambda: None
-
-
-def _folding(
-    step: Step,
-    store: LoggedStore,
-    combiner: Combiner,
-    forward: Forward | None,
-    result_key: Callable[[bytes, Any], Any] | None,
-) -> tuple[Update, Callable[[], None]]:
-    first, add = combiner.bind(step)
-    context, cache, values = step.context, store.cache, store.schema.values
-    shares_input, gives_old = step.traits.shares_input, step.traits.gives_old
-    changed: dict[bytes, Row] = {}
-    take: Callable[[bytes, None], Row | None] = changed.pop
-    cached, load = cache.young.get, cache.load
-    updates = 0
-
-    def update(row_key: bytes, key: Any, value: Any, timestamp: int) -> None:
-        nonlocal updates
-        updates += 1
+    def update(self, code: Code, row_key: str, record: Names) -> None:
+        """Writes the code that adds a record to a row."""
+        code.note_effect()
+        if not self._step.traits.folds:
+            code.line(f"{code.constant('update', self._update)}({row_key}, {record})")
+            return
+        cache, changed = self._store.cache, code.constant("changed", self._changed)
+        key, value, timestamp = record.key, record.value, record.timestamp
+        row, total = code.variable("row"), code.variable("total")
+        cached = (
+            f"{code.constant('cached', cache.young)}.get({row_key}) or {code.constant('load', cache.load)}({row_key})"
+        )
         # Taken out and put back, so that keys leave in the order of their last updates.
-        row = changed[row_key] = take(row_key, None) or cached(row_key) or load(row_key)
-        total = row.value
-        if total is None:
-            total = first(key, value)
-            row.timestamp = timestamp
-        else:
-            total = add(key, value, total)
-            if timestamp > row.timestamp:
-                row.timestamp = timestamp
-        if total is None or total is DELETE:
-            total = settled(total)
-        elif shares_input and total is value:
-            total = values.copy(total)
-        row.value = total
-        row.key = key
-        row.headers = context.headers
+        code.line(f"{row} = {changed}[{row_key}] = {changed}.pop({row_key}, None) or {cached}")
+        code.line(f"{code.constant('cache', cache)}.lookups += 1")
+        code.line(f"{total} = {row}.value")
+        with code.block(f"if {total} is None"):
+            code.line(f"{total} = {code.constant('first', self._first)}({key}, {value})")
+            code.line(f"{row}.timestamp = {timestamp}")
+        with code.block("else"):
+            code.line(f"{total} = {self._combiner.expression(self._step, code, key, value, total)}")
+            with code.block(f"if {timestamp} > {row}.timestamp"):
+                code.line(f"{row}.timestamp = {timestamp}")
+        if not isinstance(self._combiner, Counter):
+            with code.block(f"if {total} is None or {total} is {code.constant('delete', DELETE)}"):
+                code.line(f"{total} = {code.constant('settled', settled)}({total})")
+            if self._step.traits.shares_input:
+                with code.block(f"elif {total} is {value}"):
+                    code.line(f"{total} = {code.constant('copy', self._store.schema.values.copy)}({total})")
+        code.line(f"{row}.value, {row}.key, {row}.headers = {total}, {key}, context.headers")
 
-    def flush() -> None:
-        nonlocal updates
-        changes: list[Change] = []
-        round_trip, growth, at_hand = values.round_trip, 0, context.headers
-        for row_key, row in changed.items():
-            old_data, data, copy = row.data, None, None
-            if row.value is not None:
-                data, copy = round_trip(row.value)
-                growth += len(data)
-            if old_data is not None:
-                growth -= len(old_data)
-            row.data = data
-            changes.append((row_key, data, row.timestamp))
+    def settle(self) -> None:
+        """Stores and forwards all that has been held back."""
+        if self._changed:
+            context = self._step.context
+            changes: list[Change] = []
+            at_hand = context.headers
+            growth = self._flush_rows(self._changed, changes.append)
+            context.headers = at_hand
+            self._store.record_all(changes)
+            self._store.cache.charge(DECODED_GROWTH * growth)
+            self._changed.clear()
+
+    def _fuse_flush(self) -> Callable[[dict[bytes, Row], Callable[[Change], None]], int]:
+        """The loop over the changed rows, with the steps after it. It returns how much their bytes have grown."""
+        step, keys, values = self._step, self._store.schema.keys, self._store.schema.values
+        code = Code(step, "changed, log")
+        code.line("growth = 0")
+        with code.block("for row_key, row in changed.items()"):
+            code.line("total, stored, timestamp = row.value, row.data, row.timestamp")
+            data, copy = code.round_trip(values, "total")
+            code.line(f"row.data = {data}")
+            code.line(f"growth += len({data} or b'') - len(stored or b'')")
+            code.line(f"log((row_key, {data}, timestamp))")
+            if self._forwards:
+                code.line("key, context.headers = row.key, row.headers")
+                old = code.decode(values, "stored", "old") if step.traits.gives_old else "None"
+                record = Names("key", copy, "timestamp", old, ("row_key", keys), (data, values))
+                if self._window_ms is not None:
+                    code.line(f"(start,) = {code.constant('unpack', unpack_time)}(row_key, {-_WINDOW_SUFFIX})")
+                    window = f"{code.constant('windowed', Windowed)}(key, start, start + {self._window_ms})"
+                    record = record.with_key(code.assign("key", window))
+                step.inline_children(code, record)
+            code.line("row.key = row.headers = None")
+        code.line("return growth")
+        return code.build()
+
+    def _writing_through(self) -> Callable[[bytes, Any, Any, int], None]:
+        first, add, window_ms = self._first, self._add, self._window_ms
+        cache, values = self._store.cache, self._store.schema.values
+        forward = self._step.forward() if self._forwards else None
+
+        def update(row_key: bytes, key: Any, value: Any, timestamp: int) -> None:
+            row = cache.row(row_key)
+            if row.data is None:
+                total = first(key, value)
+            else:
+                total = add(key, value, row.value if values.exact else values.decode(row.data))
+                timestamp = max(timestamp, row.timestamp)
+            new = cache.write(row_key, settled(total), timestamp)
             if forward is not None:
-                context.headers = row.headers
-                key = row.key if result_key is None else result_key(row_key, row.key)
-                forward(key, copy, values.decode(old_data) if gives_old else None, row.timestamp)
-            row.key = row.headers = None
-        store.record_all(changes)
-        cache.charge(DECODED_GROWTH * growth)
-        cache.lookups += updates
-        updates, context.headers = 0, at_hand
-        changed.clear()
+                if window_ms is not None:
+                    (start,) = unpack_time(row_key, -_WINDOW_SUFFIX)
+                    key = Windowed(key, start, start + window_ms)
+                forward(key, new, row.value, timestamp)
 
-    context.folded.append(changed)
-    step.at_flush(flush)
-    return update, flush
+        return update

@@ -52,16 +52,24 @@ class Codec:
 
     def round_trip(self, obj: Any) -> tuple[bytes, Any]:
         """The bytes to store, and a copy of `obj` read back from them, which is checked to be equal."""
-        data = self.encode_present(obj)
-        if self.exact:
-            return data, obj
-        copy = self.decode(data)
+        try:
+            data = self.quick_encode(obj)
+            copy = obj if self.exact else self.quick_decode(data)
+        except Exception:
+            if not self.native:
+                raise
+            data = self.encode_present(obj)
+            copy = self.decode(data)
+        if not self.exact:
+            self.check_same(obj, copy, data)
+        return data, copy
+
+    def check_same(self, obj: Any, copy: Any, data: bytes) -> None:
         if not self._same(obj, copy, data):
             raise SerdeError(
                 f"{self._what} would not come back equal from {self.format}: this {type(obj).__name__} changes on the "
                 "way, as tuples, sets, dates and non-text dict keys do in untyped JSON. Pass value= with its exact type"
             )
-        return data, copy
 
     def copy(self, obj: Any) -> Any:
         return obj if type(obj) in IMMUTABLE else self.round_trip(obj)[1]

@@ -101,9 +101,12 @@ class RowCache:
             if not self.in_use:
                 self.in_use = True
                 self._budget.open_caches += 1
-            self._old = self.young.copy()
-            self.young.clear()
+            self.rotate()
             self._room = self._budget.bytes_per_cache // 2
+
+    def rotate(self) -> None:
+        self._old = self.young.copy()
+        self.young.clear()
 
     def clear(self) -> None:
         self.young.clear()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
@@ -10,7 +10,9 @@ from tailrace.errors import StateError
 from tailrace.records import Windowed
 from tailrace.serdes.base import Serde
 from tailrace.serdes.windowed_keys import WindowedSerde
-from tailrace.state.keys import pack_time
+from tailrace.state.keys import delimit, pack_time, time_at
+from tailrace.state.layout import Change
+from tailrace.state.logged import LoggedStore
 from tailrace.state.rows import Rows
 from tailrace.state.segments import SegmentedLayout
 from tailrace.times import NEVER, instant_ms
@@ -40,6 +42,19 @@ class WindowLayout(SegmentedLayout):
     @property
     def shape(self) -> str:
         return self._shape
+
+    def apply_all(self, store: LoggedStore, changes: Iterable[Change]) -> None:
+        """As `apply`, but it makes use of most changes being to the same window as the one before."""
+        if self.indexed:
+            super().apply_all(store, changes)
+            return
+        writes, split, last_suffix, segment = store.buffer.writes, -self.suffix_bytes, b"", b""
+        for key, value, timestamp in changes:
+            suffix = key[split:]
+            if suffix != last_suffix:
+                last_suffix, start = suffix, time_at(suffix)
+                segment, store.time = self._segment_start(start), max(store.time, start)
+            writes[segment + delimit(key[:split]) + suffix] = None if value is None else pack_time(timestamp) + value
 
     def changelog_key_serde(self, key: Serde[Any]) -> Serde[Any]:
         return WindowedSerde(key, self.size_ms, padding=NO_SEQUENCE)
