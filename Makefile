@@ -1,6 +1,7 @@
 # Every target sets up what it needs. `make help` lists them.
 
 VENV ?= .venv
+BENCH ?= throughput
 PY := $(VENV)/bin/python
 PYTEST := $(PY) -m pytest
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
@@ -47,8 +48,8 @@ integration: $(VENV)/.test browser ## tests on a real Kafka
 cluster: $(VENV)/.test ## tests on a real Kubernetes
 	$(PYTEST) -q -rs tests/cluster
 
-bench: $(VENV)/.test ## the benchmarks, beside Java's Kafka Streams
-	$(PY) -m benchmarks.throughput $(ARGS)
+bench: $(VENV)/.test ## BENCH=throughput (the default), failover, queries or operator, with ARGS=...
+	$(PY) -m benchmarks.$(BENCH) $(ARGS)
 
 images: $(VENV)/.dev ## the runtime and operator images, with docker, podman or buildah
 	$(PY) -m tools.images build

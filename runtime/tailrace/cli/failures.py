@@ -16,18 +16,18 @@ def as_exit_status() -> Iterator[None]:
     try:
         yield
     except TailraceError as error:
-        report(error)
+        _report(error)
         sys.exit(FAILED)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except OSError as error:
         if error.filename is None:
             raise
-        report(TailraceError(f"{error.filename}: {error.strerror}."))
+        _report(TailraceError(f"{error.filename}: {error.strerror}."))
         sys.exit(FAILED)
 
 
-def report(error: TailraceError) -> None:
+def _report(error: TailraceError) -> None:
     """Print the error. Its message comes last, since a Job's last line is what the operator shows."""
     from tailrace.loading import UserCodeError  # not at the top: it loads the whole library
 

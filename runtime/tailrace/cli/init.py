@@ -10,7 +10,8 @@ import typer
 from tailrace.cli.terminal import out, printable
 from tailrace.errors import TailraceError
 
-FILES = ("app.py", "test_app.py", "streamapp.yaml", "samples/orders.jsonl", "Dockerfile", "README.md", ".gitignore")
+FILES = ("app.py", "test_app.py", "streamapp.yaml", "samples/orders.jsonl", "Dockerfile")
+UNLESS_PRESENT = ("README.md", ".gitignore")
 _LONGEST_NAME = 40
 
 
@@ -26,7 +27,7 @@ def init(
     if taken := [file for file in FILES if (directory / file).exists()]:
         raise TailraceError(f"{directory} already has {', '.join(taken)}. Nothing was written: name a new directory.")
     fields = {"name": kubernetes_name(directory.resolve().name), "version": metadata.version("tailrace")}
-    for file in FILES:
+    for file in (*FILES, *(file for file in UNLESS_PRESENT if not (directory / file).exists())):
         template = resources.files("tailrace.cli") / "starter" / f"{Path(file).name.lstrip('.')}.template"
         (directory / file).parent.mkdir(parents=True, exist_ok=True)
         (directory / file).write_text(Template(template.read_text("utf-8")).substitute(fields), "utf-8")

@@ -74,7 +74,8 @@ class TopicText:
             plain = msgspec.json.decode(written.value)
         except (msgspec.DecodeError, RecursionError) as error:
             raise SerdeError(
-                f'not a record like {{"key": "a", "value": 1}}: {error}. If each line is a value, pass --format values'
+                f'not a record like {{"key": "a", "value": 1}}: {error}. '
+                "If each line is a value, name the file .txt, or pass --format values"
             ) from None
         timestamp = None if written.timestamp is None else instant_ms(written.timestamp)
         if isinstance(written.timestamp, int) and written.timestamp in _LIKELY_SECONDS:

@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from collections.abc import Sequence
 from enum import StrEnum
 from functools import partial
 from typing import Annotated
@@ -20,7 +21,7 @@ from tailrace.cli.options import (
     given_properties,
     parse_position,
 )
-from tailrace.cli.terminal import err, out, plural, print_json, printable, table
+from tailrace.cli.terminal import err, out, print_json, printable, table
 from tailrace.config import Config
 from tailrace.coordination import administration
 from tailrace.errors import TailraceError
@@ -57,6 +58,7 @@ def reset(
 
         tailrace reset wordcount --application-id wordcount -b localhost:9092 --dry-run
     """
+    _check_asking(as_json=as_json, decided=dry_run or yes)
     position = parse_position(to, "--to")
     found = App.find(app)
     given = given_properties(config_file, config, application_id=application_id, bootstrap_servers=bootstrap_servers)
@@ -71,29 +73,24 @@ def reset(
         inputs=found.blueprint(settings).input_topics,
         owner=settings.owner,
     )
-    if dry_run or not yes:
-        outcome = carry_out(dry_run=True)
-        if not as_json:
-            _print_reset(outcome, reset_id, "would be")
-        if not dry_run and not outcome.already_done:
-            _confirm("Reset", settings)
+    if not (dry_run or yes):
+        _print_reset(carry_out(dry_run=True), reset_id, dry_run=True)
+        _confirm("Reset", settings)
     if not dry_run:
-        with err.status(f"Resetting, as --id {reset_id}"):
-            outcome = carry_out(dry_run=False)
-        if not as_json and (yes or not outcome.already_done):
-            _print_reset(outcome, reset_id, "was")
+        err.print(f"Resetting. If this is interrupted, run it again with --id {printable(reset_id)}")
+    outcome = carry_out(dry_run=dry_run)
     if as_json:
         print_json(
             {
                 "id": reset_id,
                 "dry_run": dry_run,
                 "already_done": outcome.already_done,
-                "offsets": [
-                    dict(zip(("topic", "partition", "from", "to"), row, strict=True)) for row in outcome.offsets
-                ],
-                "deleted_topics": list(outcome.deleted_topics),
+                "offsets": [change._asdict() for change in outcome.offsets],
+                "deleted_topics": outcome.deleted_topics,
             }
         )
+    else:
+        _print_reset(outcome, reset_id, dry_run=dry_run)
 
 
 def delete_topics(
@@ -111,22 +108,24 @@ def delete_topics(
 
         tailrace delete-topics --application-id wordcount -b localhost:9092 --dry-run
     """
+    _check_asking(as_json=as_json, decided=dry_run or yes)
     given = given_properties(config_file, config, application_id=application_id, bootstrap_servers=bootstrap_servers)
     settings = connect(None, given, application_id=None)
     carry_out = partial(administration.delete_topics, settings, owner=settings.owner)
-    if dry_run or not yes:
-        topics = carry_out(dry_run=True)
-        if not as_json:
-            _print_topics(topics, "would be")
-        if not dry_run and topics:
-            _confirm(f"Delete {plural(len(topics), 'topic')} of", settings)
-    if not dry_run and (yes or topics):
-        with err.status("Deleting"):
-            topics = carry_out(dry_run=False)
-        if not as_json:
-            _print_topics(topics, "was")
+    if not (dry_run or yes):
+        _print_topics(carry_out(dry_run=True), dry_run=True)
+        _confirm("Delete the topics of", settings)
+    with err.status("Looking" if dry_run else "Deleting"):
+        topics = carry_out(dry_run=dry_run)
     if as_json:
         print_json({"dry_run": dry_run, "deleted_topics": topics})
+    else:
+        _print_topics(topics, dry_run=dry_run)
+
+
+def _check_asking(*, as_json: bool, decided: bool) -> None:
+    if as_json and not decided:
+        raise typer.BadParameter("--json leaves no room to ask, so it needs --dry-run or --yes.")
 
 
 def _confirm(verb: str, config: Config) -> None:
@@ -136,18 +135,16 @@ def _confirm(verb: str, config: Config) -> None:
         raise TailraceError("Nothing was changed.")
 
 
-def _print_reset(outcome: administration.ResetOutcome, reset_id: str, tense: str) -> None:
+def _print_reset(outcome: administration.ResetOutcome, reset_id: str, *, dry_run: bool) -> None:
     if outcome.already_done:
         out.print(f"The reset {printable(reset_id)} has already run.")
         return
     rows = [(topic, partition, "none" if old is None else old, new) for topic, partition, old, new in outcome.offsets]
     if rows:
-        out.print(table(("Input", "Partition", "Offset", "Moves to" if tense == "would be" else "Moved to"), rows))
-    _print_topics(list(outcome.deleted_topics), tense)
+        out.print(table(("Input", "Partition", "Offset", "Would move to" if dry_run else "Moved to"), rows))
+    _print_topics(outcome.deleted_topics, dry_run=dry_run)
 
 
-def _print_topics(topics: list[str], tense: str) -> None:
-    for topic in topics:
-        out.print(f"{printable(topic)} {tense} deleted.")
-    if not topics:
-        out.print(f"No topic {tense} deleted.")
+def _print_topics(topics: Sequence[str], *, dry_run: bool) -> None:
+    for topic in topics or ["No topic"]:
+        out.print(f"{printable(topic)} {'would be' if dry_run else 'was'} deleted.")

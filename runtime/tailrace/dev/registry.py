@@ -1,17 +1,20 @@
 """A real schema registry on loopback: Apicurio Registry, in memory, through its Confluent-compatible API."""
 
+import http.client
 import tarfile
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Self
 
 from tailrace.dev import jvm
 from tailrace.dev.cache import cached
 from tailrace.dev.child import Child
-from tailrace.dev.ports import LOOPBACK, free_port, is_listening
+from tailrace.dev.ports import LOOPBACK, free_port
 
 VERSION = "2.3.1.Final"
+_API = "/apis/ccompat/v6"
 _START_TIMEOUT = 120
 
 
@@ -20,7 +23,7 @@ class SchemaRegistry:
 
     def __init__(self) -> None:
         self.port = free_port()
-        self.url = f"http://{LOOPBACK}:{self.port}/apis/ccompat/v6"
+        self.url = f"http://{LOOPBACK}:{self.port}{_API}"
 
     def __enter__(self) -> Self:
         runner = cached(f"apicurio-{VERSION}", _unpack) / f"apicurio-registry-app-{VERSION}-runner.jar"
@@ -45,14 +48,24 @@ class SchemaRegistry:
 
     def _wait_until_serving(self) -> None:
         deadline = time.monotonic() + _START_TIMEOUT
-        while not is_listening(self.port):
+        while not self._answers():
             if not self._child.running or time.monotonic() > deadline:
                 raise jvm.ToolError("\n".join(["The local schema registry did not start:", *self._child.last_lines()]))
             time.sleep(0.05)
+
+    def _answers(self) -> bool:
+        """It listens at once, and sets its database up on the first request."""
+        with closing(http.client.HTTPConnection(LOOPBACK, self.port, timeout=_START_TIMEOUT)) as connection:
+            try:
+                connection.request("GET", f"{_API}/subjects")
+                return connection.getresponse().status == http.client.OK
+            except OSError:
+                return False
 
 
 def _unpack(into: Path) -> None:
     archive = jvm.fetch_file(f"io.apicurio:apicurio-registry-app:{VERSION}:tar.gz:all", into)
     with tarfile.open(archive) as files:
-        files.extractall(into, filter="data")
+        files.extraction_filter = getattr(tarfile, "data_filter", None)  # new in Python 3.11.4
+        files.extractall(into)
     archive.unlink()

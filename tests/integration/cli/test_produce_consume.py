@@ -83,6 +83,7 @@ def test_table_shows_last_values_and_escapes_them(kafka, topic, run):
     kafka.produce(topic, [("b", "1"), ("a", "1"), ("gone", "1"), ("a", "\x1b[2J\n"), ("gone", None)])
 
     assert run("consume", "--table").stdout == "a\t\\x1b[2J\\n\nb\t1\n"
+    assert kafka.committed("tailrace") == {}
 
 
 def test_an_unreadable_record_is_shown_as_bytes_with_its_place(kafka, topic, run):

@@ -26,7 +26,7 @@ def test_run_reset_and_clean_up_with_the_operators_command_lines(kafka, tmp_path
         wait_for_value(lambda: kafka.counts(sink), {"a": 3})
 
         dry = json.loads(tailrace("reset", "counter", *file, "--dry-run", "--json", cwd=tmp_path).stdout)
-        assert dry["offsets"] == [{"topic": source, "partition": 0, "from": 3, "to": 0}]
+        assert dry["offsets"] == [{"topic": source, "partition": 0, "old": 3, "new": 0}]
         assert changelog in dry["deleted_topics"]
         assert "pass --yes" in tailrace(*reset, cwd=tmp_path, status=1).stderr
         kafka.produce(source, [("a", "x")])

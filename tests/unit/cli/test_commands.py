@@ -81,6 +81,10 @@ def test_init_overwrites_nothing(tailrace, here):
     assert "already has Dockerfile" in tailrace("init", ".", status=1).err
     assert [(file.name, file.read_text()) for file in here.iterdir()] == [("Dockerfile", "mine")]
 
+    (here / "Dockerfile").rename("README.md")
+    tailrace("init", ".")
+    assert (here / "README.md").read_text() == "mine"
+
 
 def test_describe_prints_only_the_topology(tailrace, app):
     app.write_text(app.read_text() + "print('loading')\n")
@@ -148,6 +152,7 @@ def test_a_mistake_is_one_line_of_advice(tailrace, app, arguments, advice):
     "arguments",
     [
         "chekc",
+        "reset --json",
         "reset --to yesterday",
         "reset --to 20260131",
         "reset --to 2026-01-31T09:00",

@@ -16,7 +16,7 @@ from rich.live import Live
 
 from tailrace.cli.apps import App
 from tailrace.cli.escaping import write_any_script
-from tailrace.cli.failures import report
+from tailrace.cli.failures import FAILED, as_exit_status
 from tailrace.cli.local.running_app import RunningApp
 from tailrace.cli.local.setting import Setting
 from tailrace.cli.local.topics import Topics
@@ -127,9 +127,9 @@ def _watch(app: RunningApp, panel: Panel, setting: Setting, stopping: threading.
 if __name__ == "__main__":
     write_any_script()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt, BrokenPipeError):
-        try:
+    try:
+        with as_exit_status(), suppress(BrokenPipeError):
             run_live(msgspec.json.decode(sys.argv[1], type=Setting))
-        except TailraceError as error:
-            report(error)
+    except SystemExit as ended:
+        if ended.code == FAILED:
             err.print(_SAVE_TO_RETRY)
