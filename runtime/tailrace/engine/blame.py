@@ -3,13 +3,40 @@
 from __future__ import annotations
 
 import sysconfig
+from dataclasses import replace
 from traceback import walk_tb
 from types import FrameType
 
+from tailrace.failure import Failure
 from tailrace.processors.code import Line, line_at
+from tailrace.processors.context import Output, ReleaseFailed, TaskContext
+from tailrace.state.backend import BackendError
 from tailrace.topology.graph import PACKAGE
 
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+
+
+def is_no_records_fault(error: BaseException | None, output: Output) -> bool:
+    """Whether the disk or the transaction has failed, which must never cost a record."""
+    while isinstance(error, Exception):
+        if isinstance(error, BackendError | MemoryError) or output.is_broken(error):
+            return True
+        error = error.__cause__
+    return False
+
+
+def failure_of(error: Exception, context: TaskContext) -> Failure:
+    line, message = failing_line(error), context.message
+    file, number = _users_place(error, line) or (None, None)
+    stage, step = ("processing", None) if line is None else (line.stage, line.step.name)
+    topic, offset = (None, None) if message is None else (context.topic, message.offset())
+    failure = Failure(error, stage, step, file, number, topic, context.task_id[1], offset)
+    if isinstance(error, ReleaseFailed) and isinstance(error.__cause__, Exception):
+        return replace(failure, error=error.__cause__, key=error.key_text, value=error.value_text)
+    if message is None:
+        return failure
+    timestamp, headers = message.timestamp()[1], message.headers() or ()
+    return replace(failure, key=message.key(), value=message.value(), timestamp=timestamp, headers=headers)
 
 
 def failing_line(error: BaseException) -> Line | None:
@@ -18,7 +45,7 @@ def failing_line(error: BaseException) -> Line | None:
     return lines[-1] if lines else None
 
 
-def users_place(error: BaseException, line: Line | None) -> tuple[str, int] | None:
+def _users_place(error: BaseException, line: Line | None) -> tuple[str, int] | None:
     """Where in the user's code it went wrong; failing that, where the step was declared."""
     places: list[tuple[str, int]] = []
     for frame, number in _frames(error):

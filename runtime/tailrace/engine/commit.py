@@ -18,7 +18,7 @@ from confluent_kafka import KafkaError
 from tailrace.config import Config
 from tailrace.engine.pacing import Every
 from tailrace.engine.processing import Processing, Runner
-from tailrace.engine.task import ReplayNeeded
+from tailrace.engine.task import ReplayNeeded, pool_counts
 from tailrace.engine.task_run import Offsets
 from tailrace.kafka.admin import Committed
 from tailrace.kafka.clients import Partition
@@ -63,6 +63,7 @@ class Committer:
         if not changed:
             return False
         started = time.monotonic()
+        pool_counts(runner.task for runner in changed)
         offsets = {runner: self._prepare(runner) for runner in changed}
         self.incarnation.commit(
             {r.partition(topic): Committed(*offset) for r, each in offsets.items() for topic, offset in each.items()},

@@ -7,30 +7,28 @@ and after any abort, call `rollback` and fetch again from the committed offsets.
 
 from __future__ import annotations
 
-import logging
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
-from tailrace.engine.blame import failing_line, users_place
+from tailrace.engine.blame import failing_line, failure_of, is_no_records_fault
 from tailrace.engine.inputs import Input
 from tailrace.engine.task_run import Offsets, TaskOptions, TaskRun
-from tailrace.engine.verdicts import RETRY_MS, ReplayNeeded, Verdict, Verdicts, dead_letter_headers
+from tailrace.engine.verdicts import RETRY_MS, ReplayNeeded, Verdict, Verdicts
 from tailrace.errors import ConfigError
 from tailrace.failure import Failure
-from tailrace.processors.context import ANY_PARTITION, Message, Output, Postponed, ReleaseFailed
+from tailrace.processors.context import Message, Output, Postponed, ReleaseFailed
+from tailrace.processors.counting_ahead import Tallies
 from tailrace.spec import status
 from tailrace.state import LoggedStore, TaskState
-from tailrace.state.backend import BackendError
 from tailrace.times import NEVER, UNKNOWN
 from tailrace.topology import Blueprint, TaskId
 
-__all__ = ["Counts", "ReplayNeeded", "Task", "TaskOptions", "check_options"]
-
-log = logging.getLogger(__name__)
+__all__ = ["Counts", "ReplayNeeded", "Task", "TaskOptions", "check_options", "pool_counts"]
 
 _POLL_DEFERRED_MS = 2
+_SHORT_RUN = 6
 
 
 @dataclass
@@ -152,6 +150,12 @@ class Task:
         run, context = self._run, self._run.context
         while limit > 0 and (chosen := run.chooser.next_run(now, limit)) is not None:
             queue, end = chosen
+            alternates = end - queue.head < min(_SHORT_RUN, limit) and end < len(queue.messages)
+            if alternates and not context.deferrals and not self._verdicts.by_offset:
+                limit -= self._read_in_turns(run.chooser.turns(limit))
+                if self.failure is not None:
+                    return
+                continue
             if context.deferrals and context.topic != queue.topic:
                 context.drain()  # or results would meet state from records that came after them
             if self._verdicts.by_offset:
@@ -172,24 +176,49 @@ class Task:
         return end if offset is None else min(end, queue.index_of(offset))
 
     def _read(self, queue: Input, end: int) -> None:
-        context, start = self._run.context, queue.head
         try:
-            queue.read(queue.messages[start:end])
+            queue.read(queue.messages[queue.head : end])
         except Exception as error:
-            line = failing_line(error)
-            harmless = line is not None and line.harmless and not self._is_not_the_records_fault(error)
-            if context.message is None or not (harmless or isinstance(error, Postponed)):
-                raise
-            self._advance(queue, queue.index_of(context.message.offset()))
-            if isinstance(error, Postponed):
-                raise
-            verdict = self._judge(error)
-            if verdict.action in ("skip", "dead_letter") and context.deferrals:
-                context.drain()
-            self._carry_out(verdict, queue, replayed=False)
-            self._run.settle_stream_time()
+            self._recover(queue, error)
         else:
             self._advance(queue, end)
+
+    def _read_in_turns(self, turns: list[Input]) -> int:
+        """One record of each in turn, until one fails. Returns how many it tried."""
+        starts = {queue: queue.head for queue in self._run.chooser.inputs}
+
+        def advance() -> int:
+            taken = 0
+            for each, start in starts.items():
+                end, each.head = each.head, start
+                self._advance(each, end)
+                taken += end - start
+            return taken
+
+        try:
+            for queue in turns:
+                queue.read((queue.messages[queue.head],))
+                queue.head += 1
+        except Exception as error:
+            taken = advance()
+            self._recover(queue, error)
+            return taken + 1
+        return advance()
+
+    def _recover(self, queue: Input, error: Exception) -> None:
+        """Deals with the record at hand if its failure has left nothing half done, and otherwise raises the error."""
+        context, line = self._run.context, failing_line(error)
+        harmless = line is not None and line.harmless and not is_no_records_fault(error, self._output)
+        if context.message is None or not (harmless or isinstance(error, Postponed)):
+            raise error
+        self._advance(queue, queue.index_of(context.message.offset()))
+        if isinstance(error, Postponed):
+            raise error
+        verdict = self._judge(error)
+        if verdict.action in ("skip", "dead_letter") and context.deferrals:
+            context.drain()
+        self._carry_out(verdict, queue, replayed=False)
+        self._run.settle_stream_time()
 
     def _advance(self, queue: Input, index: int) -> None:
         self._taken[queue.topic] += index - queue.head
@@ -229,33 +258,14 @@ class Task:
 
     # Failures
 
-    def _is_not_the_records_fault(self, error: BaseException | None) -> bool:
-        while isinstance(error, Exception):
-            if isinstance(error, BackendError | MemoryError) or self._output.is_broken(error):
-                return True
-            error = error.__cause__
-        return False
-
     def _judge(self, error: Exception) -> Verdict:
-        context, line = self._run.context, failing_line(error)
-        file, number = users_place(error, line) or (None, None)
-        stage, step = ("processing", None) if line is None else (line.stage, line.step.name)
-        cause = error.__cause__ if isinstance(error, ReleaseFailed) else error
-        assert isinstance(cause, Exception)
-        failure = Failure(cause, stage, step, file, number, None, self.id.partition, None)
-        if (message := context.message) is not None:
-            failure = replace(failure, topic=context.topic, offset=message.offset())
-            if not isinstance(error, ReleaseFailed):
-                key, value, headers = message.key(), message.value(), message.headers() or ()
-                failure = replace(failure, key=key, value=value, timestamp=message.timestamp()[1], headers=headers)
-        if isinstance(error, ReleaseFailed):
-            failure = replace(failure, key=error.key_text, value=error.value_text)
-        self._counts.errors[stage] += 1
+        failure = failure_of(error, self._run.context)
+        self._counts.errors[failure.stage] += 1
         return self._verdicts.judge(failure)
 
     def _condemn(self, error: Exception) -> None:
         """Records what to do when the replay gets to this failure, and asks for that replay."""
-        if self._is_not_the_records_fault(error):
+        if is_no_records_fault(error, self._output):
             while isinstance(error, ReleaseFailed) and isinstance(error.__cause__, Exception):
                 error = error.__cause__
             raise error
@@ -273,7 +283,7 @@ class Task:
     def _carry_out(self, verdict: Verdict, queue: Input, *, replayed: bool = True) -> None:
         """The verdict is on the input's first record."""
         if verdict.action in ("skip", "dead_letter"):
-            verdict = self._discard(verdict)
+            verdict = self._verdicts.discard(verdict, self._run.context)
         if verdict.action in ("skip", "dead_letter"):
             self._advance(queue, queue.head + 1)
         else:
@@ -287,31 +297,12 @@ class Task:
         self._run.context.excused = {release: partial(self._excuse, release) for release in self._verdicts.by_release}
 
     def _excuse(self, release: Hashable) -> None:
-        verdict = self._discard(self._verdicts.by_release[release])
+        verdict = self._verdicts.discard(self._verdicts.by_release[release], self._run.context)
         self._verdicts.note_carried_out(release)
         self._run.context.commit_requested = True
         if verdict.action == "park":
             self._halt(verdict)
             raise ReplayNeeded(str(verdict.failure))
-
-    def _discard(self, verdict: Verdict) -> Verdict:
-        """Gives the verdict back, or one to park if the dead letter cannot be written."""
-        context, failure, topic = self._run.context, verdict.failure, self._options.dead_letter_topic
-        if verdict.action == "dead_letter" and failure is not None and topic is not None:
-            timestamp = max(failure.timestamp or context.stream_time, context.epoch_stand_in)
-            headers = dead_letter_headers(failure)
-            try:
-                self._output.produce(topic, failure.value, failure.key, ANY_PARTITION, None, None, timestamp, headers)
-            except Exception as error:
-                if self._output.is_broken(error):
-                    raise
-                return self._verdicts.unhandled(failure, "writing the dead letter", error)
-            context.once(topic, partial(context.counter, topic))[0] += 1
-        context.dropped["skipped" if verdict.action == "skip" else "dead_letter"] += 1
-        if failure is not None and self._discards.bit_count() <= 1:  # ever more rarely, so as not to flood the log
-            log.warning("Task %s leaves a record out (%s so far): %s", self.id, self._discards + 1, failure)
-        self._discards += 1
-        return verdict
 
     def _halt(self, verdict: Verdict) -> None:
         self.failure = verdict.failure
@@ -342,7 +333,7 @@ class Task:
         try:
             run.flush()
         except Exception as error:
-            if not self._folding or self._unfolded_until is not None or self._is_not_the_records_fault(error):
+            if not self._folding or self._unfolded_until is not None or is_no_records_fault(error, self._output):
                 self._condemn(error)
             # Folding has lost track of which record is to blame, so go over the same ones again without it.
             self._unfolded_until = {topic: offset for topic, (offset, _) in run.offsets().items()}
@@ -401,7 +392,6 @@ class Task:
             self._run.add_input(topic)
         self._taken: Counter[str] = Counter()
         self._idled = self._postponed = False
-        self._discards = 0
 
     # Figures
 
@@ -414,3 +404,12 @@ class Task:
         """As found by a `StepSampler`."""
         steps = self._run.program.steps.values()
         return {step.name: status.Step(samples=step.samples, seconds=step.seconds) for step in steps}
+
+
+def pool_counts(tasks: Iterable[Task]) -> None:
+    """Call before preparing tasks for one transaction, so that a key which they all counted ahead is sent only once."""
+    first: dict[str, Tallies] = {}
+    for task in tasks:
+        for name, tallies in task._run.tallies().items():
+            if first.setdefault(name, tallies) is not tallies:
+                first[name].absorb(tallies)

@@ -17,6 +17,7 @@ from tailrace.engine.idling import IdleClock
 from tailrace.engine.inputs import Chooser, Input
 from tailrace.engine.offset_metadata import decode_metadata, encode_metadata
 from tailrace.processors.context import Output, TaskContext
+from tailrace.processors.counting_ahead import Tallies
 from tailrace.state import LoggedStore, TaskState
 from tailrace.state.cache import ROW_OVERHEAD
 from tailrace.state.layout import Change
@@ -127,6 +128,9 @@ class TaskRun:
     def has_results(self) -> bool:
         context = self.context
         return self.uncommitted_bytes > 0 or context.pending > 0 or any(cell[0] for _, cell in context.sent)
+
+    def tallies(self) -> dict[str, Tallies]:
+        return {step.name: step.prepared for step in self.program.steps.values() if isinstance(step.prepared, Tallies)}
 
     def flush(self) -> None:
         """Sends all that was held back for folding."""

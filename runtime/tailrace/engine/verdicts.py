@@ -6,14 +6,19 @@ changed a cached total, so the transaction is aborted, and the verdict is carrie
 
 from __future__ import annotations
 
+import logging
 import traceback
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from tailrace.errors import ProcessingError, UnavailableError
 from tailrace.failure import Failure, OnError
+from tailrace.processors.context import ANY_PARTITION, TaskContext
 from tailrace.records import Headers
+
+log = logging.getLogger(__name__)
 
 RETRY_MS = 1000
 _LONGEST_HEADER = 8192
@@ -36,6 +41,7 @@ class Verdicts:
         self.by_release: dict[Hashable, Verdict] = {}
         self.dead_letter_topic = dead_letter_topic
         self._on_error = on_error
+        self._discarded = 0
         self._carried_out: set[Hashable] = set()
 
     def judge(self, failure: Failure) -> Verdict:
@@ -48,11 +54,30 @@ class Verdicts:
             if response == "dead_letter" and self.dead_letter_topic is None:
                 raise ProcessingError("a dead letter needs the property errors.dead.letter.queue.topic.name")
         except Exception as error:
-            return self.unhandled(failure, "on_error", error)
+            return self._unhandled(failure, "on_error", error)
         return Verdict("park" if response == "fail" else response, failure)
 
+    def discard(self, verdict: Verdict, context: TaskContext) -> Verdict:
+        """Carries out a skip or a dead letter. Gives the verdict back, or one to park if the letter cannot be sent."""
+        failure, topic = verdict.failure, self.dead_letter_topic
+        if verdict.action == "dead_letter" and failure is not None and topic is not None:
+            timestamp = max(failure.timestamp or context.stream_time, context.epoch_stand_in)
+            headers = dead_letter_headers(failure)
+            try:
+                context.output.produce(topic, failure.value, failure.key, ANY_PARTITION, None, None, timestamp, headers)
+            except Exception as error:
+                if context.output.is_broken(error):
+                    raise
+                return self._unhandled(failure, "writing the dead letter", error)
+            context.once(topic, partial(context.counter, topic))[0] += 1
+        context.dropped["skipped" if verdict.action == "skip" else "dead_letter"] += 1
+        self._discarded += 1
+        if failure is not None and self._discarded.bit_count() == 1:  # ever more rarely, so as not to flood the log
+            log.warning("Task %s leaves a record out (%s so far): %s", context.task_id, self._discarded, failure)
+        return verdict
+
     @staticmethod
-    def unhandled(failure: Failure, handler: str, error: Exception) -> Verdict:
+    def _unhandled(failure: Failure, handler: str, error: Exception) -> Verdict:
         """The handling of a failure has failed in turn, which must not lose the record."""
         both = ProcessingError(f"{type(failure.error).__name__}: {failure.error}. Then {handler} failed too: {error}")
         both.__cause__ = failure.error

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tailrace.processors.code import Code, Names
+from tailrace.processors.counting_ahead import take_weight
 from tailrace.processors.expiry import expire_rows
 from tailrace.processors.operator import InlineOperator
 from tailrace.processors.step import Step
 from tailrace.processors.totals import SUM, Combiner, Totals
-from tailrace.processors.weights import take_weight
 
 
 @dataclass

@@ -11,9 +11,9 @@ from tailrace.errors import ProcessingError
 from tailrace.partitioner import partition_of
 from tailrace.processors.code import Code, Names
 from tailrace.processors.context import ANY_PARTITION
+from tailrace.processors.counting_ahead import Tallies
 from tailrace.processors.operator import Forward, InlineOperator
 from tailrace.processors.step import Step
-from tailrace.processors.weights import weight_header
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
 from tailrace.serdes.windowed_keys import WindowedSerde
@@ -33,8 +33,8 @@ class Sink(InlineOperator):
     internal: bool = False
     keeps_null_keys: bool = True
 
-    def prepare(self, step: Step) -> object:
-        return self._tallies(step) if step.traits.folds else None
+    def prepare(self, step: Step) -> Tallies | None:
+        return Tallies(step, *self._target(step, str(self.topic))) if step.traits.folds else None
 
     def inline(self, step: Step, code: Code, record: Names, forward: Callable[[Names], None]) -> None:
         if self.keeps_null_keys or step.traits.keeps_null_keys:
@@ -43,7 +43,10 @@ class Sink(InlineOperator):
         with code.block(f"if {record.key} is None"):
             code.line(f"{code.constant('drop', step.drop)}('null_key')")
         with code.block("else"):
-            (self._count_ahead if step.traits.folds else self._write)(step, code, record)
+            if step.traits.folds:
+                step.prepared.count(code, record)
+            else:
+                self._write(step, code, record)
 
     def sender(self, step: Step) -> Forward:
         """The sink as a function, for a step that writes to a topic by itself."""
@@ -107,45 +110,6 @@ class Sink(InlineOperator):
                 sent[0] += 1
 
         return route
-
-    def _count_ahead(self, step: Step, code: Code, record: Names) -> None:
-        """Sends each key once a commit, weighted by how often it came. Its only reader is a count."""
-        keys, tallies = step.prepared
-        with code.block(f"if {record.value} is None"):
-            code.line(f"{code.constant('drop', step.drop)}('null_value')")
-        with code.block("else"):
-            with code.writing(step, "production"):
-                key = code.encode_key(keys, record)
-            table, now = code.constant("tallies", tallies), record.timestamp
-            # Popped and put back, so that keys leave in the order of their last updates.
-            last = code.assign("tally", f"{table}.pop({key}, (0, 0))")
-            latest = f"{now} if {now} > {last}[1] else {last}[1]"
-            code.line(f"{table}[{key}] = {last}[0] + 1, {latest}, {record.value}, context.headers")
-            code.note_effect()
-
-    def _tallies(self, step: Step) -> tuple[Codec, dict[bytes, tuple[int, int, Any, Any]]]:
-        assert isinstance(self.topic, str)
-        context = step.context
-        topic, keys, values = self._target(step, self.topic)
-        produce, sent = context.output.produce, context.counter(topic)
-        windowed = keys.serde.suffix_bytes if isinstance(keys.serde, WindowedSerde) else None
-        tallies: dict[bytes, tuple[int, int, Any, Any]] = {}
-
-        def flush() -> None:
-            for key, (weight, timestamp, value, headers) in tallies.items():
-                if weight > 1:
-                    headers = [*(headers or ()), weight_header(weight)]
-                partition = ANY_PARTITION
-                if windowed is not None:
-                    partition = partition_of(key[:-windowed], context.output.partitions(topic))
-                timestamp = timestamp or context.epoch_stand_in
-                produce(topic, values.encode(value), key, partition, None, None, timestamp, headers)
-            sent[0] += len(tallies)
-            tallies.clear()
-
-        context.folded.append(tallies)
-        step.at_flush(flush)
-        return keys, tallies
 
 
 def _checked(chosen: int | Iterable[int], topic: str, count: int) -> list[int]:

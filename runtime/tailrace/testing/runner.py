@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from tailrace.engine.task import ReplayNeeded, Task, TaskOptions
+from tailrace.engine.task import ReplayNeeded, Task, TaskOptions, pool_counts
 from tailrace.state import LoggedStore, MemoryBudget, TaskState
 from tailrace.testing.log import MemoryLog, Message
 from tailrace.topology import Blueprint, TaskId
@@ -123,6 +123,7 @@ class Runner:
     def commit(self) -> bool:
         """Whether there was anything to commit."""
         changed = [task for task in self.tasks.values() if task.has_changes or task.wants_commit]
+        pool_counts(changed)
         try:
             offsets = [task.prepare_commit() for task in changed]
         except ReplayNeeded:

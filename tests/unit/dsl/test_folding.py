@@ -108,3 +108,21 @@ def test_totals_stay_right_when_the_cache_holds_almost_nothing():
         for _ in range(3):
             as_one_batch(driver, "a b c a b a")
         assert dict(pairs(driver)) == {"a": 9, "b": 6, "c": 3}
+
+
+def test_the_tasks_of_one_transaction_send_a_key_once():
+    builder, _ = word_count()
+
+    with TopologyTestDriver(builder, FOLDING, partitions=4) as driver:
+        as_one_batch(driver, 'a=["w"]@7 c=["w","w"]@3 d=["w"]@5')
+        (sent,) = driver.output("test-c-repartition").read()
+        assert (sent.headers, sent.timestamp, driver.store("c").get("w")) == ([("tailrace.weight", b"4")], 7, 4)
+
+
+def test_a_word_that_cannot_be_encoded_is_traced_to_its_own_task_and_record():
+    builder = StreamsBuilder(on_error="skip")
+    builder.stream("in").group_by(lambda _key, code: chr(code)).count(name="c")
+
+    with TopologyTestDriver(builder, FOLDING, partitions=4) as driver:
+        as_one_batch(driver, f"a=119 c=119 d={0xD800} d=119")
+        assert (dict(driver.store("c").all()), driver.dropped) == ({"w": 3}, {"skipped": 1})
