@@ -64,8 +64,7 @@ def with_stream(
     def add_side(side: int) -> Flow:
         flow, source = flows[side], flows[side].node.operator
         operator = StreamJoinSide(join, side, as_read=isinstance(source, Source) and source.value is flow.value)
-        # Its own store comes first, for the lock to tell which topics that is partitioned like.
-        used = [stores[side], *stores.values(), *([] if unmatched is None else [unmatched])]
+        used = [*stores.values(), *([] if unmatched is None else [unmatched])]
         return flow.then("KSTREAM-JOIN", operator, f"{name.name}-{roles[side]}", used)
 
     first, second = add_side(LEFT), add_side(RIGHT)

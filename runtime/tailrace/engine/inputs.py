@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
 from operator import itemgetter, methodcaller
 
 from tailrace.processors.context import Message
@@ -109,6 +110,24 @@ class Chooser:
         if self._empty_since:
             self._empty_since.pop(chosen.topic, None)
         return chosen, end
+
+    def turns(self, limit: int) -> list[Input]:
+        """Whose record comes next, and next, for up to `limit` or until an input runs out. Ask `next_run` first.
+
+        It is the order that `next_run` would give, from one sort, for inputs that alternate too often for runs.
+        """
+        times: list[int] = []
+        owners: list[Input] = []
+        lasts = []
+        for queue in filter(None, self.inputs):
+            # A record that is older than one ahead of it follows that one at once, as if they had the same time.
+            times += accumulate(queue.stamps()[queue.head : queue.head + limit], max)
+            owners += [queue] * (len(times) - len(owners))
+            lasts.append(len(times) - 1)
+            self._empty_since.pop(queue.topic, None)
+        order = sorted(range(len(times)), key=times.__getitem__)
+        count = min(limit, *(order.index(last) + 1 for last in lasts))
+        return [owners[index] for index in order[:count]]
 
     def _must_wait_for(self, empty: Input, now: int) -> bool:
         self.waits_until = NEVER

@@ -185,7 +185,6 @@ class Resolve(Operator):
             row = read(key, NEVER)
             hashed, retracts = _fingerprint(row.value, row, left_values), answer.value is None and not join.keeps_left
             if hashed != answer.fingerprint:
-                step.drop("outdated")
                 if retracts:
                     ask_again(key, encoded, row, hashed, timestamp)
             elif retracts or row.value is None:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from tailrace.processors.context import Clock
 from tailrace.processors.holding import follow_idle_time
 from tailrace.processors.operator import Forward, Operator
 from tailrace.processors.step import Step
@@ -26,7 +27,7 @@ LEFT, RIGHT = UnmatchedLayout.LEFT, UnmatchedLayout.RIGHT
 
 @dataclass(frozen=True)
 class StreamJoin:
-    """What the two sides share. The pairs are indexed by side."""
+    """What the two sides share."""
 
     joiner: Callable[[Any, Any], Any]
     windows: JoinWindows
@@ -56,7 +57,8 @@ class StreamJoinSide(Operator):
         other_side = RIGHT if is_left else LEFT
         own, other = step.store(join.stores[side]), step.store(join.stores[other_side])
         clock, (back, ahead) = step.clock(f"{join.stores[LEFT]} time"), join.reach(side)
-        keep, find = _keeper(step, own), _layout(other).finder(other)
+        sequence = step.clock(f"{own.schema.name} sequence")
+        keep, find = _keeper(own, sequence), _layout(other).finder(other)
         joiner, forward = step.user(join.joiner), step.forward()
         quick_key, careful_key = own.schema.keys.quick_encode, own.schema.keys.encode_present
         encode = own.schema.values.encode_present if self.as_read else own.encode_value
@@ -76,6 +78,8 @@ class StreamJoinSide(Operator):
                     waiting.give_alone(side, None, value, timestamp)
                 else:
                     step.drop("null_key" if key is None else "null_value")
+                    if key is not None:  # it uses up a number in Java, whose changelog keys ours are
+                        sequence.time = sequence.time + 1 or 1
                 return
             try:
                 encoded = quick_key(key)
@@ -112,9 +116,9 @@ def _layout(store: LoggedStore) -> JoinSideLayout:
     return store.schema.layout
 
 
-def _keeper(step: Step, store: LoggedStore) -> Callable[[bytes, bytes, int], None]:
+def _keeper(store: LoggedStore, sequence: Clock) -> Callable[[bytes, bytes, int], None]:
     """Numbers the records, so that those with one key and timestamp stay apart. The count is committed."""
-    sequence, record, suffix = step.clock(f"{store.schema.name} sequence"), store.record, TIME_AND_SEQUENCE.pack
+    record, suffix = store.record, TIME_AND_SEQUENCE.pack
     find, inherited_until = _layout(store).finder(store), store.time
 
     def keep(key: bytes, data: bytes, timestamp: int) -> None:
