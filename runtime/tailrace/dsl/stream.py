@@ -46,7 +46,11 @@ class KStream(Generic[K, V]):
         operator = stateless.Filter(function(fn, "filter_not", "key", "value"), keep=False)
         return KStream(self._flow.step("KSTREAM-FILTER", operator, step))
 
-    def drop_nulls(self: KStream[K, VR | None] | KStream[K, VR], **step: Unpack[StepOptions]) -> KStream[K, VR]:
+    @overload
+    def drop_nulls(self: KStream[K, VR | None], **step: Unpack[StepOptions]) -> KStream[K, VR]: ...
+    @overload
+    def drop_nulls(self, **step: Unpack[StepOptions]) -> KStream[K, V]: ...
+    def drop_nulls(self, **step: Unpack[StepOptions]) -> KStream[K, Any]:
         """Leaves out the records whose value is `None`."""
         return KStream(self._flow.step("KSTREAM-FILTER", stateless.DropNulls(), step))
 
