@@ -11,8 +11,8 @@ from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 from tailrace.coordination.formats import Layout, Plan, Verdict
 from tailrace.errors import SerdeError, UnavailableError
 from tailrace.kafka.admin import Admin
-from tailrace.kafka.clients import Clients, Partition
-from tailrace.kafka.fencing import connect, trouble_with
+from tailrace.kafka.clients import Clients, Partition, introduce
+from tailrace.kafka.fencing import trouble_with
 from tailrace.kafka.records import partition_of
 from tailrace.kafka.trouble import KafkaTrouble, unreachable
 from tailrace.spec.status import Reason
@@ -70,7 +70,7 @@ def _sample(clients: Clients, admin: Admin, topics: Iterable[str]) -> list[Messa
         clients.consumer("restore", {"enable.partition.eof": True, "auto.offset.reset": "earliest"})
     ) as reader:
         for topic in {topic for topic, _ in unread}:
-            connect(clients, reader, topic)
+            introduce(reader, topic)
         reader.assign([TopicPartition(*p, max(starts[p], ends[p] - SAMPLE_OFFSETS)) for p in unread])
         while unread:
             if time.monotonic() > deadline:

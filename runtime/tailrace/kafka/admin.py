@@ -18,14 +18,20 @@ from confluent_kafka import (
 from confluent_kafka.admin import ConfigResource, OffsetSpec, ResourceType
 from confluent_kafka.cimpl import NewTopic
 
-from tailrace.kafka.clients import Clients, Partition
+from tailrace.kafka.clients import Clients, Partition, introduce
 from tailrace.kafka.trouble import KafkaTrouble, denial, error_of, unreachable
 from tailrace.spec.status import Reason
 
 _Key = TypeVar("_Key")
 
 _MISSING = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError._UNKNOWN_PARTITION)
-_LEADERLESS = (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE, KafkaError.OFFSET_NOT_AVAILABLE)
+_LEADERLESS = (
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.FENCED_LEADER_EPOCH,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
+)
 _NOT_YET = (
     KafkaError._TIMED_OUT,
     KafkaError._TIMED_OUT_QUEUE,
@@ -189,6 +195,9 @@ class Admin:
         level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
         deadline = time.monotonic() + _PROPAGATION
         while request:
+            # librdkafka asks the leader that it last heard of, and no error makes it look again.
+            for topic in {partition.topic for partition in request}:
+                introduce(self._client, topic)
             futures = self._client.list_offsets(request, isolation_level=level, request_timeout=self._timeout)
             try:
                 found = self._results(

@@ -9,7 +9,7 @@ from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, To
 
 from tailrace.kafka.admin import Admin
 from tailrace.kafka.clients import Clients
-from tailrace.kafka.fencing import QUICK_TO_CONNECT, trouble_with
+from tailrace.kafka.fencing import trouble_with
 from tailrace.kafka.plan_log import plan_topic
 from tailrace.kafka.trouble import KafkaTrouble, unreachable
 from tailrace.spec.status import Reason
@@ -60,8 +60,7 @@ class Membership:
         self.joined = False
         self._consumer = clients.consumer(
             "member",
-            QUICK_TO_CONNECT
-            | {
+            {
                 "group.instance.id": worker,
                 "group.protocol": "classic",
                 # The leader keeps its partition, and so goes on leading, while others come and go.

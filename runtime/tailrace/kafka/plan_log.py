@@ -8,8 +8,8 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Messag
 
 from tailrace.config import Config
 from tailrace.kafka.admin import Admin, Committed, TopicSpec
-from tailrace.kafka.clients import Clients, Partition
-from tailrace.kafka.fencing import QUICK_TO_CONNECT, connect, take_over, trouble_with
+from tailrace.kafka.clients import Clients, Partition, introduce
+from tailrace.kafka.fencing import take_over, trouble_with
 from tailrace.kafka.trouble import KafkaTrouble, error_of, unreachable
 
 _KEY = b"plan"
@@ -37,13 +37,13 @@ class PlanReader:
         self._clients, self._admin, self._cancelled = clients, admin, cancelled
         self._topic = plan_topic(clients.config).name
         settings = {"auto.offset.reset": "earliest", "enable.partition.eof": True, "fetch.wait.max.ms": 500}
-        self._consumer = clients.consumer("restore", QUICK_TO_CONNECT | settings)
+        self._consumer = clients.consumer("restore", settings)
         self.group_metadata = self._consumer.consumer_group_metadata()
 
     def latest(self, *, stable: bool) -> bytes | None:
         """The last committed plan. With `stable`, do not wait for a write that is under way."""
         end = self._admin.end_offsets([(self._topic, 0)], stable=stable)[self._topic, 0]
-        connect(self._clients, self._consumer, self._topic)
+        introduce(self._consumer, self._topic)
         span = 2  # a plan and its commit marker
         while True:
             self._consumer.assign([TopicPartition(self._topic, 0, end - span if span < end else OFFSET_BEGINNING)])

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
 from tailrace.kafka.admin import Admin, TopicSpec
-from tailrace.kafka.clients import Clients
-from tailrace.kafka.fencing import QUICK_TO_CONNECT, connect, trouble_with
+from tailrace.kafka.clients import Clients, introduce
+from tailrace.kafka.fencing import trouble_with
 from tailrace.kafka.trouble import KafkaTrouble
 
 _SETTINGS = {
@@ -53,7 +53,7 @@ class ReportWriter:
     def _open(self) -> Producer:
         # One request at a time keeps the order, without the half second that an idempotent producer may take to start.
         settings = {"enable.idempotence": False, "max.in.flight.requests.per.connection": 1, "acks": "all"}
-        return self._clients.producer(QUICK_TO_CONNECT | settings | {"linger.ms": 0, "message.timeout.ms": 10_000})
+        return self._clients.producer(settings | {"linger.ms": 0, "message.timeout.ms": 10_000})
 
     def _note_delivery(self, error: KafkaError | None, _message: Message) -> None:
         doing = f"write to topic {self._topic}"
@@ -73,11 +73,11 @@ class ReportReader:
         self._clients = clients
         self._topic = report_topic(clients.config.application_id).name
         settings = {"auto.offset.reset": "earliest", "enable.partition.eof": True, "fetch.wait.max.ms": 500}
-        self._consumer = clients.consumer("restore", QUICK_TO_CONNECT | settings)
+        self._consumer = clients.consumer("restore", settings)
         self._end = admin.end_offsets([(self._topic, 0)])[self._topic, 0]
         start = max(admin.start_offsets([(self._topic, 0)])[self._topic, 0], self._end - history)
         self.replayed = start >= self._end
-        connect(clients, self._consumer, self._topic)
+        introduce(self._consumer, self._topic)
         self._consumer.assign([TopicPartition(self._topic, 0, start)])
 
     def read(self, timeout: float) -> list[Received]:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.harness.ledger import TOPOLOGY
 from tests.harness.waiting import wait_until
 
 STATE = 20_000
@@ -118,5 +119,29 @@ def test_a_live_leader_that_is_wrongly_evicted_loses_nothing_and_comes_back(depl
         app.evict(leader.status().workers[0].id)
         wait_until(lambda: "Another process joined as worker" in leader.log, "the leader to notice")
         leader_first(pods)
+        app.wait_until_shared_by(*pods)
+    app.assert_exact()
+
+
+HANGS_ON_REQUEST = f"""{TOPOLOGY}
+import pathlib, time
+
+def hang(_key, _number):
+    while pathlib.Path(__file__).with_name("hang-" + os.environ["TAILRACE_POD"]).exists():
+        time.sleep(0.05)
+
+numbers.foreach(hang)
+"""
+
+
+def test_a_worker_whose_data_loop_hangs_loses_its_tasks_and_rejoins_when_it_goes_on(deploy):
+    app = deploy({"session.timeout.ms": 3000, "max.poll.interval.ms": 3000}, topology=HANGS_ON_REQUEST)
+    pods = [app.start(), app.start()]
+    app.wait_until_shared_by(*pods)
+    request = app.directory / f"hang-{pods[0].name}"
+    with app.ledger:
+        request.touch()
+        app.wait_until_shared_by(pods[1])
+        request.unlink()
         app.wait_until_shared_by(*pods)
     app.assert_exact()
