@@ -9,7 +9,7 @@ import logging
 import shutil
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
-from time import monotonic
+from time import monotonic, thread_time
 from typing import Any, Protocol, TypeAlias
 
 import msgspec
@@ -107,12 +107,16 @@ class LoggedStore(Rows):
 
     def record(self, key: bytes, value: bytes | None, timestamp: int) -> None:
         """`put`, for a caller that keeps the cache right by itself."""
+        self.log(key, value, timestamp)
+        self._layout.apply(self, key, value, timestamp)
+
+    def log(self, key: bytes, value: bytes | None, timestamp: int) -> None:
+        """`record`, for a caller that has a quicker way to make the very changes that the layout would."""
         size = len(key) if value is None else len(key) + len(value)
         if size > self._largest_record:
             raise self._too_large(key, size)
         self.buffered_bytes += 2 * size + _BUFFERED_ROW_OVERHEAD
         layout = self._layout
-        layout.apply(self, key, value, timestamp)
         if self._send is None:
             return
         if self._fold:
@@ -270,10 +274,10 @@ class LoggedStore(Rows):
 
     def statistics(self) -> status.Store:
         if self._entries is None or monotonic() >= self._entries[0]:
-            started = monotonic()
+            started = thread_time()  # on a busy machine, the wall clock would also count the wait for a core
             entries = CommittedRows(self).count()
             # Counting again waits long enough to stay under a thousandth of the time.
-            self._entries = (started + 1000 * (monotonic() - started), entries)
+            self._entries = (monotonic() + 1000 * (thread_time() - started), entries)
         return status.Store(
             name=self.schema.name,
             entries=self._entries[1],
