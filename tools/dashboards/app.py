@@ -124,7 +124,6 @@ def _keeping_up() -> list[Line]:
 
 
 def _time() -> list[Line]:
-    seconds, records = rate("step_sampled_seconds_total"), rate("step_sampled_records_total")
     return [
         [
             graph(
@@ -140,10 +139,10 @@ def _time() -> list[Line]:
                 unit="s",
             ),
             graph(
-                "Time per record, by step",
-                "Each step's own time, without the steps after it, on a sample of records.",
-                {"{{step}}": f"topk(10, sum by (step) ({seconds}) / (sum by (step) ({records}) > 0))"},
-                unit="s",
+                "Time by step",
+                "The share of a core that each step takes by itself, over all pods; sampled. The 10 largest.",
+                {"{{step}}": f"topk(10, sum by (step) ({rate('step_seconds_total')}))"},
+                unit="percentunit",
             ),
         ]
     ]
@@ -169,7 +168,7 @@ def _trouble() -> list[Line]:
             ),
             graph(
                 "Records dropped",
-                "Late, without a key, skipped, or sent to a dead-letter topic.",
+                "By reason: late, without a key, duplicate, skipped, sent to a dead-letter topic, and so on.",
                 {"{{reason}}": f"sum by (reason) ({rate('records_dropped_total')})"},
                 unit=RECORD_RATE,
                 absent="None",

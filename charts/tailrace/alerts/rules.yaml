@@ -84,12 +84,12 @@ groups:
           summary: A StreamApp keeps crashing.
           description: Pods or workers of {{ $labels.namespace }}/{{ $labels.streamapp }} restart again and again.
 
-      # A series starts with its first drop, which increase() alone would miss.
+      # A series may start above 0, which increase() alone would miss. Duplicates and outdated answers lose nothing.
       - alert: TailraceRecordsDropped
         expr: |
           sum by (namespace, streamapp, reason) (
-            (tailrace_records_dropped_total unless tailrace_records_dropped_total offset 15m)
-            or increase(tailrace_records_dropped_total[15m])
+            (tailrace_records_dropped_total{reason!~"duplicate|outdated"} unless tailrace_records_dropped_total offset 15m)
+            or increase(tailrace_records_dropped_total{reason!~"duplicate|outdated"}[15m])
           ) > 0
         for: 1m
         labels: {severity: warning}

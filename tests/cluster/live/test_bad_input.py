@@ -42,7 +42,7 @@ def restarts(app):
 
 
 def test_an_unknown_field_is_refused_at_apply(cluster):
-    with pytest.raises(ProgramError, match=r'unknown field "spec\.standbyReplica"'):
+    with pytest.raises(ProgramError, match=r'unknown field "(spec\.)?standbyReplica"'):
         deploy(cluster, "unknown-field", standbyReplica=1)
     assert cluster.get("streamapp", "unknown-field") is None
 
@@ -84,8 +84,7 @@ def test_an_unreachable_broker_is_waited_for(apps):
 def test_a_missing_topic_is_waited_for_and_a_deleted_changelog_never_costs_the_disk(cluster, apps):
     app = apps["early"]
     message = complaint(app, "TopicMissing")
-    assert "early-in" in message
-    assert "create" in message.lower()
+    assert all(part in message for part in ("early-in", "early-out", "Create")), message
 
     with Traffic(cluster.kafka, "early-in", "early-out") as traffic:
         traffic.send(0, ["kept", "kept", "kept"])
@@ -95,5 +94,5 @@ def test_a_missing_topic_is_waited_for_and_a_deleted_changelog_never_costs_the_d
 
     cluster.kafka.delete_topic(changelog_of(app))
     assert changelog_of(app) in complaint(app, "ChangelogLost")
-    dump = ["tailrace", "state", "dump", "app", "counts", "--state-dir=/var/lib/tailrace", "--json"]
+    dump = ["tailrace", "state", "counts", "--app=app", "--state-dir=/var/lib/tailrace", "--json"]
     assert '"kept"' in cluster.kubectl("exec", "early-0", "--", *dump)

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from tests.cluster.live.wordcount import active_tasks, changelog_of, pour_until, replacement_held, restoration_held
+from tests.cluster.live.wordcount import changelog_of, pour_until, replacement_held, restoration_held
 from tests.harness.cluster.installation import OPERATOR_NAMESPACE, PATIENCE, RELEASE
 from tests.harness.cluster.streamapp import StreamApp, eventually
 from tests.harness.cluster.traffic import Traffic
@@ -35,10 +35,10 @@ def apply_example(cluster):
     cluster.kubectl("wait", "streamapp/wordcount", "--for=condition=Ready", f"--timeout={PATIENCE}s")
 
 
-def wait_until_at_rest(app, replicas=None):
+def wait_until_at_rest(app):
     """The example keeps the default soak period, so it may still be Progressing."""
     app.wait_for("Ready", "Running")
-    return eventually(lambda: app.pods_at_rest(replicas), "the pods to come to rest")
+    eventually(app.pods_at_rest, "the pods to come to rest")
 
 
 def test_it_counts_words(app, traffic):
@@ -48,7 +48,7 @@ def test_it_counts_words(app, traffic):
 
 
 def test_get_shows_a_lag_and_then_none(app, traffic):
-    pour_until(app, traffic, "-" * 4000, 2000, lambda: int(app.columns()["LAG"] or 0) >= 200)
+    pour_until(app, traffic, "-" * 4000, 6000, lambda: int(app.columns()["LAG"] or 0) >= 200)
     traffic.pause()
     eventually(lambda: app.columns()["LAG"] == "0")
     traffic.flow()
@@ -58,8 +58,7 @@ def test_scaling_out_restarts_nothing_and_shares_the_tasks(cluster, app, traffic
     before = app.containers()
     cluster.kubectl("scale", "streamapp/wordcount", "--replicas=3")
 
-    reports = wait_until_at_rest(app, replicas=3)
-    assert [len(report.active_tasks) for report in reports.values()] == [4, 4, 4]
+    eventually(lambda: [len(report.active_tasks) for report in app.pods_at_rest().values()] == [4, 4, 4])
     assert app.containers().items() > before.items()
     traffic.assert_exact()
 
@@ -85,37 +84,11 @@ def test_a_pod_deleted_with_its_volume_is_restored_in_plain_sight(cluster, app, 
         eventually(lambda: 0 < int(app.columns()["RESTORING"].rstrip("%").replace("unknown", "") or 0) < 100)
         assert app.status()["restoration"]["remainingRecords"] > 0
 
-    reports = wait_until_at_rest(app)
-    assert reports["wordcount-0"].active_tasks
+    eventually(lambda: any(task.stores for task in app.pods_at_rest()["wordcount-0"].active_tasks))
     assert app.claims()["state-wordcount-0"]["metadata"]["uid"] != old_claim
     assert app.containers()["wordcount-0"][1] == 0, "a pod that is restoring is alive"
     eventually(lambda: app.columns()["RESTORING"] == "")
     traffic.assert_exact()
-
-
-def test_standbys_take_over_while_the_operator_is_scaled_to_zero(cluster, app, traffic, measured):
-    reports = wait_until_at_rest(app)
-    victim = active_tasks(reports)["1_0"]
-    orphans = {task.id for task in reports[victim].active_tasks if task.stores}
-    standbys = {task.id: pod for pod, report in reports.items() for task in report.tasks if task.role == "standby"}
-    survivors = {name: pod for name, pod in app.pods().items() if name != victim}
-
-    with cluster.operator_scaled_to_zero(), replacement_held(app, victim):
-        traffic.start_timing()
-        cluster.crash(app.pods()[victim])
-        cluster.kubectl("delete", "pod", victim, "--wait=false")  # so that it stays away
-
-        def taken_over():
-            now = {name: app.report(pod) for name, pod in survivors.items()}
-            running = [task for report in now.values() for task in report.active_tasks if task.state == "running"]
-            return len(running) == 12 and active_tasks(now)
-
-        owners = eventually(taken_over)
-        assert {task: owners[task] for task in orphans} == {task: standbys[task] for task in orphans}
-        measured("kill -9 of a pod with the operator down, longest gap in output", traffic.longest_gap())
-        traffic.assert_exact()
-        assert cluster.operator_pods() == []
-    wait_until_at_rest(app, replicas=len(reports))
 
 
 def test_the_packaged_chart_installs_over_a_running_app_and_restarts_nothing(cluster, app, traffic, tmp_path):

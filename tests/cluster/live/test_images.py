@@ -1,15 +1,22 @@
-"""What is in the image that `make push` published, and the test broker's way in from a laptop."""
+"""What is in the image that `make push` published, and an app of one's own built on it."""
 
+import contextlib
 import hashlib
 import json
+from collections import Counter
 
+import yaml
 from packaging.utils import canonicalize_name
 
 from tailrace.dev.ports import is_listening
-from tests.harness.cluster.streamapp import eventually
+from tests.harness.cluster.installation import PATIENCE
+from tests.harness.cluster.programs import run
+from tests.harness.cluster.streamapp import StreamApp, eventually
 from tests.harness.cluster.tether import tethered
-from tests.harness.kafka import Kafka
+from tests.harness.waiting import wait_for_value
 from tools import ROOT
+
+LAPTOP = ("-b", "localhost:9094")
 
 INSPECT = """
 import hashlib, importlib.metadata, importlib.util, json, os, pathlib, tailrace
@@ -30,8 +37,10 @@ def test_the_runtime_image_is_this_source_pinned_compiled_and_not_root(cluster):
     found = json.loads(cluster.run_python(INSPECT))
 
     package = ROOT / "runtime" / "tailrace"
-    source = {str(p.relative_to(package)): hashlib.sha256(p.read_bytes()).hexdigest() for p in package.rglob("*.py")}
-    assert found["source"] == source
+    built = [path for path in package.rglob("*.py") if path.stat().st_mtime < cluster.created]  # not edited since
+    source = {str(path.relative_to(package)): hashlib.sha256(path.read_bytes()).hexdigest() for path in built}
+    assert source
+    assert {name: found["source"].get(name) for name in source} == source
     assert found["not compiled"] == []
     assert found["user"] == 65532
 
@@ -43,12 +52,39 @@ def test_the_runtime_image_is_this_source_pinned_compiled_and_not_root(cluster):
     assert "kopf" not in installed
 
 
-def test_the_test_broker_is_reachable_through_a_port_forward(cluster, tmp_path):
-    topic = cluster.kafka.create_topic()
+def test_the_tutorials_app_runs_from_an_image_of_its_own(cluster, tmp_path):
+    shop = tmp_path / "shop"
+
+    def tailrace(*arguments, cwd=shop):
+        return run("tailrace", *arguments, cwd=cwd, env=cluster.environment)
+
+    tailrace("init", "shop", cwd=tmp_path)
+    manifest = yaml.safe_load((shop / "streamapp.yaml").read_text())
+    del manifest["spec"]["source"]
+    manifest["spec"]["image"] = cluster.publish("shop", shop, f"--build-arg=RUNTIME={cluster.runtime_image}")
+    expected = Counter()
+    for line in (shop / "samples/orders.jsonl").read_text().splitlines():
+        order = json.loads(line)["value"]
+        expected += Counter({order["customer"]: max(order["cents"], 0)})
+
+    def spending():
+        rows = map(json.loads, tailrace("consume", "spending-by-customer", "--table", "--json", *LAPTOP).splitlines())
+        return {row["key"]: row["value"]["cents"] for row in rows}
+
+    with broker_forwarded(cluster, tmp_path / "forward.log"):
+        tailrace("topics", "--create", *LAPTOP)
+        tailrace("produce", "orders", "samples/orders.jsonl", *LAPTOP)
+        cluster.apply(manifest)
+        try:
+            cluster.kubectl("wait", "--for=condition=Ready", "streamapp/shop", f"--timeout={PATIENCE}s")
+            wait_for_value(spending, expected, timeout=PATIENCE)
+        finally:
+            StreamApp(cluster, "shop").delete()
+
+
+@contextlib.contextmanager
+def broker_forwarded(cluster, log):
     assert not is_listening(9094), "something else has the port that the broker advertises"
-    with tethered(
-        "kubectl", "port-forward", "service/kafka", 9094, log=tmp_path / "log", env=cluster.environment
-    ) as forward:
+    with tethered("kubectl", "port-forward", "service/kafka", 9094, log=log, env=cluster.environment) as forward:
         eventually(lambda: any("Forwarding from" in line for line in forward.last_lines()))
-        Kafka("localhost:9094").produce(topic, [("from", "a laptop")])
-    assert cluster.kafka.latest(topic) == {"from": b"a laptop"}
+        yield

@@ -59,10 +59,10 @@ def test_records_processed_agree_with_the_records_sent(cluster, prometheus, app,
 
 
 def test_entries_agree_with_the_words_counted(prometheus, app, traffic):
-    traffic.add_new_words(30_000)
+    traffic.pause()
     traffic.assert_exact()
     entries = panel(prometheus, app, "tailrace-state", "Entries")
-    wait_for_value(entries, [pytest.approx(len(traffic.expected()), rel=0.1)], "RocksDB's estimate", timeout=PATIENCE)
+    wait_for_value(entries, [len(traffic.expected())], timeout=PATIENCE)
 
 
 def poison_and_skip(cluster, prometheus, app, traffic):
@@ -120,16 +120,17 @@ def test_after_a_skip_and_a_rebuild_every_query_of_every_panel_has_data(cluster,
 
 
 def test_every_variable_has_choices_and_every_alert_evaluates(prometheus, app):
-    for dashboard in dashboards.dashboards().values():
-        for variable in dashboard["templating"]["list"][1:]:
-            series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
-            selector = series.replace("$namespace", NAMESPACE)
-            choices = eventually(lambda: prometheus.ask(f"label/{label}/values", **{"match[]": selector}))  # noqa: B023
-            assert {"namespace": NAMESPACE, "streamapp": app.name, "job": f"{OPERATOR_NAMESPACE}/tailrace"}[
-                label
-            ] in choices
+    expected = {"namespace": NAMESPACE, "streamapp": app.name, "job": f"{OPERATOR_NAMESPACE}/tailrace-operator"}
+    variables = [each for dashboard in dashboards.dashboards().values() for each in dashboard["templating"]["list"][1:]]
+
+    def offers_its_choice(variable):
+        series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+        selector = series.replace("$namespace", NAMESPACE)
+        return expected[label] in prometheus.ask(f"label/{label}/values", **{"match[]": selector})
+
+    wait_for_value(lambda: [each for each in variables if not offers_its_choice(each)], [], timeout=PATIENCE)
 
     def health():
         return {rule["name"]: rule["health"] for group in prometheus.ask("rules")["groups"] for rule in group["rules"]}
 
-    wait_for_value(health, dict.fromkeys(dashboards.alerts(), "ok"))
+    wait_for_value(health, dict.fromkeys(dashboards.alerts(), "ok"), timeout=PATIENCE)

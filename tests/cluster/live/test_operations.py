@@ -1,4 +1,4 @@
-"""What is done to an app between upgrades: scaling, draining, growing, suspending and resetting. All under traffic."""
+"""What is done to an app between upgrades: failover, scaling, draining, growing, suspending and resetting."""
 
 import json
 import time
@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.cluster.live.wordcount import active_tasks, pour_until
-from tests.harness.cluster.installation import NAMESPACE
+from tests.cluster.live.wordcount import active_tasks, changelog_of, pour_until, replacement_held
+from tests.harness.cluster.installation import NAMESPACE, PATIENCE
 from tests.harness.cluster.programs import ProgramError
-from tests.harness.cluster.streamapp import eventually
-from tests.harness.waiting import wait_until
+from tests.harness.cluster.streamapp import eventually, fetch
+from tests.harness.cluster.tether import tethered
+from tests.harness.waiting import wait_for_value, wait_until
 
 
 def test_the_plugin_shows_every_pod_and_task(app):
@@ -28,6 +29,41 @@ def test_the_plugin_queries_any_key(app, traffic):
         assert json.loads(app.plugin("query", "counts", word, "--json"))["value"] == traffic.expected()[word]
 
 
+def test_the_plugin_opens_the_console(cluster, app, tmp_path):
+    command = ["kubectl", "tailrace", "console", app.name, "--no-browser"]
+    with tethered(*command, log=tmp_path / "log", env=cluster.environment) as console:
+        url = eventually(lambda: next((line for line in console.last_lines() if line.startswith("http")), None))
+        assert b"<html" in fetch(url)
+
+
+def test_a_standby_takes_over_from_a_killed_pod_while_the_operator_is_scaled_to_zero(cluster, app, traffic, measured):
+    traffic.add_new_words(60_000)
+    traffic.pause()
+    traffic.assert_exact()
+    eventually(lambda: not any(task.changelog_lag for pod in app.pods_at_rest().values() for task in pod.tasks))
+    pods = app.pods()
+    victim = active_tasks(app.reports())["1_0"]
+    (survivor,) = (pod for name, pod in pods.items() if name != victim)
+
+    def replayed_and_logged():
+        (worker,) = app.report(survivor).workers
+        return worker.counters.restored_records, sum(cluster.kafka.end_offsets(changelog_of(app)).values())
+
+    replayed_before, logged_before = replayed_and_logged()
+    traffic.flow()
+    with cluster.operator_scaled_to_zero(), replacement_held(app, victim):
+        traffic.start_timing()
+        cluster.crash(pods[victim])
+        cluster.kubectl("delete", "pod", victim, "--wait=false")  # so that it stays away
+        eventually(lambda: [task.state for task in app.report(survivor).active_tasks] == ["running"] * 12)
+        measured("kill -9 of a pod with the operator down, longest gap in output", traffic.longest_gap())
+        traffic.assert_exact()
+        replayed, logged = replayed_and_logged()
+        # Restoring even one task would replay 10,000 records that were logged before.
+        assert replayed - replayed_before < logged - logged_before + 5_000
+        assert cluster.operator_pods() == []
+
+
 def test_a_backlog_scales_it_out_and_its_end_scales_it_in(app, traffic):
     before = app.containers()
     policy = {"minReplicas": 2, "maxReplicas": 3, "windowSeconds": 5, "catchUpSeconds": 5, "scaleInDelaySeconds": 0}
@@ -40,11 +76,15 @@ def test_a_backlog_scales_it_out_and_its_end_scales_it_in(app, traffic):
     pour_until(app, traffic, "!slow", 500, third_pod_works)
     traffic.pause()  # with any input at all, how busy the pods are would depend on the machine
     eventually(lambda: len(app.pods()) == 2)
+    app.edit(autoscaling=None)
     traffic.flow()
 
-    decisions = [(reason, message) for reason, message in app.events() if reason in ("ScaledOut", "ScaledIn")]
-    assert sorted(message.partition(":")[0] for _, message in decisions) == ["from 2 to 3 pods", "from 3 to 2 pods"]
-    app.edit(autoscaling=None)
+    def decisions():
+        return {
+            (reason, text.partition(":")[0]) for reason, text in app.events() if reason in ("ScaledOut", "ScaledIn")
+        }
+
+    wait_for_value(decisions, {("ScaledOut", "from 2 to 3 pods"), ("ScaledIn", "from 3 to 2 pods")}, timeout=PATIENCE)
     assert app.containers() == before
     traffic.assert_exact()
 

@@ -141,6 +141,7 @@ CASES = [
         "shop/orders dropped about 1 record(s) in 15 minutes (skipped).",
         {**APP, "reason": "skipped"},
     ),
+    Case("TailraceRecordsDropped", "on purpose", [series("records_dropped_total", "_x30 1+2x9", reason="duplicate")]),
     Case("TailraceRecordsDropped", "long ago", [series("records_dropped_total", flat(7), reason="late")]),
     Case(
         "TailraceRolledBack",

@@ -4,12 +4,14 @@ import contextlib
 import os
 import shlex
 import sys
+import time
 
 from tests.harness.cluster.client import Kubernetes
 from tests.harness.cluster.programs import ProgramError, run
 from tests.harness.kafka import Kafka, unique
 from tests.harness.waiting import wait_until
 from tools import ROOT
+from tools.images import find_container_tool
 
 NAMESPACE = "tailrace-test"  # for the broker and the apps
 OPERATOR_NAMESPACE = RELEASE = "tailrace"
@@ -45,6 +47,7 @@ class Installation(Kubernetes):
         super().__init__(kubeconfig, scratch)
         self.kubectl("config", "set-context", "--current", f"--namespace={NAMESPACE}")
         self.site = site
+        self.created = time.time()
         self.tag = unique("test")  # a node must never run an image that an earlier run left on it
         self.runtime_image = f"{site.registry}/tailrace-runtime:{self.tag}"
         self.install_command = self.kafka = None
@@ -58,6 +61,14 @@ class Installation(Kubernetes):
         run(*self.install_command, env=self.environment, cwd=ROOT)
         self.kubectl("rollout", "status", "statefulset/kafka", f"--timeout={PATIENCE}s")
         self.kafka = Kafka(f"{self.get('service', 'kafka')['spec']['clusterIP']}:9092")
+
+    def publish(self, name, context, *options):
+        """Build the Dockerfile in `context`, push it, and return the image's name."""
+        image, environment = f"{self.site.registry}/{name}:{self.tag}", os.environ | self.site.build_environment
+        tool = environment.get("CONTAINER_TOOL") or find_container_tool(None)
+        run(tool, "build", f"--tag={image}", *options, context, env=environment)
+        run(tool, "push", image, env=environment)
+        return image
 
     def in_operator_namespace(self, *arguments):
         return self.kubectl(*arguments, f"--namespace={OPERATOR_NAMESPACE}")

@@ -135,4 +135,5 @@ class StreamApp:
         for name, report in reports.items():
             assert report.ready and all(worker.settled for worker in report.workers), name
             assert {task.state for task in report.tasks} == {"running"}, (name, report.tasks)
+        assert len({worker.plan for report in reports.values() for worker in report.workers}) == 1, "plans differ"
         return reports

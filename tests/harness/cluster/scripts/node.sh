@@ -5,7 +5,8 @@ grep -qz control-plane.sh /proc/1/cmdline || { echo "start this only through clu
 n=$1 NODE=$STATE/node$1 IP=10.200.0.1$1
 hostname "node$n"
 remount_sys
-mkdir -p "$NODE"/{lib,log,cni}
+mkdir -p "$NODE"/{lib,log,cni,containerd}
+mount -t tmpfs tmpfs "$NODE/containerd" # images are many small files, slow to write to a disk and to delete
 mount -t tmpfs tmpfs /run # kubelet, the shims and CNI have fixed paths under these three
 mount --bind "$NODE/lib" /var/lib
 mount --bind "$NODE/log" /var/log
