@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from typing import Final, NamedTuple
+from typing import ClassVar, Final, NamedTuple
 
 from tailrace.errors import SerdeError
 from tailrace.records import Headers
@@ -83,7 +83,7 @@ class SuppressionLayout(QueueLayout):
     """A `Held` for each key, in the order in which they began to wait."""
 
     kind = "suppression"
-    changelog_headers = (("v", b"\x03"),)
+    changelog_headers: ClassVar[Headers | None] = [("v", b"\x03")]
 
     def due(self, key: bytes, value: bytes, timestamp: int) -> int:
         return time_at(value, len(value) - TIME_BYTES)

@@ -87,6 +87,7 @@ class MemoryLog:
         timestamp: int,
         headers: Headers | None,
     ) -> None:
+        assert headers is None or isinstance(headers, list), "the real producer takes no other sequence"
         size = len(key or b"") + len(value or b"")
         if size > self._largest_record:
             raise ProcessingError(f"a record of {size:,} bytes is over the limit of {self._largest_record:,}")
