@@ -76,7 +76,7 @@ def tumbling_then_filter(library, builder):
     publish(counts.filter(lambda _window, count: count != 2))
 
 
-@table_case(outputs=OUTPUTS)
+@table_case(outputs=OUTPUTS, java_cache=True)  # see count_then_filter
 def tumbling_then_suppress(library, builder):
     grouped = text(builder).group_by_key().windowed_by(library.TimeWindows(ms(10), grace=ms(3)))
     publish(grouped.count(name="counts").suppress(for_=ms(4), name="calm"))
