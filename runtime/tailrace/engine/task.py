@@ -237,10 +237,10 @@ class Task:
         if self._subtopology.idle_ms is None:
             return
         waiting = context.pending > 0 or any(queue or queue.lag != 0 for queue in run.inputs.values())
-        waiting |= bool(self._subtopology.upstream) and self.upstream_lag != 0
-        if took_records or waiting:
+        upstream_lag = self.upstream_lag if self._subtopology.upstream else 0
+        if took_records or waiting or upstream_lag:
             run.idle.interrupt()
-        if not waiting and context.stream_time != UNKNOWN and (elapsed := run.idle.elapsed(now)):
+        if not waiting and upstream_lag == 0 and context.stream_time != UNKNOWN and (elapsed := run.idle.elapsed(now)):
             self._idled = True
             run.move_time_on(elapsed)
 
@@ -309,6 +309,11 @@ class Task:
         self.retry_at = self._run.context.wall_time + RETRY_MS if verdict.action == "retry" else None
 
     # The commit cycle
+
+    @property
+    def has_results(self) -> bool:
+        """Whether it has sent, stored or held back anything since the last commit."""
+        return self._run.has_results
 
     @property
     def has_changes(self) -> bool:

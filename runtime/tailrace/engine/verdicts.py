@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from tailrace.errors import ProcessingError, UnavailableError
+from tailrace.errors import MutationError, ProcessingError, UnavailableError
 from tailrace.failure import Failure, OnError
 from tailrace.processors.context import ANY_PARTITION, TaskContext
 from tailrace.records import Headers
@@ -47,6 +47,8 @@ class Verdicts:
     def judge(self, failure: Failure) -> Verdict:
         if isinstance(failure.error, UnavailableError):
             return Verdict("retry", failure)
+        if isinstance(failure.error, MutationError):  # the test driver has found a bug, which no policy may hide
+            return Verdict("park", failure)
         try:
             response = self._on_error(failure) if callable(self._on_error) else self._on_error
             if response not in ("fail", "skip", "dead_letter"):

@@ -172,26 +172,34 @@ def _lane(clock: str) -> int:
     return STREAM if clock == "stream" else WALL
 
 
+class Factory:
+    """Makes a processor for each task.
+
+    Whether it needs a store for timers must be known when the topology is built. So a factory that is not a class is
+    called then, and what it made goes to the first task.
+    """
+
+    def __init__(self, make: Callable[[], ProcessorLike]) -> None:
+        if not callable(make):
+            hint = f": pass {type(make).__name__}, not an instance" if hasattr(make, "process") else ""
+            raise TopologyError(f"expected a Processor class, or a function that makes one{hint}")
+        self._make = make
+        self._spare = [] if isinstance(make, type) else [make()]
+        kind = make if isinstance(make, type) else type(self._spare[0])
+        if getattr(kind, "process", Processor.process) is Processor.process:
+            raise TopologyError(f"{kind.__name__} must define process(self, record)")
+        self.has_timers = getattr(kind, "on_timer", Processor.on_timer) is not Processor.on_timer
+
+    def __call__(self) -> ProcessorLike:
+        return self._spare.pop() if self._spare else self._make()
+
+
 @dataclass
 class Custom(Operator):
     factory: Callable[[], ProcessorLike]
     stores: tuple[str, ...]
     timer_store: str | None
     fixed_key: bool
-
-    @staticmethod
-    def has_timers(factory: Callable[[], ProcessorLike]) -> bool:
-        """Checks the factory too. One that is not a class is called once, to see what it makes."""
-        if not callable(factory):
-            hint = f": pass {type(factory).__name__}, not an instance" if hasattr(factory, "process") else ""
-            raise TopologyError(f"expected a Processor class, or a function that makes one{hint}")
-        try:
-            made = factory if isinstance(factory, type) else type(factory())
-        except TypeError as error:
-            raise TopologyError(f"a processor's factory must take no arguments: {error}") from None
-        if getattr(made, "process", Processor.process) is Processor.process:
-            raise TopologyError(f"{made.__name__} must define process(self, record)")
-        return getattr(made, "on_timer", Processor.on_timer) is not Processor.on_timer
 
     def bind(self, step: Step) -> Forward:
         return self.bind_to(step, step.forward)

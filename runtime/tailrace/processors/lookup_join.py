@@ -60,6 +60,10 @@ class PatientLookupJoin(Operator):
     grace_ms: int
     joins_null_keys: bool
 
+    @property
+    def holds_ms(self) -> int:
+        return self.grace_ms
+
     def bind(self, step: Step) -> Forward:
         context, store, grace = step.context, step.store(self.store), self.grace_ms
         clock, sequence = step.clock(f"{self.store} time"), step.clock(f"{self.store} sequence")

@@ -34,6 +34,11 @@ class Operator:
     longest_call_ms = 0
     """How long it may wait on one record, if it sets a limit."""
 
+    @property
+    def holds_ms(self) -> int:
+        """How far behind its clock a result that it has yet to release can be dated."""
+        return 0
+
     def bind(self, step: Step) -> Forward:
         raise NotImplementedError
 

@@ -10,14 +10,14 @@ from __future__ import annotations
 import heapq
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from tailrace.processors.context import Clock
 from tailrace.processors.holding import follow_idle_time
 from tailrace.processors.operator import Forward, Operator
 from tailrace.processors.step import Step
-from tailrace.state.held import SEQUENCE_MASK, UnmatchedLayout
-from tailrace.state.join_side import TIME_AND_SEQUENCE, JoinSideLayout
+from tailrace.state.held import UnmatchedLayout
+from tailrace.state.join_side import JoinSide
 from tailrace.state.keys import TIME_BYTES
 from tailrace.state.logged import LoggedStore
 from tailrace.windows import JoinWindows
@@ -52,23 +52,27 @@ class StreamJoinSide(Operator):
     def __post_init__(self) -> None:
         self.joins_null_keys = bool(self.join.kept_alone)
 
+    @property
+    def holds_ms(self) -> int:
+        waits = self.side in self.join.kept_alone
+        return max(0, self.join.reach(self.side)[1]) + self.join.windows.grace_ms + 1 if waits else 0
+
     def bind(self, step: Step) -> Forward:
         join, side, is_left = self.join, self.side, self.side == LEFT
         other_side = RIGHT if is_left else LEFT
         own, other = step.store(join.stores[side]), step.store(join.stores[other_side])
         clock, (back, ahead) = step.clock(f"{join.stores[LEFT]} time"), join.reach(side)
         sequence = step.clock(f"{own.schema.name} sequence")
-        keep, find = _keeper(own, sequence), _layout(other).finder(other)
+        mine, theirs = (step.context.once(store, partial(JoinSide, store)) for store in (own, other))
         joiner, forward = step.user(join.joiner), step.forward()
-        quick_key, careful_key = own.schema.keys.quick_encode, own.schema.keys.encode_present
-        encode = own.schema.values.encode_present if self.as_read else own.encode_value
+        quick_key = own.schema.keys.quick_encode
+        encode = own.schema.values.quick_encode if self.as_read else own.encode_value
         quick_decode, decode = other.schema.values.quick_decode, other.schema.values.decode
         unmatched = None if join.unmatched_store is None else _Unmatched(step, join, step.store(join.unmatched_store))
         if unmatched is not None and is_left:
             follow_idle_time(step, clock, lambda: unmatched.release(clock.time))
         waiting = unmatched if side in join.kept_alone else None
         awaited = unmatched if other_side in join.kept_alone else None
-        retention = _layout(own).retention_ms
 
         def take(key: Any, value: Any, timestamp: int) -> None:
             if timestamp > clock.time:
@@ -81,14 +85,14 @@ class StreamJoinSide(Operator):
                     if key is not None:  # it uses up a number in Java, whose changelog keys ours are
                         sequence.time = sequence.time + 1 or 1
                 return
+            data: Any
             try:
-                encoded = quick_key(key)
+                encoded, data = quick_key(key), encode(value)
             except Exception:
-                encoded = careful_key(key)
-            data: Any = encode(value)
+                encoded, data = own.encode_key(key), own.encode_value(value)
             if unmatched is not None and timestamp == clock.time:
                 unmatched.release(timestamp)
-            partners = find(encoded, timestamp - back, timestamp + ahead)
+            partners = theirs.find(encoded, timestamp - back, timestamp + ahead)
             for time, _, stored in partners:
                 if awaited is not None:
                     awaited.forget(other_side, encoded, time, timestamp)
@@ -100,38 +104,15 @@ class StreamJoinSide(Operator):
                 forward(key, joined, time if time > timestamp else timestamp)
             if not partners:
                 if waiting is None:
-                    if timestamp < own.time - retention:
+                    if mine.has_expired(timestamp):
                         step.drop("late")
                 elif timestamp + ahead < clock.time:
                     waiting.give_alone(side, key, value, timestamp)
                 else:
                     waiting.add(side, encoded, data, timestamp)
-            keep(encoded, data, timestamp)
+            sequence.time = mine.add(encoded, data, timestamp, sequence.time + 1 or 1)
 
         return take
-
-
-def _layout(store: LoggedStore) -> JoinSideLayout:
-    assert isinstance(store.schema.layout, JoinSideLayout)
-    return store.schema.layout
-
-
-def _keeper(store: LoggedStore, sequence: Clock) -> Callable[[bytes, bytes, int], None]:
-    """Numbers the records, so that those with one key and timestamp stay apart. The count is committed."""
-    record, suffix = store.record, TIME_AND_SEQUENCE.pack
-    find, inherited_until = _layout(store).finder(store), store.time
-
-    def keep(key: bytes, data: bytes, timestamp: int) -> None:
-        number = sequence.time + 1 or 1
-        if timestamp <= inherited_until:
-            # The count may have been lost, as when the store was a Java app's or the offsets were reset.
-            taken = {entry[1] for entry in find(key, timestamp, timestamp)}
-            while number & SEQUENCE_MASK in taken:
-                number += 1
-        sequence.time = number
-        record(key + suffix(timestamp, number & SEQUENCE_MASK), data, timestamp)
-
-    return keep
 
 
 class _Unmatched:

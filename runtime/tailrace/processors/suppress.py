@@ -25,6 +25,10 @@ class Suppress(Operator):
 
     takes_changes = gives_changes = True
 
+    @property
+    def holds_ms(self) -> int:
+        return self.wait_ms
+
     def bind(self, step: Step) -> Forward:
         context, store, release = step.context, step.store(self.store), step.releaser()
         clock, index, values = step.clock(f"{self.store} time"), store.indexes[0], store.schema.values

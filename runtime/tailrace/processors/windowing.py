@@ -46,6 +46,10 @@ class WindowAggregate(Operator, Generic[W]):
     def lifetime_ms(self) -> int:
         raise NotImplementedError
 
+    @property
+    def holds_ms(self) -> int:
+        return self.lifetime_ms + 1 if self.on_close else 0
+
     def bounds(self, row_key: bytes) -> tuple[int, int]:
         """The start and end of a row's window."""
         raise NotImplementedError

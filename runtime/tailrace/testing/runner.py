@@ -81,7 +81,6 @@ class Runner:
             self._restore(store, topic, partition, partition)
 
     def _fetch(self, task: Task, topics: list[str]) -> None:
-        task.upstream_lag = 0
         for topic in topics:
             position = self._offsets[task.id].get(topic, (0, ""))[0]
             task.enqueue(topic, self.log.read(topic, task.id.partition, position))
@@ -115,10 +114,17 @@ class Runner:
     def process(self, limit: int | None) -> int:
         """Gives each task a turn of up to `limit` records, and commits nothing."""
         try:
-            return sum(task.process(self.now, _EVERYTHING if limit is None else limit) for task in self.tasks.values())
+            return sum(self._give_turn(task, _EVERYTHING if limit is None else limit) for task in self.tasks.values())
         except ReplayNeeded:
             self.abort()
             return 1
+
+    def _give_turn(self, task: Task, limit: int) -> int:
+        subtopology = self._blueprint.subtopologies[task.id.subtopology]
+        if subtopology.idle_ms is not None:
+            upstream = (other for other in self.tasks.values() if other.id.subtopology in subtopology.upstream)
+            task.upstream_lag = None if any(other.has_results for other in upstream) else 0
+        return task.process(self.now, limit)
 
     def commit(self) -> bool:
         """Whether there was anything to commit."""

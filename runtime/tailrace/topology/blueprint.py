@@ -44,7 +44,7 @@ class SubTopology:
     sources: Mapping[str | re.Pattern[str], Node]
     """By the full name of each topic that it reads, and by each pattern."""
     idle_ms: int | None
-    """Its own sources' `idle=`, or else that of the sources upstream."""
+    """The `idle=` of the sources that feed it, and on top the time for which those before it hold results back."""
     upstream: tuple[int, ...]
     """The sub-topologies whose results reach it."""
 
@@ -182,13 +182,15 @@ class Blueprint:
                 sources.update(dict.fromkeys([source.pattern] if source.pattern else self.topics_of(source), node))
         upstream = self.structure.upstream(nodes)
         idle = [node.operator.idle_ms for node in upstream if isinstance(node.operator, Source)]
+        idle_ms = max((ms for ms in idle if ms is not None), default=None)
+        held_ms = sum(node.operator.holds_ms for node in upstream if self.subtopology_of[node] != number)
         stores = dict.fromkeys(store for node in nodes for store in self.structure.local_stores(node))
         return SubTopology(
             number,
             tuple(nodes),
             tuple(self._schema(self.graph.stores[store], number) for store in stores),
             sources,
-            max((ms for ms in idle if ms is not None), default=None),
+            None if idle_ms is None else idle_ms + held_ms,
             tuple(sorted({self.subtopology_of[node] for node in upstream} - {number})),
         )
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from tailrace.errors import TopologyError
 from tailrace.failure import OnError
-from tailrace.processors.custom import Custom, ProcessorLike
+from tailrace.processors.custom import Custom, Factory, ProcessorLike
 from tailrace.processors.sink import Partitioner
 from tailrace.processors.source import OffsetReset, Timestamp
 from tailrace.processors.timers import timer_store
@@ -108,10 +108,12 @@ def connect_processor(
     fixed_key: bool = False,
 ) -> tuple[Custom, list[str]]:
     """Adds a processor's stores to the graph, with one for its timers if it has any, and gives their names."""
-    names = []
+    if callable(factory):
+        arguments.function(factory, "process, as its factory,")
+    make, names = Factory(factory), []
     for store in [stores] if isinstance(stores, str | StoreSpec) else stores:
         if isinstance(store, str) and store not in graph.stores:
             raise TopologyError(f"there is no store named {store!r} yet: pass the store itself, from tailrace.stores")
         names.append(store if isinstance(store, str) else graph.add_store(store))
-    timers = graph.add_store(timer_store(f"{state_name()}-timers", timer_key)) if Custom.has_timers(factory) else None
-    return Custom(factory, tuple(names), timers, fixed_key), names if timers is None else [*names, timers]
+    timers = graph.add_store(timer_store(f"{state_name()}-timers", timer_key)) if make.has_timers else None
+    return Custom(make, tuple(names), timers, fixed_key), names if timers is None else [*names, timers]

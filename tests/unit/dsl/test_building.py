@@ -159,3 +159,12 @@ def test_a_processor_with_a_store_meets_all_of_a_changed_key():
     with TopologyTestDriver(builder, partitions=4) as driver:
         pipe(driver, "a c d")
         assert pairs(driver) == [("all", 1), ("all", 2), ("all", 3)]
+
+
+def test_a_factory_is_called_once_for_each_task():
+    made = []
+    builder = StreamsBuilder()
+    builder.stream("in").process(lambda: made.append(Idle()) or made[-1])
+
+    with TopologyTestDriver(builder, partitions=3):
+        assert sorted(str(processor.context.task_id) for processor in made) == ["0_0", "0_1", "0_2"]

@@ -245,3 +245,17 @@ def test_a_processors_own_store_can_expire():
     with TopologyTestDriver(builder) as driver:
         pipe(driver, "a@0 b@5 c@10")
         assert list(dict(driver.store("kept").all())) == ["b", "c"]
+
+
+@pytest.mark.parametrize("steps", [1, 200])
+def test_idle_does_not_close_a_window_ahead_of_results_that_are_still_held_upstream(steps):
+    builder = StreamsBuilder()
+    tens = builder.stream("in", idle=SECOND).group_by_key().windowed_by(TimeWindows(10 * SECOND)).count(emit="close")
+    seconds = tens.to_stream().group_by(lambda _window, _count: "all").windowed_by(TimeWindows(SECOND))
+    seconds.count(emit="close").to_stream().to("out")
+
+    with TopologyTestDriver(builder) as driver:
+        pipe(driver, "a@9000 a@10000")
+        for _ in range(2 * steps):
+            driver.advance_wall_clock(20 * SECOND / steps)
+        assert windows(driver) == [("all", 9000, 10_000, 1), ("all", 10_000, 11_000, 1)]
