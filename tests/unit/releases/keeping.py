@@ -1,0 +1,130 @@
+"""An application with every kind of store, stopped halfway, as a release leaves it.
+
+At a release, run `python -m tests.unit.releases.keeping` and commit what it writes. Never change what is there,
+nor this topology: add another.
+"""
+
+import json
+import random
+import shutil
+import tarfile
+from pathlib import Path
+
+import msgspec
+
+import tailrace
+from tailrace import JoinWindows, Processor, Record, SessionWindows, SlidingWindows, StreamsBuilder, TimeWindows
+from tailrace.testing import TopologyTestDriver
+from tailrace.topology import Blueprint, TaskId
+from tests.harness.driving import ms
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+OUTPUTS = ["counts", "tumbling", "sliding", "sessions", "fresh", "alarms", "pairs", "as-of", "held", "foreign", "sums"]
+
+
+class Alarm(Processor):
+    def process(self, record):
+        self.context.set_timer(record.key, record.timestamp + 9)
+
+    def on_timer(self, key, timestamp):
+        self.context.forward(Record(key, timestamp, timestamp))
+
+
+def topology():
+    def both(one, other):
+        return [one, other]
+
+    builder = StreamsBuilder()
+    left, right = builder.stream("left"), builder.stream("right")
+    grouped = left.group_by_key()
+    left.group_by(lambda _key, number: str(number % 2)).count().to_stream().to("counts")
+    grouped.windowed_by(TimeWindows(ms(20))).count(name="tumbling", emit="close").to_stream().to("tumbling")
+    grouped.windowed_by(SlidingWindows(ms(6))).reduce(max, name="sliding").to_stream().to("sliding")
+    grouped.windowed_by(SessionWindows(ms(8))).count(name="sessions").to_stream().to("sessions")
+    left.deduplicate(ms(15), by=lambda _key, number: number, name="fresh").to("fresh")
+    left.process(Alarm, name="alarms").to("alarms")
+    left.outer_join(right, both, window=JoinWindows(ms(5)), name="pairs").to("pairs")
+    rows = builder.table("rows", name="rows")
+    left.join(builder.table("history", versioned=ms(50), name="history"), both, grace=ms(4), name="as-of").to("as-of")
+    latest = right.to_table(name="latest")
+    latest.suppress(ms(10), name="held").to_stream().to("held")
+    latest.join(rows, both, on=lambda _key, number: "abc"[number % 3], name="foreign").to_stream().to("foreign")
+    sums = rows.group_by(lambda _key, number: ("all", number)).reduce(int.__add__, int.__sub__, name="sums")
+    sums.to_stream().to("sums")
+    return builder.build()
+
+
+def halves():
+    chance = random.Random(1)
+    topics = ["left", "left", "right", "rows", "history"]
+    records = [(chance.choice(topics), chance.choice("abc"), chance.randrange(9), 2 * n + 1) for n in range(90)]
+    return records[:45], records[45:]
+
+
+def feed(driver, records):
+    for topic, key, value, timestamp in records:
+        driver.input(topic).pipe(key, value, timestamp)
+
+
+def written(driver):
+    return {
+        topic: [_plain(r.key, r.value, r.timestamp) for r in driver.output(topic).read(raw=True)] for topic in OUTPUTS
+    }
+
+
+def _plain(key, value, timestamp):
+    return [None if key is None else key.hex(), None if value is None else value.hex(), timestamp]
+
+
+def save(release):
+    directory, (before, after) = FIXTURES / f"state-{release}", halves()
+    directory.mkdir()
+    with TopologyTestDriver(topology()) as driver:
+        feed(driver, before)
+        written(driver)
+        runner = driver._runner
+        runner.stop()
+        with tarfile.open(directory / "stores.tar.xz", "w:xz") as archive:
+            archive.add(runner._directory, ".", filter=_anonymous)
+        kept = {
+            "lock": msgspec.to_builtins(Blueprint(topology(), "test").lock()),
+            "offsets": {str(task): dict(offsets) for task, offsets in runner._offsets.items()},
+            "topics": {
+                topic: [_plain(each.key(), each.value(), each.timestamp()[1]) for each in messages]
+                for topic, messages in runner.log.topics.items()
+                if topic not in OUTPUTS
+            },
+        }
+        driver.restart(keep_disk=True)
+        feed(driver, after)
+        kept["second half"] = written(driver)
+    (directory / "kafka.json").write_text(json.dumps(kept, separators=(",", ":")) + "\n")
+
+
+def _anonymous(member):
+    """Leaves out RocksDB's own log, which names this machine's paths."""
+    return None if Path(member.name).name.startswith("LOG") else member
+
+
+def resume(driver, directory, *, from_disk):
+    """Puts a new driver where the release stopped. From disk, the changelogs are blanked, so they cannot help."""
+    runner, kept = driver._runner, json.loads((directory / "kafka.json").read_text())
+    runner.stop()
+    for topic, records in kept["topics"].items():
+        for key, value, timestamp in records:
+            blank = from_disk and topic.endswith("-changelog")
+            key, value = (None if text is None or blank else bytes.fromhex(text) for text in (key, value))
+            runner.log.append(runner.log.message(topic, 0, key, value, timestamp, None))
+    runner._offsets = {
+        TaskId.parse(task): {t: tuple(o) for t, o in offsets.items()} for task, offsets in kept["offsets"].items()
+    }
+    if from_disk:
+        shutil.rmtree(runner._directory)
+        with tarfile.open(directory / "stores.tar.xz") as archive:
+            archive.extractall(runner._directory, filter="data")
+    driver.restart(keep_disk=from_disk)
+    return kept
+
+
+if __name__ == "__main__":
+    save(tailrace.__version__)
