@@ -41,7 +41,7 @@ class Combiner:
 
     def expression(self, step: Step, code: Code, key: str, value: str, total: str) -> str:
         """The second of those functions, as fused code."""
-        return f"{code.constant('aggregator', step.user(self.aggregator, may_change=2))}({key}, {value}, {total})"
+        return f"{code.constant('aggregator', self.bind(step)[1])}({key}, {value}, {total})"
 
 
 class Reducer(Combiner):

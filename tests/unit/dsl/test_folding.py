@@ -126,3 +126,12 @@ def test_a_word_that_cannot_be_encoded_is_traced_to_its_own_task_and_record():
     with TopologyTestDriver(builder, FOLDING, partitions=4) as driver:
         as_one_batch(driver, f"a=119 c=119 d={0xD800} d=119")
         assert (dict(driver.store("c").all()), driver.dropped) == ({"w": 3}, {"skipped": 1})
+
+
+def test_a_folded_table_aggregate_still_subtracts():
+    builder = StreamsBuilder()
+    builder.table("in").group_by(lambda _key, group: (str(group), 1)).count(name="sizes")
+
+    with TopologyTestDriver(builder, FOLDING) as driver:
+        as_one_batch(driver, "a=1 b=1 a=2")
+        assert dict(driver.store("sizes").all()) == {"1": 1, "2": 1}
