@@ -31,6 +31,7 @@ _Producer = TypeVar("_Producer")
 
 _POLL = 0.1  # only bounds how long a thread takes to stop: records and rebalances end the wait at once
 _FAREWELL_TIMEOUT = 5.0
+_ABSENCE = 1.0  # long enough for the others to choose a leader among themselves
 
 
 class Coordinator:
@@ -207,14 +208,12 @@ class Coordinator:
                 self._closed.wait(_POLL)
                 continue
             membership = Membership(self._clients, self._identity.worker, self._rebalanced)
-            leave = False
+            leave, reason = False, None
             try:
-                while not self._closed.is_set() and not self._stalled():
+                while not self._closed.is_set() and (reason := self._reason_to_leave()) is None:
                     membership.poll(_POLL)
                     if membership.joined:
                         self._threads.recovered()
-                if not self._closed.is_set():
-                    log.error("The data loop has not turned for max.poll.interval.ms, so its tasks go to other workers")
                 leave = self._leave
             except Displaced:
                 log.warning(
@@ -225,6 +224,16 @@ class Coordinator:
             finally:
                 self._rebalanced(False)
                 membership.close(leave=leave)
+            if reason is not None:
+                log.error("This worker has left the group for now: %s", reason)
+                self._closed.wait(_ABSENCE)
+
+    def _reason_to_leave(self) -> str | None:
+        if self._stalled():
+            return "its data loop has not turned for max.poll.interval.ms, so its tasks go to other workers"
+        if (term := self._term) is not None and term.is_stuck:
+            return f"it cannot lead, and another may be able to. {self._threads.trouble}"
+        return None
 
     def _stalled(self) -> bool:
         return time.monotonic() - self._last_polled > self._config.max_poll_interval_ms / 1000

@@ -44,13 +44,19 @@ class Term:
         self._ended = threading.Event()
         self._group_changed = threading.Event()
         self._group_read_at = 0.0
+        self._patience = 3 * settings.session_timeout
+        self._own_threads: list[threading.Thread] = []
         self._writer: PlanWriter | None = None
 
     def start(self) -> None:
         log.info("This worker is now the leader")
-        self._threads.start("leader", self._lead, self._ended)
-        self._threads.start("reports", self._read_reports, self._ended)
-        self._threads.start("group", self._read_group, self._ended)
+        jobs = {"leader": self._lead, "reports": self._read_reports, "group": self._read_group}
+        self._own_threads = [self._threads.start(name, job, self._ended) for name, job in jobs.items()]
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether another worker should have a try: the trouble may be with this one's network or clients."""
+        return any(self._threads.seconds_in_trouble(thread) > self._patience for thread in self._own_threads)
 
     def end(self) -> None:
         self._ended.set()

@@ -18,20 +18,25 @@ class Threads:
         self._on_failure = on_failure
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
-        self._troubles: dict[threading.Thread, KafkaTrouble] = {}
+        self._troubles: dict[threading.Thread, tuple[KafkaTrouble, float]] = {}
         self.failure: BaseException | None = None
 
     @property
     def trouble(self) -> KafkaTrouble | None:
         """What one of the threads is waiting out."""
-        return next(iter(self._troubles.copy().values()), None)
+        return next((trouble for trouble, _ in self._troubles.copy().values()), None)
 
-    def start(self, name: str, work: Callable[[], None], until: threading.Event) -> None:
+    def seconds_in_trouble(self, thread: threading.Thread) -> float:
+        found = self._troubles.get(thread)
+        return 0.0 if found is None else time.monotonic() - found[1]
+
+    def start(self, name: str, work: Callable[[], None], until: threading.Event) -> threading.Thread:
         """Call `work` on a new thread, and again after each KafkaTrouble until `until` is set."""
         thread = threading.Thread(target=self._run, args=(work, until), name=f"tailrace-{name}", daemon=True)
         with self._lock:
             self._threads = [*(each for each in self._threads if each.is_alive()), thread]
             thread.start()
+        return thread
 
     def recovered(self) -> None:
         """Called by a thread whose work is going well."""
@@ -51,8 +56,9 @@ class Threads:
                 except KafkaTrouble as trouble:
                     log.debug("%s will try again: %s", thread.name, trouble)
                     pause = min(pause * 2, _LONGEST_PAUSE) if thread in self._troubles else _FIRST_PAUSE
+                    since = time.monotonic() - self.seconds_in_trouble(thread)
                     # A copy, since the traceback would keep the failed attempt's clients open.
-                    self._troubles[thread] = KafkaTrouble(trouble.reason, str(trouble))
+                    self._troubles[thread] = KafkaTrouble(trouble.reason, str(trouble)), since
                 if until.wait(pause):
                     return None
         except BaseException as error:

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
+from tailrace.dev.broker import Node
 from tests.harness.kafka import Kafka
 from tests.harness.ledger import TOPOLOGY, Ledger
 from tests.harness.waiting import wait_until
@@ -147,10 +148,13 @@ class Chaos:
         self.cluster.heal(pod.name, deliver=self.random.random() < 0.5)
 
     def restart_broker(self, _pod):
-        self._bounce_broker(lambda node: node.stop())
+        """The one that leads the plan's partition."""
+        plan = f"{self.app.id}-plan"
+        leader = self.kafka.admin.list_topics(plan, timeout=60).topics[plan].partitions[0].leader
+        self._bounce_broker(next((n for n in self.cluster.nodes if n.id == leader), self.cluster.nodes[0]), Node.stop)
 
     def kill_broker(self, _pod):
-        self._bounce_broker(lambda node: node.kill())
+        self._bounce_broker(self.random.choice(self.cluster.nodes), Node.kill)
 
     def kill_during_restoration(self, pod):
         def restoring():
@@ -182,13 +186,12 @@ class Chaos:
         for each in dict.fromkeys((pod, victim)):
             each.start()
 
-    def _bounce_broker(self, stop):
+    def _bounce_broker(self, node, stop):
         def all_in_sync():
             topics = self.kafka.admin.list_topics(timeout=10).topics.values()
             return all(len(partition.isrs) == 3 for topic in topics for partition in topic.partitions.values())
 
         # With two of three replicas out, Kafka itself promises nothing.
         wait_until(all_in_sync, "every replica to be in sync", timeout=180, ignoring=(KafkaException,))
-        node = self.random.choice(self.cluster.nodes)
         stop(node)
         node.start()

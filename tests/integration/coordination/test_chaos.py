@@ -8,7 +8,9 @@ from tests.harness.chaos.network import RelayedCluster
 def test_no_fault_loses_or_doubles_a_record_and_the_audit_would_tell(tmp_path):
     with RelayedCluster() as cluster:
         with Chaos(cluster, tmp_path / "exactly-once", seed=1) as chaos:
-            audit = chaos.run(chaos.schedule(len(WEIGHTS)))
+            faults = [fault for fault in chaos.schedule(len(WEIGHTS)) if fault not in ("restart_broker", "kill_leader")]
+            # The last two make a worker lead with clients that have lain idle while partitions changed brokers.
+            audit = chaos.run([*faults, "restart_broker", "kill_leader"])
         assert audit.exact, audit
         assert audit.records > 20_000
 
