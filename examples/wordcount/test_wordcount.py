@@ -28,6 +28,6 @@ def test_counts_survive_a_restart(driver):
 
 
 def test_words_in_any_script_stay_whole(driver):
-    driver.input("text-input").pipe(None, "नमस्ते Привет café cafe\u0301")
+    driver.input("text-input").pipe(None, "नमस्ते Привет café cafe\u0301 'it's' it\u2019s")
 
-    assert dict(driver.store("word-counts").all()) == {"नमस्ते": 1, "привет": 1, "café": 2}
+    assert dict(driver.store("word-counts").all()) == {"नमस्ते": 1, "привет": 1, "café": 2, "it's": 2}

@@ -8,12 +8,13 @@ from tailrace import StreamsBuilder, serdes
 
 def is_part_of_word(character: str) -> bool:
     # Letters, marks and numbers. A regular expression's \w leaves out marks, and so cuts Hindi words apart.
-    return unicodedata.category(character)[0] in "LMN"
+    return unicodedata.category(character)[0] in "LMN" or character == "'"
 
 
 def words(line: str) -> list[str]:
-    text = unicodedata.normalize("NFC", line.lower())
-    return ["".join(run) for is_word, run in groupby(text, is_part_of_word) if is_word]
+    text = unicodedata.normalize("NFC", line.lower()).replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    runs = ("".join(run).strip("'") for is_word, run in groupby(text, is_part_of_word) if is_word)
+    return [word for word in runs if word]
 
 
 builder = StreamsBuilder()

@@ -25,7 +25,7 @@ from tailrace.kafka.records import read
 
 
 def consume(
-    topic: Annotated[str, typer.Argument(metavar="TOPIC")],
+    topic: Annotated[str, typer.Argument(metavar="TOPIC", help="The topic to read.")],
     app: AppOption = None,
     start: Annotated[
         str, typer.Option("--from", metavar="WHEN", help="`earliest`, `latest`, or a time like 2026-01-31T09:00Z.")

@@ -27,7 +27,9 @@ from tailrace.spec.properties import app_properties
 
 
 def dev(
-    manifest: Annotated[Path, typer.Argument(metavar="MANIFEST", help="Or its directory.")] = Path(DEFAULT_MANIFEST),
+    manifest: Annotated[Path, typer.Argument(metavar="MANIFEST", help="A StreamApp, or its directory.")] = Path(
+        DEFAULT_MANIFEST
+    ),
     inputs: Annotated[
         list[str] | None,
         typer.Option("--input", metavar="TOPIC=FILE", help="Input to use instead of `samples/`. May be repeated."),

@@ -32,7 +32,8 @@ def init(
         (directory / file).parent.mkdir(parents=True, exist_ok=True)
         (directory / file).write_text(Template(template.read_text("utf-8")).substitute(fields), "utf-8")
         out.print(printable(f"  {directory / file}"), style="dim")
-    out.print(f"\nNext:\n  cd {printable(quote(str(directory)))}\n  tailrace dev")
+    go_there = "" if directory.samefile(".") else f"cd {printable(quote(str(directory)))} && "
+    out.print(f"\nNext: {go_there}tailrace dev")
 
 
 def kubernetes_name(text: str) -> str:

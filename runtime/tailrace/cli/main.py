@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import sys
+import textwrap
 from typing import Annotated
 
 import typer
@@ -39,13 +40,19 @@ def application(arguments: list[str]) -> typer.Typer:
         rich_markup_mode="markdown",
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    app.callback()(_tailrace)
+    app.callback(help=_help(_tailrace))(_tailrace)
     commands = [(heading, name, module) for heading, group in COMMANDS.items() for name, module in group.items()]
     asked_for = [command for command in commands if arguments[:1] == [command[1]]]
     for heading, name, module in asked_for or commands:
         function = getattr(importlib.import_module(f"tailrace.cli.{module}"), name.replace("-", "_"))
-        app.command(name, help=inspect.getdoc(function), rich_help_panel=heading)(function)
+        app.command(name, help=_help(function), rich_help_panel=heading)(function)
     return app
+
+
+def _help(function: object) -> str:
+    """Its docstring, with the example fenced, or typer would join those lines into a paragraph."""
+    description, _, example = (inspect.getdoc(function) or "").partition("Example:")
+    return f"{description}Example:\n\n```\n{textwrap.dedent(example).strip()}\n```"
 
 
 def _print_version(asked: bool) -> None:

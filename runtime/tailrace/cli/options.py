@@ -56,7 +56,7 @@ Encoding = Annotated[
     str | None, typer.Option(metavar="NAME", help="The input's encoding. Default: its byte order mark's, or UTF-8.")
 ]
 KeySerde = Annotated[
-    SerdeName | None, typer.Option(case_sensitive=False, metavar="NAME", help="Instead of the app's: as for values.")
+    SerdeName | None, typer.Option(case_sensitive=False, metavar="NAME", help="Instead of the app's: as below.")
 ]
 ValueSerde = Annotated[
     SerdeName | None,

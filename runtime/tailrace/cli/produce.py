@@ -22,8 +22,8 @@ from tailrace.cli.topic_serdes import topic_text
 
 
 def produce(
-    topic: Annotated[str, typer.Argument(metavar="TOPIC")],
-    files: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...", help="Default: standard input.")] = None,
+    topic: Annotated[str, typer.Argument(metavar="TOPIC", help="The topic to write to.")],
+    files: Annotated[list[Path] | None, typer.Argument(metavar="FILE", help="Default: standard input.")] = None,
     app: AppOption = None,
     form: Annotated[
         LineFormat | None,

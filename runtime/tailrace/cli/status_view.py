@@ -57,4 +57,5 @@ def _restoring(restoration: Restoration) -> str:
 
 def _problem(problem: Problem) -> Text:
     colour = "red" if problem.severity == Severity.ERROR else "yellow"
-    return Text.assemble((f"{printable(problem.reason)}: ", colour), printable(problem.message))
+    parts = (f"{printable(problem.reason)}: ", colour), printable(problem.message)
+    return Text.assemble(*parts, no_wrap=False, overflow="fold")  # a live view would cut the remedy off

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import quote
 
 import psutil
 import pytest
@@ -51,7 +52,7 @@ def test_init_and_dev_work_where_it_is_installed(clone, tmp_path, version, sourc
         run(sys.executable, "-m", "build", "--wheel", cwd=clone)
         (requirement,) = clone.glob("dist/*.whl")
     else:
-        requirement = f"tailrace[dev] @ git+{clone.as_uri()}"
+        requirement = f"tailrace[dev] @ git+file://localhost{quote(str(clone))}"  # older pips need the host
     programs = tmp_path / "venv" / "bin"
     run(find_python(version), "-m", "venv", programs.parent)
     run(programs / "pip", "install", "--no-compile", "-c", ROOT / "constraints.txt", requirement)

@@ -27,12 +27,11 @@ def app(tailrace, here):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_every_command_has_help_with_examples_whose_options_exist(tailrace, name):
-    assert "Example:" in tailrace(name, "--help").out
-
+    shown = tailrace(name, "--help").out
     command = typer.main.get_command(application([name])).commands[name]
     known = {option for parameter in command.params for option in parameter.opts}
     examples = re.findall(rf"tailrace {name}\b(.*)", inspect.getdoc(command.callback).partition("Example:")[2])
-    assert examples
+    assert 0 < len(examples) == len(re.findall(rf"^ *tailrace {name}\b", shown.partition("Example:")[2], re.M))
     assert {word for example in examples for word in shlex.split(example) if word.startswith("-")} <= known
     assert f"`{name}" in (ROOT / "docs/commands.md").read_text()
 

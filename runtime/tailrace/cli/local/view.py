@@ -41,7 +41,7 @@ class Panel:
             Text("starting", "yellow") if status is None else status_view.render([status]),
             Text(f"\n{totals or 'No output yet'}", "bold"),
             *([table(("Topic", "Key", "Value"), rows)] if rows else []),
-            Text(f"\n{self._footer}", "dim"),
+            Text(f"\n{self._footer}", "dim", no_wrap=False, overflow="fold"),
         )
 
 
