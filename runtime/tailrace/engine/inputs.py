@@ -86,15 +86,18 @@ class Chooser:
 
     def next_run(self, now: int, limit: int) -> tuple[Input, int] | None:
         """The input to take from, and the index that the run ends before. `None` if there is nothing to take yet."""
-        if len(self.inputs) == 1:
-            only = self.inputs[0]
-            return (only, min(only.head + limit, len(only.messages))) if only.head < len(only.messages) else None
-        chosen, earliest, bound = None, NEVER, NEVER
+        ready = []
         for candidate in self.inputs:
-            if candidate.head == len(candidate.messages):
-                if self._must_wait_for(candidate, now):
-                    return None
-                continue
+            if candidate.head < len(candidate.messages):
+                ready.append(candidate)
+            elif self._must_wait_for(candidate, now):
+                return None
+        if len(ready) == 1:  # which needs no look at its timestamps
+            only = ready[0]
+            self._empty_since.pop(only.topic, None)
+            return only, min(only.head + limit, len(only.messages))
+        chosen, earliest, bound = None, NEVER, NEVER
+        for candidate in ready:
             timestamp = candidate.stamps()[candidate.head]
             if chosen is None or timestamp < earliest:
                 # Whoever led so far was declared earlier, and wins a tie.

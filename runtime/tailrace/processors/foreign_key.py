@@ -29,6 +29,10 @@ from tailrace.state.subscriptions import SubscriptionLayout
 from tailrace.times import NEVER
 
 _SUBSCRIPTIONS = SubscriptionSerde()
+_UNSTEADY = (
+    "the left table gives different bytes for one row each time, so no answer would ever fit it: "
+    "give its last step a name=, which stores them"
+)
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,14 @@ class ForeignKeyJoin:
 
 def _fingerprint(value: Any, row: Row, values: Codec) -> bytes | None:
     """Of the stored bytes if there are any: unlike a fresh encoding, those cannot differ between processes."""
-    return None if value is None else fingerprint(values.encode_present(value) if row.data is None else row.data)
+    if value is None:
+        return None
+    if row.data is not None:
+        return fingerprint(row.data)
+    data = values.encode_present(value)
+    if data != values.encode_present(value):
+        raise ProcessingError(_UNSTEADY)
+    return fingerprint(data)
 
 
 @dataclass
@@ -173,10 +184,7 @@ class Resolve(Operator):
                 forward(key, None, timestamp)
                 return
             if hashed != _fingerprint(row.value, read(key, NEVER), left_values):
-                raise ProcessingError(
-                    "the left table gives different bytes for one row each time, so no answer would ever fit it: "
-                    "give its last step a name=, which stores them"
-                )
+                raise ProcessingError(_UNSTEADY)
             subscription = Subscription(Instruction.ANSWER_ALWAYS, hashed, encoded, step.context.task_id[1])
             subscribe(target, subscription, max(timestamp, row.timestamp))
 

@@ -1,18 +1,17 @@
 """The recent records of one side of a stream-stream join.
 
-A join asks for one key's records at every input, and a seek costs RocksDB ten times what a read of one row does. So a
-key's records within a segment share one row, its *bundle*, and a key with none costs a look at a Bloom filter. Once a
-bundle is full it is marked so, and that key's further records get a row each, which are scanned.
+A join asks for one key's records at every input, and a seek costs RocksDB many times what a read of one row does. So a
+key's records within a segment share one row, its *bundle*. Once a bundle is full it is marked so, and that key's
+further records get a row each, which are scanned. Most keys have no bundle yet, which a filter in memory often knows.
 """
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator
-from typing import Any, Final, TypeAlias
+from collections.abc import Iterator
+from typing import Final, TypeAlias
 
-from tailrace.serdes.base import Serde
-from tailrace.serdes.builtin import Bytes
+from tailrace.state.held import SEQUENCE_MASK
 from tailrace.state.keys import ROWS, delimit, pack_time
 from tailrace.state.logged import LoggedStore
 from tailrace.state.schema import StoreSchema
@@ -22,27 +21,28 @@ from tailrace.times import NEVER
 Entry: TypeAlias = tuple[int, int, bytes]
 """A record's timestamp, its sequence number and its value."""
 
-TIME_AND_SEQUENCE: Final = struct.Struct(">qi")
-_ENTRY_HEAD: Final = struct.Struct(">qiI")  # and then the value, whose size is the last of these
+_SUFFIX: Final = struct.Struct(">qi")  # of a changelog key: the timestamp and the sequence number
+_ENTRY_HEAD: Final = struct.Struct(">qiI")  # the same, and the size of the value that follows
 _PREFIX: Final = struct.Struct(">cqB")  # ROWS, the segment, and which of these the row is:
 _BUNDLE, _OVERFLOW = 0, 1
 _WHOLE, _OVERFLOWED = b"\x00", b"\x01"
 """A bundle's first byte."""
 _FULL_BYTES: Final = 1024
+_VISIBLE_SEGMENTS: Final = 3  # a segment is more than half the retention
+_LARGEST_FILTER_BYTES: Final = 1 << 18
+_FILTER_SHARE: Final = 32
+"""A filter takes at most one part in this many of what its task may cache."""
 
 
 class JoinSideLayout(SegmentedLayout):
     kind = "join_window"
-    suffix_bytes = TIME_AND_SEQUENCE.size
+    suffix_bytes = _SUFFIX.size
 
     def changelog_config(self, extra_retention_ms: int) -> dict[str, str]:
         return super().changelog_config(extra_retention_ms) | {"cleanup.policy": "delete"}
 
-    def changelog_key_serde(self, key: Serde[Any]) -> Serde[Any]:
-        return Bytes
-
     def decode_changelog(self, schema: StoreSchema, key: bytes, value: bytes | None) -> tuple[object, object]:
-        return schema.keys.decode(key[: -self.suffix_bytes]), schema.values.decode(value)
+        return schema.keys.decode(key[: -_SUFFIX.size]), schema.values.decode(value)
 
     def is_live(self, row_key: bytes, row: bytes, time: int) -> bool:
         return True
@@ -50,71 +50,117 @@ class JoinSideLayout(SegmentedLayout):
     def apply(self, store: LoggedStore, key: bytes, value: bytes | None, timestamp: int) -> None:
         if value is None:  # Java logs these, and ignores them too
             return
-        key, suffix = key[:-12], key[-12:]
-        time, sequence = TIME_AND_SEQUENCE.unpack(suffix)
-        if time > store.time:
-            store.time = time
-        segment, buffer = time >> self.segment_bits, store.buffer
+        key, suffix = key[: -_SUFFIX.size], key[-_SUFFIX.size :]
+        time, sequence = _SUFFIX.unpack(suffix)
+        store.time = max(store.time, time)
+        segment, writes = time >> self.segment_bits, store.buffer.writes
         row_key = _PREFIX.pack(ROWS, segment, _BUNDLE) + key
-        bundle = buffer.get(row_key)
-        if bundle is None:
-            buffer.writes[row_key] = _WHOLE + _ENTRY_HEAD.pack(time, sequence, len(value)) + value
-            return
-        if suffix in bundle and any(entry[:2] == (time, sequence) for entry in _entries(bundle)):
-            kept = (entry for entry in _entries(bundle) if entry[:2] != (time, sequence))
-            bundle = bundle[:1] + b"".join(_ENTRY_HEAD.pack(t, n, len(data)) + data for t, n, data in kept)
-            buffer.writes[row_key] = bundle
+        stored = store.buffer.get(row_key)
+        bundle = _WHOLE if stored is None else stored
+        if suffix in bundle:  # a record that is there already is replaced
+            others = (entry for entry in _entries(bundle) if entry[:2] != (time, sequence))
+            bundle = writes[row_key] = bundle[:1] + b"".join(_packed(*entry) for entry in others)
         if bundle.startswith(_WHOLE):
             store.buffered_bytes += len(bundle)
-            if len(bundle) + len(value) < _FULL_BYTES:
-                buffer.writes[row_key] = bundle + _ENTRY_HEAD.pack(time, sequence, len(value)) + value
+            if stored is None or len(bundle) + len(value) < _FULL_BYTES:
+                writes[row_key] = bundle + _packed(time, sequence, value)
                 return
-            buffer.writes[row_key] = _OVERFLOWED + bundle[1:]
-        buffer.writes[_PREFIX.pack(ROWS, segment, _OVERFLOW) + delimit(key) + suffix] = value
+            writes[row_key] = _OVERFLOWED + bundle[1:]
+        writes[_PREFIX.pack(ROWS, segment, _OVERFLOW) + delimit(key) + suffix] = value
 
-    def finder(self, store: LoggedStore) -> Callable[[bytes, int, int], list[Entry]]:
-        """A function that gives a key's records from one time to another, both included, in order."""
-        get, bits, prefix, unpack = store.buffer.get, self.segment_bits, _PREFIX.pack, _ENTRY_HEAD.unpack_from
+
+class JoinSide:
+    """A task's reader and only writer of such a store, from the task's start to its next rollback.
+
+    Each segment that begins meanwhile gets a filter, in which every key that has a bundle has set one bit. A crowded
+    filter, or none, only means asking the store.
+    """
+
+    def __init__(self, store: LoggedStore) -> None:
+        layout = store.schema.layout
+        assert isinstance(layout, JoinSideLayout)
+        self._store, self._bits = store, layout.segment_bits
         # With no window and no grace, Java's rule would hide even the newest record.
-        reach = max(self.retention_ms - 1, 0)
+        self._reach = max(layout.retention_ms - 1, 0)
+        self._inherited_until = store.time
+        self._filters: dict[int, bytearray] = {}
 
-        def find(key: bytes, earliest: int, latest: int) -> list[Entry]:
-            now = store.time
-            if latest > now:
-                latest = now
-            if earliest < now - reach:
-                earliest = now - reach
-            found: list[Entry] = []
-            segment = earliest >> bits if earliest > 0 else 0
-            while segment <= latest >> bits:
-                bundle = get(prefix(ROWS, segment, _BUNDLE) + key)
+    def has_expired(self, time: int) -> bool:
+        return time < self._store.time - self._reach
+
+    def add(self, key: bytes, value: bytes, time: int, number: int) -> int:
+        """`number` keeps it apart from others with its key and time. Returns the number that it got."""
+        store, segment = self._store, time >> self._bits
+        if time > store.time:
+            if segment > store.time >> self._bits:
+                self._start_filter(segment)
+            store.time = time
+        elif time <= self._inherited_until:
+            # The count may have been lost, as when the store was a Java app's or the offsets were reset.
+            taken = {entry[1] for entry in self.find(key, time, time)}
+            while number & SEQUENCE_MASK in taken:
+                number += 1
+        sequence = number & SEQUENCE_MASK
+        logged_key, seen = key + _SUFFIX.pack(time, sequence), self._filters.get(segment)
+        if seen is not None:
+            hashed = hash(key)
+            byte, bit = (hashed >> 3) % len(seen), 1 << (hashed & 7)
+            if not seen[byte] & bit:
+                seen[byte] |= bit
+                store.log(logged_key, value, time)
+                bundle = _WHOLE + _ENTRY_HEAD.pack(time, sequence, len(value)) + value
+                store.buffer.writes[_PREFIX.pack(ROWS, segment, _BUNDLE) + key] = bundle
+                return number
+        store.record(logged_key, value, time)
+        return number
+
+    def find(self, key: bytes, earliest: int, latest: int) -> list[Entry]:
+        """The key's records from one time to the other, both included, in order."""
+        found: list[Entry] = []
+        now, hashed = self._store.time, hash(key)
+        if latest > now:
+            latest = now
+        if earliest < now - self._reach:
+            earliest = now - self._reach
+        segment = earliest >> self._bits if earliest > 0 else 0
+        while segment <= latest >> self._bits:
+            seen = self._filters.get(segment)
+            if seen is None or seen[(hashed >> 3) % len(seen)] >> (hashed & 7) & 1:
+                bundle = self._store.buffer.get(_PREFIX.pack(ROWS, segment, _BUNDLE) + key)
                 if bundle is not None:
-                    at, size = 1, len(bundle)
-                    while at < size:  # as in `_entries`, without the cost of a generator
-                        time, sequence, length = unpack(bundle, at)
-                        at += 16 + length
+                    at = 1
+                    while at < len(bundle):  # as `_entries` does, without the cost of a generator
+                        time, sequence, size = _ENTRY_HEAD.unpack_from(bundle, at)
+                        at += _ENTRY_HEAD.size + size
                         if earliest <= time <= latest:
-                            found.append((time, sequence, bundle[at - length : at]))
+                            found.append((time, sequence, bundle[at - size : at]))
                     if bundle[0]:
-                        found += _overflow(store, segment, key, earliest, latest)
-                segment += 1
-            if len(found) > 1:
-                found.sort()
-            return found
+                        found += self._overflow(segment, key, max(earliest, 0), min(latest + 1, NEVER))
+            segment += 1
+        found.sort()
+        return found
 
-        return find
+    def _overflow(self, segment: int, key: bytes, since: int, until: int) -> Iterator[Entry]:
+        prefix = _PREFIX.pack(ROWS, segment, _OVERFLOW) + delimit(key)
+        for row_key, value in self._store.scan(prefix + pack_time(since), prefix + pack_time(until)):
+            time, sequence = _SUFFIX.unpack_from(row_key, len(prefix))
+            yield time, sequence, value
+
+    def _start_filter(self, segment: int) -> None:
+        budget = self._store.budget
+        size = min(budget.cache_bytes // max(budget.open_tasks, 1) // _FILTER_SHARE, _LARGEST_FILTER_BYTES)
+        self._filters = {older: seen for older, seen in self._filters.items() if older > segment - _VISIBLE_SEGMENTS}
+        if size > 0:
+            self._filters[segment] = bytearray(size)
+
+
+def _packed(time: int, sequence: int, value: bytes) -> bytes:
+    return _ENTRY_HEAD.pack(time, sequence, len(value)) + value
 
 
 def _entries(bundle: bytes) -> Iterator[Entry]:
     at = 1
     while at < len(bundle):
-        time, sequence, length = _ENTRY_HEAD.unpack_from(bundle, at)
-        at += _ENTRY_HEAD.size + length
-        yield time, sequence, bundle[at - length : at]
-
-
-def _overflow(store: LoggedStore, segment: int, key: bytes, earliest: int, latest: int) -> Iterator[Entry]:
-    prefix = _PREFIX.pack(ROWS, segment, _OVERFLOW) + delimit(key)
-    for row_key, value in store.scan(prefix + pack_time(max(earliest, 0)), prefix + pack_time(min(latest + 1, NEVER))):
-        time, sequence = TIME_AND_SEQUENCE.unpack_from(row_key, len(prefix))
-        yield time, sequence, value
+        time, sequence, size = _ENTRY_HEAD.unpack_from(bundle, at)
+        at += _ENTRY_HEAD.size + size
+        yield time, sequence, bundle[at - size : at]

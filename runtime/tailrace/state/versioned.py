@@ -91,7 +91,11 @@ class VersionedLayout(Layout):
         replaced, newest = self._newest(store, key)
         store.time = max(store.time, timestamp)
         if timestamp < newest:
-            self._remember(store, key, timestamp, row, until=newest)
+            prefix = HISTORY + delimit(key)
+            later = next(store.buffer.scan(prefix + pack_time(timestamp + 1), prefix + pack_time(newest)), None)
+            self._remember(
+                store, key, timestamp, row, until=newest if later is None else time_at(later[0], len(prefix))
+            )
             return
         if replaced is not None and newest < timestamp:
             self._remember(store, key, newest, replaced, until=timestamp)

@@ -32,8 +32,15 @@ assert_type(by_page.left_join(titles, lambda user, title: (user, title)), KStrea
 assert_type(clicks.join(owners, lambda _click, owner: owner, on=lambda _user, c: c.page), KStream[str, str])
 assert_type(clicks.join(clicks, lambda a, b: a.page - b.page, window=JoinWindows(minute)), KStream[str, int])
 assert_type(titles.map_values(len), KTable[int, int])
+homes = assert_type(clicks.to_table().filter(lambda _user, click: click.page).suppress(minute), KTable[str, Click])
+assert_type(
+    homes.left_join(titles, lambda _c, title: [title], on=lambda _user, c: c.page), KTable[str, list[str | None]]
+)
+assert_type(titles.outer_join(titles, lambda a, b: (a, b)), KTable[int, tuple[str | None, str | None]])
+assert_type(homes.group_by(lambda user, click: (click.page, user)).reduce(max, subtractor=min), KTable[int, str])
 
 clicks.map_values(lambda click: click.url)  # type: ignore[attr-defined]
 by_page.filter(lambda page, _user: page.startswith("/"))  # type: ignore[attr-defined]
+clicks.join(titles, lambda _click, title: title)  # type: ignore[arg-type]
 clicks.merge(by_page)  # type: ignore[arg-type]
 clicks.group_by_key().count(nmae="typo")  # type: ignore[call-arg]

@@ -1,0 +1,22 @@
+"""Ordering a batch in one sort gives what choosing each record by itself does."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tailrace.engine.inputs import Chooser, Input
+from tailrace.testing.log import Message
+
+
+@given(st.lists(st.lists(st.integers(-1, 6), min_size=1), min_size=2, max_size=4), st.integers(1, 30))
+def test_turns_take_the_earliest_head_until_an_input_runs_out(timestamps, limit):
+    inputs = [Input(str(number), 0) for number in range(len(timestamps))]
+    for queue, times in zip(inputs, timestamps, strict=True):
+        queue.extend([Message(queue.topic, 0, None, None, time, None) for time in times])
+
+    expected = []
+    while all(timestamps) and len(expected) < limit:
+        earliest = min(range(len(inputs)), key=lambda number: timestamps[number][0])
+        timestamps[earliest].pop(0)
+        expected.append(inputs[earliest])
+
+    assert Chooser(inputs, 0).turns(limit) == expected
