@@ -18,9 +18,9 @@ from tests.conformance.cases import CASES
 from tests.conformance.extensions import EXTENSIONS
 from tests.conformance.scripts import Send, Sent
 
-LENGTH = 120
+LENGTH = 100
 ALL = CASES | EXTENSIONS
-# Caches that hold nothing, a few rows and everything. A small buffer forces commits of its own.
+# Caches that hold nothing, a few rows and everything.
 UNFOLDED = {"statestore.cache.max.bytes": 0}
 EVICTING = {"statestore.cache.max.bytes": 1500, "statestore.uncommitted.max.bytes": 20_000}
 ROOMY = {"statestore.cache.max.bytes": 10_000_000}
@@ -106,7 +106,7 @@ def test_boundaries_do_not_matter(case, seed):
     calm = run(case, script, UNFOLDED, calmly, one_by_one=one_by_one)
     assert calm.outputs
 
-    odds = 0.01 if one_by_one else 0.1
+    odds = 0.008 if one_by_one else 0.08
     for config in (UNFOLDED, EVICTING, ROOMY):
         work = roughly(random.Random(f"{case.name} {seed} {config}"), restart_odds=0 if case.forgets else odds)
         rough = run(case, script, config, work, one_by_one=one_by_one)

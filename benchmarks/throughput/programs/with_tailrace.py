@@ -2,16 +2,16 @@
 
 import asyncio
 import os
-from dataclasses import dataclass
 from datetime import timedelta
+
+from msgspec import Struct
 
 from tailrace import JoinWindows, SessionWindows, StreamsBuilder, TimeWindows, serdes
 
 INPUT, SECOND_INPUT, OUTPUT = (os.environ[f"BENCH_{name}"] for name in ("INPUT", "SECOND_INPUT", "OUTPUT"))
 
 
-@dataclass
-class Order:
+class Order(Struct):
     id: int
     customer: str
     product: str
@@ -20,39 +20,33 @@ class Order:
     country: str
 
 
-@dataclass
-class Customer:
+class Customer(Struct):
     name: str
     tier: str
 
 
-@dataclass
-class Payment:
+class Payment(Struct):
     order: int
     amount: int
 
 
-@dataclass
-class Invoice:
+class Invoice(Struct):
     order: int
     total: int
 
 
-@dataclass
-class Totals:
+class Totals(Struct):
     orders: int = 0
     spent: int = 0
 
 
-@dataclass
-class Shipment:
+class Shipment(Struct):
     order: int
     name: str
     tier: str
 
 
-@dataclass
-class Receipt:
+class Receipt(Struct):
     order: int
     customer: str
     paid: int
