@@ -70,11 +70,11 @@ def state(
     asked = Query.parse(store, [(name, text) for name, text in (("key", key), ("prefix", prefix)) if text is not None])
     select(schema, asked)  # a bad key is told before a long read
     with ExitStack() as opened:
+        scratch = Path(opened.enter_context(tempfile.TemporaryDirectory(prefix="tailrace-state-")))
         if state_dir is None:
-            scratch = Path(opened.enter_context(tempfile.TemporaryDirectory(prefix="tailrace-state-")))
             copies = opened.enter_context(from_changelog(settings, schema, partition, scratch))
         else:
-            copies = opened.enter_context(from_directory(settings, schema, partition))
+            copies = opened.enter_context(from_directory(settings, schema, partition, scratch))
             err.print(f"Partitions on this disk: {', '.join(map(str, copies))}.", style="dim")
         print_rows(islice(_rows(copies, asked), limit or None), as_json=as_json)
 

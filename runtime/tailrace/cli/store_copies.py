@@ -33,7 +33,9 @@ def stored_partitions(config: Config, schema: StoreSchema) -> dict[int, Path]:
 
 
 @contextmanager
-def from_directory(config: Config, schema: StoreSchema, only: int | None) -> Iterator[dict[int, LoggedStore]]:
+def from_directory(
+    config: Config, schema: StoreSchema, only: int | None, scratch: Path
+) -> Iterator[dict[int, LoggedStore]]:
     """The partitions on this disk, as they are now. It takes no lock."""
     paths = {number: path for number, path in stored_partitions(config, schema).items() if only in (None, number)}
     if not paths:
@@ -42,12 +44,22 @@ def from_directory(config: Config, schema: StoreSchema, only: int | None) -> Ite
     budget = MemoryBudget()
     try:
         with ExitStack() as opened:
+            views = {number: _linked(path, scratch / str(number)) for number, path in paths.items()}
             yield {
-                number: opened.enter_context(closing(LoggedStore(schema, path, budget, read_only=True)))
-                for number, path in paths.items()
+                number: opened.enter_context(closing(LoggedStore(schema, view, budget, read_only=True)))
+                for number, view in views.items()
             }
     except CorruptStoreError as error:
         raise StateError(f"{error}. If the app is running, it may only have compacted meanwhile: try again.") from None
+
+
+def _linked(database: Path, view: Path) -> Path:
+    """Links to the database's data files. rocksdict writes a file of its own even where it opens read-only."""
+    view.mkdir()
+    for file in database.iterdir():
+        if file.suffix in (".sst", ".log") or file.name.startswith(("CURRENT", "MANIFEST", "OPTIONS")):
+            (view / file.name).symlink_to(file.absolute())
+    return view
 
 
 @contextmanager

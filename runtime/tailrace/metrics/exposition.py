@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
-from prometheus_client.utils import floatToGoString
 
 from tailrace.metrics.catalog import METRICS, ROCKSDB_PROPERTIES
 from tailrace.metrics.families import Family
@@ -129,8 +128,10 @@ def _group(figures: Iterable[_Figure], application_id: str) -> Iterator[Family]:
         for labels, value in values[metric.name].items():
             named = {"application_id": application_id, **dict(zip(metric.labels, map(str, labels), strict=True))}
             if isinstance(value, Histogram):
-                for bound, count in zip((*value.bounds, "inf"), itertools.accumulate(value.counts), strict=True):
-                    family.samples.append((f"{metric.name}_bucket", named | {"le": floatToGoString(bound)}, count))
+                for bound, count in zip(
+                    (*map(float, value.bounds), "+Inf"), itertools.accumulate(value.counts), strict=True
+                ):
+                    family.samples.append((f"{metric.name}_bucket", named | {"le": str(bound)}, count))
                 family.samples.append((f"{metric.name}_count", named, sum(value.counts)))
                 family.samples.append((f"{metric.name}_sum", named, value.sum))
             else:

@@ -22,15 +22,12 @@ from tailrace.metrics.families import collect_user_metrics
 from tailrace.server.frames import FrameSplitter, frame
 from tailrace.server.graph_builder import graph_of
 from tailrace.server.messages import GetGraph, GetReport, GetUserMetrics, Report, Request, SetPaused, Skip
+from tailrace.server.queries.allowance import Allowance
 from tailrace.server.queries.model import Locate, Read
 from tailrace.server.queries.reading import Reader
 from tailrace.server.refusals import Refused, Reply, bad_request, unavailable
 
 log = logging.getLogger(__name__)
-
-QUERY_SHARE = 0.25
-"""The most of a worker's time that queries may take, however many there are."""
-_BURST_SECONDS = 0.05
 
 
 class Channel:
@@ -83,16 +80,14 @@ def answer_queries(channel: Channel, worker: Worker) -> None:
         return reader.answer(decode(body))
 
     def loop() -> None:
-        paid_until = 0.0
+        allowance = Allowance()
         while True:
             # Several at a time, since each call on the socket costs a wait for the GIL.
             requests = channel.receive(most=16)
             started = time.thread_time()
             channel.send(*((number, _reply(partial(answer, body))) for number, body in requests))
-            now = time.monotonic()
-            paid_until = max(paid_until, now) + (time.thread_time() - started) / QUERY_SHARE
-            if paid_until > now + _BURST_SECONDS:
-                time.sleep(paid_until - now - _BURST_SECONDS)
+            if (rest := allowance.rest_after(time.thread_time() - started, time.monotonic())) > 0:
+                time.sleep(rest)
 
     _start("queries", loop)
 

@@ -41,11 +41,11 @@ class Link(asyncio.Protocol):
         if len(self._open) >= self._capacity:
             raise NoAnswer("the worker has too many requests waiting")
         number = next(self._numbers)
-        reply = self._open[number] = asyncio.get_running_loop().create_future()
+        self._open[number] = asyncio.get_running_loop().create_future()
         self._transport.write(frame(number, request))
         try:
             async with asyncio.timeout(timeout):
-                return await reply
+                return await self._open[number]
         except TimeoutError:
             raise NoAnswer(f"the worker did not answer in {timeout:g} s") from None
 

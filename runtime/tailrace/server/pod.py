@@ -23,7 +23,7 @@ from tailrace.server.messages import LastWords, Launch, Request, SetPaused
 from tailrace.server.refusals import Refused, unavailable
 from tailrace.server.slot import Slot
 from tailrace.server.spawning import Spawned
-from tailrace.spec.status import Disk, Placement, PodStatus, Problem, Reason, WorkerStatus
+from tailrace.spec.status import Disk, Placement, PodStatus, Problem, Reason, State, WorkerStatus
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ class Pod:
         self._stop = asyncio.Event()
         self._deadline: asyncio.TimerHandle | None = None
         self._mistake: LastWords | None = None
-        self._refreshing: asyncio.Future[object] | None = None
+        self._refreshing: asyncio.Future[list[None]] | None = None
         self._refreshed_at = 0.0
 
     @property
@@ -111,8 +111,8 @@ class Pod:
     async def rebuild(self) -> None:
         """Hand the tasks over, delete this pod's state, and start again, to restore it from the changelogs."""
         status = await self.status()
-        if self.stopping or not self.slots or any(worker.plan is None for worker in status.workers):
-            raise unavailable("The pod is not in touch with Kafka, so it cannot tell that its state can be rebuilt.")
+        if status.state not in (State.RUNNING, State.RESTORING, State.PAUSED):
+            raise unavailable(f"The pod is {status.state}, so it cannot tell whether its state could be rebuilt.")
         if any(problem.reason == Reason.CHANGELOG_LOST for problem in status.problems):
             message = "A changelog is lost, so this pod's disk may hold the last copy. To give it up, reset the app."
             raise Refused(HTTPStatus.CONFLICT, Reason.CHANGELOG_LOST, message)
@@ -146,7 +146,7 @@ class Pod:
         now = time.monotonic()
         if self._refreshing is None or now - self._refreshed_at > FRESH_SECONDS:
             self._refreshed_at = now
-            self._refreshing = asyncio.ensure_future(asyncio.gather(*(slot.refresh() for slot in self.slots)))
+            self._refreshing = asyncio.gather(*(slot.refresh() for slot in self.slots))
         await asyncio.wait([self._refreshing], timeout=0.5)
 
     async def status(self) -> PodStatus:

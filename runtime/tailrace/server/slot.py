@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 STEADY_SECONDS = 60.0  # a worker that has run this long is no longer in a crash loop
 LONGEST_DELAY_SECONDS = 30.0
 SILENT_SECONDS = 5.0  # after this, what a worker last said about its lag is no longer believed
+SLOW_IMPORT_SECONDS = 60.0
 
 
 class Slot:
@@ -121,13 +122,15 @@ class Slot:
 
     def _add_silence(self, status: WorkerStatus) -> None:
         silence = 0.0 if self._silent_since is None else time.monotonic() - self._silent_since
-        if silence <= SILENT_SECONDS:
+        importing = status.id == ""
+        if silence <= min(SLOW_IMPORT_SECONDS if importing else SILENT_SECONDS, self._stall_seconds):
             return
         status.tasks = [msgspec.structs.replace(task, inputs=[], changelog_lag=None) for task in status.tasks]
         status.settled = None
+        cause = f"still importing {self.launch.module}" if importing else "frozen, or in a call that holds the GIL"
         message = (
-            f"Worker {self.launch.slot} has not answered for {silence:.0f} s: it is stopped, or in a call that holds "
-            f"the interpreter's lock. After max.poll.interval.ms ({self._stall_seconds:g} s) it counts as dead."
+            f"Worker {self.launch.slot} has not answered for a while: it is {cause}. "
+            f"After max.poll.interval.ms ({self._stall_seconds:g} s) it counts as dead."
         )
         severity = Severity.ERROR if silence > self._stall_seconds else Severity.WARNING
         status.problems.append(Problem(reason=Reason.STALLED, message=message, severity=severity))

@@ -8,6 +8,7 @@ import asyncio
 import itertools
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import nullcontext
 from typing import TypeVar
 
 import msgspec
@@ -19,11 +20,13 @@ from tailrace.server.refusals import Refused, unavailable
 from tailrace.spec.status import Placement
 
 T = TypeVar("T")
+C = TypeVar("C")
 
 PEER_PATH = "/peer/read"
 ATTEMPT_SECONDS = 2.0
 PATIENCE_SECONDS = 3.0  # a hand-over takes less; a restoration takes more, and the caller should hear of it
-PARALLEL_READS = 16
+PARALLEL_READS = 16  # for one query
+PARALLEL_SCANS = 2  # in this pod's workers, so that a lookup never waits behind more
 
 
 class Router:
@@ -31,6 +34,7 @@ class Router:
         self._pod = pod
         self._peers = peers
         self._turn = itertools.count()
+        self._scanning = asyncio.Semaphore(PARALLEL_SCANS)
 
     async def locate(self, query: Query) -> Location:
         async def attempt() -> Location:
@@ -75,7 +79,11 @@ class Router:
         if read.application_id != self._pod.identity.application_id:
             raise unavailable(f"The pod at {self._pod.identity.endpoint} now runs another app.")
         likeliest_first = sorted(self._pod.slots, key=lambda slot: read.task not in slot.tasks)
-        part = await _first(lambda slot: slot.query(read, Part, ATTEMPT_SECONDS), likeliest_first)
+        try:
+            async with asyncio.timeout(ATTEMPT_SECONDS), self._scanning if read.query.key is None else nullcontext():
+                part = await _first(lambda slot: slot.query(read, Part, ATTEMPT_SECONDS / 2), likeliest_first)
+        except TimeoutError:
+            raise unavailable(f"{self._pod.name} is too busy to answer now.") from None
         part.source.pod = self._pod.name
         return part
 
@@ -118,9 +126,6 @@ class Router:
             await asyncio.sleep(pause)
             await self._pod.refresh()
             pause = min(2 * pause, 0.2)
-
-
-C = TypeVar("C")
 
 
 async def _first(ask: Callable[[C], Awaitable[T]], candidates: Iterable[C]) -> T:

@@ -1,0 +1,117 @@
+import os
+import re
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tailrace.spec import status as s
+from tests.harness.waiting import wait_until
+from tests.harness.web import OUTSIDE, call
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium")
+    if chromium is None:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("the console's tests need `chromium`")
+    with sync_playwright() as playwright:
+        # The second name is how the token test reaches a pod on loopback as if it were another host.
+        flags = [*QUIET, "--disable-quic", "--no-proxy-server"]
+        flags.append("--host-resolver-rules=MAP app.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+        yield playwright.chromium.launch(executable_path=chromium, args=flags, chromium_sandbox=os.geteuid() != 0)
+
+
+@contextmanager
+def console(browser, address):
+    """Fails if the page raises, opens a dialog, breaks its own security policy or asks for anything from elsewhere."""
+    page, wrongs = browser.new_page(viewport={"width": 1360, "height": 900}), []
+    page.on("pageerror", wrongs.append)
+    page.on("dialog", wrongs.append)
+    page.on("console", lambda message: "Content Security" in message.text and wrongs.append(message.text))
+    page.on("request", lambda request: request.url.startswith(f"http://{address}/") or wrongs.append(request.url))
+    page.goto(f"http://{address}/")
+    yield page
+    page.close()
+    assert wrongs == []
+
+
+def test_it_shows_the_topology_and_the_pods_live(browser, shop, kafka):
+    with console(browser, shop.pods[0].address) as page:
+        expect(page.locator("#verdict")).to_have_text(re.compile("Healthy|with warnings"))
+        expect(page.locator("[data-tile=Tasks] .figure")).to_have_text("8 of 8")
+        expect(page.locator("#pods h2")).to_have_text(["pod-0running", "pod-1running"])
+        expect(page.locator(".lane h3")).to_have_count(5)
+        expect(page.locator(".store", has_text="counts")).to_have_text(f"counts{len(shop.counts)}")
+        text = page.locator(".node.source", has_text=shop.topics["TEXT"])
+        expect(text.locator(".figures")).to_have_text("0/slag 0")
+
+        slowest = page.locator(".node.slowest .title")
+
+        def flowing():
+            kafka.produce(shop.topics["TEXT"], [(None, " ")] * 2)
+            return text.locator(".flow").inner_text() != "0/s" and slowest.all_inner_texts() == ["split"]
+
+        wait_until(flowing)
+        expect(page.locator("#slowest strong")).to_have_text("split")
+        boxes = [node.bounding_box() for node in page.locator(".node").all()]
+        corners = [(box["x"], box["y"], box["x"] + box["width"], box["y"] + box["height"]) for box in boxes]
+        overlaps = [a for a in corners for b in corners if a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]]
+        assert overlaps == corners
+
+
+def test_the_store_browser_pages_and_shows_markup_as_text(browser, shop):
+    with console(browser, shop.pods[1].address) as page:
+        keys = page.locator("#rows td:first-child")
+        page.locator(".store", has_text="counts").click()
+        expect(keys).to_have_text(sorted(shop.counts)[:20])
+        page.get_by_role("button", name="Next page").click()
+        expect(keys).to_have_text(sorted(shop.counts)[20:40])
+
+        page.locator(".store", has_text="notes").click()
+        expect(page.locator("#rows tr", has_text="<img src=x onerror=alert(1)>")).to_contain_text("<script>alert(2)")
+        assert page.locator("#rows img, #rows script").count() == 0
+
+        page.locator("[name=store]").select_option("by-minute")
+        page.locator("[name=mode]").select_option("key")
+        page.locator("[name=key]").fill("bob")
+        page.get_by_role("button", name="Query").click()
+        expect(page.locator("#rows tbody")).to_contain_text(f"{shop.minutes[1]} to {shop.minutes[2]}{2**60 + 1}")
+        page.locator("[name=from_time]").fill("noon")
+        page.get_by_role("button", name="Query").click()
+        expect(page.locator("#rows")).to_contain_text("from_time must be epoch milliseconds")
+
+
+def test_from_another_host_it_asks_for_the_token(browser, shop):
+    with console(browser, shop.pods[0].address.replace("127.0.0.1", "app.test")) as page:
+        expect(page.locator("#verdict")).to_have_text("Locked")
+        page.locator("[name=token]").fill("guess")
+        page.keyboard.press("Enter")
+        expect(page.locator("#sign-in-note")).to_have_text("That is not this app's token.")
+        page.locator("[name=token]").fill(shop.token)
+        page.keyboard.press("Enter")
+        page.locator(".store", has_text="rates").click()
+        expect(page.locator("#rows td:first-child")).to_have_text(["eur", "gbp"])
+
+
+def test_it_shows_restoration_problems_and_what_is_unknown(browser, shop):
+    # A real restoration is over before a page could be read, so the page is given a real status, altered.
+    status = s.decode(call(shop.pods[0], "/status", source=OUTSIDE).text)
+    task = status.tasks[0]
+    task.state, task.restoration = "restoring", s.Restoration(done=3000, left=9000, rate=300)
+    status.problems = [s.Problem(reason="RecordFailed", message="<b>ValueError</b> at app.py:3")]
+    body = b'{"pods": [%b], "unreachable": ["127.0.0.1:1"]}' % s.encode(status)
+    with console(browser, shop.pods[0].address) as page:
+        page.route("**/pods", lambda route: route.fulfill(body=body))
+        expect(page.locator("#verdict")).to_have_text("Needs attention")
+        expect(page.locator("#problems")).to_contain_text("RecordFailed<b>ValueError</b> at app.py:3")
+        expect(page.locator("#pods .restoring")).to_have_text("25% · 300/s · 30 s left")
+        expect(page.locator("#pods [role=progressbar]")).to_have_attribute("aria-valuenow", "25")
+        expect(page.locator("[data-tile=Lag] .figure")).to_have_text("unknown")
+        expect(page.locator("#pods")).to_contain_text("127.0.0.1:1unreachable")
+        page.route("**/pods", lambda route: route.abort())
+        expect(page.locator("#verdict")).to_have_text("Disconnected")
