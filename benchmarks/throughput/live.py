@@ -4,7 +4,7 @@ import statistics
 import time
 from itertools import cycle, islice
 
-from confluent_kafka import Message
+from confluent_kafka import Consumer, Message
 
 from benchmarks.throughput import data
 from benchmarks.throughput.backlog import PATIENCE, wait_for_output
@@ -58,7 +58,8 @@ class Load:
 def latency(bench: Bench, job: Job, engine: Engine, rate: float) -> dict[str, float]:
     """From a record's sending until a read_committed consumer has its result."""
     topics = bench.empty_inputs(job)
-    rows = list(job.dataset.rows(min(job.size, round(rate * 10))))
+    # The input repeats, but not so soon that an order could meet its payment twice.
+    rows = list(job.dataset.rows(min(round(rate * 10), 500_000)))
     # A table's rows are dated before the epoch. They go in first, with enough of the rest to give one result.
     table_rows = sum(row.timestamp < data.EPOCH for row in rows)
     bench.write(topics, rows[: table_rows + 20])
@@ -70,7 +71,7 @@ def latency(bench: Bench, job: Job, engine: Engine, rate: float) -> dict[str, fl
     return {"load": rate, "p50_ms": percentiles[49] * 1000, "p99_ms": percentiles[98] * 1000}
 
 
-def _probe(run: Run, consumer, load: Load, warm_up: float) -> list[float]:
+def _probe(run: Run, consumer: Consumer, load: Load, warm_up: float) -> list[float]:
     measured = None
     while measured is None or not all(number in load.delays for number in reversed(measured)):
         load.send_what_is_due()
