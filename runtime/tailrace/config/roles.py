@@ -20,7 +20,6 @@ _EVERY_CLIENT: dict[str, object] = {
     # librdkafka's 10 s would be added to every broker outage.
     "reconnect.backoff.max.ms": 1000,
     "reconnect.backoff.ms": 20,
-    "log.connection.close": False,
 }
 
 _PRODUCER: dict[str, object] = {

@@ -17,6 +17,7 @@ from tailrace.engine.pacing import Every
 from tailrace.engine.replicas import Replicas
 from tailrace.engine.stalls import StallWatch
 from tailrace.engine.survey import Watch
+from tailrace.errors import TailraceError
 from tailrace.kafka.clients import Partition
 from tailrace.kafka.feed import Feed
 from tailrace.spec.status import Counters, Problem, Reason, State, WorkerStatus
@@ -131,7 +132,10 @@ class Chores:
             if replica.runner is not None and (failure := replica.runner.task.failure) is not None:
                 self._failures_logged[task] = failure.topic, failure.offset, failure.step
                 if logged.get(task) != self._failures_logged[task]:
-                    log.error("In task %s, %s", task, failure, exc_info=failure.error, extra={"task": str(task)})
+                    # Our own errors say it all. A traceback helps only where the user's code raised.
+                    theirs = not isinstance(failure.error, TailraceError) or failure.stage == "processing"
+                    cause = failure.error if theirs else None
+                    log.error("In task %s, %s", task, failure, exc_info=cause, extra={"task": str(task)})
 
     def _exchange_with_survey(self) -> None:
         survey, stage = self._connection.survey, self._replicas.stage

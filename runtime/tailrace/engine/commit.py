@@ -54,7 +54,7 @@ class Committer:
         """Says whether there was anything to commit. After any exception, abort or give up the incarnation."""
         changed = []
         for runner in processing.runners:
-            offsets_due = runner.offsets_due and not only_changes and runner.task.failure is None
+            offsets_due = runner.offsets_due and not only_changes and _can_flush(runner)
             wanted = runner.task.has_changes or runner.task.wants_commit or offsets_due if runner.touched else False
             if wanted and not isinstance(runner.trouble, BackendError):
                 changed.append(runner)
@@ -130,6 +130,11 @@ class Committer:
             if runner.task.failure is None
             for topic, offset in runner.resume_from.items()
         )
+
+
+def _can_flush(runner: Runner) -> bool:
+    """A task that is parked at a record keeps its offsets alive. One that failed at no record may fail again."""
+    return runner.task.failure is None or runner.task.failure.offset is not None
 
 
 def _add(totals: dict[str, int], counts: Counter[str]) -> None:

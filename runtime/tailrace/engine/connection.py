@@ -116,12 +116,13 @@ class Connection:
         if stage is not None:
             stage.close()
         if setup is not None:
+            inputs = {topic for topics in setup.partitioning.inputs.values() for topic in topics}
             joined = joined_topics(self.blueprint, setup.partitioning)
             sampled = {topic: setup.partitioning.topics[topic] for group in joined for topic in group}
             self._stage = Stage(
-                self._site(setup, "restore"),
-                self._site(setup, "global") if self.blueprint.global_stores else None,
-                Processing(self._feed("consumer"), self.config, sampled),
+                self._site(setup, "restore", setup.partitioning.topics.keys() - inputs),
+                self._site(setup, "global", setup.global_partitions) if setup.global_partitions else None,
+                Processing(self._feed("consumer", inputs), self.config, sampled),
                 joined,
             )
         return self._stage
@@ -139,12 +140,12 @@ class Connection:
         known = {*written_topics(self.blueprint, self.config), *self.blueprint.internal_topics}
         return incarnation, Output(incarnation, known, self._partition_count)
 
-    def _site(self, setup: Setup, role: Role) -> Site:
-        restorer = Restorer(self._feed(role), self._counters)
+    def _site(self, setup: Setup, role: Role, topics: Iterable[str]) -> Site:
+        restorer = Restorer(self._feed(role, topics), self._counters)
         return Site(setup, restorer, self._lookups, self.survey.tombstone_retention_ms)
 
-    def _feed(self, role: Role) -> feed.Feed:
-        return feed.Feed(self._clients.consumer(role, feed.SETTINGS))
+    def _feed(self, role: Role, topics: Iterable[str]) -> feed.Feed:
+        return feed.Feed(self._clients.consumer(role, feed.SETTINGS), topics)
 
     def _partition_count(self, topic: str) -> int:
         """For a partitioner. Only a topic that is chosen record by record can make this wait for Kafka."""

@@ -5,6 +5,7 @@ abort, and take every task back. The producer is fenced, or a commit's outcome i
 new incarnation.
 """
 
+import gc
 import logging
 import sys
 import sysconfig
@@ -180,6 +181,8 @@ class DataLoop:
             self.committer.commit(stage.processing, only_changes=True)
 
     def _open_incarnation(self) -> None:
+        if self._failures > 0:
+            gc.collect()  # the last producer keeps its threads and connections until it is collected
         incarnation, output = self._connection.open_incarnation(self._keep_waiting)
         self.committer = Committer(self._config, incarnation, output, self._counters)
         if self._failures < _FAILURES_BEFORE_PROBLEM or not self._replicas.held:

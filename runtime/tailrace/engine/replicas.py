@@ -29,6 +29,7 @@ from tailrace.topology import Blueprint, TaskId
 log = logging.getLogger("tailrace.worker")
 
 _WARNING_SECONDS = 3600.0
+_OPENING_SECONDS = 0.02  # opening stores blocks, so many tasks are opened over several turns
 
 
 @dataclass(eq=False)
@@ -137,6 +138,8 @@ class Replicas:
                 continue
             if (halt := halts.get(replica.id.subtopology)) is not None:
                 self._hold(replica, halt)
+                continue
+            if replica.mirror.state is None and time.monotonic() > now + _OPENING_SECONDS:
                 continue
             self._advance_mirror(replica.mirror, now, self.stage.site, replica.inputs)
             found = replica.mirror.found

@@ -74,6 +74,7 @@ class Worker:
             with closing(sampler), self._directory.claim(self._slot) as (worker, pod), _rare_collections():
                 while self._controls.stop_asked_at is None:
                     self._run_session(self._identity(worker, pod))
+                    gc.collect()  # a producer or an admin client keeps its threads until it is collected
         except BaseException:
             self.has_failed = True
             raise

@@ -18,24 +18,26 @@ Partition = tuple[str, int]
 
 _Client = TypeVar("_Client")
 
+_SAID_ELSEWHERE = ("FAIL", "FATAL", "GETPID", "TERMINATE", "TXNERR")
 _librdkafka_log = logging.getLogger("tailrace.kafka.librdkafka")
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """Every client logs every failed connection; `Clients.trouble` says it once, with the remedy."""
+    """Every client logs every failed connection and transaction. The worker says so once, with the remedy."""
     facility = record.args[0] if isinstance(record.args, tuple) and record.args else None
-    return facility not in ("FAIL", "GETPID", "TERMINATE") or _librdkafka_log.isEnabledFor(logging.DEBUG)
+    return facility not in _SAID_ELSEWHERE or _librdkafka_log.isEnabledFor(logging.DEBUG)
 
 
 _librdkafka_log.addFilter(_is_news)
 
 
-def introduce(client: Producer | Consumer, topic: str) -> None:
+def introduce(client: Producer | Consumer | AdminClient, topic: str) -> bool:
     """Have a client reach a broker and learn of a topic now. Left to itself, it waits up to a second for a timer."""
     with suppress(KafkaException):  # only a short cut, so Kafka gets little time to answer
         for _ in range(3):
             if client.list_topics(topic, timeout=0.3).orig_broker_id >= 0:  # the bootstrap connection is dropped
-                return
+                return True
+    return False
 
 
 class Clients:

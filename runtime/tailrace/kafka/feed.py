@@ -3,6 +3,7 @@
 Nothing here runs Python code for each record.
 """
 
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import compress, count, groupby
@@ -15,7 +16,9 @@ from tailrace.kafka.trouble import KafkaTrouble, fetch_trouble
 
 _ERROR, _TOPIC, _PARTITION = Message.error, Message.topic, Message.partition
 
-SETTINGS = {"enable.partition.eof": True}
+_METADATA_SECONDS = 86_400
+
+SETTINGS = {"enable.partition.eof": True, "metadata.max.age.ms": _METADATA_SECONDS * 1000}
 """What a Feed needs of its consumer."""
 
 
@@ -44,11 +47,14 @@ class Fetched:
 
 
 class Feed:
-    def __init__(self, consumer: Consumer) -> None:
+    def __init__(self, consumer: Consumer, topics: Iterable[str]) -> None:
+        """`topics` are those that it may be given. Looking one up later would wait behind a fetch."""
         self._consumer = consumer
         self.cursors: dict[Partition, Cursor] = {}
         self.drains = 0  # how often everything prefetched has been taken
         self._one_topic = True
+        self._known_until: dict[str, float] = {}
+        self._introduce(topics)
 
     def add(self, starts: Mapping[Partition, int], ends: Mapping[Partition, int]) -> None:
         self._assign({p: Cursor(TopicPartition(*p, start), start, ends[p]) for p, start in starts.items()})
@@ -119,11 +125,17 @@ class Feed:
 
     def _assign(self, cursors: Mapping[Partition, Cursor]) -> None:
         if cursors:
-            for topic in {topic for topic, _ in cursors} - {topic for topic, _ in self.cursors}:
-                introduce(self._consumer, topic)
+            self._introduce({topic for topic, _ in cursors})
             self._consumer.incremental_assign([cursor.handle for cursor in cursors.values()])
             self.cursors |= cursors
             self._note_assignment()
+
+    def _introduce(self, topics: Iterable[str]) -> None:
+        for topic in topics:
+            if time.monotonic() >= self._known_until.get(topic, 0):
+                if not introduce(self._consumer, topic):
+                    return
+                self._known_until[topic] = time.monotonic() + _METADATA_SECONDS
 
     def _accept(self, run: list[Message], fetched: Fetched) -> None:
         partition = partition_of(run[-1])

@@ -58,7 +58,7 @@ def connection_trouble(error: KafkaError, servers: str) -> KafkaTrouble | None:
         return KafkaTrouble(Reason.AUTHENTICATION_FAILED, f"{message} ({detail})")
     if code in (KafkaError._TRANSPORT, KafkaError._RESOLVE, KafkaError._SSL):
         # A listener that speaks another protocol accepts the connection, and then drops it.
-        dropped = code == KafkaError._SSL or "Disconnected" in detail
+        dropped = code == KafkaError._SSL or "in state APIVERSION_QUERY" in error.str()
         return unreachable(servers, detail, check="security.protocol" if dropped else "bootstrap.servers")
     return None
 

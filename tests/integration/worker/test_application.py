@@ -1,7 +1,10 @@
+import gc
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
+import psutil
 import pytest
 
 from tailrace import Application, ConfigError, StateError, TailraceError
@@ -42,6 +45,20 @@ def test_an_applications_life(kafka, instances, tmp_path):
     instance.clean_up()
     assert not list((tmp_path / "disk" / job.id).glob("0_*"))
     assert contents(job.start()) == {"a": 2, "b": 2, "c": 2}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_closed_application_leaves_no_threads(job):
+    gc.collect()
+    before = {thread.id for thread in psutil.Process().threads()}
+    job.run("a", a=1)
+
+    def left_behind():
+        started = {thread.id for thread in psutil.Process().threads()} - before
+        names = [Path(f"/proc/self/task/{thread}/comm").read_text() for thread in started]
+        return [name for name in names if not name.startswith("rocksdb")]  # its pool is the whole process's
+
+    wait_for_value(left_behind, [], ignoring=(OSError,))
 
 
 def test_two_instances_on_one_state_directory_are_refused(job):

@@ -4,12 +4,22 @@ from pathlib import Path
 
 from tailrace import StreamsBuilder
 from tailrace.coordination.administration import read_plan
+from tailrace.engine import commit
 from tests.harness.waiting import wait_for_value, wait_until
 from tests.integration.worker.counting import problem, tasks, transact
 
 HERE = Path(__file__).parent
 UNCOMMITTED = ["processed", "one task flushed", "records delivered", "offsets sent"]
 STEPS = [*UNCOMMITTED, "commit in flight", "committed", "one store written"]
+WORD_COUNT = """
+    import os
+    import crashing
+    from tailrace import StreamsBuilder, serdes
+
+    builder = StreamsBuilder()
+    words = builder.stream(os.environ["INPUT"], value=str).flat_map_values(str.split).group_by(lambda _, word: word)
+    words.count(name="counts").to_stream().to(os.environ["OUTPUT"], value=serdes.Long)
+"""
 
 
 def values(kafka, topic, **options):
@@ -24,7 +34,7 @@ def copy(source, sink, step=str, **options):
 
 def test_a_kill_at_each_step_keeps_counts_exact_and_replays_only_the_tail(kafka, app, tmp_path):
     source, sink, crash = kafka.create_topic(partitions=2), kafka.create_topic(), tmp_path / "crash"
-    pod = app("crashing_wordcount", search_path=[HERE], INPUT=source, OUTPUT=sink, CRASH_FILE=crash).start()
+    pod = app(WORD_COUNT, search_path=[HERE], INPUT=source, OUTPUT=sink, CRASH_FILE=crash).start()
     expected, tail = Counter(), [f"word{number}" for number in range(10)]
 
     def send(lines):
@@ -92,6 +102,18 @@ def test_offsets_pass_markers_and_aborted_records_and_then_nothing_is_written(ka
     before = sum(counters_at_the_end().commit_latency.counts)
     time.sleep(1.1)  # ten commit intervals
     assert sum(counters_at_the_end().commit_latency.counts) == before
+
+
+def test_offsets_that_do_not_move_are_committed_again_before_they_expire(kafka, instances, monkeypatch):
+    monkeypatch.setattr(commit, "_REFRESH_OFFSETS_SECONDS", 0.2)
+    source, sink = kafka.create_topic(), kafka.create_topic()
+    kafka.produce(source, [("k", "not a number")])
+    instance = instances(copy(source, sink, int))
+    problem(instance, "RecordFailed")
+    wait_until(
+        lambda: sum(instance.status().counters.commit_latency.counts) > 5, "a parked task's offset to be renewed"
+    )
+    assert (kafka.committed(instances.id), instance.status().counters.commits) == ({(source, 0): 0}, 0)
 
 
 def test_a_fenced_worker_drops_its_buffers_and_starts_a_new_incarnation(kafka, job):

@@ -1,4 +1,4 @@
-"""A word count that kills its pod at the step of the commit cycle that the file $CRASH_FILE names.
+"""Imported by a topology, this kills its pod at the step of the commit cycle that the file $CRASH_FILE names.
 
 The steps are reached by wrapping the engine from outside, so that it needs no hooks.
 """
@@ -11,7 +11,6 @@ from pathlib import Path
 
 from confluent_kafka import KafkaException, Producer
 
-from tailrace import StreamsBuilder, serdes
 from tailrace.engine.task import Task
 from tailrace.kafka import clients
 
@@ -51,7 +50,7 @@ class CrashingProducer(Producer):
 
 def prepare_commit(task, original=Task.prepare_commit):
     global armed  # noqa: PLW0603
-    # Only a commit that changes a count is worth interrupting.
+    # Only a commit that changes a store is worth interrupting.
     if task.state.stores and task._taken.total() > 0 and CRASH_FILE.exists():
         armed = CRASH_FILE.read_text()
     reach("processed")
@@ -69,7 +68,3 @@ def finish_commit(task, original=Task.finish_commit):
 
 clients.Producer = CrashingProducer
 Task.prepare_commit, Task.finish_commit = prepare_commit, finish_commit
-
-builder = StreamsBuilder()
-words = builder.stream(os.environ["INPUT"], value=str).flat_map_values(str.split)
-words.group_by(lambda _, word: word).count(name="counts").to_stream().to(os.environ["OUTPUT"], value=serdes.Long)
