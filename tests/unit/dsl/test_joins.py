@@ -216,7 +216,7 @@ def test_unequal_partition_counts_are_refused_with_both_topics(kind):
         left.join(builder.stream("right"), both, window=JoinWindows(ms(1)))
     else:
         left.join(builder.table("right").filter(both), both)
-    with pytest.raises(TopicMismatchError, match="(?=.*in has 2)(?=.*right has 3)"):
+    with pytest.raises(TopicMismatchError, match=r"(?=.*in has 2)(?=.*right has 3)"):
         Blueprint(builder.build(), "app").partitioning({"in": 2, "right": 3})
 
 
