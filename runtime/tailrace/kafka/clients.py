@@ -68,8 +68,8 @@ class Clients:
     def _open(
         self, kind: Callable[[dict[str, Any]], _Client], role: Role, overrides: Mapping[str, Any] | None
     ) -> _Client:
-        settings = self.config.client(role) | {"logger": _librdkafka_log, "error_cb": self._note_error}
-        settings |= overrides or {}
+        settings = self.config.client(role)
+        settings.update({"logger": _librdkafka_log, "error_cb": self._note_error, **(overrides or {})})
         if "transaction.timeout.ms" in settings and settings.get("message.timeout.ms", 0) > 0:
             # librdkafka refuses a delivery that could outlast its transaction, and Java's usual 120 s would.
             settings["message.timeout.ms"] = min(settings["message.timeout.ms"], settings["transaction.timeout.ms"])

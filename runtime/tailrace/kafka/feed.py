@@ -93,7 +93,8 @@ class Feed:
         if not messages and timeout > 0 and (first := self._consumer.poll(timeout)) is not None:
             messages = [first, *self._consumer.consume(limit - 1, 0)] if limit > 1 else [first]
         self.drains += len(messages) < limit
-        fetched, drained = Fetched(), {}
+        fetched = Fetched()
+        drained: dict[Partition, int] = {}
         for index in reversed(list(compress(count(), map(_ERROR, messages)))):
             event = messages.pop(index)
             partition, error = partition_of(event), event.error()
