@@ -53,7 +53,7 @@ def main() -> None:
         stack.callback(done.set)
         wait_until(lambda: processed(bench, run) >= ROWS + capacity, timeout=backlog.PATIENCE)
         measure("at half capacity", bench, run, keys, options.rate, options.seconds)
-        print(f"\nLag at the end: {Client(address_of(run)).status().lag:,} records")
+        print(f"\nLag at the end: {Client(address_of(run)).status().lag} records")
 
 
 def measure(title: str, bench: Bench, run: Run, keys: Sequence[str], rate: int, seconds: float) -> None:

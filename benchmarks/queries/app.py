@@ -30,7 +30,7 @@ def processed(bench: Bench, run: Run) -> int:
 
 def feed(bootstrap: str, topic: str, rate: float, done: Event) -> None:
     rows = cycle([(row.value, row.key) for row in JOB.dataset.rows(ROWS)])
-    producer = Bench(bootstrap, 1).kafka.producer({"linger.ms": 20, "delivery.report.only.error": True})
+    producer = Bench(bootstrap, 1).kafka.producer({"linger.ms": 20, "queue.buffering.max.messages": 0})
     began, sent = time.monotonic(), 0
     while not done.wait(0.005):
         due = min(round((time.monotonic() - began) * rate) - sent, 20_000)

@@ -42,7 +42,7 @@ class Pair(NamedTuple):
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.queries.metrics_cost", description=__doc__)
-    parser.add_argument("--pairs", type=int, default=16, help="how many turns on, and off")
+    parser.add_argument("--pairs", type=int, default=10, help="how many turns on, and off")
     parser.add_argument("--scale", type=float, default=1, help="of the input, which is read as often as needed")
     parser.add_argument("--bootstrap-servers", help="a broker to use, instead of starting one")
     options = parser.parse_args()
