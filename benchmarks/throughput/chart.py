@@ -5,7 +5,7 @@ from benchmarks.throughput.jobs import JOBS
 from benchmarks.throughput.results import Results
 
 COLOURS = {"tailrace": "#0b7fd4", "java": "#e0a030", "java_tuned": "#c06018", "quix": "#8a63c9", "loop": "#9aa4ad"}
-WIDTH, LEFT, LONGEST, BAR, GAP = 760, 140, 470, 15, 14
+WIDTH, LEFT, LONGEST, BAR, GAP = 780, 160, 470, 15, 14
 
 
 def chart(results: Results) -> str:
