@@ -84,12 +84,12 @@ groups:
           summary: A StreamApp keeps crashing.
           description: Pods or workers of {{ $labels.namespace }}/{{ $labels.streamapp }} restart again and again.
 
-      # A series may start above 0, which increase() alone would miss. Duplicates and outdated answers lose nothing.
+      # A series may start above 0, which increase() alone would miss. Duplicates are dropped on purpose.
       - alert: TailraceRecordsDropped
         expr: |
           sum by (namespace, streamapp, reason) (
-            (tailrace_records_dropped_total{reason!~"duplicate|outdated"} unless tailrace_records_dropped_total offset 15m)
-            or increase(tailrace_records_dropped_total{reason!~"duplicate|outdated"}[15m])
+            (tailrace_records_dropped_total{reason!="duplicate"} unless tailrace_records_dropped_total offset 15m)
+            or increase(tailrace_records_dropped_total{reason!="duplicate"}[15m])
           ) > 0
         for: 1m
         labels: {severity: warning}
