@@ -18,8 +18,9 @@ from tailrace.coordination.roster import Settings
 from tailrace.coordination.term import Term
 from tailrace.coordination.threads import Threads
 from tailrace.coordination.upgrades import check_upgrade, layout_of
+from tailrace.kafka.admin import Admin
 from tailrace.kafka.clients import Clients
-from tailrace.kafka.membership import Displaced, GroupAdmin, Membership, evict
+from tailrace.kafka.membership import Displaced, Membership, evict
 from tailrace.kafka.plan_log import PlanReader, plan_topic
 from tailrace.kafka.report_log import ReportWriter, report_topic
 from tailrace.kafka.trouble import KafkaTrouble
@@ -56,7 +57,7 @@ class Coordinator:
         self._topics_exist = threading.Event()
         self._threads = Threads(on_failure=wake)
         self._clients = Clients(config)
-        self._admin = GroupAdmin(self._clients, cancelled=self._closed)
+        self._admin = Admin(self._clients, cancelled=self._closed)
         self._reports = ReportWriter(self._clients)
         self._peers: PeerWatch | None = None
         self._term: Term | None = None
@@ -246,7 +247,7 @@ class Coordinator:
                 self._term.end()
                 self._term = None
             elif holding and not self._closed.is_set():
-                self._term = Term(self._clients, self._admin, self._identity, self._settings, self._threads)
+                self._term = Term(self._clients, self._identity, self._settings, self._threads)
                 self._term.suspect(self._suspects)
                 if self._follower.plan is not None:
                     self._term.saw_plan(self._follower.plan)

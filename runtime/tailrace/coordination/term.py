@@ -18,6 +18,7 @@ from tailrace.kafka.fencing import fence
 from tailrace.kafka.membership import GroupAdmin
 from tailrace.kafka.plan_log import PlanReader, PlanWriter, Superseded
 from tailrace.kafka.report_log import Received, ReportReader
+from tailrace.kafka.trouble import KafkaTrouble
 
 log = logging.getLogger(__name__)
 
@@ -33,15 +34,14 @@ def wall_clock_ms() -> int:
 class Term:
     """The `Leader` belongs to one thread. The others pass it events through a queue, which also wakes it."""
 
-    def __init__(
-        self, clients: Clients, admin: GroupAdmin, identity: Identity, settings: Settings, threads: Threads
-    ) -> None:
-        self._clients, self._admin, self._threads = clients, admin, threads
+    def __init__(self, clients: Clients, identity: Identity, settings: Settings, threads: Threads) -> None:
+        self._clients, self._threads = clients, threads
         self._worker = identity.worker
         self._group = clients.config.application_id
         self._leader = Leader(identity, settings, wall_clock_ms)
         self._events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._ended = threading.Event()
+        self._admin = GroupAdmin(clients, cancelled=self._ended)
         self._group_changed = threading.Event()
         self._group_read_at = 0.0
         self._patience = 3 * settings.session_timeout
@@ -51,7 +51,9 @@ class Term:
     def start(self) -> None:
         log.info("This worker is now the leader")
         jobs = {"leader": self._lead, "reports": self._read_reports, "group": self._read_group}
-        self._own_threads = [self._threads.start(name, job, self._ended) for name, job in jobs.items()]
+        self._own_threads = [
+            self._threads.start(name, partial(self._attempt, job), self._ended) for name, job in jobs.items()
+        ]
 
     @property
     def is_stuck(self) -> bool:
@@ -71,6 +73,14 @@ class Term:
 
     def rebalanced(self) -> None:
         self._group_changed.set()
+
+    def _attempt(self, job: Callable[[], None]) -> None:
+        try:
+            job()
+        except KafkaTrouble:
+            # An admin client can go on asking a group's former coordinator for minutes.
+            self._admin = GroupAdmin(self._clients, cancelled=self._ended)
+            raise
 
     def _lead(self) -> None:
         with closing(PlanReader(self._clients, self._admin, self._ended)) as reader:

@@ -8,7 +8,7 @@ from concurrent.futures import wait
 from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
 
 from tailrace.kafka.admin import Admin
-from tailrace.kafka.clients import Clients
+from tailrace.kafka.clients import Clients, introduce
 from tailrace.kafka.fencing import trouble_with
 from tailrace.kafka.plan_log import plan_topic
 from tailrace.kafka.trouble import KafkaTrouble, unreachable
@@ -27,6 +27,7 @@ class Displaced(Exception):
 class GroupAdmin(Admin):
     def members(self, group: str) -> frozenset[str]:
         """Each member's `group.instance.id`, or its member id if it is not a static member."""
+        introduce(self._client, plan_topic(self._clients.config).name)
         # librdkafka may abort the process when this request times out (its issue 4605), so we give up on it instead.
         futures = self._client.describe_consumer_groups([group], request_timeout=_NEVER)
         if wait(futures.values(), timeout=_TIME_LIMIT).not_done:
