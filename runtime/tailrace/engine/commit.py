@@ -16,7 +16,7 @@ from collections.abc import Mapping
 from confluent_kafka import KafkaError
 
 from tailrace.config import Config
-from tailrace.engine.pacing import Every
+from tailrace.engine.pacing import CommitSpacing, Every
 from tailrace.engine.processing import Processing, Runner
 from tailrace.engine.task import ReplayNeeded, pool_counts
 from tailrace.engine.task_run import Offsets
@@ -38,7 +38,7 @@ class Committer:
         self.incarnation, self.output = incarnation, output
         self.due_at = 0.0
         self.last_commit_at: int | None = None
-        self._interval = config.commit_interval_ms / 1000
+        self._spacing = CommitSpacing(config.commit_interval_ms / 1000, config.transaction_timeout_ms / 1000 / 8)
         self._counters = counters
         self._refresh = Every(_REFRESH_OFFSETS_SECONDS, time.monotonic() + _REFRESH_OFFSETS_SECONDS)
         self._careful_until: Mapping[Partition, int] = {}
@@ -75,7 +75,8 @@ class Committer:
             runner.wakeup_ms = runner.task.next_wakeup_ms
         finished = time.monotonic()
         self._counters.commit_latency.observe(finished - started)
-        self.due_at, self.last_commit_at = finished + self._interval, int(time.time() * 1000)
+        self.due_at = finished + self._spacing.after(finished - started)
+        self.last_commit_at = int(time.time() * 1000)
         if self.output.careful and self._is_past_the_rejection(processing):
             self.output.set_careful(False)
             processing.rewind()

@@ -54,6 +54,18 @@ class Backpressure(Generic[_Key]):
         return self._resume_at.keys()
 
 
+class CommitSpacing:
+    """How long to work between commits. Where they stay slower than the interval, they get only half of the time."""
+
+    def __init__(self, interval: float, longest: float) -> None:
+        self._interval, self._longest = interval, longest
+        self._previous = 0.0
+
+    def after(self, commit_seconds: float) -> float:
+        sustained, self._previous = min(commit_seconds, self._previous), commit_seconds
+        return max(self._interval, min(sustained, self._longest))
+
+
 class Every:
     """A deadline that repeats."""
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tailrace.engine.pacing import Backlog, Backpressure, BatchSize, Every
+from tailrace.engine.pacing import Backlog, Backpressure, BatchSize, CommitSpacing, Every
 from tailrace.engine.stalls import REFETCH_AFTER, StallWatch
 
 
@@ -43,6 +43,11 @@ def test_a_drained_partition_always_resumes():
     pressure = Backpressure(1, None)
     assert pressure.paused([Backlog("a", 1, 10)]) == {"a"}
     assert pressure.paused([Backlog("a", 0, 10), Backlog("b", 1, 10)]) == {"b"}
+
+
+def test_commits_are_spaced_out_only_while_they_stay_slow():
+    spacing = CommitSpacing(0.1, longest=5)
+    assert [spacing.after(seconds) for seconds in (0.01, 2, 0.01, 2, 3, 60, 60, 0.01)] == [0.1] * 4 + [2, 3, 5, 0.1]
 
 
 def test_every():
