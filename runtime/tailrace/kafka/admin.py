@@ -221,6 +221,7 @@ class Admin:
             if self._cancelled.is_set():
                 raise unreachable(clients.config.bootstrap_servers, "stopped before it answered")
             if trouble is not None and clients.all_down and time.monotonic() - started > _PATIENCE_WHEN_DOWN:
+                clients.all_down = False  # or a broker that is back, but slow, would never get time to answer
                 raise KafkaTrouble(trouble.reason, str(trouble))
         self._client.poll(0)
         results = {}
