@@ -29,7 +29,7 @@ def test_the_first_hour(tmp_path):
         assert "orders/0" in tailrace("status", cwd=app).stdout
 
         tailrace("produce", "orders", "--value-serde", "string", cwd=app, stdin="not an order\n")
-        shows("SerdeError")
+        shows("failed on topic orders, partition 0, offset 5")
         wait_until(lambda: "RecordFailed" in tailrace("status", "--json", cwd=app, status=3).stdout)
 
         (app / "app.py").write_text(source + "\nraise KeyError('typo')\n")
