@@ -7,6 +7,8 @@ hash of all four, and the JVM starts only when one of them is new.
 import functools
 import hashlib
 import multiprocessing
+import os
+import threading
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -62,9 +64,15 @@ def _sources() -> bytes:
     return hashlib.sha256(b"".join([KAFKA_VERSION.encode(), *map(Path.read_bytes, files)])).digest()
 
 
+def _end_with_parent():
+    multiprocessing.parent_process().join()
+    os._exit(1)
+
+
 def _start_jvm():
     import jpype
 
+    threading.Thread(target=_end_with_parent, daemon=True).start()  # a pool's worker would outlive a killed pytest
     library = next(jvm.java().resolve().parent.parent.glob("lib/server/libjvm.*"))
     options = [*QUICK_START, "-XX:-UsePerfData"]
     jpype.startJVM(*options, jvmpath=str(library), classpath=jvm.classpath(*ARTIFACTS), convertStrings=True)
