@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, get_origin
 
 from tailrace.dsl.flow import Flow, table_layout
+from tailrace.dsl.joining import shared_key
 from tailrace.dsl.naming import StateName
 from tailrace.dsl.options import StoreOptions, TableOptions, WindowOptions, check_options
 from tailrace.dsl.table import KTable, aggregated
@@ -131,7 +132,8 @@ class Aggregation:
         if isinstance(key, WindowedSerde) and not isinstance(self.inputs[0][0].key, WindowedSerde):
             key = key.inner
         value = options.get("value") if self.kind == "reduce" else None
-        return [flow.with_serdes({"key": key, "value": value}) for flow, _ in self.inputs]
+        flows = [flow.with_serdes({"key": key, "value": value}) for flow, _ in self.inputs]
+        return [replace(flow, key=shared_key(*flows)) for flow in flows]
 
     def _connect(self, name: StateName, flows: list[Flow], operator: Callable[[int], Operator]) -> Flow:
         store = name.name
@@ -148,4 +150,6 @@ class Aggregation:
 
 
 def serde_of_initializer(initializer: Callable[[], Any]) -> Serde[Any]:
-    return choose(initializer) if isinstance(get_origin(initializer) or initializer, type) else UNSTATED
+    """A class with its own `serialize` and `deserialize` is not JSON, and leaves the choice to `value=`."""
+    is_class = isinstance(get_origin(initializer) or initializer, type)
+    return choose(initializer) if is_class and not isinstance(initializer, Serde) else UNSTATED

@@ -36,6 +36,9 @@ class SourceOptions(TypedDict, total=False):
 class GlobalTableOptions(TypedDict, total=False):
     name: str | None
     store: Literal["rocksdb", "memory"]
+    cache: bool
+    changelog: bool
+    """These two change nothing: a global table forwards no updates, and its topic is its changelog."""
 
 
 class TableSourceOptions(SourceOptions, total=False):
@@ -45,6 +48,9 @@ class TableSourceOptions(SourceOptions, total=False):
     """Whether a new application reads the table to its end before the streams that it is joined with start."""
     ttl: timedelta | None
     store: Literal["rocksdb", "memory"]
+    cache: bool
+    changelog: bool
+    """These two change nothing: a global table forwards no updates, and its topic is its changelog."""
     cache: bool
     changelog: bool
 

@@ -23,7 +23,10 @@ Aggregator: TypeAlias = Callable[[K, V, T], T | Delete]
 
 
 class KGroupedStream(Generic[K, V]):
-    """An aggregator may change its `total` in place, and returns it, or `DELETE` to remove the row."""
+    """An aggregator may change its `total` in place, and returns it, or `DELETE` to remove the row.
+
+    `windowed_by` and `cogroup` add no step of their own, so their `name=` is for the reader alone.
+    """
 
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
@@ -41,11 +44,13 @@ class KGroupedStream(Generic[K, V]):
         """`aggregator(key, value, total)`. A class given as the initializer is also the serde."""
         return Aggregation.aggregate([(self._flow, aggregator)], initializer).table(store)
 
-    def windowed_by(self, windows: Windows, late: str | None = None) -> WindowedKStream[K, V]:
+    def windowed_by(
+        self, windows: Windows, late: str | None = None, *, name: str | None = None
+    ) -> WindowedKStream[K, V]:
         """`late` is a topic for the records that come after all their windows have closed."""
         return WindowedKStream(self._flow, Windowing(windows, late))
 
-    def cogroup(self, aggregator: Aggregator[K, V, T]) -> CogroupedKStream[K, T]:
+    def cogroup(self, aggregator: Aggregator[K, V, T], *, name: str | None = None) -> CogroupedKStream[K, T]:
         """Begins an aggregation that several streams feed, each with its own aggregator."""
         return CogroupedKStream([(self._flow, function(aggregator, "cogroup", "key", "value", "total"))])
 
@@ -79,7 +84,9 @@ class CogroupedKStream(Generic[K, T]):
     def __init__(self, inputs: Sequence[tuple[Flow, Callable[..., Any]]]) -> None:
         self._inputs = inputs
 
-    def cogroup(self, other: KGroupedStream[K, VO], aggregator: Aggregator[K, VO, T]) -> CogroupedKStream[K, T]:
+    def cogroup(
+        self, other: KGroupedStream[K, VO], aggregator: Aggregator[K, VO, T], *, name: str | None = None
+    ) -> CogroupedKStream[K, T]:
         if not isinstance(other, KGroupedStream):
             raise TopologyError(f"cogroup takes a grouped stream, not {type(other).__name__}: see group_by_key()")
         return CogroupedKStream(
@@ -89,7 +96,9 @@ class CogroupedKStream(Generic[K, T]):
     def aggregate(self, initializer: Callable[[], T], **store: Unpack[TableOptions]) -> KTable[K, T]:
         return Aggregation.aggregate(self._inputs, initializer, kind="cogroup").table(store)
 
-    def windowed_by(self, windows: Windows, late: str | None = None) -> WindowedCogroupedKStream[K, T]:
+    def windowed_by(
+        self, windows: Windows, late: str | None = None, *, name: str | None = None
+    ) -> WindowedCogroupedKStream[K, T]:
         return WindowedCogroupedKStream(self._inputs, Windowing(windows, late))
 
 

@@ -9,6 +9,7 @@ from tailrace.dsl.flow import Flow
 from tailrace.errors import TopologyError
 from tailrace.serdes.base import NativeSerde, Serde
 from tailrace.serdes.choice import UNSTATED
+from tailrace.serdes.typed_json import JsonSerde
 from tailrace.topology.graph import Graph
 
 How: TypeAlias = Literal["join", "left_join", "outer_join"]
@@ -20,17 +21,21 @@ def same_builder(one: Graph, other: Graph) -> None:
         raise TopologyError("the two sides come from different builders")
 
 
-def shared_key(left: Flow, right: Flow) -> Serde[Any]:
-    """The key serde for both sides. One that is to be repartitioned takes the other's, so that equal keys meet."""
-    same_builder(left.graph, right.graph)
-    settled = [flow.key for flow in (left, right) if not flow.needs_repartition]
+def shared_key(*sides: Flow) -> Serde[Any]:
+    """The key serde for all sides. One that is to be repartitioned takes another's, so that equal keys meet."""
+    for side in sides:
+        same_builder(sides[0].graph, side.graph)
+    settled = [flow.key for flow in sides if not flow.needs_repartition]
     formats = [key.format for key in settled if isinstance(key, NativeSerde)]
-    if len(set(formats)) > 1:
+    if UNSTATED in settled and JsonSerde.format in formats:  # whatever default.key.serde is, it is not JSON
+        formats.insert(settled.index(UNSTATED), "text")
+    formats = list(dict.fromkeys(formats))
+    if len(formats) > 1:
         raise TopologyError(
             f"the left keys are written as {formats[0]} and the right ones as {formats[1]}, so equal keys would be in "
             "different partitions. Send one side through .repartition(key=...) with the other's serde"
         )
-    return next((key for key in settled or [left.key, right.key] if key is not UNSTATED), UNSTATED)
+    return next((key for key in settled or [side.key for side in sides] if key is not UNSTATED), UNSTATED)
 
 
 def refuse(what: str, **given: object) -> None:

@@ -34,7 +34,7 @@ class Program:
                 order,
                 node.origin,
                 tuple(child.name for child in self._children[node]),
-                blueprint.structure.traits(node, folding=folding),
+                blueprint.structure.traits(node, folding=folding, discards=blueprint.topology.on_error != "fail"),
                 context,
                 blueprint,
                 self,
@@ -98,17 +98,20 @@ class Program:
     def _process(self, source: Node, code: Code, record: Names) -> None:
         hooks = self._context.hooks
         prompt = reach([source], lambda node: () if self.steps[node].traits.carries_time else self._children[node])
-        if any(self.steps[node].traits.carries_time for node in prompt):
-            # The deferring step moves time on. State beside it would see how far its results lag, so then none may.
+        carried = any(self.steps[node].traits.carries_time for node in prompt)
+        # State beside a deferring step, or a merge after it, would see how far its results lag, so then none may.
+        in_step = self._blueprint.structure.rejoins_after_deferring(source)
+        in_step |= carried and not all(node.operator.stateless for node in prompt)
+        if carried and not in_step:  # the deferring step moves time on
             self._pass_on(self._children[source], code, record)
-            if not all(node.operator.stateless for node in prompt):
-                code.line("context.drain()")
             return
         if hooks["before_record"] or hooks["after_record"]:
             with code.block("if timestamp > context.stream_time"):
                 code.line("context.stream_time = timestamp")
         self._call_hooks(code, "before_record")
         self._pass_on(self._children[source], code, record)
+        if in_step:
+            code.line("context.drain()")
         self._call_hooks(code, "after_record")
         with code.block("if timestamp > latest"):
             code.line("latest = timestamp")

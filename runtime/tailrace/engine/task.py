@@ -82,6 +82,7 @@ class Task:
         self._unfolded_until: Mapping[str, int] | None = None
         self._counts = Counts()
         self._prepared: Offsets = {}
+        self._schedule_times: dict[tuple[str, int], int] = {}
         self._start_run()
         state.budget.open_tasks += 1
 
@@ -133,7 +134,9 @@ class Task:
         try:
             if not run.started:
                 run.started = True
+                run.context.schedule_times.update(self._schedule_times)
                 run.context.notify("start")
+                self._schedule_times = dict(run.context.schedule_times)
             self._take_records(now, limit)
             if self.failure is None:
                 self._follow_clocks(now, took_records=self._taken.total() > before)
@@ -351,6 +354,7 @@ class Task:
             store.commit()
         context, counts = self._run.context, self._counts
         self._committed.update(self._prepared)
+        self._schedule_times.update(context.schedule_times)
         self._verdicts.forget_committed(lambda topic: self._committed.get(topic, (None,))[0])
         self._list_excused()
         counts.records_in += self._taken

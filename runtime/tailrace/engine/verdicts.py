@@ -16,6 +16,7 @@ from typing import Literal
 from tailrace.errors import MutationError, ProcessingError, UnavailableError
 from tailrace.failure import Failure, OnError
 from tailrace.processors.context import ANY_PARTITION, TaskContext
+from tailrace.processors.map_batch import MisalignedBatchError
 from tailrace.records import Headers
 
 log = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ class Verdicts:
     def judge(self, failure: Failure) -> Verdict:
         if isinstance(failure.error, UnavailableError):
             return Verdict("retry", failure)
-        if isinstance(failure.error, MutationError):  # the test driver has found a bug, which no policy may hide
+        if isinstance(failure.error, MutationError | MisalignedBatchError):  # bugs that no policy may hide
             return Verdict("park", failure)
         try:
             response = self._on_error(failure) if callable(self._on_error) else self._on_error

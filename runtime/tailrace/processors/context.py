@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import msgspec
 
 from tailrace.records import Headers
 from tailrace.state.logged import LoggedStore
 from tailrace.times import UNKNOWN
+
+if TYPE_CHECKING:
+    from tailrace.processors.step import Step
 
 T = TypeVar("T")
 
@@ -121,8 +124,12 @@ class TaskContext:
         self.folded: list[dict[Any, Any]] = []
         """The steps' delayed updates, by which the task tells how much memory they hold."""
         self.commit_requested = False
-        self.may_postpone = True
-        """False while a deferred result is delivered, since its record cannot be put back."""
+        self.schedule_times: dict[tuple[str, int], int] = {}
+        """When each schedule that was made in `init` is next due, by its step and its number."""
+        self.deliveries = 0
+        """How many deferred results are being delivered, one within another."""
+        self.release: tuple[Step, Any, Any, int] | None = None
+        """The step, key, value and timestamp of the result that time is releasing, if it is."""
         self.dropped: Counter[str] = Counter()
         self.sent: list[tuple[str, list[int]]] = []
         self.excused: dict[Hashable, Callable[[], None]] = {}
@@ -130,6 +137,11 @@ class TaskContext:
         self.epoch_stand_in = 0
         """What is written for timestamp 0, which librdkafka takes to mean "now"."""
         self.guard: Callable[[Callable[..., Any], int | None], Callable[..., Any]] | None = None
+
+    @property
+    def may_postpone(self) -> bool:
+        """Not while a deferred result is delivered, since its record cannot be put back."""
+        return self.deliveries == 0
 
     @property
     def pending(self) -> int:

@@ -122,7 +122,7 @@ class ProcessorContext:
         self._task.commit_requested = True
 
     def schedule(self, interval: timedelta, fn: Callable[[int], object], clock: ClockName = "stream") -> Schedule:
-        """Calls `fn` with the current time at each interval. Schedules start afresh with the task."""
+        """Calls `fn` with the current time at each interval. Schedules start afresh after a restart."""
         interval_ms, lane = duration_ms(interval, "interval", least=1), _lane(clock)
         self._schedule_count += 1
         name, callback = f"schedule {self._schedule_count}", self._step.own(self._outside_record)
@@ -131,7 +131,13 @@ class ProcessorContext:
             # A wall-clock time does not come again on a replay, so it cannot tell one firing from another.
             self._step.attempt(name, None, now if lane == STREAM else 0, callback, now, fn, now)
 
-        return self._schedules[lane].add(0 if lane == STREAM else self.wall_time + interval_ms, interval_ms, fire)
+        first = 0 if lane == STREAM else self.wall_time + interval_ms
+        if self._busy:
+            return self._schedules[lane].add(first, interval_ms, fire)
+        # One that init() makes keeps its place across an abort, or frequent aborts would starve or hurry it.
+        times, identity = self._task.schedule_times, (self._step.name, self._schedule_count)
+        note = partial(times.__setitem__, identity)
+        return self._schedules[lane].add(times.setdefault(identity, first), interval_ms, fire, note)
 
     def set_timer(self, key: Any, at: int | datetime, clock: ClockName = "stream") -> None:
         """Has `on_timer` called for the key at that time, in place of any timer that it had. It survives restarts."""

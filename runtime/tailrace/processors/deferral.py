@@ -17,9 +17,8 @@ class Waiting(NamedTuple):
     key: Any
     value: Any
     timestamp: int
-    headers: Headers | None
-    message: Message | None
-    topic: str | None
+    at_hand: tuple[Message | None, str | None, Headers | None, tuple[Step, Any, Any, int] | None]
+    """The context's message, topic, headers and release, when it came."""
     since: int
 
 
@@ -43,27 +42,38 @@ class WaitingRecords:
 
     def hold(self, key: Any, value: Any, timestamp: int) -> None:
         context = self.step.context
-        self.waiting.append(
-            Waiting(key, value, timestamp, context.headers, context.message, context.topic, context.wall_time)
-        )
+        at_hand = context.message, context.topic, context.headers, context.release
+        self.waiting.append(Waiting(key, value, timestamp, at_hand, context.wall_time))
 
     def deliver(self, result: Any = None, error: BaseException | None = None) -> None:
         """Settles the record that has waited longest."""
         context, record = self.step.context, self.waiting.popleft()
-        at_hand = context.message, context.topic, context.headers
-        context.message, context.topic, context.headers = record.message, record.topic, record.headers
+        at_hand = context.message, context.topic, context.headers, context.release
+        context.message, context.topic, context.headers, context.release = record.at_hand
+        context.deliveries += 1
+        if context.release is None:
+            self._pass_on(record, result, error)
+        else:
+            releaser, key, value, timestamp = context.release
+            releaser.attempt(key, value, timestamp, self._pass_on, record, result, error)
+        context.deliveries -= 1
+        context.message, context.topic, context.headers, context.release = at_hand
+
+    def _pass_on(self, record: Waiting, result: Any, error: BaseException | None) -> None:
+        context = self.step.context
         if error is not None:
             self._fail(error)
-        if self.step.traits.carries_time:
-            context.stream_time = context.time_floor.time = max(context.stream_time, record.timestamp)
-            context.may_postpone = False
+        if not self.step.traits.carries_time:
+            self._forward(record.key, result, record.timestamp)
+            return
+        context.stream_time = max(context.stream_time, record.timestamp)
+        context.time_floor.time = context.stream_time
+        # A release is already inside the hooks.
+        if context.release is None:
             context.notify("before_record")
-            self._forward(record.key, result, record.timestamp)
+        self._forward(record.key, result, record.timestamp)
+        if context.release is None:
             context.notify("after_record")
-            context.may_postpone = True
-        else:
-            self._forward(record.key, result, record.timestamp)
-        context.message, context.topic, context.headers = at_hand
 
 
 def _raise(error: BaseException) -> None:

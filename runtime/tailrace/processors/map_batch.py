@@ -49,9 +49,9 @@ class _Batch(WaitingRecords):
         try:
             results = list(self._call([record.value for record in islice(self.waiting, count)]))
             if len(results) != count:
-                raise _WrongLength(f"map_batch's function was given {count} values and returned {len(results)}")
+                raise MisalignedBatchError(f"map_batch's function was given {count} values and returned {len(results)}")
         except Exception as error:
-            if count == 1 or isinstance(error, _WrongLength | UnavailableError):
+            if count == 1 or isinstance(error, MisalignedBatchError | UnavailableError):
                 self.deliver(error=error)
             self._settle(count // 2)
             self._settle(count - count // 2)
@@ -60,5 +60,5 @@ class _Batch(WaitingRecords):
             self.deliver(result)
 
 
-class _WrongLength(ProcessingError):
-    """No row is to blame, and halving would hide that results no longer line up with their records."""
+class MisalignedBatchError(ProcessingError):
+    """Results no longer line up with their records. No row is to blame, so none is skipped for it."""

@@ -35,6 +35,11 @@ class Operator:
     """How long it may wait on one record, if it sets a limit."""
 
     @property
+    def repeats_input(self) -> bool:
+        """Whether it gives one value to its aggregator more than once."""
+        return False
+
+    @property
     def holds_ms(self) -> int:
         """How far behind its clock a result that it has yet to release can be dated."""
         return 0

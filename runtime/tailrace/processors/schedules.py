@@ -12,7 +12,8 @@ from tailrace.times import NEVER
 class Schedule:
     """What `context.schedule` returns."""
 
-    def __init__(self, interval_ms: int, fire: Callable[[int], None]) -> None:
+    def __init__(self, interval_ms: int, fire: Callable[[int], None], note: Callable[[int], None] | None) -> None:
+        self._note = note
         self._interval_ms = interval_ms
         self._fire: Callable[[int], None] | None = fire
 
@@ -27,8 +28,11 @@ class Schedules:
         self._queue: list[tuple[int, int, Schedule]] = []
         self._order = count()
 
-    def add(self, first: int, interval_ms: int, fire: Callable[[int], None]) -> Schedule:
-        schedule = Schedule(interval_ms, fire)
+    def add(
+        self, first: int, interval_ms: int, fire: Callable[[int], None], note: Callable[[int], None] | None = None
+    ) -> Schedule:
+        """`note` is told each new time at which the schedule is due."""
+        schedule = Schedule(interval_ms, fire, note)
         heapq.heappush(self._queue, (first, next(self._order), schedule))
         return schedule
 
@@ -39,6 +43,9 @@ class Schedules:
             due, order, schedule = heapq.heappop(queue)
             if schedule._fire is not None:
                 interval = schedule._interval_ms
-                heapq.heappush(queue, (due + ((now - due) // interval + 1) * interval, order, schedule))
+                due += ((now - due) // interval + 1) * interval
+                heapq.heappush(queue, (due, order, schedule))
+                if schedule._note is not None:
+                    schedule._note(due)
                 schedule._fire(now)
         return queue[0][0] if queue else NEVER

@@ -7,6 +7,7 @@ from typing import Any
 
 from tailrace.errors import ProcessingError
 from tailrace.processors.context import Clock
+from tailrace.processors.copying import private_copy
 from tailrace.processors.operator import Forward
 from tailrace.processors.step import Step
 from tailrace.processors.totals import COUNT, settled
@@ -69,6 +70,7 @@ class _Sessions:
         self.reach = layout.retention_ms + (0 if operator.on_close else self.gap)
         self.on_close = operator.on_close
         self.initializer, self.counts = operator.combiner.initializer, operator.combiner is COUNT
+        self.copies_input = step.traits.folds and step.traits.shares_input and not self.counts
         self.first, self.add = operator.combiner.bind(step)
         self.merge = step.user(operator.merger, may_change=1)
         self.forward, self.drop_late = operator.updates(step), operator.dropper(step)
@@ -117,6 +119,8 @@ class _Sessions:
             self.close()
 
     def total(self, key: Any, value: Any, merged: list[_Session]) -> Any:
+        if self.copies_input:
+            value = private_copy(value)
         if not merged:
             return settled(self.first(key, value))
         if self.counts:
@@ -232,8 +236,6 @@ class _Folding(_Sessions):
         return sessions
 
     def replace(self, encoded: bytes, key: Any, merged: list[_Session], session: _Session, timestamp: int) -> None:
-        if self.step.traits.shares_input and session.total is not None and not self.counts:
-            session.total = self.values.copy(session.total)
         for gone in merged:
             if gone.stored is not None:
                 self._retracted.setdefault(encoded, []).append(gone)

@@ -141,16 +141,21 @@ class Step:
 
         Skipping the record that moved time on would not do: the next would release it again, and be skipped too.
         """
-        excused = self.context.excused
+        context, excused = self.context, self.context.excused
         if excused and (instead := excused.get(self._identity(key, value, timestamp))) is not None:
             instead()
             return
+        outer, deliveries = context.release, context.deliveries
+        context.release = self, key, value, timestamp
         try:
             action(*arguments)
         except ReleaseFailed:
             raise
         except Exception as error:
+            if context.deliveries > deliveries:  # an earlier record's result, which this one merely pushed out
+                raise
             raise ReleaseFailed(self._identity(key, value, timestamp), key, value) from error
+        context.release = outer
 
     def _identity(self, key: Any, value: Any, timestamp: int) -> Hashable:
         # Keys and values need not be hashable, and the addresses in a default repr differ on a replay.

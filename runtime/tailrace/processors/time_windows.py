@@ -31,6 +31,10 @@ class TimeWindowAggregate(WindowAggregate[TimeWindows], InlineOperator):
     def lifetime_ms(self) -> int:
         return self.windows.size_ms + self.windows.grace_ms - 1
 
+    @property
+    def repeats_input(self) -> bool:
+        return self.windows.advance_ms < self.windows.size_ms
+
     def bounds(self, row_key: bytes) -> tuple[int, int]:
         (start,) = unpack_time(row_key, len(row_key) - _SUFFIX)
         return start, start + self.windows.size_ms

@@ -12,6 +12,7 @@ from typing import Any, Final, TypeAlias
 
 from tailrace.errors import ProcessingError
 from tailrace.processors.code import Code, Names
+from tailrace.processors.copying import private_copy
 from tailrace.processors.step import Step
 from tailrace.records import DELETE, Windowed
 from tailrace.state.cache import DECODED_GROWTH, Row
@@ -101,6 +102,8 @@ class Totals:
             return
         cache, changed = self._store.cache, code.constant("changed", self._changed)
         key, value, timestamp = record.key, record.value, record.timestamp
+        if self._step.traits.shares_input and not isinstance(self._combiner, Counter):
+            value = code.assign("value", f"{code.constant('copy', private_copy)}({value})")
         row, total = code.variable("row"), code.variable("total")
         cached = (
             f"{code.constant('cached', cache.young)}.get({row_key}) or {code.constant('load', cache.load)}({row_key})"
@@ -119,9 +122,6 @@ class Totals:
         if not isinstance(self._combiner, Counter):
             with code.block(f"if {total} is None or {total} is {code.constant('delete', DELETE)}"):
                 code.line(f"{total} = {code.constant('settled', settled)}({total})")
-            if self._step.traits.shares_input:
-                with code.block(f"elif {total} is {value}"):
-                    code.line(f"{total} = {code.constant('copy', self._store.schema.values.copy)}({total})")
         code.line(f"{row}.value, {row}.key, {row}.headers = {total}, {key}, context.headers")
 
     def settle(self) -> None:

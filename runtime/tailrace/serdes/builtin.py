@@ -110,4 +110,6 @@ Double: Final[Serde[float]] = _Number("Double", ">d", exact=True)
 Boolean: Final[Serde[bool]] = _Boolean()
 UUID: Final[Serde[uuid.UUID]] = _UUID()
 
-UNSTATED_KEY: Final[Serde[Any]] = _String("; keys are text unless stated, so pass key= with their type or serde")
+UNSTATED_KEY: Final[Serde[Any]] = _String(
+    "; keys are text unless stated, so pass key= to the step that makes or reads them"
+)

@@ -71,9 +71,6 @@ class Codec:
                 "way, as tuples, sets, dates and non-text dict keys do in untyped JSON. Pass value= with its exact type"
             )
 
-    def copy(self, obj: Any) -> Any:
-        return obj if type(obj) in IMMUTABLE else self.round_trip(obj)[1]
-
     def _same(self, obj: Any, copy: Any, data: bytes) -> bool:
         try:
             if obj == copy:

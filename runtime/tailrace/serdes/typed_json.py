@@ -36,7 +36,10 @@ class JsonSerde(NativeSerde[T]):
 
     def __init__(self, kind: Any, *, canonical: bool = False) -> None:
         self.kind = kind
-        self._encode = msgspec.json.Encoder(enc_hook=_to_plain, order="sorted" if canonical else None).encode
+        encoder = msgspec.json.Encoder(enc_hook=_to_plain, order="sorted" if canonical else None)
+        self._encode: Callable[[Any], bytes] = encoder.encode
+        if canonical and kind is float:  # 2 and 2.0 are one key
+            self._encode = lambda number: encoder.encode(float(number) if type(number) is int else number)
         self.quick_deserialize = _decoder(kind)
         self.quick_serialize = self.serialize
         self.unchecked_serialize: Callable[[T], bytes] = self._encode

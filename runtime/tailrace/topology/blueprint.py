@@ -12,6 +12,7 @@ from tailrace.errors import StateError, TopologyError
 from tailrace.processors.sink import Sink
 from tailrace.processors.source import Source
 from tailrace.serdes.base import Serde, SerdeContext
+from tailrace.serdes.builtin import Bytes
 from tailrace.serdes.codec import Codec
 from tailrace.state.schema import StoreSchema, StoreSpec
 from tailrace.topology.graph import Node, check_name
@@ -125,7 +126,9 @@ class Blueprint:
         for store in self.stores.values():
             if store.changelog == topic:
                 key = store.layout.changelog_key_serde(store.spec.key)
-                return self.codec(key, topic, is_key=True, place=f"of topic {topic}"), store.values
+                # A step's private store wraps its values.
+                values = store.values if store.spec.queryable else self.codec(Bytes, topic, is_key=False, place="")
+                return self.codec(key, topic, is_key=True, place=f"of topic {topic}"), values
         return None
 
     def codec_pair(self, key: Serde[Any], value: Serde[Any], topic: str, place: str) -> tuple[Codec, Codec]:

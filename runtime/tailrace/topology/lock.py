@@ -108,6 +108,8 @@ def _store_differences(old: Lock, new: Lock) -> Iterator[Difference]:
         if after is None:
             twins = [other for other in added if _alike(before, new.stores[other])]
             hint = f" If {twins[0]} is the same store, give it name={name!r}." if twins else ""
+            if before.numbered:
+                hint = f" If its step is still there, it would take an unnamed twin's state: give it name={name!r}."
             yield Difference(
                 f"store {name} is removed{', which orphans its state.' + hint if durable else ''}", durable
             )

@@ -54,10 +54,11 @@ class Structure:
 
         return reach(nodes, previous)
 
-    def traits(self, node: Node, *, folding: bool) -> Traits:
+    def traits(self, node: Node, *, folding: bool, discards: bool) -> Traits:
+        """`discards` is whether `on_error` may leave a record out."""
         return Traits(
-            folds=folding and self._may_fold(node),
-            shares_input=self._shares_input(node),
+            folds=folding and self._may_fold(node) and not (discards and self._counts_ahead_of_user_code(node)),
+            shares_input=node.operator.repeats_input or self._shares_input(node),
             keeps_null_keys=node in self._readers and any(n.operator.joins_null_keys for n in self.downstream(node)),
             gives_old=any(not isinstance(child.operator, ToStream) for child in self.children[node]),
             carries_time=node.operator.defers and self._has_state_after(node),
@@ -67,6 +68,17 @@ class Structure:
         """The count that alone reads what an internal sink writes, if there is one."""
         readers = [child for source in self._readers.get(sink, ()) for child in self.children[source]]
         return readers[0] if len(readers) == 1 and readers[0].operator.sums_weights else None
+
+    def rejoins_after_deferring(self, source: Node) -> bool:
+        """Whether a source's records can reach one step by two ways, one of them through a step that defers."""
+        fed = set(reach([source], self.children.__getitem__))
+        late = reach((node for node in fed if node.operator.defers), self.children.__getitem__)
+        return any(len(fed.intersection(node.parents)) > 1 for node in late)
+
+    def _counts_ahead_of_user_code(self, node: Node) -> bool:
+        """Were that code to fail, leaving one record out would lose all those that it stands for."""
+        count = self.weighted_reader(node)
+        return count is not None and not all(isinstance(n.operator, ToStream | Sink) for n in self.downstream(count))
 
     def _next(self, node: Node) -> list[Node]:
         return self._readers.get(node) or self.children[node]
@@ -100,4 +112,6 @@ class Structure:
         return any(map(shares, reach(node.parents, lambda earlier: earlier.parents)))
 
     def _has_state_after(self, node: Node) -> bool:
-        return any(not later.operator.stateless for later in reach(self.children[node], self.children.__getitem__))
+        """Before any other step that defers, which would then be the one to move time on."""
+        after = reach(self.children[node], lambda later: () if later.operator.defers else self.children[later])
+        return any(not later.operator.stateless for later in after)

@@ -168,3 +168,33 @@ def test_a_factory_is_called_once_for_each_task():
 
     with TopologyTestDriver(builder, partitions=3):
         assert sorted(str(processor.context.task_id) for processor in made) == ["0_0", "0_1", "0_2"]
+
+
+def test_the_inputs_of_a_cogroup_meet_whatever_key_serdes_they_state():
+    def add(_key, _value, total):
+        return total + 1
+
+    builder = StreamsBuilder()
+    rekeyed = builder.stream("other").group_by(lambda _key, number: number, key=int)
+    builder.stream("in", key=serdes.Long).group_by_key().cogroup(add).cogroup(rekeyed, add).aggregate(int, name="s")
+
+    with TopologyTestDriver(builder, partitions=4) as driver:
+        for number in range(6):
+            driver.input("in").pipe(number, 0)
+            driver.input("other").pipe("x", number)
+        assert list(driver.store("s").all()) == [(number, 2) for number in range(6)]
+
+
+def test_text_keys_cannot_be_joined_with_json_ones():
+    builder = StreamsBuilder()
+    with pytest.raises(TopologyError, match="written as text and the right ones as json"):
+        builder.stream("in").left_join(builder.table("rows", key=int), lambda left, _right: left)
+
+
+def test_a_whole_number_and_its_float_are_one_key():
+    builder = StreamsBuilder()
+    builder.stream("in").group_by(lambda _key, number: number, key=float).count(name="s")
+
+    with TopologyTestDriver(builder, partitions=4) as driver:
+        pipe(driver, "a=2 a=2.0")
+        assert driver.store("s").get(2) == 2

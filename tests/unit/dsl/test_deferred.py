@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from tailrace import ConfigError, ProcessingError, Record, StreamsBuilder
+from tailrace import ConfigError, ProcessingError, Record, StreamsBuilder, TimeWindows
 from tailrace.testing import TopologyTestDriver
 from tailrace.topology import Blueprint
 from tests.harness.driving import as_one_batch, ms, pairs, pipe, values
@@ -75,8 +75,8 @@ def test_a_batch_ends_when_it_is_full_or_at_a_commit():
         assert (sizes, len(values(driver))) == ([3, 3, 1], 7)
 
 
-def test_a_batch_function_must_keep_the_length():
-    builder = StreamsBuilder()
+def test_a_batch_function_must_keep_the_length_whatever_on_error_says():
+    builder = StreamsBuilder(on_error="skip")
     builder.stream("in").map_batch(lambda rows: rows[1:]).to("out")
 
     with TopologyTestDriver(builder) as driver, pytest.raises(ProcessingError, match="given 2 values and returned 1"):
@@ -135,3 +135,47 @@ def test_late_results_never_meet_later_state(state_before, repartitions):
 
     topics = Blueprint(builder.build(), "app").internal_topics.values()
     assert [topic.name for topic in topics if topic.kind == "repartition"] == repartitions
+
+
+def same(rows):
+    return rows
+
+
+def test_state_before_a_batch_keeps_its_time_when_more_state_follows():
+    builder = StreamsBuilder()
+    fresh = builder.stream("in").deduplicate(ms(10)).map_batch(same)
+    fresh.left_join(builder.global_table("names"), lambda number, _name: number, on=lambda key, _n: key).to("out")
+
+    with TopologyTestDriver(builder) as driver:
+        as_one_batch(driver, "a=1@0 a=2@5 a=3@100 a=4@200")
+        assert values(driver) == [1, 3, 4]
+
+
+def test_time_moves_with_the_last_of_two_batches():
+    builder = StreamsBuilder()
+    builder.stream("in").map_batch(same).map_batch(same).deduplicate(ms(10)).to("out")
+
+    with TopologyTestDriver(builder) as driver:
+        as_one_batch(driver, "a@0 a@1 a@2 b@100")
+        assert [key for key, _ in pairs(driver)] == ["a", "b"]
+
+
+def test_branches_that_merge_again_keep_their_order():
+    builder = StreamsBuilder()
+    odd, even = builder.stream("in").branch(lambda _key, number: number % 2)
+    odd.map_batch(same).merge(even).to("out")
+
+    with TopologyTestDriver(builder) as driver:
+        as_one_batch(driver, "a=1 a=2 a=3 a=4")
+        assert values(driver) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("feed", [pipe, as_one_batch])
+def test_a_closed_window_that_fails_in_a_batch_is_skipped_by_itself(feed):
+    builder = StreamsBuilder(on_error="skip")
+    counts = builder.stream("in").group_by_key().windowed_by(TimeWindows(ms(10))).count(emit="close").to_stream()
+    counts.map_batch(lambda rows: [1 / (2 - n) for n in rows], size=2).map(lambda w, n: (w.key, n)).to("out")
+
+    with TopologyTestDriver(builder) as driver:
+        feed(driver, "a@1 a@2 b@11 c@21 d@31 e@41")
+        assert (pairs(driver), driver.dropped) == ([("b", 1), ("c", 1), ("d", 1)], {"skipped": 1})

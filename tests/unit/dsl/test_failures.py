@@ -10,6 +10,7 @@ from tailrace import (
     MutationError,
     ProcessingError,
     Processor,
+    Record,
     SerdeError,
     StateError,
     StreamsBuilder,
@@ -230,3 +231,22 @@ def test_a_mistake_that_only_a_record_reveals_says_what_to_do(step, error, messa
 
     with TopologyTestDriver(builder) as driver, pytest.raises(error, match=message):
         pipe(driver, "a=1")
+
+
+@pytest.mark.parametrize(("clock", "expected"), [("wall", [75, 125]), ("stream", [0, 75, 125])])
+def test_skips_neither_starve_nor_hurry_a_schedule(clock, expected):
+    class Ticking(Processor):
+        def init(self, context):
+            context.schedule(ms(60), lambda now: context.forward(Record("tick", now, now)), clock)
+
+        def process(self, record):
+            invert(record.value)
+
+    builder = StreamsBuilder(on_error="skip")
+    builder.stream("in").process(Ticking).to("out")
+
+    with TopologyTestDriver(builder) as driver:
+        for now in range(0, 150, 25):
+            pipe(driver, f"a=1@{now} a=0@{now}")
+            driver.advance_wall_clock(ms(25))
+        assert values(driver) == expected

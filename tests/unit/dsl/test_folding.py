@@ -1,6 +1,11 @@
 """Updates are folded only where nothing could tell, and a cached value is never shared."""
 
-from tailrace import DELETE, SessionWindows, StreamsBuilder
+from dataclasses import dataclass
+
+import pytest
+from msgspec import Struct
+
+from tailrace import DELETE, SessionWindows, StreamsBuilder, TimeWindows
 from tailrace.testing import TopologyTestDriver
 from tests.harness.driving import FOLDING, as_one_batch, ms, pairs, pipe, values, windows
 
@@ -135,3 +140,55 @@ def test_a_folded_table_aggregate_still_subtracts():
     with TopologyTestDriver(builder, FOLDING) as driver:
         as_one_batch(driver, "a=1 b=1 a=2")
         assert dict(driver.store("sizes").all()) == {"1": 1, "2": 1}
+
+
+def test_overlapping_windows_do_not_share_a_first_value():
+    def add(total, more):
+        total["n"] += more["n"]
+        return total
+
+    builder = StreamsBuilder()
+    builder.stream("in").group_by_key().windowed_by(TimeWindows(ms(10), advance=ms(5))).reduce(add).to_stream().to(
+        "out"
+    )
+
+    with TopologyTestDriver(builder, FOLDING) as driver:
+        as_one_batch(driver, 'a={"n":1}@7 a={"n":1}@8')
+        assert values(driver) == [{"n": 2}, {"n": 2}]
+
+
+@dataclass
+class Basket:
+    items: list[int]
+
+
+class Crate(Struct):
+    items: list[int]
+
+
+@pytest.mark.parametrize("kind", [Basket, Crate])
+def test_two_totals_do_not_share_part_of_a_value(kind):
+    def gather(_key, basket, total):
+        if not total:
+            return basket.items
+        total.extend(basket.items)
+        return total
+
+    builder = StreamsBuilder()
+    grouped = builder.stream("in", value=kind).group_by_key()
+    grouped.aggregate(list, gather, name="one")
+    grouped.aggregate(list, gather, name="other")
+
+    with TopologyTestDriver(builder, FOLDING) as driver:
+        as_one_batch(driver, 'a={"items":[1]} a={"items":[2]}')
+        assert driver.store("one").get("a") == driver.store("other").get("a") == [1, 2]
+
+
+def test_a_skip_after_a_count_costs_one_record_and_not_all_that_were_counted_with_it():
+    builder = StreamsBuilder(on_error="skip")
+    counts = builder.stream("in").group_by(lambda key, _value: key).count(name="c")
+    counts.to_stream().map_values(lambda count: 1 / (5 - count)).to("out")
+
+    with TopologyTestDriver(builder, FOLDING) as driver:
+        as_one_batch(driver, "a a a a a")
+        assert driver.store("c").get("a") == 4
