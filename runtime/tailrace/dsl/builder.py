@@ -50,9 +50,6 @@ class TableSourceOptions(SourceOptions, total=False):
     store: Literal["rocksdb", "memory"]
     cache: bool
     changelog: bool
-    """These two change nothing: a global table forwards no updates, and its topic is its changelog."""
-    cache: bool
-    changelog: bool
 
 
 class StreamsBuilder:

@@ -36,7 +36,8 @@ def test_a_failure_names_the_step_the_line_and_the_record():
         pipe(driver, "a=1 a=0")
 
     assert str(raised.value) == (
-        f"step inverse ({__file__}:{line}) failed on topic in, partition 0, offset 1: ZeroDivisionError: division by zero"
+        f"step inverse ({__file__}:{line}) failed on topic in, partition 0, offset 1: "
+        "ZeroDivisionError: division by zero"
     )
     assert isinstance(raised.value.__cause__, ZeroDivisionError)
 
