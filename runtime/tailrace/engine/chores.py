@@ -51,7 +51,7 @@ class Chores:
         now, replicas = time.monotonic(), self._replicas
         changed, replicas.changed = replicas.changed, False
         if self._tidying.due(now):
-            replicas.record_progress()
+            replicas.record_progress(in_trouble=self._connection.trouble is not None)
             self._watch_for_stalls(now)
             self._clean_up(now)
             self._on_disk = self._directory.summaries()

@@ -136,6 +136,16 @@ class Mirror:
                     store.save()
         self._saved_at = now if save else self._saved_at
 
+    def note_cut_off(self, site: Site) -> None:
+        """Once tombstones may be gone, stop following: having read on past the gap, it would look sound."""
+        now = int(time.time() * 1000)
+        if self.progress is not None and any(
+            now - (store.provenance.caught_up_at or 0) > site.tombstone_retention_ms(topic)
+            for store in self.stores.values()
+            if (topic := store.schema.changelog) is not None
+        ):
+            self.restart()
+
     def close(self) -> None:
         self.restart()
         with self.lock:

@@ -162,10 +162,15 @@ class Replicas:
                 found[task] = Copy(task, summary.position, lag)
         return tuple(found.values())
 
-    def record_progress(self) -> None:
+    def record_progress(self, *, in_trouble: bool) -> None:
         """Write down how far each copy has come, and which are up to date."""
         for replica in self.held.values():
             self._write_summary(replica)
+        if in_trouble:  # a lag of 0 then says only that nothing arrives
+            if self.stage is not None:
+                for mirror in self._mirrors():
+                    mirror.note_cut_off(self.stage.site)
+            return
         running = [replica.mirror for replica in self.held.values() if replica.runner is not None]
         following = [mirror for mirror in self._mirrors() if mirror.progress is not None and mirror.progress.lag == 0]
         for mirror in (*running, *following):

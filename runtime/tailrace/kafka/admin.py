@@ -70,6 +70,17 @@ class RequestFailed(KafkaTrouble):
         self.code = code
 
 
+def require_deletable(topics: Mapping[str, TopicInfo]) -> None:
+    """For work that stops every task before it deletes, and so must not find out only then."""
+    denied = [name for name, topic in topics.items() if topic.allowed is not None and "DELETE" not in topic.allowed]
+    if denied:
+        raise KafkaTrouble(
+            Reason.AUTHORIZATION_FAILED,
+            f"The application's user has no Delete ACL on {', '.join(sorted(denied))}, so the state cannot be cleared. "
+            "`tailrace acls --reset` prints the ACLs that this needs.",
+        )
+
+
 class Admin:
     """Safe to share between threads. Setting `cancelled` ends every wait."""
 

@@ -4,8 +4,10 @@ A transaction is always open, which costs nothing until a record or an offset jo
 ways: it worked; `AbortNeeded`, and nothing was committed; or `IncarnationLost`, and the outcome may be unknown.
 """
 
+import threading
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any
 
@@ -79,8 +81,7 @@ class Incarnation:
             positions = [TopicPartition(*partition, *committed) for partition, committed in offsets.items()]
             # Sends what is lingering, so that it travels while the offsets do.
             self._attempt(self.transactional.flush, 0)
-            # Not repeated after a timeout: the first request might still land, in a later transaction.
-            self._attempt(self.transactional.send_offsets_to_transaction, positions, group, _OFFSETS_TIMEOUT)
+            self._send_offsets(positions, group)
         self._resume(self.transactional.commit_transaction)
         self._attempt(self.transactional.begin_transaction)
 
@@ -108,6 +109,28 @@ class Incarnation:
             with suppress(KafkaException):
                 producer.purge(blocking=False)
                 producer.poll(0)
+
+    def _send_offsets(self, positions: list[TopicPartition], group: Any) -> None:
+        """On a thread that can be left behind: if a broker restarts meanwhile, librdkafka may never return.
+
+        It is not repeated after a timeout, since the first request might still land, in a later transaction.
+        """
+        sent: Future[None] = Future()
+
+        def send() -> None:
+            try:
+                self._attempt(self.transactional.send_offsets_to_transaction, positions, group, _OFFSETS_TIMEOUT)
+            except BaseException as error:
+                sent.set_exception(error)
+            else:
+                sent.set_result(None)
+
+        threading.Thread(target=send, name="tailrace-offsets", daemon=True).start()
+        deadline = time.monotonic() + _OFFSETS_TIMEOUT
+        while wait([sent], _SLICE).not_done:
+            if time.monotonic() > deadline or not self._keep_waiting():
+                raise IncarnationLost(KafkaError(KafkaError._TIMED_OUT, "Kafka did not take the offsets in time"))
+        sent.result()
 
     def _drain(self, producer: Producer, limit: int) -> None:
         self._attempt(producer.poll, 0)

@@ -56,6 +56,8 @@ def connection_trouble(error: KafkaError, servers: str) -> KafkaTrouble | None:
             "(in a StreamApp, kafka.tls.clientSecret) to one that it trusts."
         )
         return KafkaTrouble(Reason.AUTHENTICATION_FAILED, f"{message} ({detail})")
+    if "Invalid response size" in detail:  # a TLS alert, read as a length
+        return unreachable(servers, "the reply is not Kafka's plaintext protocol", check="security.protocol")
     if code in (KafkaError._TRANSPORT, KafkaError._RESOLVE, KafkaError._SSL):
         # A listener that speaks another protocol accepts the connection, and then drops it.
         dropped = code == KafkaError._SSL or "in state APIVERSION_QUERY" in error.str()

@@ -20,26 +20,29 @@ producers = []
 
 
 def reach(step, *, deliver=False):
-    if step == armed and threading.current_thread() is threading.main_thread():
+    if step == armed:
         for producer in producers if deliver else ():
             producer.flush(30)
         CRASH_FILE.unlink()
         os.killpg(0, signal.SIGKILL)  # the test gave the pod a process group of its own
 
 
-class CrashingProducer(Producer):
-    def __init__(self, settings):
-        super().__init__(settings)
-        if threading.current_thread() is threading.main_thread():
-            producers.append(self)
+def open_producer(settings):
+    """The data loop opens its producer on the main thread. A leader's are left alone."""
+    if "transactional.id" not in settings or threading.current_thread() is not threading.main_thread():
+        return Producer(settings)
+    producers.append(CrashingProducer(settings))
+    return producers[-1]
 
+
+class CrashingProducer(Producer):
     def send_offsets_to_transaction(self, *arguments):
         reach("records delivered", deliver=True)
         super().send_offsets_to_transaction(*arguments)
         reach("offsets sent", deliver=True)
 
     def commit_transaction(self, timeout):
-        if armed == "commit in flight" and threading.current_thread() is threading.main_thread():
+        if armed == "commit in flight":
             self.flush(30)
             with suppress(KafkaException):
                 super().commit_transaction(0.001)
@@ -66,5 +69,5 @@ def finish_commit(task, original=Task.finish_commit):
         reach("one store written")
 
 
-clients.Producer = CrashingProducer
+clients.Producer = open_producer
 Task.prepare_commit, Task.finish_commit = prepare_commit, finish_commit
