@@ -78,6 +78,13 @@ class Pod:
         return next((each.message for each in self.problems if each.reason == Reason.INCOMPATIBLE_TOPOLOGY), None)
 
     @property
+    def runs_the_planned_topology(self) -> bool | None:
+        """None until it has said."""
+        locks = [] if self.report is None else [worker.lock for worker in self.report.workers]
+        known = [lock for lock in locks if lock is not None and lock.plan_fingerprint is not None]
+        return all(lock.fingerprint == lock.plan_fingerprint for lock in known) if known else None
+
+    @property
     def being_created(self) -> bool:
         return any(each.get("state", {}).get("waiting", {}).get("reason") in _STARTING for each in self._containers)
 

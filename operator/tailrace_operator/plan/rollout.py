@@ -76,11 +76,10 @@ def _resume(seen: Observation, app: StreamApp, revision: str) -> Course:
 def _judge(seen: Observation, app: StreamApp, course: Course, replicas: int) -> Course:
     revision, upgrade = course.target, app.spec.upgrade
     new = [pod for pod in seen.pods if pod.revision == revision and not pod.leaving]
-    refusals = (pod.refusal for pod in new if pod.allows_state_loss == upgrade.allow_state_loss)
+    refusals = (pod.refusal for pod in new if pod.allows_state_loss or not upgrade.allow_state_loss)
     refusal = next((each for each in refusals if each is not None), None)
     if refusal is not None and (previous := _usable(seen, revision, course.rollout.previous_revision)) is not None:
-        remedy = "Revert the change, or set spec.upgrade.allowStateLoss."
-        note = Note("UpgradeHeld", f"revision {revision} is held. {refusal} {remedy}", warning=True)
+        note = Note("UpgradeHeld", f"revision {revision} is held. {refusal}", warning=True)  # which ends in its remedy
         return course.enter(Phase.HELD, note, previous)
 
     restarts = sum(pod.restarts for pod in new)

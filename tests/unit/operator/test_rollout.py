@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from tailrace.spec.status import Problem, Restoration, Task
+from tailrace.spec.status import Lock, Problem, Restoration, Task
 from tailrace_operator.plan.actions import Apply
 from tests.harness.planner_world import World, park, refuse
 
@@ -295,3 +295,44 @@ def test_a_webhook_that_rewrites_the_stateful_set_blocks_neither_readiness_nor_a
 
     world.edit(image="good:2")
     assert world.until(rewrite, limit=60).images == ["good:2"] * 2
+
+
+@pytest.mark.parametrize("has_reported", [True, False])
+def test_withdrawing_leave_to_lose_state_first_replaces_the_pod_that_could_still_use_it(has_reported):
+    world = World(replicas=3).settle()
+
+    def before_the_switch(pod, report):
+        report.workers[0].lock = Lock(fingerprint=image_of(pod), plan_fingerprint="good:1")
+
+    world.touch_up = before_the_switch
+    world.edit(image="renamed:2", upgrade={"soakSeconds": 10, "allowStateLoss": True})
+    world.until(lambda: "renamed:2" in world.images and (not has_reported or world.observe().pods[2].ready))
+    world.edit(upgrade={"soakSeconds": 10})
+    world.run(60)
+    assert {name for name, _ in world.deleted_pods} == {"app-2"}
+    assert (world.images, world.phase) == (["good:1"] * 3, "Held")
+    assert "StateLossWithdrawn" in [event.reason for event in world.events]
+
+
+def test_withdrawing_it_once_the_new_topology_has_taken_over_restarts_nothing():
+    world = World(replicas=2).settle()
+    world.touch_up = lambda _, report: setattr(report.workers[0], "lock", Lock(fingerprint="f", plan_fingerprint="f"))
+    world.edit(image="renamed:2", upgrade={"soakSeconds": 10, "allowStateLoss": True})
+    world.run(1).until(lambda: world.phase == "Soaking").deleted_pods.clear()
+    world.edit(upgrade={"soakSeconds": 10})
+    assert world.settle().deleted_pods == []
+
+
+def test_an_outage_that_the_new_pods_share_replaces_the_old_ones_one_at_a_time():
+    world = World(replicas=4).settle()
+    world.edit(image="good:2")
+    world.until(lambda: "good:2" in world.images)
+
+    def cut_off(_, report):
+        report.ready, report.problems = False, [Problem(reason="BrokerUnreachable", message="No broker answers.")]
+
+    world.touch_up = cut_off
+    assert len(world.run(45).deleted_pods) == 2
+    assert len(world.run(30).deleted_pods) == 3
+    world.touch_up = lambda pod, report: None
+    assert world.settle().images == ["good:2"] * 4
