@@ -47,7 +47,8 @@ def check(
     blueprint = found.blueprint(settings)
     lock = blueprint.lock()
     changes = [] if against is None else differences(_read_lock(against), lock)
-    fits = settings.allow_state_loss or not any(change.loses_state for change in changes)
+    needs_reset = any(change.needs_reset for change in changes)
+    fits = not needs_reset and (settings.allow_state_loss or not any(change.loses_state for change in changes))
     if as_json:
         print_json(
             {
@@ -64,9 +65,10 @@ def check(
             label, style = ("loses state", "red") if change.loses_state else ("safe", None)
             out.print(f"{label}: {printable(change.message)}", style=style)
     if not fits:
+        way = "reset the application" if needs_reset else "accept the loss with upgrade.allowStateLoss"
         raise TailraceError(
             f"{app} does not fit the state of {against}. Undo what loses state, start afresh under a new application "
-            "id, or accept the loss with upgrade.allowStateLoss."
+            f"id, or {way}."
         )
     if not as_json:
         topics = len({*blueprint.input_topics, *blueprint.output_topics, *blueprint.internal_topics})

@@ -64,13 +64,15 @@ def reset(
     given = given_properties(config_file, config, application_id=application_id, bootstrap_servers=bootstrap_servers)
     settings = connect(found, given, application_id=None)
     reset_id = reset_id or uuid.uuid4().hex[:12]
+    blueprint = found.blueprint(settings)
     carry_out = partial(
         administration.reset,
         settings,
         reset_id,
         to=position,
         state="clear" if state is StateChoice.CLEAR else "keep",
-        inputs=found.blueprint(settings).input_topics,
+        inputs=blueprint.input_topics,
+        internal_topics=blueprint.internal_topics,
         owner=settings.owner,
     )
     if not (dry_run or yes):

@@ -16,10 +16,10 @@ from msgspec.structs import replace
 
 from tailrace.config import Config
 from tailrace.coordination import edits
-from tailrace.coordination.formats import Plan, Reset, SavedOffset, Skip, decode, encode
-from tailrace.coordination.term import each_partition, wall_clock_ms
+from tailrace.coordination.formats import Plan, Reset, Skip, decode, encode
+from tailrace.coordination.term import each_partition, still_valid, to_save, wall_clock_ms
 from tailrace.errors import TailraceError
-from tailrace.kafka.admin import Committed
+from tailrace.kafka.admin import Committed, TopicInfo, require_deletable
 from tailrace.kafka.clients import Clients, Partition
 from tailrace.kafka.fencing import fence
 from tailrace.kafka.membership import GroupAdmin
@@ -90,26 +90,37 @@ def reset(
     to: Literal["earliest", "latest"] | int = "earliest",
     state: Literal["clear", "keep"] = "clear",
     inputs: Collection[str] = (),
+    internal_topics: Collection[str] = (),
     owner: str | None = None,
     dry_run: bool = False,
 ) -> ResetOutcome:
     """Move the inputs to `to` and perhaps clear all state, once for each `id`. If it is interrupted, run it again.
 
-    The inputs are those in the plan, and `inputs`. Given an `owner`, it refuses to touch another's application.
+    `inputs` and `internal_topics` add to those in the plan, which may be missing or know nothing of them yet.
+    Given an `owner`, it refuses to touch another's application.
     """
     if not id.strip():
         raise AdministrationError("A reset needs an id, such as today's date. It runs once for each id.")
     request = Reset(id, to, state, "started")
     with _connect(config) as app:
-        plan = app.published_plan() or edits.first_plan(owner or "", wall_clock_ms())
+        published = app.published_plan()
+        plan = published or edits.first_plan(owner or "", wall_clock_ms())
         app.require_owner(plan, owner)
         if _is_done(plan, id):
             return ResetOutcome(already_done=True)
         partition_counts(app.admin, inputs)  # a misspelt input must stop it before anything has changed
+        begun = edits.begin_reset(plan, request)
+        doomed = _to_delete(app, begun, internal_topics)
+        require_deletable(doomed)
         if dry_run:
-            return _foresee(app, edits.begin_reset(plan, request), inputs)[0]
+            return _foresee(app, begun, inputs, internal_topics)[0]
+        if doomed and published is None and app.admin.members(app.id):
+            raise AdministrationError(
+                f"Group {app.id} has members that no plan lists, such as a Java application, and a reset cannot stop "
+                "them. Nothing was changed. Stop them first."
+            )
         app.admin.create([app.plan_topic])
-        return app.as_leader(lambda latest: _reset(app, latest, request, inputs), owner or "")
+        return app.as_leader(lambda latest: _reset(app, latest, request, inputs, internal_topics), owner or "")
 
 
 def delete_topics(config: Config, *, owner: str | None = None, dry_run: bool = False) -> list[str]:
@@ -182,14 +193,16 @@ def _is_done(plan: Plan, id: str) -> bool:
     return any(each.id == id and each.phase == "done" for each in plan.resets)
 
 
-def _reset(app: _Application, plan: Plan, request: Reset, inputs: Collection[str]) -> ResetOutcome:
+def _reset(
+    app: _Application, plan: Plan, request: Reset, inputs: Collection[str], internal_topics: Collection[str]
+) -> ResetOutcome:
     if _is_done(plan, request.id):
         return ResetOutcome(already_done=True)
     plan = edits.begin_reset(plan, request)
     app.write(plan)
     log.info("Reset %s: stopping %d workers", request.id, len(plan.members))
     fence(app.clients, [member.incarnation for member in plan.members], threading.Event())
-    outcome, offsets = _foresee(app, plan, inputs)
+    outcome, offsets = _foresee(app, plan, inputs, internal_topics)
 
     if outcome.deleted_topics:
         # Deleting is not fenced, so first make sure that nobody has finished this reset meanwhile.
@@ -197,12 +210,19 @@ def _reset(app: _Application, plan: Plan, request: Reset, inputs: Collection[str
         app.write(plan)
         log.info("Reset %s: deleting %s", request.id, ", ".join(outcome.deleted_topics))
         app.admin.delete_with_offsets(app.id, outcome.deleted_topics)
-    saved = [SavedOffset(*partition, *committed) for partition, committed in offsets.items()]
+    saved = to_save(offsets, app.admin.describe(topic for topic, _ in offsets))
     app.write(edits.finish_reset(plan, saved, wall_clock_ms()), offsets)
     return outcome
 
 
-def _foresee(app: _Application, plan: Plan, inputs: Collection[str]) -> tuple[ResetOutcome, dict[Partition, Committed]]:
+def _to_delete(app: _Application, plan: Plan, internal_topics: Collection[str]) -> dict[str, TopicInfo]:
+    assert plan.unfinished_reset is not None
+    return app.admin.describe({*plan.topics, *internal_topics} if plan.unfinished_reset.state == "clear" else ())
+
+
+def _foresee(
+    app: _Application, plan: Plan, inputs: Collection[str], internal_topics: Collection[str]
+) -> tuple[ResetOutcome, dict[Partition, Committed]]:
     request, admin = plan.unfinished_reset, app.admin
     assert request is not None
     read = {*inputs, *plan.consumed, *(() if plan.layout is None else plan.layout.partitions)}
@@ -214,10 +234,9 @@ def _foresee(app: _Application, plan: Plan, inputs: Collection[str]) -> tuple[Re
         targets = admin.start_offsets(partitions)
     else:
         targets = admin.end_offsets(partitions, stable=True)
-    old = {(each.topic, each.partition): Committed(each.offset, each.metadata) for each in plan.saved_offsets}
-    old |= admin.committed(app.id, partitions)
+    old = still_valid(plan.saved, topics) | admin.committed(app.id, partitions)
     clearing = request.state == "clear"
     # An offset's metadata holds the task's clocks, which belong with its state.
     offsets = {p: Committed(targets[p], "" if clearing or p not in old else old[p].metadata) for p in partitions}
     changes = tuple(OffsetChange(*p, old[p].offset if p in old else None, targets[p]) for p in partitions)
-    return ResetOutcome(False, changes, tuple(sorted(admin.describe(plan.topics))) if clearing else ()), offsets
+    return ResetOutcome(False, changes, tuple(sorted(_to_delete(app, plan, internal_topics)))), offsets

@@ -1,10 +1,10 @@
 """Changes to a plan that are not about placement. Whoever makes one must follow the leader's rule 5."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from tailrace.coordination.formats import FORMAT_VERSION, Plan, Reset, SavedOffset, Skip
+from tailrace.coordination.formats import FORMAT_VERSION, Plan, Reset, Saved, Skip
 
 
 def first_plan(owner: str, now_ms: int) -> Plan:
@@ -21,6 +21,7 @@ def without_topics(plan: Plan, deleted: Collection[str], now_ms: int) -> Plan:
         discarding=tuple(topic for topic in plan.discarding if topic not in deleted),
         consumed={topic: partitions for topic, partitions in plan.consumed.items() if topic not in deleted},
         saved_offsets=tuple(offset for offset in plan.saved_offsets if offset.topic not in deleted),
+        saved_topics={topic: id for topic, id in plan.saved_topics.items() if topic not in deleted},
         skips=tuple(skip for skip in plan.skips if skip.topic not in deleted),
     )
 
@@ -39,20 +40,22 @@ def begin_reset(plan: Plan, reset: Reset) -> Plan:
     return replace(plan, number=plan.number + 1, resets=(*resets, reset))
 
 
-def finish_reset(plan: Plan, offsets: Iterable[SavedOffset], now_ms: int) -> Plan:
+def finish_reset(plan: Plan, offsets: Saved, now_ms: int) -> Plan:
     """The plan to write, in one transaction with `offsets`, once the members are fenced and the topics deleted."""
     reset = plan.unfinished_reset
     assert reset is not None
     if reset.state == "clear":
         plan = without_topics(plan, plan.topics, now_ms)
-        plan = replace(plan, layout=None, retired=(), revisions=(), halted=None, consumed={}, saved_offsets=())
+        plan = replace(plan, layout=None, retired=(), revisions=(), halted=None, consumed={})
+        plan = replace(plan, saved_offsets=(), saved_topics={})
     # Saved too, because a suspended application may not start before they expire.
-    saved = {(offset.topic, offset.partition): offset for offset in (*plan.saved_offsets, *offsets)}
+    saved = {(offset.topic, offset.partition): offset for offset in (*plan.saved_offsets, *offsets.offsets)}
     return replace(
         plan,
         number=plan.number + 1,
         members=(),
         fenced=tuple(sorted({*plan.fenced, *(member.incarnation for member in plan.members)})),
         saved_offsets=tuple(saved[key] for key in sorted(saved)),
+        saved_topics=plan.saved_topics | offsets.topics,
         resets=tuple(replace(each, phase="done") for each in plan.resets),
     )

@@ -75,9 +75,9 @@ class Follower:
         plan = self.plan
         if plan is None or plan.layout is None or plan.owner != self._identity.owner or plan.unfinished_reset:
             return None
-        if self._verdict_on(plan) is not None:
-            return None
-        proven = self._has_offered or self._identity.revision is None or self._identity.revision in plan.revisions
+        if (verdict := self._verdict_on(plan)) is not None:
+            return plan if plan.is_idle and verdict.as_of not in (None, plan.number) else None
+        proven = self._has_offered or self._identity.revision in (None, *plan.revisions[-1:])
         return None if plan.layout.fingerprint == self._fingerprint and proven else plan
 
     def checked(self, verdict: Verdict, epoch: int) -> None:

@@ -71,6 +71,8 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     """Why the worker must not run; empty if it may."""
     discards: tuple[str, ...] = ()
     """Internal topics that it would misread, which go when it takes over. Only where state loss is allowed."""
+    as_of: int | None = None
+    """Set if it rests on topics being empty: the plan under which they were, or 0 if tasks could still fill them."""
 
 
 class Copy(Struct, frozen=True, array_like=True):
@@ -131,6 +133,13 @@ class SavedOffset(Struct, frozen=True, array_like=True):
     metadata: str = ""
 
 
+class Saved(Struct, frozen=True):
+    """A plan's `saved_offsets` and `saved_topics`, which only make sense together."""
+
+    offsets: tuple[SavedOffset, ...] = ()
+    topics: dict[str, str] = {}
+
+
 class Skip(Struct, frozen=True, array_like=True, order=True):
     """A record that someone has ordered to be passed over."""
 
@@ -160,7 +169,7 @@ class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
     retired: tuple[str, ...] = ()
     """The fingerprints that `layout` has replaced, most recent last."""
     revisions: tuple[str, ...] = ()
-    """The revisions that have been found fit for `layout`'s state, most recent last."""
+    """The last, if any, was found fit for `layout`'s state, and no other revision has run since."""
     topics: dict[str, str] = {}
     """The id of every internal topic that the application has used."""
     discarding: tuple[str, ...] = ()
@@ -172,6 +181,8 @@ class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """Input partitions that have had a committed offset, so that a missing one has expired."""
     saved_offsets: tuple[SavedOffset, ...] = ()
     """The group's offsets, kept from a clean stop until the next start."""
+    saved_topics: dict[str, str] = {}
+    """The ids of their topics. In one that was created again under its name, an offset would skip records."""
     skips: tuple[Skip, ...] = ()
     resets: tuple[Reset, ...] = ()
     halted: str | None = None
@@ -180,6 +191,15 @@ class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
     @property
     def unfinished_reset(self) -> Reset | None:
         return next((reset for reset in self.resets if reset.phase != "done"), None)
+
+    @property
+    def saved(self) -> Saved:
+        return Saved(self.saved_offsets, self.saved_topics)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether no member may hold a task."""
+        return not any(member.active or member.revoked for member in self.members)
 
     def active_member(self, task: TaskId) -> Member | None:
         return next((member for member in self.members if task in member.active), None)

@@ -23,10 +23,12 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from tailrace.coordination import edits
-from tailrace.coordination.formats import Identity, Member, Plan, Report, Revocation, SavedOffset
+from tailrace.coordination.formats import Identity, Member, Plan, Report, Revocation, Saved
 from tailrace.coordination.planning import Wishes, revise
 from tailrace.coordination.roster import Roster, Settings
 from tailrace.topology import TaskId
+
+_NOTHING = Saved()
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +53,7 @@ class DeleteTopics:
 
 @dataclass(frozen=True, slots=True)
 class ReadOffsets:
-    """Read the group's stable offsets. The result is a tuple of SavedOffset."""
+    """Read the group's stable offsets. The result is a Saved."""
 
     partitions: Mapping[str, tuple[int, ...]]
 
@@ -59,7 +61,7 @@ class ReadOffsets:
 @dataclass(frozen=True, slots=True)
 class WritePlan:
     plan: Plan
-    restore: tuple[SavedOffset, ...] = ()
+    restore: Saved = _NOTHING
     """Offsets to commit in the same transaction, wherever the group has none."""
 
 
@@ -85,7 +87,7 @@ class Leader:
         self._published: Plan | None = None
         self._revoked_since: dict[tuple[str, Revocation], float] = {}
         self._discarded = False
-        self._offsets: tuple[SavedOffset, ...] | None = None
+        self._offsets: Saved | None = None
         self._reports_replayed = False
 
     def saw_plan(self, plan: Plan) -> None:
@@ -116,12 +118,12 @@ class Leader:
             return Fence(doomed)
         return self._next_plan(self._plan, members, now)
 
-    def succeeded(self, action: Action, now: float, result: Plan | tuple[SavedOffset, ...] | None = None) -> None:
+    def succeeded(self, action: Action, now: float, result: Plan | Saved | None = None) -> None:
         match action:
             case OpenLog():
                 self.state = State.OPENED
             case ReadPlan():
-                assert not isinstance(result, tuple)
+                assert not isinstance(result, Saved)
                 self._plan = result
                 if result is not None:
                     self.saw_plan(result)
@@ -133,7 +135,7 @@ class Leader:
             case DeleteTopics():
                 self._discarded = True
             case ReadOffsets():
-                assert isinstance(result, tuple)
+                assert isinstance(result, Saved)
                 self._offsets = result
             case WritePlan(plan):
                 self._plan = plan
@@ -189,13 +191,13 @@ class Leader:
         own = [report for report in present if report.identity.owner == plan.owner]
         plan = replace(plan, members=self._grant(plan, own, wishes), fenced=self.roster.unaware_of_fence())
 
-        restore: tuple[SavedOffset, ...] = ()
+        restore = _NOTHING
         if any(member.active for member in plan.members):
-            restore, plan = plan.saved_offsets, replace(plan, saved_offsets=())
+            restore, plan = plan.saved, replace(plan, saved_offsets=(), saved_topics={})
         elif not plan.members and plan.consumed and not plan.saved_offsets and last.members:
             if self._offsets is None:
                 return ReadOffsets(plan.consumed)
-            plan = replace(plan, saved_offsets=self._offsets)
+            plan = replace(plan, saved_offsets=self._offsets.offsets, saved_topics=self._offsets.topics)
         return None if plan == last else WritePlan(replace(plan, number=last.number + 1), restore)
 
     def _grant(self, plan: Plan, present: Iterable[Report], wishes: Wishes) -> tuple[Member, ...]:

@@ -11,7 +11,7 @@ from tailrace.coordination.formats import Layout, Member, Plan, Report
 from tailrace.coordination.roster import Settings
 from tailrace.topology import TaskId
 
-HISTORY = 8  # how many fingerprints and revisions a plan remembers
+HISTORY = 8  # how many fingerprints a plan remembers
 
 
 @dataclass(slots=True)
@@ -65,7 +65,7 @@ def revise(
     successor = _successor(plan, current, list(cohorts.values()), warm, bool(expected) or bool(_unheard(plan, present)))
     if successor is None:
         _run(plan, current, present, expected, settings, wishes)
-    elif not any(member.active or member.revoked for member in plan.members):
+    elif plan.is_idle and all(r.verdict is None or r.verdict.as_of in (None, plan.number) for r in successor.reports):
         return revise(_switch(plan, successor), present, (), settings)
     return plan, wishes
 
@@ -108,8 +108,9 @@ def _cohorts(plan: Plan, present: Iterable[Report]) -> dict[str, _Cohort]:
 def _record_offers(plan: Plan, cohorts: Iterable[_Cohort]) -> Plan:
     """Record topic ids and partition counts when they are first seen. Only a reset forgets them."""
     assert plan.layout is not None
-    layout, topics, revisions, halted = plan.layout, plan.topics, plan.revisions, None
-    for report in (report for cohort in cohorts for report in cohort.reports):
+    layout, topics, halted = plan.layout, plan.topics, None
+    reports = [report for cohort in cohorts for report in cohort.reports]
+    for report in reports:
         assert report.offer is not None
         offered = report.offer.layout
         topics = report.offer.topics | topics
@@ -120,14 +121,21 @@ def _record_offers(plan: Plan, cohorts: Iterable[_Cohort]) -> Plan:
                     "longer meet their state. Reset the application with its state cleared, or read from a topic "
                     f"with {pinned} partitions."
                 )
-        if _offers(report, layout):
-            if halted is None:
-                layout = _extended(layout, offered)
-            if report.identity.revision is not None and report.identity.revision not in revisions:
-                revisions = (*revisions, report.identity.revision)
-    in_use = {report.identity.revision for cohort in cohorts for report in cohort.reports}
-    revisions = tuple(r for age, r in enumerate(revisions, -len(revisions)) if r in in_use or age >= -HISTORY)
+        if _offers(report, layout) and halted is None:
+            layout = _extended(layout, offered)
+    revisions = _proven(plan, [report for report in reports if _offers(report, layout)])
     return replace(plan, layout=layout, topics=topics, revisions=revisions, halted=halted)
+
+
+def _proven(plan: Plan, reports: Sequence[Report]) -> tuple[str, ...]:
+    """A revision is proven by joining while no other runs, and only until another does, which may write anything."""
+    assert plan.layout is not None
+    members = [member for member in plan.members if member.fingerprint == plan.layout.fingerprint]
+    in_use = {member.identity.revision for member in members} | {report.identity.revision for report in reports}
+    joining = {report.incarnation for report in reports} - {member.incarnation for member in members}
+    if joining and len(in_use) == 1:
+        return tuple(revision for revision in in_use if revision is not None)
+    return plan.revisions[-1:] if in_use <= set(plan.revisions[-1:]) else ()
 
 
 def _extended(layout: Layout, offered: Layout) -> Layout:

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from functools import partial
 
-from tailrace.coordination.formats import FormatError, Identity, Plan, Report, SavedOffset, decode, encode
+from tailrace.coordination.formats import FormatError, Identity, Plan, Report, Saved, SavedOffset, decode, encode
 from tailrace.coordination.leader import Action, DeleteTopics, Fence, Leader, OpenLog, ReadOffsets, ReadPlan, WritePlan
 from tailrace.coordination.roster import Settings
 from tailrace.coordination.threads import Threads
-from tailrace.kafka.admin import Committed
+from tailrace.kafka.admin import Committed, TopicInfo
 from tailrace.kafka.clients import Clients, Partition
 from tailrace.kafka.fencing import fence
 from tailrace.kafka.membership import GroupAdmin
@@ -117,7 +117,7 @@ class Term:
             log.debug("%s took %.0f ms", type(action).__name__, 1000 * (time.monotonic() - began))
             self._leader.succeeded(action, time.monotonic(), result)
 
-    def _perform(self, action: Action, reader: PlanReader) -> Plan | tuple[SavedOffset, ...] | None:
+    def _perform(self, action: Action, reader: PlanReader) -> Plan | Saved | None:
         match action:
             case OpenLog():
                 self._writer = None
@@ -134,22 +134,17 @@ class Term:
                 log.warning("State loss is allowed, so deleting what the new topology cannot read: %s", doomed)
                 self._admin.delete_with_offsets(self._group, doomed)
             case ReadOffsets(partitions):
-                found = self._admin.committed(self._group, each_partition(partitions))
-                return tuple(SavedOffset(*partition, *committed) for partition, committed in sorted(found.items()))
+                topics = self._admin.describe(partitions)
+                return to_save(self._admin.committed(self._group, each_partition(partitions)), topics)
             case WritePlan(plan, restore):
                 assert self._writer is not None
                 self._writer.write(encode(plan), self._expired(restore), reader.group_metadata)
         return None
 
-    def _expired(self, saved: Iterable[SavedOffset]) -> dict[Partition, Committed]:
-        offsets = {(each.topic, each.partition): Committed(each.offset, each.metadata) for each in saved}
+    def _expired(self, saved: Saved) -> dict[Partition, Committed]:
+        offsets = still_valid(saved, self._admin.describe(each.topic for each in saved.offsets))
         kept = self._admin.committed(self._group, offsets)
-        topics = self._admin.describe(topic for topic, _ in offsets.keys() - kept.keys())
-        return {
-            (topic, number): committed
-            for (topic, number), committed in offsets.items()
-            if (topic, number) not in kept and topic in topics and number < topics[topic].partitions
-        }
+        return {partition: committed for partition, committed in offsets.items() if partition not in kept}
 
     def _read_reports(self) -> None:
         with closing(ReportReader(self._clients, self._admin, _REPORTS_TO_REPLAY)) as reader:
@@ -193,3 +188,19 @@ class Term:
 
 def each_partition(partitions: Mapping[str, Iterable[int]]) -> list[Partition]:
     return [(topic, number) for topic, numbers in partitions.items() for number in numbers]
+
+
+def to_save(offsets: Mapping[Partition, Committed], topics: Mapping[str, TopicInfo]) -> Saved:
+    return Saved(
+        tuple(SavedOffset(*partition, *committed) for partition, committed in sorted(offsets.items())),
+        {name: topic.id for name, topic in topics.items()},
+    )
+
+
+def still_valid(saved: Saved, topics: Mapping[str, TopicInfo]) -> dict[Partition, Committed]:
+    same = {name: topic for name, topic in topics.items() if saved.topics.get(name, topic.id) == topic.id}
+    return {
+        (each.topic, each.partition): Committed(each.offset, each.metadata)
+        for each in saved.offsets
+        if each.topic in same and each.partition < same[each.topic].partitions
+    }

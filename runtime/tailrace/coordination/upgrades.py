@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
 
 import msgspec
@@ -10,8 +10,8 @@ from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from tailrace.coordination.formats import Layout, Plan, Verdict
 from tailrace.errors import SerdeError, UnavailableError
-from tailrace.kafka.admin import Admin
-from tailrace.kafka.clients import Clients, Partition, introduce
+from tailrace.kafka.admin import Admin, require_deletable
+from tailrace.kafka.clients import Clients, introduce
 from tailrace.kafka.fencing import trouble_with
 from tailrace.kafka.records import partition_of
 from tailrace.kafka.trouble import KafkaTrouble, unreachable
@@ -39,39 +39,69 @@ def layout_of(blueprint: Blueprint, partitioning: Partitioning) -> Layout:
 def check_upgrade(clients: Clients, admin: Admin, blueprint: Blueprint, plan: Plan) -> Verdict:
     """Compare the locks, and decode a sample of what is stored, since a lock cannot see inside a serde."""
     assert plan.layout is not None
-    lock, against = blueprint.lock(), plan.layout.fingerprint
-    losses = [each for each in differences(msgspec.convert(plan.layout.lock, Lock), lock) if each.loses_state]
-    changelogs = {name for name, topic in blueprint.internal_topics.items() if topic.kind == "changelog"}
-    trusted = (changelogs & plan.topics.keys()) - {each.topic for each in losses}
-    losses += _unreadable(blueprint, _sample(clients, admin, trusted))
+    old, new, against = msgspec.convert(plan.layout.lock, Lock), blueprint.lock(), plan.layout.fingerprint
+    losses = [each for each in differences(old, new) if each.loses_state]
+    recorded = plan.topics.keys() & {name for name, t in blueprint.internal_topics.items() if t.kind == "changelog"}
+    going_back, as_of = new.fingerprint in plan.retired, None
+    if going_back:
+        orphans = {each.orphan for each in losses if each.orphan is not None}
+        if empty := orphans - _with_records(clients, admin, orphans):
+            losses = [each for each in losses if each.orphan not in empty]
+            as_of = plan.number if plan.is_idle else 0
+    else:
+        leftovers = _with_records(clients, admin, recorded - {store.changelog for store in old.stores.values()})
+        losses += [
+            Difference(f"store {name} would not start empty, but from what an earlier one left in {topic}", True, topic)
+            for name, store in new.stores.items()
+            if (topic := store.changelog) in leftovers
+        ]
+    losses += _unreadable(blueprint, _sample(clients, admin, recorded - {each.topic for each in losses}))
     if not losses:
-        return Verdict(against)
+        return Verdict(against, as_of=as_of)
     objections = tuple(f"{each.message[0].upper()}{each.message[1:].rstrip('.')}." for each in losses)
-    if lock.fingerprint == against:
+    if new.fingerprint == against:
         # Old and new workers would run side by side, each writing what the other cannot read.
-        return Verdict(against, (*objections, "Undo the change, reset the application, or give the store a new name."))
-    if not clients.config.allow_state_loss:
+        remedy = "Undo the change, reset the application, or give the store a new name."
+    elif going_back:
+        # A worker keeps the permission for life, and so may have it from an earlier upgrade.
+        remedy = "This topology has been replaced, and allowStateLoss never applies to going back: that needs a reset."
+    elif any(each.needs_reset for each in losses):
+        remedy = "Undo the change, or reset the application: allowStateLoss is not enough."
+    elif not clients.config.allow_state_loss:
         remedy = "Undo the change, reset the application, or set upgrade.allowStateLoss (tailrace.allow.state.loss)."
-        return Verdict(against, (*objections, remedy))
-    log.warning("State loss is allowed, so this topology will take over all the same. %s", " ".join(objections))
-    return Verdict(against, discards=tuple(sorted({each.topic for each in losses if each.topic is not None})))
+    else:
+        discards = {each.topic for each in losses if each.topic is not None}
+        require_deletable(admin.describe(discards))
+        log.warning("State loss is allowed, so this topology will take over all the same. %s", " ".join(objections))
+        return Verdict(against, discards=tuple(sorted(discards)))
+    return Verdict(against, (*objections, remedy))
+
+
+def _with_records(clients: Clients, admin: Admin, topics: Collection[str]) -> set[str]:
+    """Those that hold a committed record. Offsets cannot tell, since aborted records and markers take some too."""
+    return {topic for topic in topics if next(_read(clients, admin, [topic]), None) is not None}
 
 
 def _sample(clients: Clients, admin: Admin, topics: Iterable[str]) -> list[Message]:
     """The present values of the keys that were written last."""
+    latest = {(partition_of(each), each.key()): each for each in _read(clients, admin, topics, last=SAMPLE_OFFSETS)}
+    return [message for message in latest.values() if message.value() is not None]
+
+
+def _read(clients: Clients, admin: Admin, topics: Iterable[str], *, last: int | None = None) -> Iterator[Message]:
+    """The committed records: all, or those in each partition's `last` offsets."""
     partitions = [(name, n) for name, topic in admin.describe(topics).items() for n in range(topic.partitions)]
     starts, ends = admin.start_offsets(partitions), admin.end_offsets(partitions, stable=True)
     unread = {partition for partition in partitions if starts[partition] < ends[partition]}
     if not unread:
-        return []
-    latest: dict[tuple[Partition, bytes | None], Message] = {}
+        return
     deadline = time.monotonic() + _TIME_LIMIT
     with closing(
         clients.consumer("restore", {"enable.partition.eof": True, "auto.offset.reset": "earliest"})
     ) as reader:
         for topic in {topic for topic, _ in unread}:
             introduce(reader, topic)
-        reader.assign([TopicPartition(*p, max(starts[p], ends[p] - SAMPLE_OFFSETS)) for p in unread])
+        reader.assign([TopicPartition(*p, max(starts[p], 0 if last is None else ends[p] - last)) for p in unread])
         while unread:
             if time.monotonic() > deadline:
                 raise unreachable(clients.config.bootstrap_servers, "could not read a sample of the changelogs")
@@ -82,8 +112,7 @@ def _sample(clients: Clients, admin: Admin, topics: Iterable[str]) -> list[Messa
                 if error is not None or (message.offset() or 0) >= ends[partition]:
                     unread.discard(partition)
                 else:
-                    latest[partition, message.key()] = message
-    return [message for message in latest.values() if message.value() is not None]
+                    yield message
 
 
 def _unreadable(blueprint: Blueprint, sample: Iterable[Message]) -> Iterator[Difference]:
@@ -96,7 +125,10 @@ def _unreadable(blueprint: Blueprint, sample: Iterable[Message]) -> Iterator[Dif
         try:
             store.decode_changelog(message.key() or b"", message.value() or b"")
         except UnavailableError as error:
-            raise KafkaTrouble(Reason.BROKER_UNREACHABLE, str(error)) from None
+            # A serde's own words may quote a record or a credential, and the status is open to all.
+            log.warning("Cannot check store %s yet: %s", store.name, error)
+            problem = f"A service that the serdes of store {store.name} need is unavailable. The log says why."
+            raise KafkaTrouble(Reason.BROKER_UNREACHABLE, problem) from None
         except SerdeError as error:
             place = f"{topic}/{partition}@{message.offset()}"
             log.error("Cannot decode %s: %s", place, error)

@@ -58,6 +58,10 @@ class Difference(Struct, frozen=True):
     loses_state: bool = False
     topic: str | None = None
     """An internal topic whose records the new topology would misread."""
+    orphan: str | None = None
+    """An internal topic that is left behind, where its records are all that is lost."""
+    needs_reset: bool = False
+    """Whether allowing state loss is not enough."""
 
 
 def lock_of(blueprint: Blueprint) -> Lock:
@@ -111,7 +115,9 @@ def _store_differences(old: Lock, new: Lock) -> Iterator[Difference]:
             if before.numbered:
                 hint = f" If its step is still there, it would take an unnamed twin's state: give it name={name!r}."
             yield Difference(
-                f"store {name} is removed{', which orphans its state.' + hint if durable else ''}", durable
+                f"store {name} is removed{', which orphans its state.' + hint if durable else ''}",
+                durable,
+                orphan=before.changelog if durable and not before.numbered else None,
             )
         elif (reason := _store_misreading(before, after)) is not None:
             yield Difference(f"store {name} {reason}", not before.is_global, before.changelog if durable else None)
@@ -159,13 +165,15 @@ def _repartition_differences(old: Lock, new: Lock) -> Iterator[Difference]:
     for topic, before in old.repartitions.items():
         after = new.repartitions.get(topic)
         if after is None:
-            yield Difference(f"repartition topic {topic} is removed, with any records still on their way", True)
+            message = f"repartition topic {topic} is removed, with any records still on their way"
+            yield Difference(message, True, orphan=topic)
+        elif before.partitions != after.partitions:
+            message = f"repartition topic {topic} changes its partition count, which needs a reset"
+            yield Difference(message, True, topic, needs_reset=True)
         elif (reason := _serde_misreading(before, after)) is not None:
             yield Difference(f"repartition topic {topic} {reason}", True, topic)
         elif before.weighted and not after.weighted:
             yield Difference(f"repartition topic {topic} holds folded counts, which only count() reads", True, topic)
-        elif before.partitions != after.partitions:
-            yield Difference(f"repartition topic {topic} changes its partition count", True, topic)
     for topic in new.repartitions.keys() - old.repartitions.keys():
         yield Difference(f"repartition topic {topic} is added")
 

@@ -6,6 +6,7 @@ from confluent_kafka.admin import NewPartitions
 from tailrace.coordination import administration
 from tailrace.coordination.administration import AdministrationError, delete_topics, reset, skip
 from tailrace.errors import TailraceError
+from tailrace.kafka.membership import GroupAdmin
 from tests.harness.waiting import wait_for_value, wait_until
 
 COUNT = """
@@ -165,3 +166,27 @@ def test_only_the_owner_deletes_and_only_the_recorded_topics_of_a_stopped_applic
     wait_for_value(lambda: [topic for topic in kafka.topics() if topic.startswith(app.id)], [neighbour])
     assert app.input in kafka.topics()
     assert (kafka.committed(app.id), delete_topics(app.config)) == ({}, [])
+
+
+def test_a_reset_with_no_plan_clears_the_topologys_own_topics_unless_it_could_not_finish(deploy, kafka, monkeypatch):
+    app = deploy(topology=COUNT)
+    changelog, namesake = (kafka.create_topic(f"{app.id}-{name}-changelog") for name in ("counts", "other"))
+    topics = {"inputs": [app.ledger.topics["INPUT"]], "internal_topics": [changelog, f"{app.id}-counts-repartition"]}
+    describe = GroupAdmin.describe
+
+    def without_delete(admin, names):
+        return {name: topic._replace(allowed=frozenset({"READ"})) for name, topic in describe(admin, names).items()}
+
+    for method, stand_in, complaint in (
+        ("describe", without_delete, f"no Delete ACL on {changelog}"),
+        ("members", lambda *_: frozenset({"java"}), "Stop them first"),
+    ):
+        with monkeypatch.context() as patch:
+            patch.setattr(GroupAdmin, method, stand_in)
+            with pytest.raises(TailraceError, match=complaint):
+                reset(app.config, "r", **topics)
+        assert app.plan() is None
+
+    assert reset(app.config, "kept", state="keep", **topics).deleted_topics == ()
+    assert reset(app.config, "r", **topics).deleted_topics == (changelog,)
+    wait_for_value(lambda: kafka.topics() & {changelog, namesake}, {namesake})

@@ -107,6 +107,17 @@ def test_check_against_a_lock_passes_stateless_edits_and_refuses_lost_state(tail
     tailrace("check", "--against", "old.lock", "-c", "tailrace.allow.state.loss=true")
 
 
+def test_check_refuses_another_partition_count_even_if_state_loss_is_allowed(tailrace, app, here):
+    source = app.read_text()
+    app.write_text(source.replace(".to_stream()", '.to_stream().repartition(name="spread", partitions=2)'))
+    (here / "old.lock").write_text(tailrace("describe", "--format", "lock").out)
+    app.write_text(source.replace(".to_stream()", '.to_stream().repartition(name="spread", partitions=12)'))
+    assert (
+        "needs a reset"
+        in tailrace("check", "--against", "old.lock", "-c", "tailrace.allow.state.loss=true", status=1).out
+    )
+
+
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [("", "not a lock"), ("Topologies:", "not a lock"), ("[]", "not a lock"), ('{"version": 99}', "version 99")],

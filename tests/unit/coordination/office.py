@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from tailrace.coordination.formats import FORMAT_VERSION, Copy, Identity, Layout, Offer, Report, Verdict
+from tailrace.coordination.formats import FORMAT_VERSION, Copy, Identity, Layout, Offer, Report, Saved, Verdict
 from tailrace.coordination.leader import Fence, Leader, ReadOffsets, ReadPlan, WritePlan
 from tailrace.coordination.roster import Settings
 
@@ -15,7 +15,7 @@ class Office:
     def __init__(self, *workers, plan=None, layout=V1, **settings):
         self.now = 0.0
         self.plan = plan
-        self.group_offsets = ()
+        self.group_offsets = Saved()
         self.actions = []
         self.reports = {}
         self.leader = Leader(Identity("leader", "leader"), Settings(**settings), lambda: 1000 + int(self.now))

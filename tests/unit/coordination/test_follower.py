@@ -134,3 +134,18 @@ def test_only_the_first_survivor_evicts():
     assert follower(plan, OTHER.identity).to_evict({"app-a-0"}) == [MINE]
     assert follower(plan, third.identity).to_evict({"app-a-0"}) == []
     assert follower(plan, third.identity).to_evict({"app-a-0", "app-b-0"}) == [MINE, OTHER]
+
+
+def test_a_revision_is_checked_again_once_another_has_run():
+    plan = replace(PLAN, revisions=("old", "new"))
+    assert follower(plan, replace(ME, revision="old")).plan_to_check() == plan
+
+
+def test_a_verdict_that_rests_on_empty_topics_is_renewed_once_nothing_runs():
+    worker = follower(replace(PLAN, layout=V2))
+    worker.checked(Verdict("v2", as_of=0), PLAN.epoch)
+    assert worker.plan_to_check() is None
+    worker.saw_plan(idle := replace(PLAN, layout=V2, number=6, members=(OTHER,)))
+    assert worker.plan_to_check() == idle
+    worker.checked(Verdict("v2", as_of=6), PLAN.epoch)
+    assert worker.plan_to_check() is None

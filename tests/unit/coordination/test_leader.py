@@ -2,7 +2,18 @@ import pytest
 from msgspec.structs import replace
 
 from tailrace.coordination import edits
-from tailrace.coordination.formats import Copy, Layout, Offer, Reset, SavedOffset, Skip, Verdict, encode
+from tailrace.coordination.formats import (
+    Copy,
+    Identity,
+    Layout,
+    Offer,
+    Reset,
+    Saved,
+    SavedOffset,
+    Skip,
+    Verdict,
+    encode,
+)
 from tailrace.coordination.leader import DeleteTopics, Fence, OpenLog, ReadPlan, WritePlan
 from tests.unit.coordination.office import END, V1, V2, Office
 
@@ -101,7 +112,7 @@ def test_the_leader_keeps_off_the_log_during_a_reset_even_if_its_read_is_overtak
     started = edits.begin_reset(office.plan, Reset("r", "earliest", "clear", "started"))
     office.leader.saw_plan(started)
     assert office.act() == []
-    office.plan = edits.finish_reset(started, (), 0)
+    office.plan = edits.finish_reset(started, Saved(), 0)
     office.leader.saw_plan(office.plan)
     office.leader.succeeded(ReadPlan(), 0, started)
     assert office.act()[:2] == [OpenLog(), ReadPlan()]
@@ -110,7 +121,7 @@ def test_the_leader_keeps_off_the_log_during_a_reset_even_if_its_read_is_overtak
 def test_a_reset_that_replaces_an_interrupted_clearing_one_clears_too():
     plan = Office("a").plan
     interrupted = edits.begin_reset(plan, Reset("first", "earliest", "clear", "started"))
-    done = edits.finish_reset(edits.begin_reset(interrupted, Reset("second", "latest", "keep", "started")), (), 0)
+    done = edits.finish_reset(edits.begin_reset(interrupted, Reset("second", "latest", "keep", "started")), Saved(), 0)
     assert (done.epoch, done.topics, done.unfinished_reset) == (plan.epoch + 1, {}, None)
     assert [reset.id for reset in done.resets] == ["first", "second"]
 
@@ -126,13 +137,15 @@ def test_offsets_are_saved_when_the_last_worker_stops_and_restored_with_the_next
     office = Office("a")
     office.report("a", consumed={"input": (0, 1)})
     office.act()
-    office.group_offsets = saved = (SavedOffset("input", 0, 5, "clock"), SavedOffset("input", 1, 9))
+    office.group_offsets = saved = Saved(
+        (SavedOffset("input", 0, 5, "clock"), SavedOffset("input", 1, 9)), {"input": "id"}
+    )
     office.report("a", phase="stopped", active=())
     office.act()
-    assert (office.plan.members, office.plan.saved_offsets) == ((), saved)
+    assert (office.plan.members, office.plan.saved) == ((), saved)
     office.join("b")
     (write,) = office.act()
-    assert (write.restore, write.plan.saved_offsets, write.plan.consumed) == (saved, (), {"input": (0, 1)})
+    assert (write.restore, write.plan.saved, write.plan.consumed) == (saved, Saved(), {"input": (0, 1)})
 
 
 def test_a_topic_id_once_recorded_is_kept():
@@ -223,3 +236,30 @@ def test_a_plan_for_a_thousand_tasks_on_a_hundred_workers_fits_in_one_record():
     assert set(office.loads.values()) == {10}
     assert sum(len(member.standby) for member in office.plan.members) == 2000
     assert len(encode(office.plan)) < 100_000  # a tenth of Kafka's default limit
+
+
+def test_a_revision_is_proven_only_by_joining_alone_and_only_until_another_runs():
+    office = Office()
+
+    def start(worker, revision):
+        office.join(worker, identity=Identity(worker, f"pod-{worker}", revision=revision))
+        office.settle()
+        return office.plan.revisions
+
+    assert start("a1", "A") == ("A",)
+    assert start("b1", "B") == start("a2", "A") == ()
+    office.vanish("b1")
+    office.now += 60
+    office.settle()
+    assert office.plan.revisions == ()  # no worker of A has seen B's last writes
+    assert start("a3", "A") == ("A",)
+
+
+def test_a_verdict_that_rests_on_empty_topics_counts_only_for_a_plan_under_which_nothing_ran():
+    office = Office("a")
+    office.join("b", V2, verdict=Verdict("v1", as_of=0))
+    office.settle()
+    assert (office.plan.layout, office.plan.is_idle) == (V1, True)
+    office.report("b", verdict=Verdict("v1", as_of=office.plan.number))
+    office.settle()
+    assert (office.plan.layout, office.loads) == (V2, {"a": 0, "b": 4})

@@ -5,7 +5,7 @@ import random
 from collections import Counter, defaultdict
 
 from tailrace.coordination import edits
-from tailrace.coordination.formats import Identity, Reset
+from tailrace.coordination.formats import Identity, Reset, Saved
 from tailrace.coordination.roster import Settings
 from tests.unit.coordination.simulation.clock import Clock, Process
 from tests.unit.coordination.simulation.kafka import CHANGELOG, Fenced, Kafka, Producer, Violation
@@ -132,7 +132,7 @@ class Schedule:
                 if CHANGELOG in plan.topics:
                     kafka.delete_changelog()
                 offsets = [(task, 0) for task in LAYOUTS["v2"].task_ids()]
-                yield from log.write_plan(edits.finish_reset(plan, (), self.wall_clock_ms()), offsets)
+                yield from log.write_plan(edits.finish_reset(plan, Saved(), self.wall_clock_ms()), offsets)
             except Fenced:
                 yield clock.latency()
         self.resetting = False

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tailrace.coordination.assignment import Holdings
 from tailrace.coordination.follower import Follower
-from tailrace.coordination.formats import Copy, Layout, Offer, Verdict
+from tailrace.coordination.formats import Copy, Layout, Offer, Saved, Verdict
 from tailrace.coordination.leader import DeleteTopics, Fence, Leader, OpenLog, ReadOffsets, ReadPlan, WritePlan
 from tests.unit.coordination.simulation.clock import Process, Signal
 from tests.unit.coordination.simulation.kafka import CHANGELOG, Fenced, Producer
@@ -125,7 +125,7 @@ class Worker(Process):
                     self.kafka.delete_changelog()
             case ReadOffsets():
                 yield self.clock.latency()
-                return ()
+                return Saved()
             case WritePlan(plan):
                 yield from leader.log.write_plan(plan)
         return None
