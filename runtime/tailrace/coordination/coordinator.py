@@ -197,7 +197,8 @@ class Coordinator:
                 plan = self._follower.plan_to_check()
             if plan is None or self._closed.is_set():
                 return
-            verdict = check_upgrade(self._clients, self._admin, self._blueprint, plan)
+            left_over = self._follower.has_been_current
+            verdict = check_upgrade(self._clients, self._admin, self._blueprint, plan, left_over=left_over)
             self._threads.recovered()
             with self._updating() as follower:
                 follower.checked(verdict, plan.epoch)

@@ -40,6 +40,8 @@ class Follower:
         self.peer_port: int | None = None
         self.phase: Literal["running", "draining", "stopped"] = "running"
         self.plan: Plan | None = None
+        self.has_been_current = False
+        """Whether it has seen a plan for its own topology."""
         self._incarnation: str | None = None
         self._opened_at = 0.0
         self._was_member = False
@@ -64,6 +66,7 @@ class Follower:
 
     def saw_plan(self, plan: Plan) -> None:
         self.plan = plan
+        self.has_been_current |= plan.layout is not None and plan.layout.fingerprint == self._fingerprint
         is_member = self._member(plan) is not None
         # A leader drops a running member only once it has fenced it.
         self._fenced |= self._incarnation in plan.fenced or (self._was_member and not is_member)

@@ -36,15 +36,18 @@ def layout_of(blueprint: Blueprint, partitioning: Partitioning) -> Layout:
     )
 
 
-def check_upgrade(clients: Clients, admin: Admin, blueprint: Blueprint, plan: Plan) -> Verdict:
-    """Compare the locks, and decode a sample of what is stored, since a lock cannot see inside a serde."""
+def check_upgrade(clients: Clients, admin: Admin, blueprint: Blueprint, plan: Plan, *, left_over: bool) -> Verdict:
+    """Compare the locks, and decode a sample of what is stored, since a lock cannot see inside a serde.
+
+    A worker that is `left_over` from before a switch finds the new topics empty only because it looks so soon.
+    """
     assert plan.layout is not None
     old, new, against = msgspec.convert(plan.layout.lock, Lock), blueprint.lock(), plan.layout.fingerprint
     losses = [each for each in differences(old, new) if each.loses_state]
     recorded = plan.topics.keys() & {name for name, t in blueprint.internal_topics.items() if t.kind == "changelog"}
     going_back, as_of = new.fingerprint in plan.retired, None
     if going_back:
-        orphans = {each.orphan for each in losses if each.orphan is not None}
+        orphans = {each.orphan for each in losses if each.orphan is not None and not left_over}
         if empty := orphans - _with_records(clients, admin, orphans):
             losses = [each for each in losses if each.orphan not in empty]
             as_of = plan.number if plan.is_idle else 0

@@ -99,3 +99,22 @@ def test_a_second_owner_is_refused_until_the_first_has_stopped(deploy):
     first.stop()
     app.wait_until_shared_by(second)
     assert app.plan().owner == "team/second"
+
+
+def test_a_rollback_drops_a_new_store_only_if_nothing_was_committed_to_it(deploy):
+    app = deploy()
+    stable = app.start().wait_until_running(6)
+    stable.stop()
+    failed = revision(deploy, app, WITH_ANOTHER_STORE, "failed", {"session.timeout.ms": "6000"})
+    app.wait_until_shared_by(failed)
+    failed.kill()
+    back = revision(deploy, app, TOPOLOGY, "back", {"session.timeout.ms": "6000"})
+    app.wait_until_shared_by(back)
+    back.stop()
+
+    again = revision(deploy, app, WITH_ANOTHER_STORE, "again")
+    app.ledger.send(100)
+    app.assert_exact()
+    again.stop()
+    held = revision(deploy, app, TOPOLOGY, "held", {"tailrace.allow.state.loss": "true"})
+    assert "needs a reset" in held.wait_for_problem("IncompatibleTopology", "seen is removed").message

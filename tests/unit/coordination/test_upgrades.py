@@ -27,7 +27,7 @@ def topology(value=None, partitions=2):
 
 @pytest.fixture
 def check(monkeypatch):
-    def run(old, new, *, allow=False, going_back=False, filled=True, allowed=None, members=()):
+    def run(old, new, *, allow=False, going_back=False, filled=True, allowed=None, members=(), left_over=False):
         record = SimpleNamespace(
             topic=lambda: CHANGELOG, partition=lambda: 0, offset=lambda: 0, key=lambda: b"k", value=lambda: b"1"
         )
@@ -46,7 +46,9 @@ def check(monkeypatch):
         )
         properties = {"application.id": "app", "bootstrap.servers": "127.0.0.1:1", "tailrace.allow.state.loss": allow}
         admin = SimpleNamespace(describe=lambda names: dict.fromkeys(names, TopicInfo(2, "id", allowed)))
-        return upgrades.check_upgrade(SimpleNamespace(config=Config.parse(properties)), admin, new, plan)
+        return upgrades.check_upgrade(
+            SimpleNamespace(config=Config.parse(properties)), admin, new, plan, left_over=left_over
+        )
 
     return run
 
@@ -82,6 +84,7 @@ def test_a_rollback_may_drop_a_store_for_as_long_as_nothing_has_been_committed_t
     assert check(failed, stable, going_back=True, filled=False) == Verdict(against, as_of=7)
     assert check(failed, stable, going_back=True, filled=False, members=busy) == Verdict(against, as_of=0)
     assert "rows is removed" in check(failed, stable, going_back=True).objections[0]
+    assert "rows is removed" in check(failed, stable, going_back=True, filled=False, left_over=True).objections[0]
     assert "rows is removed" in check(failed, stable, filled=False).objections[0]
 
 
