@@ -40,7 +40,7 @@ unit: $(VENV)/.test ## tests that need nothing outside
 	$(PYTEST) -q -n 2 tests/unit examples
 
 conformance: $(VENV)/.test ## the same topologies on Java's Kafka Streams
-	$(PYTEST) -q tests/conformance
+	$(PYTEST) -q -n 2 tests/conformance
 
 integration: $(VENV)/.test browser ## tests on a real Kafka
 	$(PYTEST) -q -n 3 --dist worksteal tests/integration
