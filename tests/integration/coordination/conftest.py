@@ -1,4 +1,5 @@
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -6,7 +7,7 @@ from tailrace.config import Config
 from tailrace.coordination.administration import read_plan
 from tailrace.coordination.formats import Plan, decode
 from tailrace.kafka.clients import Clients
-from tailrace.kafka.membership import evict
+from tailrace.kafka.membership import Displaced, Membership, evict
 from tests.harness.ledger import TOPOLOGY, Ledger
 from tests.harness.waiting import wait_until
 from tests.harness.workers import App
@@ -29,6 +30,20 @@ class Deployment(App):
 
     def evict(self, worker):
         evict(Clients(self.config), worker, threading.Event())
+
+    def displace(self, worker, noticed):
+        """Holds the worker's place until it has noticed. Between two heartbeats it would merely rejoin."""
+        stand_in = Membership(Clients(self.config), worker, lambda _holding: None)
+
+        def hold():
+            with suppress(Displaced):
+                stand_in.poll(0.05)
+            return noticed()
+
+        try:
+            wait_until(hold, "the worker to notice")
+        finally:
+            stand_in.close(leave=True)
 
     def every_plan(self):
         return [decode(message.value(), Plan) for message in self.ledger.kafka.read(f"{self.id}-plan")]

@@ -116,8 +116,7 @@ def test_a_live_leader_that_is_wrongly_evicted_loses_nothing_and_comes_back(depl
     app.wait_until_shared_by(*pods)
     leader, _ = leader_first(pods)
     with app.ledger:
-        app.evict(leader.status().workers[0].id)
-        wait_until(lambda: "Another process joined as worker" in leader.log, "the leader to notice")
+        app.displace(leader.status().workers[0].id, lambda: "Another process joined as worker" in leader.log)
         leader_first(pods)
         app.wait_until_shared_by(*pods)
     app.assert_exact()

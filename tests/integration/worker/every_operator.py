@@ -100,7 +100,11 @@ def build(source, sink):
     stream("table-lookup", left.left_join(one, pair))
     stream("versioned-lookup", left.left_join(history, pair, grace=grace, name="graceful"))
     table("table-join", one.outer_join(other, pair, name="table-join"))
-    table("foreign-key", one.left_join(other, pair, on=lambda _, value: f"key{value['n']}", name="foreign-key"))
+    # In tasks of its own: its answers come from other partitions, at the pace of commits, and move stream time.
+    referring, referred = (as_table(side.repartition(name=name)) for side, name in [(rows, "from"), (others, "to")])
+    table(
+        "foreign-key", referring.left_join(referred, pair, on=lambda _, value: f"key{value['n']}", name="foreign-key")
+    )
     by_parity = one.group_by(lambda _, value: (f"parity{value['n'] % 2}", value))
     table("table-aggregate", by_parity.aggregate(int, add, subtractor=subtract, name="table-aggregate"))
 
