@@ -10,7 +10,7 @@ from confluent_kafka.admin import AdminClient
 
 from tailrace.config import Config, Role
 from tailrace.errors import ConfigError
-from tailrace.kafka.trouble import KafkaTrouble, connection_trouble, error_of
+from tailrace.kafka.trouble import BEFORE_FIRST_ANSWER, KafkaTrouble, connection_trouble, error_of
 from tailrace.spec.status import Reason
 
 Partition = tuple[str, int]
@@ -29,6 +29,18 @@ def _is_news(record: logging.LogRecord) -> bool:
 
 
 _librdkafka_log.addFilter(_is_news)
+
+
+class _FailureLog:
+    """A client's logger. librdkafka only logs a connection that the peer closes, and reports no error for it."""
+
+    def __init__(self, note_error: Callable[[KafkaError], None]) -> None:
+        self._note_error = note_error
+
+    def log(self, level: int, template: str, facility: str, client: str, text: str) -> None:
+        _librdkafka_log.log(level, template, facility, client, text)
+        if facility == "FAIL" and BEFORE_FIRST_ANSWER in text:  # later on, brokers close idle connections
+            self._note_error(KafkaError(KafkaError._TRANSPORT, text.split("]: ", 1)[-1]))
 
 
 def introduce(client: Producer | Consumer | AdminClient, topic: str) -> bool:
@@ -69,7 +81,7 @@ class Clients:
         self, kind: Callable[[dict[str, Any]], _Client], role: Role, overrides: Mapping[str, Any] | None
     ) -> _Client:
         settings = self.config.client(role)
-        settings.update({"logger": _librdkafka_log, "error_cb": self._note_error, **(overrides or {})})
+        settings.update({"logger": _FailureLog(self._note_error), "error_cb": self._note_error, **(overrides or {})})
         if "transaction.timeout.ms" in settings and settings.get("message.timeout.ms", 0) > 0:
             # librdkafka refuses a delivery that could outlast its transaction, and Java's usual 120 s would.
             settings["message.timeout.ms"] = min(settings["message.timeout.ms"], settings["transaction.timeout.ms"])

@@ -8,6 +8,7 @@ from tailrace.errors import TailraceError
 from tailrace.spec.status import Reason
 
 ACL_ADVICE = "`tailrace acls` prints the ACLs that the application needs."
+BEFORE_FIRST_ANSWER = "in state APIVERSION_QUERY"
 _DENIED = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED: "the topic",
     KafkaError.GROUP_AUTHORIZATION_FAILED: "the consumer group",
@@ -56,11 +57,9 @@ def connection_trouble(error: KafkaError, servers: str) -> KafkaTrouble | None:
             "(in a StreamApp, kafka.tls.clientSecret) to one that it trusts."
         )
         return KafkaTrouble(Reason.AUTHENTICATION_FAILED, f"{message} ({detail})")
-    if "Invalid response size" in detail:  # a TLS alert, read as a length
-        return unreachable(servers, "the reply is not Kafka's plaintext protocol", check="security.protocol")
     if code in (KafkaError._TRANSPORT, KafkaError._RESOLVE, KafkaError._SSL):
         # A listener that speaks another protocol accepts the connection, and then drops it.
-        dropped = code == KafkaError._SSL or "in state APIVERSION_QUERY" in error.str()
+        dropped = code == KafkaError._SSL or BEFORE_FIRST_ANSWER in error.str()
         return unreachable(servers, detail, check="security.protocol" if dropped else "bootstrap.servers")
     return None
 
