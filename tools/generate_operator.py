@@ -59,7 +59,9 @@ def _values_schema() -> Schema:
                 properties[key.value] = described | _CONSTRAINTS.get(path, {})
         return {"type": "object", "additionalProperties": False, "properties": properties}
 
-    return group(yaml.compose(text), yaml.safe_load(text), "")
+    root = yaml.compose(text)
+    assert isinstance(root, yaml.MappingNode)
+    return group(root, yaml.safe_load(text), "")
 
 
 def _fields(schema: Schema, prefix: str = "") -> Iterator[tuple[str, Schema, bool]]:
