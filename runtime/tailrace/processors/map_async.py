@@ -80,14 +80,30 @@ class _Calls(WaitingRecords):
         self._operator = operator
         self._loop = _event_loop()
         self._futures: deque[Future[Any]] = deque()
+        self._slots = asyncio.Semaphore(operator.concurrency)
+        self._most_pending = operator.concurrency
         self._wait = step.own(Future.exception)
         step.at_close(self._cancel)
 
     def take(self, key: Any, value: Any, timestamp: int) -> None:
-        if self.pending >= self._operator.concurrency:
+        while self.pending >= self._most_pending:
             self._settle_first()
         self.hold(key, value, timestamp)
-        self._futures.append(asyncio.run_coroutine_threadsafe(self._operator.call(value), self._loop))
+        self._futures.append(asyncio.run_coroutine_threadsafe(self._call(value), self._loop))
+
+    async def _call(self, value: Any) -> Any:
+        """While calls are quick, a second round waits here, so that no slot stands idle until the task refills it.
+
+        Slow ones get no such queue, since all that is pending must finish within the transaction.
+        """
+        operator = self._operator
+        async with self._slots:
+            started = self._loop.time()
+            try:
+                return await operator.call(value)
+            finally:
+                quick = (self._loop.time() - started) * 1000 < operator.longest_call_ms / 8
+                self._most_pending = operator.concurrency * (2 if quick else 1)
 
     def poll(self) -> None:
         while self._futures and self._futures[0].done():

@@ -42,6 +42,8 @@ def main(control_descriptor: int, queries_descriptor: int) -> int:
         if launch.paused:
             worker.pause()
         signal.signal(signal.SIGTERM, lambda *_: worker.stop())
+        # A query waits this long for the data loop each time that it needs the interpreter. The default is 5 ms.
+        sys.setswitchinterval(0.001)
         answer_requests(control, worker, config)
         answer_queries(queries, worker)
         worker.run()

@@ -23,7 +23,7 @@ from tailrace.state.cache import RowCache
 from tailrace.state.due import LANES, DueIndex
 from tailrace.state.keys import META
 from tailrace.state.layout import Change
-from tailrace.state.rows import CommittedRows, Rows
+from tailrace.state.rows import EXACT_COUNT_LIMIT, CommittedRows, Rows
 from tailrace.state.schema import StoreSchema
 from tailrace.times import NEVER, UNKNOWN
 
@@ -272,15 +272,21 @@ class LoggedStore(Rows):
         self.cache.clear()
         self.backend.close()
 
-    def statistics(self) -> status.Store:
+    def _paced_count(self) -> int:
+        """Counting again waits long enough to stay under a thousandth of the time, and longer for a large store."""
         if self._entries is None or monotonic() >= self._entries[0]:
             started = thread_time()  # on a busy machine, the wall clock would also count the wait for a core
             entries = CommittedRows(self).count()
-            # Counting again waits long enough to stay under a thousandth of the time.
-            self._entries = (monotonic() + 1000 * (thread_time() - started), entries)
+            patience = 10_000 if entries > EXACT_COUNT_LIMIT else 1000
+            self._entries = (monotonic() + patience * (thread_time() - started), entries)
+        if self._entries[1] > EXACT_COUNT_LIMIT:  # a scan would only find again that it has to estimate
+            return self.backend.estimate_rows() // self._layout.local_rows_per_entry
+        return self._entries[1]
+
+    def statistics(self) -> status.Store:
         return status.Store(
             name=self.schema.name,
-            entries=self._entries[1],
+            entries=self._paced_count(),
             bytes=self.backend.size_bytes(),
             cache_hits=self.cache.hits,
             cache_misses=self.cache.misses,

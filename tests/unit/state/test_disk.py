@@ -113,3 +113,11 @@ _TRICKY = st.lists(st.sampled_from([0, 1, 97, 255]), max_size=4).map(bytes)
 def test_delimited_keys_sort_as_they_do_whatever_follows(one, other, suffix, other_suffix):
     assert undelimit(delimit(one)) == one
     assert (delimit(one) + suffix < delimit(other) + other_suffix) == ((one, suffix) < (other, other_suffix))
+
+
+def test_a_large_stores_entries_follow_its_growth_with_no_further_scan(subject):
+    def grow(start, end):
+        subject.store.restore([Message("t", 0, b"%d" % n, b"1", 5, None) for n in range(start, end)], end)
+        return subject.store.statistics().entries
+
+    assert (grow(0, 21_000), grow(21_000, 22_000)) == (21_000, 22_000)
