@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from datetime import timedelta
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from benchmarks.usage import MB, Usage, hardware
 from tailrace import JoinWindows, SessionWindows, SlidingWindows, StreamsBuilder, TimeWindows
 from tailrace.engine.task import Task, TaskOptions
 from tailrace.state import MemoryBudget, TaskState
+from tailrace.state.rocks import RocksBackend
 from tailrace.topology import Blueprint, TaskId
 
 HOUR = timedelta(hours=1)
@@ -84,6 +86,24 @@ def microseconds_per_record(job: str, keys: int) -> float:
     return spent / TIMED * 1e6
 
 
+def rocksdb_alone(keys: int) -> float:
+    """One read and one write a record, with a store's settings, to show how much of the growth is RocksDB's."""
+
+    def update(numbers: Iterable[int]) -> None:
+        remaining = (b"key%d" % number for number in numbers)
+        while batch := list(islice(remaining, PER_COMMIT)):
+            backend.write({key: backend.get(key) or bytes(16) for key in batch})
+
+    with tempfile.TemporaryDirectory() as directory:
+        backend = RocksBackend(Path(directory), MemoryBudget(BUDGET))
+        update(range(keys))
+        started = time.process_time()
+        update(random.Random(1).sample(range(keys), TIMED))
+        spent = time.process_time() - started
+        backend.close()
+    return spent / TIMED * 1e6
+
+
 def memory_beyond_the_interpreter(budget: int) -> tuple[float, float]:
     """The megabytes of state on disk, and the peak growth of the process."""
     chance, usage = random.Random(1), Usage(psutil.Process().pid)
@@ -100,8 +120,9 @@ def memory_beyond_the_interpreter(budget: int) -> tuple[float, float]:
 def main() -> None:
     gc.set_threshold(100_000, 20, 10)  # as a worker does
     print(f"{hardware()}\n\n| CPU µs a record | 100,000 keys | 1 million keys | ratio |\n|---|---|---|---|")
-    for job in JOBS:
-        small, large = microseconds_per_record(job, 100_000), microseconds_per_record(job, 1_000_000)
+    measures = {job: partial(microseconds_per_record, job) for job in JOBS}
+    for job, measure in (measures | {"RocksDB alone": rocksdb_alone}).items():
+        small, large = measure(100_000), measure(1_000_000)
         print(f"| {job} | {small:.0f} | {large:.0f} | {large / small:.2f} |", flush=True)
     with multiprocessing.get_context("spawn").Pool(1) as fresh:
         stored, grown = fresh.apply(memory_beyond_the_interpreter, (128 * MB,))

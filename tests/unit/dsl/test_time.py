@@ -259,3 +259,16 @@ def test_idle_does_not_close_a_window_ahead_of_results_that_are_still_held_upstr
         for _ in range(2 * steps):
             driver.advance_wall_clock(20 * SECOND / steps)
         assert windows(driver) == [("all", 9000, 10_000, 1), ("all", 10_000, 11_000, 1)]
+
+
+@pytest.mark.parametrize("lag", [5, None])
+def test_idle_closes_nothing_while_there_is_or_may_be_a_backlog(lag):
+    with TopologyTestDriver(windowed_count(TimeWindows(10 * SECOND), source={"idle": SECOND}, emit="close")) as driver:
+        pipe(driver, "a@1000")
+        (task,) = driver._runner.tasks.values()
+        task.note_position("in", None, lag)
+        driver.advance_wall_clock(timedelta(hours=1))
+        task.note_position("in", None, 0)
+        pipe(driver, "a@2000")
+        driver.advance_wall_clock(timedelta(hours=1))
+        assert windows(driver) == [("a", 0, 10_000, 2)]
