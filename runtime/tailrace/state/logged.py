@@ -67,8 +67,6 @@ class LoggedStore(Rows):
         self.cache = RowCache(self, budget)
         self.buffered_bytes = 0
         self.committed_time = UNKNOWN
-        self.on_reset: list[Callable[[], None]] = []
-        """Called when rows change by other means than `put`, for whoever keeps something derived from them."""
         self._path, self.budget, self._read_only = path, budget, read_only
         self._layout = schema.layout
         self._send: Send | None = None
@@ -170,12 +168,10 @@ class LoggedStore(Rows):
         self.time = self.committed_time
         self.indexes = [DueIndex(self.buffer, lane) for lane in range(LANES)]
         self.cache.clear()
-        self._notify_reset()
 
     def detach(self) -> None:
         """Makes this a mere copy again."""
         self._send = None
-        self.on_reset.clear()
         self.rollback()
 
     def restore(self, messages: Iterable[ChangelogMessage], position: int, partition: int = 0) -> None:
@@ -187,7 +183,6 @@ class LoggedStore(Rows):
         if self.cache.in_use:
             for key, _, _ in changes:
                 self.cache.forget(key)
-        self._notify_reset()
 
     def save(self) -> None:
         """Writes the provenance now, and nothing uncommitted."""
@@ -206,10 +201,6 @@ class LoggedStore(Rows):
 
     def _meta(self, time: int) -> bytes:
         return msgspec.json.encode(_Meta(FORMAT_VERSION, self._layout.signature, self.positions, time, self.provenance))
-
-    def _notify_reset(self) -> None:
-        for callback in self.on_reset:
-            callback()
 
     # Opening and closing
 
