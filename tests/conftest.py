@@ -4,6 +4,12 @@ import pytest
 
 pytest.register_assert_rewrite("tests.harness")
 
+# Where it finds these, pytest explains a failed `==` with a full diff, which takes minutes on a few thousand entries.
+# A condition that is being waited for fails many times, so they must not reach it.
+os.environ.pop("BUILD_NUMBER", None)
+if os.environ.pop("CI", "").lower() in ("true", "1"):
+    os.environ["TAILRACE_TEST_REQUIRE_ALL"] = "true"
+
 from tests.harness.kafka import Kafka  # noqa: E402
 from tests.harness.suite_broker import SuiteBroker, ask_for_bootstrap  # noqa: E402
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness.cluster import sandbox, site
+from tests.harness.optional import leave_out
 from tests.harness.waiting import wait_until
 from tools import ROOT
 
@@ -28,12 +29,12 @@ with sandbox(pathlib.Path(sys.argv[1])) as cluster:
 @pytest.mark.parametrize(("ci", "outcome"), [("", pytest.skip.Exception), ("true", pytest.fail.Exception)])
 @pytest.mark.filterwarnings("ignore:LEFT OUT")
 def test_without_root_or_a_named_cluster_the_tier_is_left_out_and_says_why(monkeypatch, ci, outcome):
-    monkeypatch.setenv("CI", ci)
+    monkeypatch.setenv("TAILRACE_TEST_REQUIRE_ALL", ci)
     monkeypatch.setenv("KUBECONFIG", "the machine's own, which must not count")
     monkeypatch.delenv(site.KUBECONFIG_VARIABLE, raising=False)
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     with pytest.raises(outcome, match=r"LEFT OUT the tier: TAILRACE_TEST_KUBECONFIG names no cluster.* since "):
-        site.leave_out("the tier", site.obstacle())
+        leave_out("the tier", site.obstacle())
 
 
 def processes_that_mention(text):

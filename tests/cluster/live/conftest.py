@@ -10,6 +10,7 @@ from tests.cluster.live.wordcount import deploy
 from tests.harness.cluster import site
 from tests.harness.cluster.installation import installed
 from tests.harness.cluster.traffic import Traffic
+from tests.harness.optional import leave_out
 
 MEASUREMENTS = pytest.StashKey[list]()
 
@@ -23,7 +24,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="package")
 def cluster(tmp_path_factory):
     if cause := site.obstacle():
-        site.leave_out("the tests that need a Kubernetes cluster", cause)
+        leave_out("the tests that need a Kubernetes cluster", cause)
     logs = tmp_path_factory.mktemp("cluster")
     with site.open_site(logs) as here, here.network(), installed(here, logs) as cluster:
         yield cluster

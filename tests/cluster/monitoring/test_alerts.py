@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.harness.cluster import programs, site
+from tests.harness.cluster import programs
 from tests.harness.dashboards import RULES, alerts
+from tests.harness.optional import leave_out
 
 APP = {"namespace": "shop", "streamapp": "orders"}
 MINUTES = 40  # of history, with a sample a minute
@@ -180,7 +181,7 @@ CASES = [
 @pytest.fixture(scope="module")
 def promtool():
     if not shutil.which("promtool") and not shutil.which("apt-get"):
-        site.leave_out("the alerts' tests", "this machine has no promtool")
+        leave_out("the alerts' tests", "this machine has no promtool")
     return programs.promtool()
 
 

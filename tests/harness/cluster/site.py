@@ -2,13 +2,10 @@
 
 import contextlib
 import os
-import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-
-import pytest
 
 from tailrace.dev import jvm
 from tailrace.dev.broker import KAFKA_ARTIFACTS
@@ -35,15 +32,6 @@ def obstacle():
     if cause is None:
         return None
     return f"{KUBECONFIG_VARIABLE} names no cluster, and none can be made, since {cause}. See docs/cluster-tests.md."
-
-
-def leave_out(what, cause):
-    """Skip, with a warning that shows in any summary. In CI, where nobody reads those, fail."""
-    message = f"LEFT OUT {what}: {cause}"
-    if os.environ.get("CI", "").lower() in ("true", "1"):
-        pytest.fail(message, pytrace=False)
-    warnings.warn(message, stacklevel=1)
-    pytest.skip(message)
 
 
 @contextlib.contextmanager

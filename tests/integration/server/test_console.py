@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tailrace.spec import status as s
+from tests.harness.optional import leave_out
 from tests.harness.waiting import wait_until
 from tests.harness.web import OUTSIDE, call
 
@@ -18,7 +19,7 @@ expect.set_options(timeout=60_000)
 def browser():
     chromium = shutil.which("chromium")
     if chromium is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("the console's tests need `chromium`")
+        leave_out("the console's tests", "`chromium` is not on the PATH")
     with sync_playwright() as playwright:
         # The second name is how the token test reaches a pod on loopback as if it were another host.
         flags = [*QUIET, "--disable-quic", "--no-proxy-server"]
