@@ -19,7 +19,7 @@ from confluent_kafka import Message
 
 from benchmarks.usage import MB, Usage, hardware
 from tailrace import JoinWindows, SessionWindows, SlidingWindows, StreamsBuilder, TimeWindows
-from tailrace.engine.task import Task, TaskOptions
+from tailrace.engine.tasks.task import Task, TaskOptions
 from tailrace.state import MemoryBudget, TaskState
 from tailrace.state.rocks import RocksBackend
 from tailrace.topology import Blueprint, TaskId

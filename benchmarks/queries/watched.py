@@ -11,8 +11,8 @@ from prometheus_client import Gauge
 
 from benchmarks.throughput.programs.with_tailrace import aggregate
 from tailrace.engine import worker
-from tailrace.engine.chores import Chores
-from tailrace.engine.sampling import StepSampler
+from tailrace.engine.tasks.sampling import StepSampler
+from tailrace.engine.upkeep.chores import Chores
 
 builder = aggregate()
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from tailrace.config import Config
 from tailrace.dsl.builder import StreamsBuilder
-from tailrace.engine.directory import StateDirectory
+from tailrace.engine.copies.directory import StateDirectory
 from tailrace.engine.worker import Worker
 from tailrace.errors import StateError, TailraceError
 from tailrace.spec.status import Role, State, WorkerStatus

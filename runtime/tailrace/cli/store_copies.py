@@ -10,7 +10,7 @@ from confluent_kafka import Message
 
 from tailrace.cli.terminal import counted
 from tailrace.config import Config
-from tailrace.engine.directory import StateDirectory
+from tailrace.engine.copies.directory import StateDirectory
 from tailrace.errors import StateError
 from tailrace.kafka.admin import Admin
 from tailrace.kafka.clients import Clients

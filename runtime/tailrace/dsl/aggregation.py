@@ -12,15 +12,15 @@ from tailrace.dsl.naming import StateName
 from tailrace.dsl.options import StoreOptions, TableOptions, WindowOptions, check_options
 from tailrace.dsl.table import KTable, aggregated
 from tailrace.errors import TopologyError
-from tailrace.processors.aggregate import Aggregate, WeightedCount
+from tailrace.processors.aggregations.aggregate import Aggregate, WeightedCount
+from tailrace.processors.aggregations.session_windows import SessionAggregate
+from tailrace.processors.aggregations.sliding_windows import SlidingAggregate
+from tailrace.processors.aggregations.time_windows import TimeWindowAggregate
+from tailrace.processors.aggregations.totals import COUNT, Combiner, Reducer
+from tailrace.processors.aggregations.windowing import WindowAggregate
 from tailrace.processors.operator import Operator
-from tailrace.processors.session_windows import SessionAggregate
 from tailrace.processors.sink import Sink
-from tailrace.processors.sliding_windows import SlidingAggregate
 from tailrace.processors.stateless import PassChanges
-from tailrace.processors.time_windows import TimeWindowAggregate
-from tailrace.processors.totals import COUNT, Combiner, Reducer
-from tailrace.processors.windowing import WindowAggregate
 from tailrace.serdes.base import Serde
 from tailrace.serdes.builtin import Long
 from tailrace.serdes.choice import UNSTATED, choose, windowed

@@ -10,9 +10,9 @@ from tailrace.dsl.aggregation import serde_of_initializer
 from tailrace.dsl.flow import Flow, table_layout
 from tailrace.dsl.options import TableOptions, check_options
 from tailrace.dsl.table import KTable, aggregated
-from tailrace.processors.aggregate import Aggregate
-from tailrace.processors.regroup import UNCOUNT, ChangeCombiner
-from tailrace.processors.totals import COUNT, Combiner, Reducer
+from tailrace.processors.aggregations.aggregate import Aggregate
+from tailrace.processors.aggregations.regroup import UNCOUNT, ChangeCombiner
+from tailrace.processors.aggregations.totals import COUNT, Combiner, Reducer
 from tailrace.records import Delete
 from tailrace.serdes.base import Serde
 from tailrace.serdes.builtin import Long

@@ -14,11 +14,11 @@ from tailrace.dsl.naming import StateName
 from tailrace.dsl.options import StoreOptions
 from tailrace.dsl.table_plans import TablePlan
 from tailrace.errors import TopologyError
-from tailrace.processors.lookup_join import LookupJoin, PatientLookupJoin
+from tailrace.processors.joins.stream_table import LookupJoin, PatientLookupJoin
+from tailrace.processors.joins.streams import LEFT, RIGHT, StreamJoin, StreamJoinSide
 from tailrace.processors.lookups import ByKey
 from tailrace.processors.source import Source
 from tailrace.processors.stateless import Pass
-from tailrace.processors.stream_join import LEFT, RIGHT, StreamJoin, StreamJoinSide
 from tailrace.serdes.base import Serde
 from tailrace.serdes.builtin import Bytes
 from tailrace.serdes.choice import UNSTATED, choose

@@ -12,8 +12,8 @@ from tailrace.dsl.flow import Flow
 from tailrace.dsl.options import StepOptions, StoreOptions, check_options
 from tailrace.processors.custom import ProcessorLike
 from tailrace.processors.deduplicate import Deduplicate, RestoreKey, SwapKey
-from tailrace.processors.map_async import MapAsync
-from tailrace.processors.map_batch import MapBatch
+from tailrace.processors.deferred.map_async import MapAsync
+from tailrace.processors.deferred.map_batch import MapBatch
 from tailrace.serdes.builtin import Bytes
 from tailrace.serdes.choice import choose
 from tailrace.serdes.typed_json import JsonSerde

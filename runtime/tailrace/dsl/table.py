@@ -12,9 +12,9 @@ from tailrace.dsl.joining import How, Joiner
 from tailrace.dsl.options import StepOptions, StoreOptions, TableOptions, check_options
 from tailrace.dsl.table_plans import TablePlan
 from tailrace.errors import TopologyError
+from tailrace.processors.aggregations.regroup import Regroup
 from tailrace.processors.custom import ProcessorLike
 from tailrace.processors.lookups import ByKey, ByWindow
-from tailrace.processors.regroup import Regroup
 from tailrace.processors.stateless import ToStream
 from tailrace.state.schema import StoreSpec
 from tailrace.topology.arguments import function

@@ -9,10 +9,18 @@ from typing import Any
 from tailrace.dsl.joining import How, Joiner, shared_key
 from tailrace.dsl.options import TableOptions
 from tailrace.dsl.table_plans import DerivedPlan, TablePlan, from_stream, stored, wants_store
-from tailrace.processors.foreign_key import ForeignKeyJoin, Notify, Register, Resolve, Side, Subscribe, answer_partition
+from tailrace.processors.joins.foreign_key import (
+    ForeignKeyJoin,
+    Notify,
+    Register,
+    Resolve,
+    Side,
+    Subscribe,
+    answer_partition,
+)
+from tailrace.processors.joins.tables import TableJoin, TableJoinSide
 from tailrace.processors.sink import Sink
 from tailrace.processors.stateless import Pass, PassChanges
-from tailrace.processors.table_join import TableJoin, TableJoinSide
 from tailrace.serdes.builtin import Bytes
 from tailrace.serdes.subscriptions import AnswerSerde, SubscriptionSerde
 from tailrace.state.subscriptions import SubscriptionLayout

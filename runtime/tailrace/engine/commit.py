@@ -18,8 +18,8 @@ from confluent_kafka import KafkaError
 from tailrace.config import Config
 from tailrace.engine.pacing import CommitSpacing, Every
 from tailrace.engine.processing import Processing, Runner
-from tailrace.engine.task import ReplayNeeded, pool_counts
-from tailrace.engine.task_run import Offsets
+from tailrace.engine.tasks.run import Offsets
+from tailrace.engine.tasks.task import ReplayNeeded, pool_counts
 from tailrace.kafka.admin import Committed
 from tailrace.kafka.clients import Partition
 from tailrace.kafka.incarnation import Incarnation

@@ -22,7 +22,7 @@ from tailrace.coordination.assignment import Assignment
 from tailrace.engine.commit import Committer
 from tailrace.engine.connection import Connection
 from tailrace.engine.replicas import Replicas
-from tailrace.engine.task import ReplayNeeded
+from tailrace.engine.tasks.task import ReplayNeeded
 from tailrace.engine.topics import Setup
 from tailrace.kafka.incarnation import AbortNeeded, IncarnationLost, TransactionFailed, outcome_of
 from tailrace.kafka.trouble import KafkaTrouble, denial

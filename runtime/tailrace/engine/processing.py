@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from confluent_kafka import Message
 
 from tailrace.config import Config
-from tailrace.engine.key_placement import KeyPlacement
+from tailrace.engine.copies.starting import Span
 from tailrace.engine.pacing import Backlog, Backpressure, BatchSize
-from tailrace.engine.starting import Span
-from tailrace.engine.task import ReplayNeeded, Task
+from tailrace.engine.tasks.task import ReplayNeeded, Task
+from tailrace.engine.upkeep.key_placement import KeyPlacement
 from tailrace.kafka.clients import Partition
 from tailrace.kafka.feed import Feed
 from tailrace.kafka.trouble import KafkaTrouble

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from tailrace.config import Config
 from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Copy, Plan
-from tailrace.engine.directory import StateDirectory, Summary
-from tailrace.engine.lookups import Found
-from tailrace.engine.mirror import Mirror, Site
+from tailrace.engine.copies.directory import StateDirectory, Summary
+from tailrace.engine.copies.lookups import Found
+from tailrace.engine.copies.mirror import Mirror, Site
+from tailrace.engine.copies.starting import Halt, Span, Start, input_start
 from tailrace.engine.processing import Runner
 from tailrace.engine.stage import Stage
-from tailrace.engine.starting import Halt, Span, Start, input_start
-from tailrace.engine.task import Task, TaskOptions
+from tailrace.engine.tasks.task import Task, TaskOptions
 from tailrace.errors import StateError
 from tailrace.kafka.clients import Partition
 from tailrace.kafka.output import Output

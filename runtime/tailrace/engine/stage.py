@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from tailrace.engine.mirror import Site
+from tailrace.engine.copies.mirror import Site
 from tailrace.engine.processing import Processing
 from tailrace.kafka.feed import Feed
 

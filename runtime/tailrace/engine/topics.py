@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from tailrace.config import Config
 from tailrace.coordination.formats import Plan
 from tailrace.engine.blueprints import written_topics
-from tailrace.engine.starting import Halt, changelog_lost
+from tailrace.engine.copies.starting import Halt, changelog_lost
 from tailrace.errors import TopologyError
 from tailrace.kafka.admin import TopicInfo, TopicSpec
 from tailrace.kafka.trouble import ACL_ADVICE

@@ -14,17 +14,17 @@ from msgspec.structs import replace
 from tailrace.config import Config
 from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Identity
-from tailrace.engine import reporting
 from tailrace.engine.blueprints import blueprint_for
-from tailrace.engine.chores import Chores
-from tailrace.engine.cleanup import Cleanup
 from tailrace.engine.connection import Connection
-from tailrace.engine.directory import StateDirectory
+from tailrace.engine.copies.cleanup import Cleanup
+from tailrace.engine.copies.directory import StateDirectory
 from tailrace.engine.loop import Controls, DataLoop
 from tailrace.engine.pacing import Every
 from tailrace.engine.replicas import Replicas
-from tailrace.engine.sampling import StepSampler
-from tailrace.engine.task import TaskOptions, check_options
+from tailrace.engine.tasks.sampling import StepSampler
+from tailrace.engine.tasks.task import TaskOptions, check_options
+from tailrace.engine.upkeep import reporting
+from tailrace.engine.upkeep.chores import Chores
 from tailrace.spec.status import Counters, Lock, Placement, Problem, Reason, Role, Severity, State, WorkerStatus
 from tailrace.state import LoggedStore
 from tailrace.topology import Partitioning, TaskId, Topology

@@ -14,7 +14,7 @@ from typing import Any, Self
 from tailrace.config import Config
 from tailrace.dsl import StreamsBuilder
 from tailrace.engine.blueprints import blueprint_for
-from tailrace.engine.task import TaskOptions, check_options
+from tailrace.engine.tasks.task import TaskOptions, check_options
 from tailrace.errors import StateError, TopologyError
 from tailrace.serdes.builtin import Bytes
 from tailrace.serdes.choice import choose

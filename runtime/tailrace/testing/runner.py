@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from tailrace.engine.task import ReplayNeeded, Task, TaskOptions, pool_counts
+from tailrace.engine.tasks.task import ReplayNeeded, Task, TaskOptions, pool_counts
 from tailrace.state import LoggedStore, MemoryBudget, TaskState
 from tailrace.testing.log import MemoryLog, Message
 from tailrace.topology import Blueprint, TaskId

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from confluent_kafka import KafkaException, Producer
 
-from tailrace.engine.task import Task
+from tailrace.engine.tasks.task import Task
 from tailrace.kafka import clients
 
 CRASH_FILE = Path(os.environ["CRASH_FILE"])

@@ -11,8 +11,8 @@ from confluent_kafka.admin import NewPartitions
 from tailrace import JoinWindows, StreamsBuilder, TimeWindows
 from tailrace.config import Config
 from tailrace.coordination import administration
-from tailrace.engine import stalls
-from tailrace.engine.task import Task
+from tailrace.engine.tasks.task import Task
+from tailrace.engine.upkeep import stalls
 from tests.harness.waiting import wait_for_value, wait_until
 from tests.integration.worker.counting import Counting, problem, tasks, trim
 

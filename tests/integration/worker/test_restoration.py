@@ -5,8 +5,8 @@ import pytest
 
 from tailrace import Processor, StreamsBuilder, Topology, stores
 from tailrace.coordination import administration
-from tailrace.engine import restoration
 from tailrace.engine.blueprints import blueprint_for
+from tailrace.engine.copies import restoration
 from tailrace.state import LoggedStore, MemoryBudget, TaskState
 from tests.harness.waiting import wait_for_value, wait_until
 from tests.integration.worker.counting import Counting, contents, long, problem, tasks, transact, trim

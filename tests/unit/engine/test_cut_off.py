@@ -7,10 +7,10 @@ import pytest
 
 from tailrace import StreamsBuilder
 from tailrace.config import Config
-from tailrace.engine.directory import StateDirectory
-from tailrace.engine.mirror import Mirror
+from tailrace.engine.copies.directory import StateDirectory
+from tailrace.engine.copies.mirror import Mirror
 from tailrace.engine.replicas import Replica, Replicas
-from tailrace.engine.task import TaskOptions
+from tailrace.engine.tasks.task import TaskOptions
 from tailrace.spec.status import Counters
 from tailrace.state import MemoryBudget, Provenance, TaskState
 from tailrace.topology import Blueprint, TaskId

@@ -4,7 +4,7 @@ from tailrace import StreamsBuilder
 from tailrace.config import Config
 from tailrace.coordination.formats import Identity, Layout, Member, Plan
 from tailrace.engine.blueprints import blueprint_for
-from tailrace.engine.cleanup import Cleanup
+from tailrace.engine.copies.cleanup import Cleanup
 from tailrace.engine.topics import assess, unsafe_settings
 from tailrace.kafka.admin import TopicInfo
 from tailrace.topology import TaskId

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tailrace.engine.inputs import Chooser, Input
+from tailrace.engine.tasks.inputs import Chooser, Input
 from tailrace.testing.log import Message
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from tailrace.engine.inputs import Input
+from tailrace.engine.tasks.inputs import Input
 from tailrace.processors.code import Code, Names
 from tailrace.processors.context import Event, Message, TaskContext
 from tailrace.processors.operator import Forward, InlineOperator

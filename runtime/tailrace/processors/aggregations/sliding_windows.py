@@ -9,10 +9,10 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from tailrace.processors.aggregations.totals import settled
+from tailrace.processors.aggregations.windowing import WindowAggregate
 from tailrace.processors.operator import Forward
 from tailrace.processors.step import Step
-from tailrace.processors.totals import settled
-from tailrace.processors.windowing import WindowAggregate
 from tailrace.records import Windowed
 from tailrace.state.keys import TIME_BYTES, time_at
 from tailrace.state.window import WindowLayout, window_suffix

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
-from tailrace.engine.starting import Span
+from tailrace.engine.copies.starting import Span
 from tailrace.kafka.admin import Admin, Committed
 from tailrace.kafka.clients import Partition
 from tailrace.kafka.trouble import KafkaTrouble

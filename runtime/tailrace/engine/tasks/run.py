@@ -12,12 +12,12 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from tailrace.config import Config
-from tailrace.engine.fusion import Program
-from tailrace.engine.idling import IdleClock
-from tailrace.engine.inputs import Chooser, Input
-from tailrace.engine.offset_metadata import decode_metadata, encode_metadata
+from tailrace.engine.tasks.fusion import Program
+from tailrace.engine.tasks.idling import IdleClock
+from tailrace.engine.tasks.inputs import Chooser, Input
+from tailrace.engine.tasks.offset_metadata import decode_metadata, encode_metadata
+from tailrace.processors.aggregations.counting_ahead import Tallies
 from tailrace.processors.context import Output, TaskContext
-from tailrace.processors.counting_ahead import Tallies
 from tailrace.state import LoggedStore, TaskState
 from tailrace.state.cache import ROW_OVERHEAD
 from tailrace.state.layout import Change

@@ -12,14 +12,14 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from tailrace.engine.blame import failing_line, failure_of, is_no_records_fault
-from tailrace.engine.inputs import Input
-from tailrace.engine.task_run import Offsets, TaskOptions, TaskRun
-from tailrace.engine.verdicts import RETRY_MS, ReplayNeeded, Verdict, Verdicts
+from tailrace.engine.tasks.blame import failing_line, failure_of, is_no_records_fault
+from tailrace.engine.tasks.inputs import Input
+from tailrace.engine.tasks.run import Offsets, TaskOptions, TaskRun
+from tailrace.engine.tasks.verdicts import RETRY_MS, ReplayNeeded, Verdict, Verdicts
 from tailrace.errors import ConfigError
 from tailrace.failure import Failure
+from tailrace.processors.aggregations.counting_ahead import Tallies
 from tailrace.processors.context import Message, Output, Postponed, ReleaseFailed
-from tailrace.processors.counting_ahead import Tallies
 from tailrace.spec import status
 from tailrace.state import LoggedStore, TaskState
 from tailrace.times import NEVER, UNKNOWN

@@ -11,11 +11,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from tailrace.processors.aggregations.totals import Combiner
 from tailrace.processors.context import Clock
 from tailrace.processors.operator import Forward, Operator
 from tailrace.processors.sink import Sink
 from tailrace.processors.step import Step
-from tailrace.processors.totals import Combiner
 from tailrace.records import Windowed
 from tailrace.state.keys import time_at
 from tailrace.state.logged import LoggedStore

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Final
 
+from tailrace.processors.aggregations.totals import Combine, Combiner, settled
 from tailrace.processors.operator import Forward, Operator
 from tailrace.processors.stateless import as_pair
 from tailrace.processors.step import Step
 from tailrace.processors.tables import SUPERSEDED
-from tailrace.processors.totals import Combine, Combiner, settled
 from tailrace.records import DELETE
 from tailrace.serdes.changes import Change
 

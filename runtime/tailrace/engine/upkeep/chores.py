@@ -8,15 +8,15 @@ from collections.abc import Iterator
 import msgspec
 
 from tailrace.coordination.assignment import Holdings
-from tailrace.engine import reporting
-from tailrace.engine.cleanup import Cleanup
 from tailrace.engine.connection import Connection
-from tailrace.engine.directory import StateDirectory
+from tailrace.engine.copies.cleanup import Cleanup
+from tailrace.engine.copies.directory import StateDirectory
 from tailrace.engine.loop import DataLoop
 from tailrace.engine.pacing import Every
 from tailrace.engine.replicas import Replicas
-from tailrace.engine.stalls import StallWatch
 from tailrace.engine.survey import Watch
+from tailrace.engine.upkeep import reporting
+from tailrace.engine.upkeep.stalls import StallWatch
 from tailrace.errors import TailraceError
 from tailrace.kafka.clients import Partition
 from tailrace.kafka.feed import Feed

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
+from tailrace.processors.aggregations.totals import Totals
+from tailrace.processors.aggregations.windowing import WindowAggregate
 from tailrace.processors.code import Code, Names
 from tailrace.processors.context import Clock
 from tailrace.processors.operator import Forward, InlineOperator
 from tailrace.processors.step import Step
-from tailrace.processors.totals import Totals
-from tailrace.processors.windowing import WindowAggregate
 from tailrace.state.keys import unpack_time
 from tailrace.state.window import WindowLayout, window_suffix
 from tailrace.times import UNKNOWN

@@ -13,7 +13,7 @@ from functools import cache
 from typing import Any
 
 from tailrace.errors import ProcessingError, TailraceError
-from tailrace.processors.deferral import WaitingRecords
+from tailrace.processors.deferred.deferral import WaitingRecords
 from tailrace.processors.operator import Forward, Operator
 from tailrace.processors.step import Step
 

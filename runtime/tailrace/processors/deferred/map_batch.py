@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from tailrace.errors import ProcessingError, UnavailableError
-from tailrace.processors.deferral import WaitingRecords
+from tailrace.processors.deferred.deferral import WaitingRecords
 from tailrace.processors.operator import Forward, Operator
 from tailrace.processors.step import Step
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from time import monotonic
 
-from tailrace.engine.blame import running_line
+from tailrace.engine.tasks.blame import running_line
 
 _INTERVAL_SECONDS = 0.04
 _IDLE_SECONDS = 0.5

@@ -16,7 +16,7 @@ from typing import Literal
 from tailrace.errors import MutationError, ProcessingError, UnavailableError
 from tailrace.failure import Failure, OnError
 from tailrace.processors.context import ANY_PARTITION, TaskContext
-from tailrace.processors.map_batch import MisalignedBatchError
+from tailrace.processors.deferred.map_batch import MisalignedBatchError
 from tailrace.records import Headers
 
 log = logging.getLogger(__name__)

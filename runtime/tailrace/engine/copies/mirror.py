@@ -15,9 +15,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tailrace.engine.lookups import Found, Lookups
-from tailrace.engine.restoration import Destination, Progress, Restorer
-from tailrace.engine.starting import Halt, Origin, Rebuild, store_start
+from tailrace.engine.copies.lookups import Found, Lookups
+from tailrace.engine.copies.restoration import Destination, Progress, Restorer
+from tailrace.engine.copies.starting import Halt, Origin, Rebuild, store_start
 from tailrace.engine.topics import Setup
 from tailrace.errors import StateError
 from tailrace.kafka.clients import Partition

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from tailrace.errors import ProcessingError
+from tailrace.processors.aggregations.totals import COUNT, settled
+from tailrace.processors.aggregations.windowing import WindowAggregate
 from tailrace.processors.context import Clock
 from tailrace.processors.copying import private_copy
 from tailrace.processors.operator import Forward
 from tailrace.processors.step import Step
-from tailrace.processors.totals import COUNT, settled
-from tailrace.processors.windowing import WindowAggregate
 from tailrace.records import Windowed
 from tailrace.state.cache import DECODED_GROWTH, Row, RowCache
 from tailrace.state.keys import TIME_BYTES

@@ -7,11 +7,11 @@ import msgspec
 
 from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Layout, Plan
-from tailrace.engine.key_placement import KeyPlacement
-from tailrace.engine.mirror import Mirror
+from tailrace.engine.copies.mirror import Mirror
 from tailrace.engine.processing import Runner
 from tailrace.engine.replicas import Replica
 from tailrace.engine.stage import Stage
+from tailrace.engine.upkeep.key_placement import KeyPlacement
 from tailrace.errors import StateError
 from tailrace.kafka.clients import Partition
 from tailrace.spec import status

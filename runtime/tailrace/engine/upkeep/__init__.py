@@ -1,0 +1,1 @@
+"""What a worker does between turns: report on itself, and look for trouble."""

@@ -1,0 +1,1 @@
+"""Counts, reductions and aggregates: plain, in windows, and of tables."""

@@ -1,0 +1,1 @@
+"""Steps whose results come later than their records."""

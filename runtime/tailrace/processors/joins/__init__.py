@@ -1,0 +1,1 @@
+"""Joins, a module for each pair of sides."""
