@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
+    OFFSET_INVALID,
     Consumer,
     IsolationLevel,
     KafkaError,
@@ -215,6 +216,8 @@ class Admin:
                     {(key.topic, key.partition): future for key, future in futures.items()},
                     "list the offsets of {0[0]}/{0[1]}",
                 )
+                if any(info.offset == OFFSET_INVALID for info in found.values()):  # a timeout, which sets no error
+                    raise self._failure(KafkaError(KafkaError._TIMED_OUT), "list offsets")
                 return {partition: info.offset for partition, info in found.items()}
             except RequestFailed as failure:
                 passing = failure.code in (*_LEADERLESS, *_MISSING)
