@@ -114,7 +114,8 @@ class Application:
     def store(self, name: str) -> Any:
         """A read-only view of a store's committed rows, over the partitions that this instance runs at each read.
 
-        A read raises StateError while one of those is being restored.
+        A read raises StateError while one of those is being restored, and while the instance is out of touch with
+        Kafka, since they may then have moved.
         """
         worker, schema = self._worker, self._worker.blueprint.store(name)
         if not schema.spec.queryable:
@@ -129,6 +130,8 @@ class Application:
                 with worker.reading(task, name) as held:
                     if held is None or held.restoring or held.role != Role.ACTIVE:
                         raise StateError(f"store {name} is being restored: try again when the state is running")
+                    if not held.leased:
+                        raise StateError(f"store {name} cannot be read while this instance is out of touch with Kafka")
                     found.append(held.store)
             return found
 

@@ -88,7 +88,7 @@ def _list_stores(client: Client, as_json: bool) -> None:
 
 def _describe(sources: Iterable[Source]) -> str:
     sources = list(sources)
-    stale = ", with answers from a standby, which may be behind" if any(source.stale for source in sources) else ""
+    stale = ", with answers from a copy that may be behind" if any(source.stale for source in sources) else ""
     if len(sources) != 1:
         return f"{len(sources)} partitions{stale}"
     offset = "" if sources[0].offset is None else f" at offset {sources[0].offset}"

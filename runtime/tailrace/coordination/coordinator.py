@@ -5,7 +5,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
@@ -13,6 +13,7 @@ from tailrace.config import Config
 from tailrace.coordination.assignment import Assignment, Holdings
 from tailrace.coordination.follower import Follower
 from tailrace.coordination.formats import Identity, Offer, Plan, decode, encode
+from tailrace.coordination.lease import Lease
 from tailrace.coordination.peers import PeerWatch
 from tailrace.coordination.roster import Settings
 from tailrace.coordination.term import Term
@@ -20,7 +21,7 @@ from tailrace.coordination.threads import Threads
 from tailrace.coordination.upgrades import check_upgrade, layout_of
 from tailrace.kafka.admin import Admin
 from tailrace.kafka.clients import Clients
-from tailrace.kafka.membership import Displaced, Membership, evict
+from tailrace.kafka.membership import HEARTBEAT_INTERVAL_MS, Displaced, Membership, evict
 from tailrace.kafka.plan_log import PlanReader, plan_topic
 from tailrace.kafka.report_log import ReportWriter, report_topic
 from tailrace.kafka.trouble import KafkaTrouble
@@ -31,6 +32,7 @@ log = logging.getLogger(__name__)
 _Producer = TypeVar("_Producer")
 
 _POLL = 0.1  # only bounds how long a thread takes to stop: records and rebalances end the wait at once
+_LONGEST_RENEWAL_PAUSE = 1.0
 _FAREWELL_TIMEOUT = 5.0
 _ABSENCE = 1.0  # long enough for the others to choose a leader among themselves
 
@@ -52,7 +54,8 @@ class Coordinator:
         self._follower = Follower(
             config.application_id, identity, blueprint.lock().fingerprint, self._settings, partial(secrets.token_hex, 6)
         )
-        self._changed = threading.Condition()  # guards the follower, the report writer and the term
+        self._lease = Lease(self._settings, (config.heartbeat_interval_ms or HEARTBEAT_INTERVAL_MS) / 1000)
+        self._changed = threading.Condition()  # guards the follower, the lease, the report writer and the term
         self._closed = threading.Event()
         self._topics_exist = threading.Event()
         self._threads = Threads(on_failure=wake)
@@ -72,6 +75,7 @@ class Coordinator:
         self._last_polled = time.monotonic()
         self._threads.start("peers", self._peers.run, self._closed)
         self._threads.start("plans", self._follow_plans, self._closed)
+        self._threads.start("lease", self._renew_lease, self._closed)
         self._threads.start("member", self._stay_in_group, self._closed)
         self._threads.start("upgrades", self._check_upgrades, self._closed)
 
@@ -85,6 +89,11 @@ class Coordinator:
     @property
     def assignment(self) -> Assignment | None:
         return self._follower.assignment
+
+    @property
+    def holds_lease(self) -> bool:
+        """Whether an `assignment` that is read after this is known to be in force."""
+        return self._lease.holds(time.monotonic())
 
     @property
     def is_leader(self) -> bool:
@@ -172,10 +181,25 @@ class Coordinator:
             data = reader.latest(stable=True)
             self._threads.recovered()
             while not self._closed.is_set():
+                position = reader.position
                 with self._updating() as follower:  # with no new plan, this sends the periodic report
                     if data is not None:
                         self._see(follower, decode(data, Plan))
+                    self._lease.read_up_to(position)
                 data = reader.next(_POLL)
+
+    def _renew_lease(self) -> None:
+        log_of_plans = plan_topic(self._config).name, 0
+        # Its own, so that a broker that has gone silent is given up on while the lease lasts.
+        admin = Admin(self._clients, timeout=self._lease.duration / 2, cancelled=self._closed)
+        self._topics_exist.wait()
+        while not self._closed.is_set():
+            asked_at = time.monotonic()
+            with suppress(KafkaTrouble):  # the other threads report it
+                end = admin.end_offsets([log_of_plans], stable=True)[log_of_plans]
+                with self._changed:
+                    self._lease.log_ended_at(end, asked_at=asked_at)
+            self._closed.wait(min(self._lease.duration / 4, _LONGEST_RENEWAL_PAUSE))
 
     def _see(self, follower: Follower, plan: Plan) -> None:
         follower.saw_plan(plan)

@@ -37,6 +37,8 @@ class Held:
     store: LoggedStore
     role: Role
     restoring: bool
+    leased: bool
+    """False while the worker is out of touch with Kafka: the task may have moved, and this copy fallen behind."""
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,9 @@ class Worker:
     @contextmanager
     def reading(self, task: TaskId | None, store: str) -> Iterator[Held | None]:
         """A task's store, or with no task a global one, which stays open meanwhile. None if it is not held here."""
-        session, assignment = self._session, self._assignment
+        session = self._session
+        leased = session is not None and session.connection.coordinator.holds_lease
+        assignment = self._assignment
         replica = None if session is None or task is None else session.replicas.held.get(task)
         if session is None or assignment is None or (task is not None and replica is None):
             yield None
@@ -151,11 +155,11 @@ class Worker:
             if found is None or not mirror.trusted:
                 yield None
             elif replica is None:
-                yield Held(found, Role.ACTIVE, restoring=not mirror.caught_up)
+                yield Held(found, Role.ACTIVE, restoring=not mirror.caught_up, leased=leased)
             elif replica.active and replica.id in assignment.active:
-                yield Held(found, Role.ACTIVE, restoring=replica.runner is None)
+                yield Held(found, Role.ACTIVE, restoring=replica.runner is None, leased=leased)
             else:
-                yield Held(found, Role.STANDBY, restoring=not mirror.caught_up)
+                yield Held(found, Role.STANDBY, restoring=not mirror.caught_up, leased=leased)
 
     @property
     def _assignment(self) -> Assignment | None:

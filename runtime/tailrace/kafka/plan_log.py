@@ -39,6 +39,8 @@ class PlanReader:
         settings = {"auto.offset.reset": "earliest", "enable.partition.eof": True, "fetch.wait.max.ms": 500}
         self._consumer = clients.consumer("restore", settings)
         self.group_metadata = self._consumer.consumer_group_metadata()
+        self.position = 0
+        """No plan below this offset is yet to be returned."""
 
     def latest(self, *, stable: bool) -> bytes | None:
         """The last committed plan. With `stable`, do not wait for a write that is under way."""
@@ -54,21 +56,26 @@ class PlanReader:
 
     def next(self, timeout: float) -> bytes | None:
         """The plan after the last one returned, as soon as there is one."""
-        return self._plan_in(self._consumer.poll(timeout))
+        return self._poll(timeout)
 
     def close(self) -> None:
         self._consumer.close()
 
     def _read_up_to(self, end: int) -> bytes | None:
-        plan, reached, deadline = None, 0, time.monotonic() + _TIME_LIMIT
-        while reached < end:
+        plan, self.position, deadline = None, 0, time.monotonic() + _TIME_LIMIT
+        while self.position < end:
             if self._cancelled.is_set() or time.monotonic() > deadline:
                 raise unreachable(self._clients.config.bootstrap_servers, f"could not read {self._topic} to its end")
-            message = self._consumer.poll(0.005)
-            if (found := self._plan_in(message)) is not None:
+            if (found := self._poll(0.005)) is not None:
                 plan = found
-            position = self._consumer.position([TopicPartition(self._topic, 0)])[0].offset
-            reached = max(position, 0 if message is None else message.offset() or 0)
+        return plan
+
+    def _poll(self, timeout: float) -> bytes | None:
+        message = self._consumer.poll(timeout)
+        plan = self._plan_in(message)
+        consumed = self._consumer.position([TopicPartition(self._topic, 0)])[0].offset
+        # The end of the partition comes as a message, whose offset may lie past markers and aborted plans.
+        self.position = max(consumed, self.position if message is None else message.offset() or 0)
         return plan
 
     def _plan_in(self, message: Message | None) -> bytes | None:

@@ -15,15 +15,15 @@ LISTENER = "RELAYED"
 class RelayedCluster(Broker):
     """The relay tells pods apart by the `client.id` in a connection's first request: it starts with their name."""
 
-    def __init__(self):
+    def __init__(self, nodes=3):
         properties = {
             **TEST_BROKER_PROPERTIES,
-            "min.insync.replicas": 2,
+            "min.insync.replicas": min(nodes, 2),
             # So that a killed broker's partitions get new leaders in 3 s, not 9.
             "broker.session.timeout.ms": 3000,
             "broker.heartbeat.interval.ms": 500,
         }
-        super().__init__(nodes=3, properties=properties, listeners={LISTENER: "PLAINTEXT"})
+        super().__init__(nodes=nodes, properties=properties, listeners={LISTENER: "PLAINTEXT"})
         self._relay_ports = {node.id: free_port() for node in self.nodes}
         self.relayed_bootstrap = ",".join(f"{LOOPBACK}:{port}" for port in self._relay_ports.values())
         self._loop = asyncio.new_event_loop()

@@ -4,9 +4,11 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.harness.chaos.network import RelayedCluster
+from tests.harness.kafka import Kafka
 from tests.harness.waiting import wait_for_value, wait_until
 from tests.harness.web import call
-from tests.harness.workers import app  # noqa: F401
+from tests.harness.workers import App, app  # noqa: F401
 
 COUNTING = """
     import os
@@ -98,3 +100,27 @@ def test_while_the_owner_is_silent_only_a_caller_who_allows_it_hears_from_a_stan
     assert {"value": 1, "stale": True, "pod": standby.name}.items() <= stale.json.items()
     assert (strict.status, absent.status) == (503, 503)
     assert owner.address in strict.json["message"]
+
+
+def test_a_pod_whose_task_has_moved_while_it_was_cut_off_does_not_pass_for_the_owner(tmp_path):
+    with RelayedCluster(nodes=1) as cluster:
+        kafka = Kafka(cluster.bootstrap)
+        topic = kafka.create_topic(partitions=1)
+        kafka.produce(topic, [("old", "x")])
+        with App(cluster.relayed_bootstrap, tmp_path, COUNTING, {"session.timeout.ms": 3000}, INPUT=topic) as counting:
+            former = counting.start({"client.id": "pod-0"}).wait_until_running()
+            wait_for_value(lambda: counts(former), {"old": 1})
+            cluster.cut(former.name)
+            successor = counting.start({"client.id": "pod-1"}).wait_until_running()
+            kafka.produce(topic, [("new", "x")])
+            wait_for_value(lambda: counts(successor), {"old": 1, "new": 1})
+
+            asked = [("new", "false"), ("new", "true"), ("old", "false"), ("old", "true")]
+            with ThreadPoolExecutor(4) as threads:
+                *refused, stale = threads.map(lambda q: call(former, f"/stores/counts/keys/{q[0]}", stale=q[1]), asked)
+            assert [each.status for each in refused] == [503] * 3, [each.text for each in refused]
+            assert "out of touch with Kafka" in refused[0].json["message"]
+            assert {"value": 1, "stale": True, "pod": former.name}.items() <= stale.json.items()
+
+            cluster.heal(former.name, deliver=True)
+            wait_for_value(lambda: counts(former), {"old": 1, "new": 1})

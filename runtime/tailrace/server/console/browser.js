@@ -61,7 +61,7 @@ function rows(found) {
 }
 
 function sources(all) {
-  const stale = all.some((source) => source.stale) ? " (from a standby, so perhaps behind)" : "";
+  const stale = all.some((source) => source.stale) ? " (from a copy that may be behind)" : "";
   if (all.length > 4) return `${all.length} partitions${stale}`;
   return all.map((source) => `partition ${source.partition}${source.offset == null ? "" : ` at offset ${source.offset}`}`).join(", ") + stale;
 }

@@ -160,7 +160,7 @@ class Read(Struct, tag=True):
     partition: int
     application_id: str  # a pod's address may have passed to another app
     task: str  # only a hint: two versions of a topology may number their tasks differently
-    from_standby: bool = False
+    allow_stale: bool = False
 
 
 class Page(Struct):

@@ -26,7 +26,7 @@ class Reader:
     def answer(self, request: Locate | Read) -> Location | Part:
         try:
             if isinstance(request, Read):
-                return self._read(request.query, request.partition, from_standby=request.from_standby)
+                return self._read(request.query, request.partition, allow_stale=request.allow_stale)
             return self._locate(request.query)
         except (StateError, UnavailableError) as error:
             raise unavailable(f"The store cannot be read now: {error}.") from None
@@ -45,24 +45,26 @@ class Reader:
             location.home, location.only_home = partition_of(key, count), schema.name in self._hashed
         if location.home is not None:
             with suppress(Refused):  # it is elsewhere, and the router will find it
-                location.part = self._read(query, location.home, from_standby=False)
+                location.part = self._read(query, location.home, allow_stale=False)
         return location
 
-    def _read(self, query: Query, partition: int, *, from_standby: bool) -> Part:
+    def _read(self, query: Query, partition: int, *, allow_stale: bool) -> Part:
         schema = find_store(self._worker.blueprint, query.store)
         task = None if schema.subtopology is None else TaskId(schema.subtopology, partition)
         what = f"Partition {partition} of {schema.name}"
         with self._worker.reading(task, schema.name) as held:
-            if held is None or (held.role != Role.ACTIVE and not from_standby):
+            if held is None or (held.role != Role.ACTIVE and not allow_stale):
                 raise unavailable(f"{what} is moving between workers.")
+            if not held.leased and not allow_stale:
+                raise unavailable(f"{what} may have moved: the worker that held it is out of touch with Kafka.")
             if held.restoring:
                 raise unavailable(f"{what} is being restored.")
             # Read before the rows, which are then at least this new.
             offset = held.store.position if len(held.store.positions) == 1 else None
-            source = Source(partition=partition, offset=offset, stale=held.role != Role.ACTIVE)
+            source = Source(partition=partition, offset=offset, stale=held.role != Role.ACTIVE or not held.leased)
             part = read_part(held.store, query, source, self._partitions(schema))
         if source.stale and query.key is not None and query.cursor is None and not part.rows:
-            raise unavailable(f"{what} has only a standby now, which lacks that key but may be behind.")
+            raise unavailable(f"{what} has only a copy that may be behind, and that lacks the key.")
         return part
 
     def _partitions(self, schema: StoreSchema) -> int:

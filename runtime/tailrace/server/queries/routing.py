@@ -1,7 +1,8 @@
 """Getting a query to the workers that can answer it, in this pod or another.
 
-The plan says only where to ask. A worker answers only for a task that it runs and has restored, so a stale plan costs a
-retry and never a wrong answer. And only the active copy of every partition that could hold a key may call it absent.
+The plan says only where to ask. A worker answers only for a task that it runs, has restored and holds a lease on, so a
+stale plan costs a retry and never a wrong answer. And only the active copy of every partition that could hold a key may
+call it absent.
 """
 
 import asyncio
@@ -90,15 +91,17 @@ class Router:
     async def _read(self, query: Query, location: Location, partition: int, *, patient: bool = True) -> Part:
         task = f"{location.subtopology}_{partition}"
         read = Read(query, partition, self._pod.identity.application_id or "", task)
+        fallback = msgspec.structs.replace(read, allow_stale=query.stale)
 
         async def attempt() -> Part:
             if location.subtopology is None:
-                return await self.read_here(read)
+                return await self.read_here(fallback)
             placement = self._pod.placement().get(task, Placement())
             # A standby is asked as an active copy too: it is the first to know that it has been promoted.
             choices = [(placement.active, read)] if placement.active is not None else []
-            fallback = msgspec.structs.replace(read, from_standby=query.stale)
             choices += [(standby, fallback) for standby in placement.standbys]
+            if query.stale and placement.active is not None:
+                choices.append((placement.active, fallback))  # it may be up, and only without its lease
             if not choices:
                 raise unavailable(f"Partition {partition} of {query.store} has no owner now.")
             return await _first(lambda choice: self._read_at(*choice), choices)
