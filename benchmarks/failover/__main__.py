@@ -1,40 +1,22 @@
 """Measures pauses from outside, beside Java's Kafka Streams. docs/coordination.md has the method.
 
-python -m benchmarks.failover                                    everything
+python -m benchmarks.failover --save                             everything, and record it
 python -m benchmarks.failover --engine tailrace --event kill --repeats 5
 """
 
 import argparse
 import gc
-import json
 import sys
 import tempfile
 import time
-from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.failover.events import EVENTS, ONLY_OURS, Setting
-from benchmarks.failover.fleet import ENGINES, RunFailed
+from benchmarks.failover.events import EVENTS, ONLY_OURS, Figures, Setting
+from benchmarks.failover.fleet import ENGINES
+from benchmarks.failover.results import Results
 from benchmarks.usage import hardware
 from tailrace.dev.broker import Broker
-
-ROWS = (
-    ("nothing", "gap", "No fault: gap", ""),
-    ("sigterm", "gap", "SIGTERM: gap", "under 0.5"),
-    ("scale_out", "gap", "Scale-out: gap", "under 0.5"),
-    ("rolling_restart", "gap", "Rolling restart: gap", "under 0.5"),
-    ("kill", "gap", "`kill -9` of a pod: gap", "under 2"),
-    ("kill_leader", "gap", "`kill -9` of the leader's pod: gap", "under 2"),
-    ("freeze", "gap", "A frozen pod: gap", "under 11"),
-    ("freeze_leader", "gap", "The leader's pod frozen: gap", "under 11"),
-    ("large_state", "first_output", "Restart on 2 million keys: first output", "under 2"),
-    ("scale_out", "until_it_works", "A new worker: until it carries its share", "under 5"),
-    ("large_state", "restored_per_second", "Restore onto an empty disk: records a second", "Java's"),
-)
-
-Results = defaultdict[str, list[float]]
-"""By `engine/event/figure`."""
 
 
 def parse_options() -> argparse.Namespace:
@@ -42,36 +24,35 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--engine", nargs="+", choices=ENGINES, default=list(ENGINES))
     parser.add_argument("--event", nargs="+", choices=EVENTS, default=list(EVENTS))
     parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--patience", type=float, default=15, help="how many seconds of a pause to wait out")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of keys")
-    parser.add_argument("--results", type=Path, help="a JSON file to add the figures to, and to print the table from")
+    parser.add_argument("--save", action="store_true", help="replace these events' saved results, and the docs' table")
     parser.add_argument("--directory", type=Path, help="where to keep logs and state, instead of deleting them")
     parser.add_argument("--bootstrap-servers", help="a broker to use, instead of starting one")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if options.save and options.scale != 1:
+        parser.error("the docs' table is for --scale 1, so leave out --scale or --save")
+    return options
 
 
-def cell(results: Results, key: str) -> str:
-    values, bounds = results.get(key, []), results.get(f"{key}_at_least", [])
-    if bounds:
-        return f"over {min(bounds):.0f}" if not values else f"{min(values):.2f} to over {max(bounds):.0f}"
-    texts = [f"{value:,.0f}" if value > 1000 else f"{value:.2f}" for value in sorted(values)]
-    return " to ".join(dict.fromkeys(texts[:1] + texts[-1:]))
-
-
-def table(results: Results) -> str:
-    lines = ["| Event (seconds) | Target | Tailrace | Java, defaults | Java, tuned |", "|---|---|---|---|---|"]
-    for event, figure, title, target in ROWS:
-        cells = [cell(results, f"{engine}/{event}/{figure}") for engine in ENGINES]
-        if any(cells):
-            lines.append(f"| {' | '.join((title, target, *cells))} |")
-    return "\n".join(lines)
+def measure(event: str, setting: Setting, figures: Figures) -> bool:
+    """Add to `figures` as far as the event gets, and say whether that was to its end."""
+    began, failure = time.monotonic(), None
+    print(f"{event:16} {setting.engine.name:11}", end=" ", flush=True)
+    try:
+        for name, value in EVENTS[event](setting):
+            figures[name] = round(value, 3)
+            print(f"{name}={value:.2f}", end=" ", flush=True)
+    except Exception as error:  # the other events are still worth having
+        failure = error
+    print(f"({time.monotonic() - began:.0f} s)", "" if failure is None else f"FAILED: {failure!r}", flush=True)
+    return failure is None
 
 
 def main() -> int:
     options = parse_options()
     gc.disable()  # a collection here would be taken for the engine's pause
-    saved = options.results is not None and options.results.exists()
-    results: Results = defaultdict(list, json.loads(options.results.read_text()) if saved else {})
-    failed = False
+    results, finished = Results(hardware()), True
     with ExitStack() as stack:
         directory = options.directory or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tailrace-")))
         directory.mkdir(parents=True, exist_ok=True)
@@ -80,22 +61,15 @@ def main() -> int:
         for event, name in runs:
             if event in ONLY_OURS and ENGINES[name].java:
                 continue
-            began = time.monotonic()
-            print(f"{event:16} {name:11}", end=" ", flush=True)
-            try:
-                figures = EVENTS[event](Setting(ENGINES[name], bootstrap, directory.absolute(), options.scale))
-            except RunFailed as failure:
-                print(f"FAILED: {failure}")
-                failed = True
-                continue
-            for figure, value in figures.items():
-                results[f"{name}/{event}/{figure}"].append(round(value, 3))
-            print(*(f"{k}={v:.2f}" for k, v in figures.items()), f"({time.monotonic() - began:.0f} s)", flush=True)
-            if options.results is not None:
-                options.results.write_text(json.dumps(results, indent=1, sort_keys=True) + "\n")
+            figures: Figures = {}
+            results.runs.setdefault(f"{name}/{event}", []).append(figures)
+            setting = Setting(ENGINES[name], bootstrap, directory.absolute(), options.scale, options.patience)
+            finished &= measure(event, setting, figures)
+            if options.save:
+                results.over_saved().save()
             gc.collect()
-    print(f"\n{hardware()}\n\n{table(results)}")
-    return int(failed)
+    print(f"\n{results.table()}")
+    return int(not finished)
 
 
 if __name__ == "__main__":

@@ -26,12 +26,18 @@ class RunFailed(Exception):
     pass
 
 
-def wait_until(condition: Callable[[], object], what: str, timeout: float = 180) -> None:
+def happens(condition: Callable[[], object], timeout: float) -> bool:
     deadline = time.monotonic() + timeout
     while not condition():
         if time.monotonic() > deadline:
-            raise RunFailed(f"waited {timeout:g} s for {what}")
+            return False
         time.sleep(0.1)
+    return True
+
+
+def wait_until(condition: Callable[[], object], what: str, timeout: float = 120) -> None:
+    if not happens(condition, timeout):
+        raise RunFailed(f"waited {timeout:g} s for {what}")
 
 
 @dataclass(frozen=True)
@@ -94,9 +100,11 @@ class Instance:
         self.started_at = time.monotonic()
         self._child = Child(command, self._log, environment=environment, directory=HERE)
 
-    @property
-    def running(self) -> bool:
-        return self._child is not None and self._child.running
+    def is_running(self) -> bool:
+        """Fails the run if not, so that a crash is not taken for a long pause."""
+        if self._child is None or not self._child.running:
+            raise RunFailed(f"{self.run} has exited:\n{self._log.read_text(errors='replace')[-2000:]}")
+        return True
 
     def terminate(self) -> None:
         assert self._child is not None
@@ -115,8 +123,7 @@ class Instance:
 
     def is_ready(self) -> bool:
         """What a rolling restart would wait for."""
-        if not self.running:
-            raise RunFailed(f"{self.run} has exited:\n{self._log.read_text(errors='replace')[-2000:]}")
+        self.is_running()
         if self._fleet.engine.java:
             states = [line for line in self._log.read_text().splitlines() if line.startswith(f"{self.run} is ")]
             return bool(states) and states[-1].endswith("RUNNING")
@@ -156,6 +163,12 @@ class Fleet:
         self.instances.append(instance)
         instance.start()
         return instance
+
+    def is_running(self) -> bool:
+        return all(instance.is_running() for instance in self.instances)
+
+    def is_ready(self) -> bool:
+        return all(instance.is_ready() for instance in self.instances)
 
     def close(self) -> None:
         for instance in self.instances:

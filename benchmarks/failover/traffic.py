@@ -4,9 +4,10 @@ import itertools
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import closing, suppress
 from typing import NamedTuple
 
-from confluent_kafka import OFFSET_END, Consumer, ConsumerGroupTopicPartitions, Producer, TopicPartition
+from confluent_kafka import OFFSET_END, Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 from confluent_kafka.cimpl import NewTopic
 
@@ -51,12 +52,16 @@ class Traffic:
         futures = self._admin.list_offsets(dict.fromkeys(inputs, OffsetSpec.latest()))
         ends = {each.partition: future.result().offset for each, future in futures.items()}
 
-        def committed() -> bool:
-            request = ConsumerGroupTopicPartitions(self._fleet.id, inputs)
-            found = self._admin.list_consumer_group_offsets([request])[self._fleet.id].result().topic_partitions
-            return all(each.offset >= ends[each.partition] for each in found)
+        # The admin call for offsets can abort the process while the group has no coordinator. A consumer waits for one.
+        settings = {**self._servers, "group.id": self._fleet.id, "isolation.level": "read_uncommitted"}
+        with closing(Consumer(settings)) as consumer:
 
-        wait_until(committed, "the keys to be loaded", timeout=600)
+            def committed() -> bool:
+                with suppress(KafkaException):
+                    return all(each.offset >= ends[each.partition] for each in consumer.committed(inputs, 5))
+                return False
+
+            wait_until(lambda: self._fleet.is_running() and committed(), "the keys to be loaded", timeout=300)
 
     def changelog_offsets(self) -> int:
         changelog = [TopicPartition(f"{self._fleet.id}-counts-changelog", number) for number in range(PARTITIONS)]
@@ -83,7 +88,11 @@ class Traffic:
         return [first for first in firsts if first is not None]
 
     def all_flowing(self) -> bool:
-        return all(arrivals and time.monotonic() - arrivals[-1].time < 0.5 for arrivals in self.arrivals)
+        return all(self.arrivals) and self.silence() < 0.5
+
+    def silence(self) -> float:
+        """How long the quietest partition has had no result."""
+        return time.monotonic() - min(arrivals[-1].time for arrivals in self.arrivals)
 
     def longest_gap(self, since: float) -> float:
         now = time.monotonic()
