@@ -1,5 +1,6 @@
 """Durations and instants as users give them, turned into milliseconds."""
 
+import time
 from datetime import UTC, datetime, timedelta
 from numbers import Integral
 from typing import Final
@@ -12,6 +13,10 @@ UNKNOWN: Final = -1
 
 _MILLISECOND = timedelta(milliseconds=1)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def wall_clock_ms() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def duration_ms(duration: timedelta, what: str, *, least: int = 0) -> int:

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from tailrace.config import Config
 from tailrace.coordination import edits
 from tailrace.coordination.formats import Plan, Reset, Skip, decode, encode
-from tailrace.coordination.term import each_partition, still_valid, to_save, wall_clock_ms
+from tailrace.coordination.saved_offsets import each_partition, still_valid, to_save
 from tailrace.errors import TailraceError
 from tailrace.kafka.admin import Committed, TopicInfo, require_deletable
 from tailrace.kafka.clients import Clients, Partition
@@ -26,11 +26,13 @@ from tailrace.kafka.membership import GroupAdmin
 from tailrace.kafka.plan_log import PlanReader, PlanWriter, Superseded, plan_topic
 from tailrace.kafka.records import partition_counts
 from tailrace.kafka.report_log import report_topic
+from tailrace.times import wall_clock_ms
 
 log = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
 
+MAX_SKIPS = 1000  # a plan must fit in one record
 _TIME_LIMIT = 60.0
 
 
@@ -73,14 +75,13 @@ def skip(config: Config, topic: str, partition: int, offset: int) -> None:
         end = app.admin.end_offsets([(topic, partition)])[topic, partition]
         if not 0 <= offset < end:
             raise AdministrationError(f"{topic}/{partition} has no offset {offset}: its next record will be {end}.")
-        if order in plan.skips:
-            return
 
         def add(latest: Plan) -> None:
-            if order not in latest.skips:
-                app.write(edits.with_skip(latest, order))
+            if (edited := _with_skip(app, latest, order)) is not None:
+                app.write(edited)
 
-        app.as_leader(add)
+        if _with_skip(app, plan, order) is not None:  # or the leader would be disturbed for nothing
+            app.as_leader(add)
 
 
 def reset(
@@ -187,6 +188,25 @@ def _connect(config: Config) -> Iterator[_Application]:
     admin = GroupAdmin(clients)
     with closing(PlanReader(clients, admin, threading.Event())) as reader:
         yield _Application(clients, admin, reader)
+
+
+def _with_skip(app: _Application, plan: Plan, order: Skip) -> Plan | None:
+    """None if the plan has it already. Earlier skips last as long as their records, which a reset may bring round."""
+    topics = app.admin.describe(each.topic for each in (*plan.skips, order))
+    ids = {name: topic.id for name, topic in topics.items()}
+    if order.topic not in ids:
+        raise AdministrationError(f"Topic {order.topic} has just been deleted.")
+    earlier = plan.skips_in(ids)
+    if order in earlier:
+        return None
+    starts = app.admin.start_offsets({(each.topic, each.partition) for each in earlier})
+    kept = [each for each in earlier if each.offset >= starts[each.topic, each.partition]]
+    if len(kept) >= MAX_SKIPS:
+        raise AdministrationError(
+            f"Application {app.id} already skips {len(kept):,} records, which is all that its plan may hold. "
+            "Give the topology an on_error, or move past them with a reset that keeps the state."
+        )
+    return edits.with_skips(plan, [*kept, order], ids)
 
 
 def _is_done(plan: Plan, id: str) -> bool:

@@ -141,6 +141,8 @@ class Coordinator:
         if leave and self._follower.assignment is not None:
             with self._updating() as follower:
                 follower.phase = "stopped"
+                if self._term is not None:
+                    self._term.retire()
             with self._changed:
                 self._changed.wait_for(self._may_leave, _FAREWELL_TIMEOUT)
                 self._reports.flush(0.5)
@@ -173,7 +175,7 @@ class Coordinator:
             self._wake()
 
     def _follow_plans(self) -> None:
-        with closing(PlanReader(self._clients, self._admin, self._closed)) as reader:
+        with closing(PlanReader(self._clients, self._admin, self._closed, following=True)) as reader:
             topics = (plan_topic(self._config), report_topic(self._config.application_id))
             existing = self._admin.describe(topic.name for topic in topics)
             self._admin.create([topic for topic in topics if topic.name not in existing])
@@ -274,6 +276,8 @@ class Coordinator:
             elif holding and not self._closed.is_set():
                 self._term = Term(self._clients, self._identity, self._settings, self._threads)
                 self._term.suspect(self._suspects)
+                if self._follower.phase == "stopped":
+                    self._term.retire()
                 if self._follower.plan is not None:
                     self._term.saw_plan(self._follower.plan)
                 self._term.start()

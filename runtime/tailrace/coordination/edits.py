@@ -1,6 +1,6 @@
 """Changes to a plan that are not about placement. Whoever makes one must follow the leader's rule 5."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
@@ -23,11 +23,14 @@ def without_topics(plan: Plan, deleted: Collection[str], now_ms: int) -> Plan:
         saved_offsets=tuple(offset for offset in plan.saved_offsets if offset.topic not in deleted),
         saved_topics={topic: id for topic, id in plan.saved_topics.items() if topic not in deleted},
         skips=tuple(skip for skip in plan.skips if skip.topic not in deleted),
+        skip_topics={topic: id for topic, id in plan.skip_topics.items() if topic not in deleted},
     )
 
 
-def with_skip(plan: Plan, skip: Skip) -> Plan:
-    return replace(plan, number=plan.number + 1, skips=tuple(sorted({*plan.skips, skip})))
+def with_skips(plan: Plan, skips: Collection[Skip], topic_ids: Mapping[str, str]) -> Plan:
+    ordered = tuple(sorted(skips))
+    ids = {skip.topic: topic_ids[skip.topic] for skip in ordered}
+    return replace(plan, number=plan.number + 1, skips=ordered, skip_topics=ids)
 
 
 def begin_reset(plan: Plan, reset: Reset) -> Plan:

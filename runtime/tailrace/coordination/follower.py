@@ -117,11 +117,15 @@ class Follower:
         return [member for member in members if member.incarnation in suspects]
 
     def may_leave(self, leading: bool) -> bool:
-        """Whether a stopped worker's leaving has been recorded. The last leader stays to save the group's offsets."""
+        """Whether a stopped worker's leaving has been recorded.
+
+        A leader first sees the hand-overs under way to their end, and the last one stays to save the group's offsets.
+        """
         members = () if self.plan is None or self.plan.unfinished_reset else self.plan.members
         if any(member.incarnation == self._incarnation for member in members):
             return False
-        return not (leading and members and all(member.draining for member in members))
+        all_leaving = bool(members) and all(member.draining for member in members)
+        return not (leading and (all_leaving or any(member.revoked for member in members)))
 
     def _member(self, plan: Plan) -> Member | None:
         return next((member for member in plan.members if member.incarnation == self._incarnation), None)

@@ -5,6 +5,7 @@ releases can run side by side during an upgrade: an older leader drops a field t
 A reader refuses a version that it does not know.
 """
 
+from collections.abc import Mapping
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -184,6 +185,8 @@ class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
     saved_topics: dict[str, str] = {}
     """The ids of their topics. In one that was created again under its name, an offset would skip records."""
     skips: tuple[Skip, ...] = ()
+    skip_topics: dict[str, str] = {}
+    """The ids of their topics. In one that was created again under its name, an offset is another record's."""
     resets: tuple[Reset, ...] = ()
     halted: str | None = None
     """Why no task may run until someone steps in."""
@@ -200,6 +203,11 @@ class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
     def is_idle(self) -> bool:
         """Whether no member may hold a task."""
         return not any(member.active or member.revoked for member in self.members)
+
+    def skips_in(self, topic_ids: Mapping[str, str]) -> list[Skip]:
+        """The skips that were ordered for these very topics."""
+        same = {topic for topic, id in topic_ids.items() if self.skip_topics.get(topic, id) == id}
+        return [skip for skip in self.skips if skip.topic in same]
 
     def active_member(self, task: TaskId) -> Member | None:
         return next((member for member in self.members if task in member.active), None)

@@ -89,6 +89,7 @@ class Leader:
         self._discarded = False
         self._offsets: Saved | None = None
         self._reports_replayed = False
+        self._retiring = False
 
     def saw_plan(self, plan: Plan) -> None:
         """A plan has appeared in the topic, perhaps written by a reset, a skip or another leader."""
@@ -100,6 +101,10 @@ class Leader:
     def reports_replayed(self) -> None:
         """The reports written before this term have all been passed to the roster."""
         self._reports_replayed = True
+
+    def retire(self) -> None:
+        """This worker is about to leave. It revokes nothing more: the task would stand still until another leads."""
+        self._retiring = True
 
     def next_action(self, now: float) -> Action | None:
         if self.state is State.CLOSED:
@@ -208,7 +213,7 @@ class Leader:
         for report in present:
             worker = report.identity.worker
             before = members.get(report.incarnation, Member(report.identity, report.incarnation))
-            wished = wishes.active[worker]
+            wished = wishes.active[worker].union(before.active if self._retiring else ())
             active = {task for task in wished if task in before.active or task not in holders}
             taken = (Revocation(task, plan.number + 1) for task in before.active if task not in wished)
             # A task on its way here is followed meanwhile, unless its directory is still a sibling's.
@@ -222,7 +227,7 @@ class Leader:
                 incarnation=report.incarnation,
                 fingerprint=wishes.fingerprints.get(worker),
                 active=tuple(sorted(active)),
-                standby=tuple(sorted(wishes.standby[worker] | arriving)),
+                standby=tuple(sorted((wishes.standby[worker] | arriving) - active)),
                 revoked=(*before.revoked, *taken),
                 draining=report.phase != "running",
                 peer_port=report.peer_port,

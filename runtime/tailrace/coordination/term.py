@@ -4,31 +4,31 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from functools import partial
 
-from tailrace.coordination.formats import FormatError, Identity, Plan, Report, Saved, SavedOffset, decode, encode
+from tailrace.coordination.formats import FormatError, Identity, Plan, Report, Saved, decode, encode
 from tailrace.coordination.leader import Action, DeleteTopics, Fence, Leader, OpenLog, ReadOffsets, ReadPlan, WritePlan
 from tailrace.coordination.roster import Settings
+from tailrace.coordination.saved_offsets import each_partition, still_valid, to_save
 from tailrace.coordination.threads import Threads
-from tailrace.kafka.admin import Committed, TopicInfo
+from tailrace.kafka.admin import Committed
 from tailrace.kafka.clients import Clients, Partition
 from tailrace.kafka.fencing import fence
 from tailrace.kafka.membership import GroupAdmin
 from tailrace.kafka.plan_log import PlanReader, PlanWriter, Superseded
 from tailrace.kafka.report_log import Received, ReportReader
 from tailrace.kafka.trouble import KafkaTrouble
+from tailrace.times import wall_clock_ms
 
 log = logging.getLogger(__name__)
 
+_FIRST_COURTESY = 0.05
+_LONGEST_COURTESY = 5.0
 _GROUP_READ_SPACING = 0.1
 _GROUP_STALE_AFTER = 2.0
 _REPORTS_TO_REPLAY = 500
-
-
-def wall_clock_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 class Term:
@@ -47,6 +47,7 @@ class Term:
         self._patience = 3 * settings.session_timeout
         self._own_threads: list[threading.Thread] = []
         self._writer: PlanWriter | None = None
+        self._courtesy = _FIRST_COURTESY
 
     def start(self) -> None:
         log.info("This worker is now the leader")
@@ -70,6 +71,9 @@ class Term:
 
     def suspect(self, incarnations: frozenset[str]) -> None:
         self._events.put(partial(setattr, self._leader.roster, "suspects", incarnations))
+
+    def retire(self) -> None:
+        self._events.put(self._leader.retire)
 
     def rebalanced(self) -> None:
         self._group_changed.set()
@@ -100,6 +104,7 @@ class Term:
         action = self._leader.next_action(began)
         if action is None:
             self._threads.recovered()
+            self._courtesy = _FIRST_COURTESY
             # With many workers, planning for each report would crowd out the data loop.
             self._ended.wait(2 * (time.thread_time() - cpu_before))
             try:
@@ -112,7 +117,9 @@ class Term:
         except Superseded:
             log.info("Someone else has written a plan, so this leader reads it afresh")
             self._leader.failed()
-            self._ended.wait(0.05)
+            # Opening the log fences the other writer in turn, so it is given ever longer to finish.
+            self._ended.wait(self._courtesy)
+            self._courtesy = min(2 * self._courtesy, _LONGEST_COURTESY)
         else:
             log.debug("%s took %.0f ms", type(action).__name__, 1000 * (time.monotonic() - began))
             self._leader.succeeded(action, time.monotonic(), result)
@@ -184,23 +191,3 @@ class Term:
             self._ended.wait(_GROUP_READ_SPACING)
             if not self._ended.is_set():
                 self._group_changed.wait()
-
-
-def each_partition(partitions: Mapping[str, Iterable[int]]) -> list[Partition]:
-    return [(topic, number) for topic, numbers in partitions.items() for number in numbers]
-
-
-def to_save(offsets: Mapping[Partition, Committed], topics: Mapping[str, TopicInfo]) -> Saved:
-    return Saved(
-        tuple(SavedOffset(*partition, *committed) for partition, committed in sorted(offsets.items())),
-        {name: topic.id for name, topic in topics.items()},
-    )
-
-
-def still_valid(saved: Saved, topics: Mapping[str, TopicInfo]) -> dict[Partition, Committed]:
-    same = {name: topic for name, topic in topics.items() if saved.topics.get(name, topic.id) == topic.id}
-    return {
-        (each.topic, each.partition): Committed(each.offset, each.metadata)
-        for each in saved.offsets
-        if each.topic in same and each.partition < same[each.topic].partitions
-    }

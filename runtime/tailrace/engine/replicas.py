@@ -12,7 +12,7 @@ from tailrace.config import Config
 from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Copy, Plan
 from tailrace.engine.copies.directory import StateDirectory, Summary
-from tailrace.engine.copies.lookups import Found
+from tailrace.engine.copies.lookups import Ends, Found
 from tailrace.engine.copies.mirror import Mirror, Site
 from tailrace.engine.copies.starting import Halt, Span, Start, input_start
 from tailrace.engine.processing import Runner
@@ -84,6 +84,12 @@ class Replicas:
     def any_trouble(self) -> bool:
         """Whether `advance` will stop a task."""
         return self.stage is not None and any(runner.trouble is not None for runner in self.stage.processing.runners)
+
+    @property
+    def changelogs(self) -> list[Partition]:
+        """The partitions whose ends `record_progress` needs."""
+        stage = self.stage
+        return [] if stage is None else [p for mirror in self._mirrors() for p in mirror.changelogs(stage.site.setup)]
 
     def must_commit(self, assignment: Assignment) -> bool:
         return any(r.runner is not None and not self._goes_on(r, assignment) for r in self.held.values())
@@ -162,19 +168,13 @@ class Replicas:
                 found[task] = Copy(task, summary.position, lag)
         return tuple(found.values())
 
-    def record_progress(self, *, in_trouble: bool) -> None:
-        """Write down how far each copy has come, and which are up to date."""
+    def record_progress(self, ends: Ends) -> None:
+        """Write down how far each copy has come, and which were up to date when `ends` were asked for."""
         for replica in self.held.values():
             self._write_summary(replica)
-        if in_trouble:  # a lag of 0 then says only that nothing arrives
-            if self.stage is not None:
-                for mirror in self._mirrors():
-                    mirror.note_cut_off(self.stage.site)
-            return
-        running = [replica.mirror for replica in self.held.values() if replica.runner is not None]
-        following = [mirror for mirror in self._mirrors() if mirror.progress is not None and mirror.progress.lag == 0]
-        for mirror in (*running, *following):
-            mirror.note_up_to_date()
+        if self.stage is not None:
+            for mirror in self._mirrors():
+                mirror.note_ends(ends, self.stage.site.setup)
 
     def close(self) -> None:
         for replica in self.held.values():
@@ -270,7 +270,7 @@ class Replicas:
 
     def _apply_skips(self, runner: Runner) -> None:
         assert self._plan is not None and self.stage is not None
-        for skip in self._plan.skips:
+        for skip in self._plan.skips_in(self.stage.site.setup.topic_ids):
             if skip.partition == runner.task.id.partition and skip.topic in (*runner.resume_from, *runner.held_back):
                 runner.task.skip(skip.topic, skip.offset)
                 self.stage.processing.wake(runner)

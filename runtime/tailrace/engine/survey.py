@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Plan
 from tailrace.engine.blueprints import written_topics
+from tailrace.engine.copies.lookups import Ends
 from tailrace.engine.pacing import Every
 from tailrace.engine.topics import Assessment, Setup, assess, unsafe_settings
 from tailrace.kafka.admin import Admin, TopicInfo
 from tailrace.kafka.clients import Clients, Partition
 from tailrace.kafka.trouble import KafkaTrouble
 from tailrace.spec.status import Problem, Severity, known_sum
+from tailrace.times import wall_clock_ms
 from tailrace.topology import Blueprint, Partitioning
 
 log = logging.getLogger("tailrace.worker")
@@ -52,7 +54,7 @@ class Survey:
         self.assessment: Assessment | None = None
         self.trouble: KafkaTrouble | None = None
         self.topics: Mapping[str, TopicInfo] = {}
-        self.stable_ends: Mapping[Partition, int] = {}
+        self.ends = Ends()
         self.upstream_lags: Mapping[int, int | None] = {}
         """For each sub-topology with `idle=`, how far those that feed it are behind, on all workers."""
         self._upstream_ends: Mapping[Partition, int] = {}
@@ -118,7 +120,7 @@ class Survey:
         self._publish(assessment)
         watch = self.watch
         existing = [(t, p) for t, p in watch.partitions if t in self.topics and p < self.topics[t].partitions]
-        self.stable_ends = self._admin.end_offsets(existing, stable=True)
+        self.ends = Ends(wall_clock_ms(), self._admin.end_offsets(existing, stable=True))
         setup = assessment.setup
         if setup is not None:
             self._measure_upstream_lags(setup.partitioning)

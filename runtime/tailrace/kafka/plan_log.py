@@ -3,10 +3,12 @@
 import threading
 import time
 from collections.abc import Mapping
+from functools import partial
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
 
 from tailrace.config import Config
+from tailrace.kafka.abandoning import finishes
 from tailrace.kafka.admin import Admin, Committed, TopicSpec
 from tailrace.kafka.clients import Clients, Partition, introduce
 from tailrace.kafka.fencing import take_over, trouble_with
@@ -14,6 +16,7 @@ from tailrace.kafka.trouble import KafkaTrouble, error_of, unreachable
 
 _KEY = b"plan"
 _TIME_LIMIT = 30.0
+_OFFSETS_TIMEOUT = 15.0
 _FENCED = (KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH)
 _DURABILITY = ("min.insync.replicas", "unclean.leader.election.enable")
 _SETTINGS = {
@@ -33,10 +36,13 @@ def plan_topic(config: Config) -> TopicSpec:
 
 
 class PlanReader:
-    def __init__(self, clients: Clients, admin: Admin, cancelled: threading.Event) -> None:
-        self._clients, self._admin, self._cancelled = clients, admin, cancelled
+    """Only one that is `following` has a `next`. Its long fetches would hold up another call of `latest`."""
+
+    def __init__(self, clients: Clients, admin: Admin, cancelled: threading.Event, *, following: bool = False) -> None:
+        self._clients, self._admin, self._cancelled, self._following = clients, admin, cancelled, following
         self._topic = plan_topic(clients.config).name
-        settings = {"auto.offset.reset": "earliest", "enable.partition.eof": True, "fetch.wait.max.ms": 500}
+        wait_ms = 500 if following else 5
+        settings = {"auto.offset.reset": "earliest", "enable.partition.eof": True, "fetch.wait.max.ms": wait_ms}
         self._consumer = clients.consumer("restore", settings)
         self.group_metadata = self._consumer.consumer_group_metadata()
         self.position = 0
@@ -51,8 +57,11 @@ class PlanReader:
             self._consumer.assign([TopicPartition(self._topic, 0, end - span if span < end else OFFSET_BEGINNING)])
             plan = self._read_up_to(end)
             if plan is not None or span >= end:
-                return plan
+                break
             span *= 16
+        if not self._following:
+            self._consumer.unassign()
+        return plan
 
     def next(self, timeout: float) -> bytes | None:
         """The plan after the last one returned, as soon as there is one."""
@@ -104,11 +113,16 @@ class PlanWriter:
             producer.begin_transaction()
             producer.produce(self._topic, plan, _KEY, 0)
             if offsets:
-                positions = [TopicPartition(*partition, *committed) for partition, committed in offsets.items()]
-                producer.send_offsets_to_transaction(positions, group_metadata, _TIME_LIMIT)
+                self._send_offsets(offsets, group_metadata)
             self._commit()
         except KafkaException as exception:
             raise self._failure(exception) from None
+
+    def _send_offsets(self, offsets: Mapping[Partition, Committed], group_metadata: bytes) -> None:
+        positions = [TopicPartition(*partition, *committed) for partition, committed in offsets.items()]
+        send = partial(self._producer.send_offsets_to_transaction, positions, group_metadata, _OFFSETS_TIMEOUT)
+        if not finishes(send, _OFFSETS_TIMEOUT, lambda: not self._cancelled.is_set()):
+            raise unreachable(self._clients.config.bootstrap_servers, "it did not take the offsets in time")
 
     def _commit(self) -> None:
         deadline = time.monotonic() + _TIME_LIMIT

@@ -6,6 +6,7 @@ from confluent_kafka.admin import NewPartitions
 from tailrace.coordination import administration
 from tailrace.coordination.administration import AdministrationError, delete_topics, reset, skip
 from tailrace.errors import TailraceError
+from tailrace.kafka.clients import Clients
 from tailrace.kafka.membership import GroupAdmin
 from tests.harness.waiting import wait_for_value, wait_until
 
@@ -109,6 +110,26 @@ def test_a_skip_frees_a_parked_task_and_stays_in_the_plan(counting, kafka):
     app.wait_for_count(11)
     reset(app.config, "again", state="keep")
     app.wait_for_count(22)
+
+
+def test_a_skip_lasts_only_as_long_as_its_record(counting, kafka, monkeypatch):
+    app = counting
+    monkeypatch.setattr(administration, "MAX_SKIPS", 2)
+    for offset in (1, 5, 5):
+        skip(app.config, app.input, 0, offset)
+    with pytest.raises(AdministrationError, match="already skips 2 records"):
+        skip(app.config, app.input, 0, 6)
+    GroupAdmin(Clients(app.config)).purge({(app.input, 0): 5})
+    skip(app.config, app.input, 0, 6)
+    assert [each.offset for each in app.plan().skips] == [5, 6]
+
+    kafka.delete_topic(app.input)
+    kafka.create_topic(app.input, partitions=2)
+    app.send(7)
+    reset(app.config, "again")
+    app.wait_for_count(7)
+    skip(app.config, app.input, 0, 0)
+    assert [each.offset for each in app.plan().skips] == [0]
 
 
 def test_offsets_that_expire_after_a_clean_stop_come_back_and_after_a_crash_stop_the_task(counting, kafka):

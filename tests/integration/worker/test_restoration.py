@@ -6,7 +6,7 @@ import pytest
 from tailrace import Processor, StreamsBuilder, Topology, stores
 from tailrace.coordination import administration
 from tailrace.engine.blueprints import blueprint_for
-from tailrace.engine.copies import restoration
+from tailrace.engine.copies import mirror, restoration
 from tailrace.state import LoggedStore, MemoryBudget, TaskState
 from tests.harness.waiting import wait_for_value, wait_until
 from tests.integration.worker.counting import Counting, contents, long, problem, tasks, transact, trim
@@ -182,6 +182,21 @@ def test_a_standby_follows_and_takes_over_without_restoring(job):
     job.expect(a=3, b=2)
     second.close()
     assert restored(second) == changes
+
+
+def test_a_standby_that_wakes_after_tombstones_may_have_gone_is_rebuilt(job, monkeypatch, caplog):
+    job.start({"num.standby.replicas": 1})
+    job.send("a")
+    job.expect(a=1)
+    standby = job.start({"num.standby.replicas": 1}, disk="second")
+    wait_until(lambda: restored(standby) == 1 and [t.changelog_lag for t in tasks(standby, "standby")] == [0])
+
+    woken_at = int(time.time() * 1000) + 2 * 86_400_000
+    for module in (restoration, mirror):
+        monkeypatch.setattr(module, "wall_clock_ms", lambda: woken_at)
+    job.send("b")
+    wait_until(lambda: "may have missed deletions" in caplog.text)
+    wait_until(lambda: [t.changelog_lag for t in tasks(standby, "standby")] == [0] and restored(standby) >= 3)
 
 
 def test_a_directory_goes_once_another_pod_has_the_task(kafka, instances, tmp_path):

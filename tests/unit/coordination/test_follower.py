@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from tailrace.coordination.assignment import Holdings
 from tailrace.coordination.follower import Follower
-from tailrace.coordination.formats import Copy, Identity, Member, Offer, Plan, Reset, Verdict
+from tailrace.coordination.formats import Copy, Identity, Member, Offer, Plan, Reset, Revocation, Verdict
 from tailrace.coordination.roster import Settings
 from tailrace.topology import TaskId
 from tests.unit.coordination.office import V1, V2
@@ -126,6 +126,12 @@ def test_more_standbys_than_other_pods_is_a_warning():
     assert assignment.active == {TASK}
     assert "takes 2 pods, and 1 is running" in assignment.warnings[0]
     assert follower(replace(PLAN, members=(MINE, OTHER)), standby_replicas=1).assignment.warnings == ()
+
+
+def test_a_leader_leaves_only_once_no_task_is_between_two_workers():
+    moving = follower(replace(PLAN, members=(replace(OTHER, revoked=(Revocation(TASK, 5),)),)))
+    assert (moving.may_leave(leading=True), moving.may_leave(leading=False)) == (False, True)
+    assert follower(replace(PLAN, members=(OTHER,))).may_leave(leading=True)
 
 
 def test_only_the_first_survivor_evicts():

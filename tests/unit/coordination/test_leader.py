@@ -50,6 +50,17 @@ def test_a_revocation_that_is_not_answered_ends_in_a_fence():
     assert (office.loads, office.plan.fenced) == ({"b": 4}, ("a-1",))
 
 
+def test_a_retiring_leader_finishes_the_hand_overs_under_way_and_starts_none():
+    office = Office("a", layout=replace(V1, stateful=()))
+    office.join("b", office.plan.layout)
+    office.act()
+    office.leader.retire()
+    office.join("c", office.plan.layout)
+    office.join("d", office.plan.layout)
+    office.settle()
+    assert (office.loads["a"], sum(office.loads.values())) == (2, 4)
+
+
 def test_a_suspects_tasks_go_to_caught_up_standbys_at_once():
     office = Office("a", "b", standby_replicas=1)
     office.leader.roster.suspects = frozenset({"a-1"})
@@ -97,7 +108,7 @@ def test_a_member_list_that_was_never_read_is_not_an_empty_one():
 
 def test_a_plan_from_elsewhere_or_a_failure_makes_the_leader_open_and_then_read():
     office = Office("a")
-    office.plan = edits.with_skip(office.plan, Skip("input", 0, 7))
+    office.plan = edits.with_skips(office.plan, [Skip("input", 0, 7)], {"input": "id"})
     office.leader.saw_plan(office.plan)
     assert office.act() == [OpenLog(), ReadPlan()]
     office.leader.failed()

@@ -1,5 +1,5 @@
 from tailrace.coordination.formats import Plan, Saved, SavedOffset, decode, encode
-from tailrace.coordination.term import still_valid, to_save
+from tailrace.coordination.saved_offsets import still_valid, to_save
 from tailrace.kafka.admin import Committed, TopicInfo
 
 OFFSETS = {("in", 0): Committed(5, "")}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tailrace.engine.copies.starting import Span
 from tailrace.kafka.admin import Admin, Committed
@@ -15,6 +15,14 @@ from tailrace.spec.status import Reason
 class Found:
     committed: Mapping[Partition, Committed]
     spans: Mapping[Partition, Span]
+
+
+@dataclass(frozen=True)
+class Ends:
+    """Partitions' last stable offsets. Whatever was committed before `asked_at_ms` lies below them."""
+
+    asked_at_ms: int = 0
+    offsets: Mapping[Partition, int] = field(default_factory=dict)
 
 
 class Lookups:

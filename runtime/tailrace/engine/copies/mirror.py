@@ -13,11 +13,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from tailrace.engine.copies.lookups import Found, Lookups
+from msgspec.structs import replace
+
+from tailrace.engine.copies.lookups import Ends, Found, Lookups
 from tailrace.engine.copies.restoration import Destination, Progress, Restorer
-from tailrace.engine.copies.starting import Halt, Origin, Rebuild, store_start
+from tailrace.engine.copies.starting import Halt, Origin, Rebuild, has_reached, store_start
 from tailrace.engine.topics import Setup
 from tailrace.errors import StateError
 from tailrace.kafka.clients import Partition
@@ -33,6 +36,7 @@ from tailrace.state import (
     StoreSchema,
     TaskState,
 )
+from tailrace.times import wall_clock_ms
 
 log = logging.getLogger("tailrace.worker")
 
@@ -59,6 +63,7 @@ class Mirror:
     ) -> None:
         self.name = name
         self._directory, self._schemas, self._budget, self._partition = directory, schemas, budget, partition
+        self._is_global = partition is None
         self.lock = threading.RLock()
         """Held by queries as they read, and here to close or empty a store."""
         self.state: TaskState | None = None
@@ -125,26 +130,28 @@ class Mirror:
     def is_named_in(self, error: StateError) -> bool:
         return f"{self._directory}{os.sep}" in str(error)
 
-    def note_up_to_date(self) -> None:
-        """Record that nothing is missing as of now, which decides later whether tombstones may have been missed."""
-        now = int(time.time() * 1000)
-        save = now - self._saved_at >= _SAVE_PROVENANCE_MS
+    def changelogs(self, setup: Setup) -> list[Partition]:
+        return [partition for store in self.stores.values() for partition, _ in self._logs(store, setup)]
+
+    def note_ends(self, ends: Ends, setup: Setup) -> None:
+        """Record when each store last had all of its changelog, which decides whether it may have missed tombstones.
+
+        Neither a lag of 0 nor running the task would show that: a worker that was frozen or cut off believes both.
+        """
+        if not self.trusted:
+            return
+        save = ends.asked_at_ms - self._saved_at >= _SAVE_PROVENANCE_MS
         for store in self.stores.values():
-            store.provenance = Provenance(store.provenance.epoch, store.provenance.topic_id, now)
+            if ends.asked_at_ms > (store.provenance.caught_up_at or 0) and all(
+                partition in ends.offsets
+                and has_reached(store.positions.get(index, 0), ends.offsets[partition], is_global=self._is_global)
+                for partition, index in self._logs(store, setup)
+            ):
+                store.provenance = replace(store.provenance, caught_up_at=ends.asked_at_ms)
             if save:
                 with suppress(StateError):  # the next write meets the same error, and deals with it
                     store.save()
-        self._saved_at = now if save else self._saved_at
-
-    def note_cut_off(self, site: Site) -> None:
-        """Once tombstones may be gone, stop following: having read on past the gap, it would look sound."""
-        now = int(time.time() * 1000)
-        if self.progress is not None and any(
-            now - (store.provenance.caught_up_at or 0) > site.tombstone_retention_ms(topic)
-            for store in self.stores.values()
-            if (topic := store.schema.changelog) is not None
-        ):
-            self.restart()
+        self._saved_at = ends.asked_at_ms if save else self._saved_at
 
     def close(self) -> None:
         self.restart()
@@ -167,8 +174,7 @@ class Mirror:
 
     def _ask(self, site: Site, inputs: Collection[Partition]) -> None:
         if self._asking is None:
-            changelogs = [partition for store in self.stores.values() for partition, _ in self._logs(store, site.setup)]
-            self._asking = site.lookups.ask(inputs, changelogs, site.setup.topic_ids)
+            self._asking = site.lookups.ask(inputs, self.changelogs(site.setup), site.setup.topic_ids)
         if not self._asking.done():
             return
         found, self._asking = self._asking.result(), None
@@ -193,7 +199,7 @@ class Mirror:
 
     def _judge(self, site: Site, found: Found) -> Halt | None:
         """Empty the stores that cannot be trusted, unless something calls for keeping the whole disk."""
-        now, stale = int(time.time() * 1000), {}
+        now, stale = wall_clock_ms(), {}
         for store in self.stores.values():
             origin, expected = (
                 Origin(store.provenance.epoch, store.provenance.topic_id),
@@ -210,7 +216,7 @@ class Mirror:
                     span=found.spans[topic, number],
                     behind_for_ms=now - (store.provenance.caught_up_at or 0),
                     tombstone_retention_ms=site.tombstone_retention_ms(topic),
-                    is_global=self._partition is None,
+                    is_global=self._is_global,
                 )
                 if isinstance(verdict, Halt):
                     return verdict
@@ -227,14 +233,14 @@ class Mirror:
 
     def _origin(self, store: LoggedStore, setup: Setup) -> Origin:
         # A reset leaves the user's topics alone, and so whatever merely mirrors one.
-        return Origin(0 if self._partition is None else setup.epoch, setup.topic_ids.get(store.schema.changelog or ""))
+        return Origin(0 if self._is_global else setup.epoch, setup.topic_ids.get(store.schema.changelog or ""))
 
     def _follow(self, site: Site, found: Found) -> None:
         targets = {}
         for store in self.stores.values():
             for partition, index in self._logs(store, site.setup):
                 start, targets[partition] = found.spans[partition]
-                destination = Destination(store, index, self.fail)
+                destination = Destination(store, index, self.fail, partial(site.tombstone_retention_ms, partition[0]))
                 site.restorer.follow(partition, destination, store.positions.get(index, start), targets[partition])
         empty = not any(store.positions for store in self.stores.values())
         self._restorer, self.progress = site.restorer, Progress(site.restorer.feed, targets, from_scratch=empty)

@@ -6,7 +6,7 @@ in a transaction marker, and may end in aborted records or in nothing at all.
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from confluent_kafka import Message
 
@@ -14,17 +14,27 @@ from tailrace.errors import StateError
 from tailrace.kafka.clients import Partition
 from tailrace.kafka.feed import Feed
 from tailrace.kafka.trouble import KafkaTrouble
-from tailrace.spec.status import Counters, Restoration
+from tailrace.spec.status import Counters, Reason, Restoration
 from tailrace.state import LoggedStore
+from tailrace.times import wall_clock_ms
 
 BATCH = 4000
+SILENCE_MS = 15_000  # several surveys long, so a copy that is merely idle has been found up to date within it
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Destination:
     store: LoggedStore
     index: int  # which of the store's positions: 0 for a task's store, the partition's number for a global one
     on_failure: Callable[[StateError | KafkaTrouble], None]
+    tombstone_retention_ms: Callable[[], int]
+    heard_at_ms: int = field(default_factory=wall_clock_ms)
+
+    def may_have_missed_tombstones(self, now_ms: int) -> bool:
+        """After a silence, such as a freeze or an outage. Once it had read on to the end, it would look sound."""
+        if now_ms - self.heard_at_ms <= SILENCE_MS:
+            return False
+        return now_ms - (self.store.provenance.caught_up_at or 0) > max(self.tombstone_retention_ms(), SILENCE_MS)
 
 
 class Restorer:
@@ -47,8 +57,9 @@ class Restorer:
         fetched = self.feed.fetch(BATCH)
         for partition, messages in fetched.runs:
             self._apply(partition, messages, (messages[-1].offset() or 0) + 1)
-        for partition in fetched.moved & self._destinations.keys():
-            self._apply(partition, [], self.feed.cursors[partition].position)
+        for partition in fetched.moved:
+            if (cursor := self.feed.cursors.get(partition)) is not None:  # one store's failure drops all of its task's
+                self._apply(partition, [], cursor.position)
         for partition, trouble in fetched.stopped.items():
             if partition in self._destinations:
                 self._destinations[partition].on_failure(trouble)
@@ -59,6 +70,11 @@ class Restorer:
         destination = self._destinations.get(partition)
         if destination is None or destination.store.positions.get(destination.index) == position:
             return
+        now_ms = wall_clock_ms()
+        if destination.may_have_missed_tombstones(now_ms):
+            destination.on_failure(KafkaTrouble(Reason.OFFSETS_LOST, f"Tombstones in {partition[0]} may be gone."))
+            return
+        destination.heard_at_ms = now_ms
         try:
             destination.store.restore(messages, position, destination.index)
         except StateError as error:

@@ -87,6 +87,11 @@ def changelog_lost(topic: str, how: str) -> Halt:
     )
 
 
+def has_reached(position: int, end: int, *, is_global: bool) -> bool:
+    """A task's last commit leaves it one offset short of the end: that commit's own marker."""
+    return position + (not is_global) >= end
+
+
 def store_start(
     name: str,
     *,
@@ -112,7 +117,6 @@ def store_start(
         return changelog_lost(name, f"ends at offset {span.end}, but the disk has read up to {position}")
     if position < span.start:
         return Rebuild(f"offsets {position} to {span.start - 1} of its changelog are gone")
-    # A task's last commit leaves it one offset short of the end: that commit's own marker.
-    if span.end > position + (not is_global) and behind_for_ms > tombstone_retention_ms:
+    if not has_reached(position, span.end, is_global=is_global) and behind_for_ms > tombstone_retention_ms:
         return Rebuild("it has been behind for longer than delete.retention.ms, and may have missed deletions")
     return Keep()

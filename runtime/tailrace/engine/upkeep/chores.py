@@ -51,7 +51,7 @@ class Chores:
         now, replicas = time.monotonic(), self._replicas
         changed, replicas.changed = replicas.changed, False
         if self._tidying.due(now):
-            replicas.record_progress(in_trouble=self._connection.trouble is not None)
+            replicas.record_progress(self._connection.survey.ends)
             self._watch_for_stalls(now)
             self._clean_up(now)
             self._on_disk = self._directory.summaries()
@@ -80,7 +80,7 @@ class Chores:
 
     def publish(self) -> None:
         replicas, assignment, committer = self._replicas, self._loop.acted_on, self._loop.committer
-        ends, standbys = self._connection.survey.stable_ends, self._config.standby_replicas
+        ends, standbys = self._connection.survey.ends.offsets, self._config.standby_replicas
         self._last_commit_at = (None if committer is None else committer.last_commit_at) or self._last_commit_at
         self.status = WorkerStatus(
             id=self._connection.worker,
@@ -145,7 +145,7 @@ class Chores:
         runners = stage.processing.runners
         inputs = [partition for replica in self._replicas.held.values() for partition in replica.inputs]
         survey.watch = Watch(
-            frozenset(inputs).union(*(feed.cursors for feed in stage.feeds)),
+            frozenset(inputs).union(self._replicas.changelogs),
             {runner.partition(topic): runner.resume_from[topic] for runner in runners for topic in runner.saved},
             stage.site.setup,
         )
@@ -160,7 +160,7 @@ class Chores:
         # A restart is no remedy for an outage, so one starts the count again.
         for feed in [] if stage is None or survey.trouble is not None else stage.feeds:
             watch, drains = before.get(feed) or (StallWatch[Partition](self._config.task_timeout_ms / 1000), 0)
-            stuck = watch.look(now, feed.behind(survey.stable_ends), starved=feed.drains > drains)
+            stuck = watch.look(now, feed.behind(survey.ends.offsets), starved=feed.drains > drains)
             for topic, number in stuck:
                 log.warning("%s/%d has records that do not arrive, so it is being fetched afresh", topic, number)
             feed.refetch(stuck)

@@ -247,6 +247,8 @@ class Worker(Process):
     def stop(self, assignment):
         self.drop(self.restoring.keys() | self.running.keys())
         self.follower.phase = "stopped"
+        if self.leader is not None:
+            self.leader.retire()
         self.report(assignment)
         deadline = self.clock.now + 2
         while not self.follower.may_leave(self.leader is not None) and self.clock.now < deadline:

@@ -1,0 +1,63 @@
+"""A copy that has been frozen or cut off must not pass for up to date, or it would read on past missed tombstones."""
+
+import pytest
+
+from tailrace import StreamsBuilder
+from tailrace.engine.copies.lookups import Ends
+from tailrace.engine.copies.mirror import Mirror
+from tailrace.engine.copies.restoration import SILENCE_MS, Destination
+from tailrace.engine.topics import Setup
+from tailrace.state import MemoryBudget, Provenance, TaskState
+from tailrace.topology import Blueprint
+
+HOUR = 3_600_000
+CHANGELOG = ("app-n-changelog", 0)
+BUILDER = StreamsBuilder()
+BUILDER.stream("in", key=str, value=str).group_by_key().count(name="n")
+BLUEPRINT = Blueprint(BUILDER.build(), "app")
+SETUP = Setup(1, BLUEPRINT.partitioning({"in": 1}), {}, {}, {})
+
+
+@pytest.fixture
+def mirror(tmp_path):
+    """It has read ten offsets, and was last up to date at the first hour."""
+    place = tmp_path, BLUEPRINT.subtopologies[0].stores, MemoryBudget(64 << 20)
+    made = Mirror("0_0", *place, 0)
+    made.state, made.trusted = TaskState(*place), True
+    made.stores["n"].provenance, made.stores["n"].positions = Provenance(1, "id", HOUR), {0: 10}
+    yield made
+    made.close()
+
+
+@pytest.mark.parametrize(
+    ("ends", "up_to_date_at"),
+    [
+        pytest.param(Ends(5 * HOUR, {CHANGELOG: 10}), 5 * HOUR, id="at the end"),
+        pytest.param(Ends(5 * HOUR, {CHANGELOG: 11}), 5 * HOUR, id="short of its own marker"),
+        pytest.param(Ends(5 * HOUR, {CHANGELOG: 12}), HOUR, id="behind"),
+        pytest.param(Ends(5 * HOUR), HOUR, id="not surveyed"),
+        pytest.param(Ends(HOUR // 2, {CHANGELOG: 10}), HOUR, id="an old survey"),
+    ],
+)
+def test_a_copy_is_up_to_date_as_of_the_last_ends_that_it_has_reached(mirror, ends, up_to_date_at):
+    mirror.note_ends(ends, SETUP)
+    assert mirror.stores["n"].provenance == Provenance(1, "id", up_to_date_at)
+
+
+def test_a_disk_that_has_yet_to_be_judged_keeps_its_age(mirror):
+    mirror.trusted = False
+    mirror.note_ends(Ends(5 * HOUR, {CHANGELOG: 10}), SETUP)
+    assert mirror.stores["n"].provenance.caught_up_at == HOUR
+
+
+@pytest.mark.parametrize(
+    ("now", "silence", "missed"),
+    [
+        pytest.param(2 * HOUR, HOUR, False, id="frozen for the retention"),
+        pytest.param(2 * HOUR + 1, HOUR, True, id="frozen for longer"),
+        pytest.param(9 * HOUR, SILENCE_MS, False, id="a long restoration, which must be let finish"),
+    ],
+)
+def test_it_reads_on_after_a_silence_only_while_tombstones_are_kept(mirror, now, silence, missed):
+    destination = Destination(mirror.stores["n"], 0, mirror.fail, lambda: HOUR, heard_at_ms=now - silence)
+    assert destination.may_have_missed_tombstones(now) is missed
