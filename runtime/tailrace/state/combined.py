@@ -3,19 +3,31 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from typing import Any, TypeAlias
 
+from tailrace.records import Windowed
 from tailrace.state.backend import Item, first
 from tailrace.state.logged import LoggedStore
 from tailrace.state.rows import CommittedRows, ReadOnlyRows
 from tailrace.state.schema import StoreSchema
-from tailrace.times import UNKNOWN
+from tailrace.state.session import SessionLayout, SessionStore
+from tailrace.state.versioned import VersionedLayout, VersionedStore
+from tailrace.state.window import WindowLayout, WindowStore
+from tailrace.times import NEVER
+
+_Scan: TypeAlias = Iterator[tuple[Windowed[Any], Any]]
 
 
 def combine(schema: StoreSchema, parts: Callable[[], Sequence[LoggedStore]]) -> Any:
     """The typed store over the committed rows of whichever partitions `parts` gives at each read."""
-    return schema.layout.view(_CombinedRows(schema, parts))
+    rows, layout = _CombinedRows(schema, parts), schema.layout
+    if isinstance(layout, WindowLayout):
+        return _CombinedWindows(rows, layout)
+    if isinstance(layout, SessionLayout):
+        return _CombinedSessions(rows, layout)
+    return _CombinedVersions(rows, layout) if isinstance(layout, VersionedLayout) else layout.view(rows)
 
 
 class _CombinedRows(ReadOnlyRows):
@@ -28,10 +40,6 @@ class _CombinedRows(ReadOnlyRows):
     def _parts(self) -> list[CommittedRows]:
         return [CommittedRows(store) for store in self._stores()]
 
-    @property
-    def time(self) -> int:  # type: ignore[override]
-        return max((part.time for part in self._parts()), default=UNKNOWN)
-
     def get(self, key: bytes) -> bytes | None:
         return next((row for part in self._parts() if (row := part.get(key)) is not None), None)
 
@@ -40,3 +48,47 @@ class _CombinedRows(ReadOnlyRows):
 
     def count(self) -> int:
         return sum(part.count() for part in self._parts())
+
+    def views(self) -> list[Any]:
+        """For reads that depend on time. Each partition has its own, so what has expired in one has not in another."""
+        return [store.reader() for store in self._stores()]
+
+    def by_key_and_time(self, scans: Iterable[_Scan], reverse: bool = False) -> _Scan:
+        def place(item: tuple[Windowed[Any], Any]) -> tuple[bytes, int, int]:
+            return self.encode_key(item[0].key), item[0].end, item[0].start
+
+        return heapq.merge(*scans, key=place, reverse=reverse)
+
+
+def _found(answers: Iterable[Any]) -> Any:
+    return next((answer for answer in answers if answer is not None), None)
+
+
+class _CombinedWindows(WindowStore[Any, Any]):
+    _rows: _CombinedRows
+
+    def get(self, key: Any, start: int | datetime) -> Any:
+        return _found(view.get(key, start) for view in self._rows.views())
+
+    def fetch(self, key: Any, lo: int | datetime = 0, hi: int | datetime = NEVER, reverse: bool = False) -> _Scan:
+        return self._rows.by_key_and_time((view.fetch(key, lo, hi, reverse) for view in self._rows.views()), reverse)
+
+    def all(self, lo: int | datetime = 0, hi: int | datetime = NEVER, reverse: bool = False) -> _Scan:
+        return self._rows.by_key_and_time((view.all(lo, hi, reverse) for view in self._rows.views()), reverse)
+
+
+class _CombinedSessions(SessionStore[Any, Any]):
+    _rows: _CombinedRows
+
+    def find(self, key: Any, earliest_end: int | datetime, latest_start: int | datetime) -> _Scan:
+        return self._rows.by_key_and_time(view.find(key, earliest_end, latest_start) for view in self._rows.views())
+
+    def all(self) -> _Scan:
+        return self._rows.by_key_and_time(view.all() for view in self._rows.views())
+
+
+class _CombinedVersions(VersionedStore[Any, Any]):
+    _rows: _CombinedRows
+
+    def get(self, key: Any, as_of: int | datetime | None = None) -> Any:
+        return _found(view.get(key, as_of) for view in self._rows.views())
