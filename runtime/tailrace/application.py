@@ -117,9 +117,7 @@ class Application:
         A read raises StateError while one of those is being restored, and while the instance is out of touch with
         Kafka, since they may then have moved.
         """
-        worker, schema = self._worker, self._worker.blueprint.store(name)
-        if not schema.spec.queryable:
-            raise StateError(f"store {name} is only for its own step, and cannot be read")
+        worker, schema = self._worker, self._worker.blueprint.readable_store(name)
 
         def parts() -> list[LoggedStore]:
             if (state := self.state) not in (State.RUNNING, State.PAUSED, State.RESTORING, State.DRAINING):

@@ -71,7 +71,8 @@ class KTable(Generic[K, V]):
     def suppress(self, for_: timedelta, max_records: int | None = None, **store: Unpack[StoreOptions]) -> KTable[K, V]:
         """Holds a key's updates for that much stream time from the first, and then gives the last.
 
-        Once more than `max_records` keys of a task are held, the oldest leaves early.
+        Once more than `max_records` keys of a task are held, the oldest leaves early. Its store has only the updates
+        that wait, so its `name=` does not make it queryable.
         """
         return KTable(table_steps.suppress(self._plan, for_, max_records, store))
 

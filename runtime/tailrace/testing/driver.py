@@ -22,10 +22,12 @@ from tailrace.serdes.codec import Codec
 from tailrace.state import LoggedStore, MemoryBudget
 from tailrace.state.combined import combine
 from tailrace.testing.mutation import forbid_mutation
+from tailrace.testing.routes import watch_routes
 from tailrace.testing.runner import Runner
 from tailrace.testing.topics import InputTopic, OutputTopic
 from tailrace.times import duration_ms, instant_ms
 from tailrace.topology import Topology
+from tailrace.topology.arguments import whole_number
 
 _CACHE_SIZES = ("statestore.cache.max.bytes", "cache.max.bytes.buffering")
 
@@ -45,6 +47,8 @@ class TopologyTestDriver:
         partitions: int | Mapping[str, int] = 1,
         wall_clock: int | datetime = 0,
     ) -> None:
+        for count in partitions.values() if isinstance(partitions, Mapping) else [partitions]:
+            whole_number(count, "partitions")
         given = dict(config or {})
         defaults: dict[str, object] = {
             "application.id": "test",
@@ -57,6 +61,7 @@ class TopologyTestDriver:
         self._blueprint = blueprint_for(
             topology.build() if isinstance(topology, StreamsBuilder) else topology, self._config
         )
+        self._routes = watch_routes(self._blueprint.graph)
         # No record is ever on its way, so there is nothing to wait for.
         options = replace(
             TaskOptions.of(self._config), max_task_idle_ms=0, epoch_stand_in=0, idle_tick_ms=1, guard=forbid_mutation
@@ -96,17 +101,13 @@ class TopologyTestDriver:
         blueprint = self._blueprint
         if topic == self._config.dead_letter_topic:
             return blueprint.codec_pair(Bytes, Bytes, topic, "")
-        routed = [sink for _, sink in blueprint.graph.sinks() if not isinstance(sink.topic, str)]
-        known = blueprint.codecs(topic, prefer="writer")
-        if known is None and routed:
-            return blueprint.codec_pair(routed[0].key, routed[0].value, topic, f"of topic {topic}")
-        return known
+        if (sink := self._routes.get(topic)) is not None:
+            return blueprint.codec_pair(sink.key, sink.value, topic, f"of topic {topic}")
+        return blueprint.codecs(topic, prefer="writer")
 
     def store(self, name: str, partition: int | None = None) -> Any:
         """A store's committed rows, over all its partitions or in one. It stays good across `restart`."""
-        schema = self._blueprint.store(name)
-        if not schema.spec.queryable:
-            raise StateError(f"store {name} is only for its own step, and cannot be read")
+        schema = self._blueprint.readable_store(name)
 
         def parts() -> list[LoggedStore]:
             if schema.subtopology is None:
@@ -114,6 +115,8 @@ class TopologyTestDriver:
             states = self._runner.states.items()
             return [s.stores[name] for task, s in states if name in s.stores and partition in (None, task.partition)]
 
+        if partition is not None and not parts():
+            raise StateError(f"store {name} has no partition {partition!r}: see the driver's partitions=")
         return combine(schema, parts)
 
     def advance_wall_clock(self, duration: timedelta) -> None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Final, Literal
 from tailrace.errors import StateError, TopologyError
 from tailrace.processors.sink import Sink
 from tailrace.processors.source import Source
+from tailrace.processors.suppress import Suppress
 from tailrace.serdes.base import Serde, SerdeContext
 from tailrace.serdes.builtin import Bytes
 from tailrace.serdes.codec import Codec
@@ -109,6 +110,18 @@ class Blueprint:
         if name not in self.stores:
             known = ", ".join(sorted(self.stores)) or "none"
             raise StateError(f"there is no store named {name!r}; the topology has: {known}")
+        return self.stores[name]
+
+    def readable_store(self, name: str) -> StoreSchema:
+        """For a reader outside the topology, who may also name a step that keeps only what it holds back."""
+        step = self.graph.nodes.get(name)
+        if name not in self.stores and step is not None and isinstance(step.operator, Suppress):
+            raise StateError(
+                f"{name} is a suppress step, which keeps only the updates that wait. To read what it has let through, "
+                "follow it with .to_stream().to_table(name=...)"
+            )
+        if not self.store(name).spec.queryable:
+            raise StateError(f"store {name} is only for its own step, and cannot be read")
         return self.stores[name]
 
     def codec(self, serde: Serde[Any], topic: str, *, is_key: bool, place: str) -> Codec:

@@ -8,11 +8,11 @@ import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from tailrace.errors import ProcessingError, TailraceError
+from tailrace.errors import MutationError, ProcessingError, TailraceError
 from tailrace.processors.deferred.deferral import WaitingRecords
 from tailrace.processors.operator import Forward, Operator
 from tailrace.processors.step import Step
@@ -42,7 +42,7 @@ class MapAsync(Operator):
         self.longest_call_ms = self.timeout_ms * self.attempts
 
     def bind(self, step: Step) -> Forward:
-        return _Calls(step, self).take
+        return _Calls(step, replace(self, function=step.user(self.function))).take
 
     async def call(self, value: Any) -> Any:
         """An attempt that fails early waits, with backoff, within its own time, so the total stays bounded."""
@@ -51,7 +51,7 @@ class MapAsync(Operator):
             deadline = loop.time() + timeout
             try:
                 return await self._attempt(value, timeout)
-            except _NotAwaitable:
+            except (_NotAwaitable, MutationError):
                 raise
             except Exception:
                 await asyncio.sleep(min(_FIRST_BACKOFF_SECONDS * 2**attempt, deadline - loop.time()))
