@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from traceback import walk_tb
 from typing import Literal, TypeAlias
 
 from tailrace.errors import MutationError, ProcessingError, SerdeError, StateError, TailraceError, UnavailableError
@@ -39,7 +40,7 @@ class Failure:
         if self.offset is not None:
             record = f" on topic {self.topic}, partition {self.partition}, offset {self.offset}"
         kind = "" if isinstance(self.error, TailraceError) else f"{type(self.error).__name__}: "
-        return f"{step}{place} failed{record}: {kind}{self.error}"
+        return f"{step}{place} failed{record}: {kind}{self.error}{_advice(self.error)}"
 
     def as_error(self) -> TailraceError:
         """An error to raise that tells the whole story, and is of the cause's kind if that is one of ours."""
@@ -47,6 +48,22 @@ class Failure:
         error = next((kind for kind in kinds if isinstance(self.error, kind)), ProcessingError)(str(self))
         error.__cause__ = self.error
         return error
+
+
+def _advice(error: Exception) -> str:
+    """Untyped JSON gives everything back as plain dicts, and that shows only where a later step trips over one."""
+    if isinstance(error, AttributeError) and type(error.obj) is dict:
+        return (
+            ". A value that was read from a topic or a store, or has been repartitioned, is a dict unless its class is "
+            "stated: pass value= to the step that makes or reads it"
+        )
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    if isinstance(error, KeyError) and frames and {"Counter", "defaultdict"} & set(frames[-1].f_code.co_names):
+        return (
+            ". A Counter or defaultdict comes back from a store as a plain dict unless the store is given its type, "
+            "as in value=Counter or value=defaultdict[str, int]"
+        )
+    return ""
 
 
 Response: TypeAlias = Literal["fail", "skip", "dead_letter"]

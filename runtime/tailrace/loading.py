@@ -5,6 +5,7 @@ import importlib
 import inspect
 import sys
 import traceback
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 
@@ -83,7 +84,7 @@ def _import(name: str, directory: Path) -> ModuleType:
 
 def _attribute(module: ModuleType, attribute: str) -> object:
     try:
-        return getattr(module, attribute)
+        return attrgetter(attribute)(module)
     except AttributeError:
         guess = _suggestion(attribute, list(_topologies(module)), cutoff=0) or _suggestion(attribute, dir(module))
         raise LoadError(f"The module {module.__name__} has no attribute {attribute!r}.{guess}") from None

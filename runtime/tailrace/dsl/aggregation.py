@@ -24,6 +24,7 @@ from tailrace.processors.stateless import PassChanges
 from tailrace.serdes.base import Serde
 from tailrace.serdes.builtin import Long
 from tailrace.serdes.choice import UNSTATED, choose, windowed
+from tailrace.serdes.totals import keeping_defaults
 from tailrace.serdes.windowed_keys import WindowedSerde
 from tailrace.times import optional_ms
 from tailrace.topology.arguments import function, one_of
@@ -88,7 +89,7 @@ class Aggregation:
     def table(self, options: TableOptions) -> KTable[Any, Any]:
         check_options(options, TableOptions)
         name, flows = self._name(self.kind, options), self._flows(options)
-        value = choose(options.get("value"), self.value)
+        value = self._totals(options)
         store = flows[0].add_store(name, table_layout(options), flows[0].key, value, options)
 
         def operator(number: int) -> Operator:
@@ -110,7 +111,7 @@ class Aggregation:
             options.get("retention"), "retention, which covers the window and its grace,", least=least
         )
         name, flows = self._name(f"windowed-{self.kind}", options, windows.shape), self._flows(options)
-        value, kind = choose(options.get("value"), self.value), _OPERATORS[type(windows)]
+        value, kind = self._totals(options), _OPERATORS[type(windows)]
         layout = kind.layout(windows, least if retention_ms is None else retention_ms, on_close=on_close)
         store = flows[0].add_store(name, layout, flows[0].key, value, options)
 
@@ -121,6 +122,9 @@ class Aggregation:
 
         result = self._connect(name, flows, operator)
         return aggregated(replace(result, key=windowed(flows[0].key, windows), value=value), store, windows)
+
+    def _totals(self, options: StoreOptions) -> Serde[Any]:
+        return serde_of_totals(options, self.value, self.inputs[0][1])
 
     def _name(self, kind: str, options: StoreOptions, detail: str = "") -> StateName:
         first, *others = (flow for flow, _ in self.inputs)
@@ -138,15 +142,21 @@ class Aggregation:
     def _connect(self, name: StateName, flows: list[Flow], operator: Callable[[int], Operator]) -> Flow:
         store = name.name
         if len(flows) == 1:
-            return flows[0].by_key(store).then("KSTREAM-AGGREGATE", operator(0), store, [store]).from_state(store)
+            step = flows[0].label + store
+            return flows[0].by_key(store).then("KSTREAM-AGGREGATE", operator(0), step, [store]).from_state(store)
         first, *others = parts = [
             flow.by_key(store if number == 0 else f"{store}-{number}").then(
-                "COGROUPKSTREAM-AGGREGATE", operator(number), f"{store}-cogroup-agg-{number}", [store]
+                "COGROUPKSTREAM-AGGREGATE", operator(number), f"{flow.label}{store}-cogroup-agg-{number}", [store]
             )
             for number, flow in enumerate(flows)
         ]
         first.graph.copartitioned.append(tuple(part.node for part in parts))
         return first.then("COGROUPKSTREAM-MERGE", PassChanges(), store, others=others).from_state(store)
+
+
+def serde_of_totals(options: StoreOptions, unless_stated: Serde[Any], combiner: Combiner) -> Serde[Any]:
+    serde = choose(options.get("value"), unless_stated)
+    return serde if combiner.initializer is None else keeping_defaults(serde, combiner.initializer)
 
 
 def serde_of_initializer(initializer: Callable[[], Any]) -> Serde[Any]:

@@ -19,7 +19,7 @@ from tailrace.state.layout import Layout
 from tailrace.state.schema import StoreSpec
 from tailrace.times import optional_ms
 from tailrace.topology import arguments
-from tailrace.topology.graph import Graph, Node
+from tailrace.topology.graph import Graph, Node, check_step_name
 
 Half = Literal["key", "value", "both", "neither"]
 
@@ -38,6 +38,8 @@ class Flow:
     after_state: bool = False
     after_late_results: bool = False
     """Whether a step that defers stands between it and earlier state, so that no more state may follow in this task."""
+    label: str = ""
+    """The names given to calls that add no step, such as `windowed_by`. The aggregating step's name starts with it."""
 
     @classmethod
     def start(cls, graph: Graph, namer: Namer, source: Source, name: str | None) -> Flow:
@@ -72,7 +74,11 @@ class Flow:
             rekeyed=any(flow.rekeyed for flow in flows),
             after_state=after_state or not operator.stateless,
             after_late_results=any(flow.after_late_results for flow in flows) or (operator.defers and after_state),
+            label="",
         )
+
+    def labelled(self, name: str | None) -> Flow:
+        return self if name is None else replace(self, label=f"{self.label}{check_step_name(name)}-")
 
     def with_serdes(self, options: StepOptions, replaces: Half = "neither") -> Flow:
         key = choose(options.get("key"), UNSTATED if replaces in ("key", "both") else self.key)

@@ -25,7 +25,7 @@ Aggregator: TypeAlias = Callable[[K, V, T], T | Delete]
 class KGroupedStream(Generic[K, V]):
     """An aggregator may change its `total` in place, and returns it, or `DELETE` to remove the row.
 
-    `windowed_by` and `cogroup` add no step of their own, so their `name=` is for the reader alone.
+    `group_by_key`, `windowed_by` and `cogroup` add no step, so their `name=` begins that of the step which aggregates.
     """
 
     def __init__(self, flow: Flow) -> None:
@@ -48,11 +48,11 @@ class KGroupedStream(Generic[K, V]):
         self, windows: Windows, late: str | None = None, *, name: str | None = None
     ) -> WindowedKStream[K, V]:
         """`late` is a topic for the records that come after all their windows have closed."""
-        return WindowedKStream(self._flow, Windowing(windows, late))
+        return WindowedKStream(self._flow.labelled(name), Windowing(windows, late))
 
     def cogroup(self, aggregator: Aggregator[K, V, T], *, name: str | None = None) -> CogroupedKStream[K, T]:
         """Begins an aggregation that several streams feed, each with its own aggregator."""
-        return CogroupedKStream([(self._flow, function(aggregator, "cogroup", "key", "value", "total"))])
+        return CogroupedKStream[K, T]([]).cogroup(self, aggregator, name=name)
 
 
 class WindowedKStream(Generic[K, V]):
@@ -89,9 +89,8 @@ class CogroupedKStream(Generic[K, T]):
     ) -> CogroupedKStream[K, T]:
         if not isinstance(other, KGroupedStream):
             raise TopologyError(f"cogroup takes a grouped stream, not {type(other).__name__}: see group_by_key()")
-        return CogroupedKStream(
-            [*self._inputs, (other._flow, function(aggregator, "cogroup", "key", "value", "total"))]
-        )
+        function(aggregator, "cogroup", "key", "value", "total")
+        return CogroupedKStream([*self._inputs, (other._flow.labelled(name), aggregator)])
 
     def aggregate(self, initializer: Callable[[], T], **store: Unpack[TableOptions]) -> KTable[K, T]:
         return Aggregation.aggregate(self._inputs, initializer, kind="cogroup").table(store)
@@ -99,7 +98,8 @@ class CogroupedKStream(Generic[K, T]):
     def windowed_by(
         self, windows: Windows, late: str | None = None, *, name: str | None = None
     ) -> WindowedCogroupedKStream[K, T]:
-        return WindowedCogroupedKStream(self._inputs, Windowing(windows, late))
+        inputs = [(flow.labelled(name), aggregator) for flow, aggregator in self._inputs]
+        return WindowedCogroupedKStream(inputs, Windowing(windows, late))
 
 
 class WindowedCogroupedKStream(Generic[K, T]):

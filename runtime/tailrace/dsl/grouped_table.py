@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Generic, TypeVar, Unpack
 
-from tailrace.dsl.aggregation import serde_of_initializer
+from tailrace.dsl.aggregation import serde_of_initializer, serde_of_totals
 from tailrace.dsl.flow import Flow, table_layout
 from tailrace.dsl.options import TableOptions, check_options
 from tailrace.dsl.table import KTable, aggregated
@@ -69,7 +69,7 @@ def _aggregate(
 ) -> KTable[Any, Any]:
     check_options(options, TableOptions)
     name = flow.state_name(f"table-{kind}", options.get("name"))
-    key, totals = choose(options.get("key"), flow.key), choose(options.get("value"), totals)
+    key, totals = choose(options.get("key"), flow.key), serde_of_totals(options, totals, adder)
     store = flow.add_store(name, table_layout(options), key, totals, options)
     flow = replace(flow, key=key, value=ChangeSerde(flow.value)).through_internal(f"{store}-repartition")
     flow = flow.then("KTABLE-AGGREGATE", Aggregate(store, ChangeCombiner(adder, subtractor)), store, [store])

@@ -148,7 +148,7 @@ class KStream(Generic[K, V]):
 
     def group_by_key(self, **step: Unpack[StepOptions]) -> KGroupedStream[K, V]:
         check_options(step, StepOptions)
-        return KGroupedStream(self._flow.with_serdes(step))
+        return KGroupedStream(self._flow.with_serdes(step).labelled(step.get("name")))
 
     def group_by(
         self, fn: Callable[[K, V], KR], key: object = None, *, name: str | None = None, value: object = None

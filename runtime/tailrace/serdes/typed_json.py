@@ -6,9 +6,10 @@ import codecs
 import math
 import re
 import sys
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
-from typing import Any, TypeVar, get_origin, overload
+from functools import cache, partial
+from typing import Any, TypeVar, get_args, get_origin, overload
 
 import msgspec
 
@@ -20,6 +21,7 @@ T = TypeVar("T")
 _BARE_NON_FINITE = re.compile(rb"(?:^|[\[:,])\s*-?(?:NaN|Infinity)")
 _PACKED_NON_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 _REGISTRY_HEADER_BYTES = 5
+_SCALARS = frozenset({str, int, float, bool, Any})
 
 
 @overload
@@ -119,11 +121,27 @@ def _from_plain(kind: Any, plain: Any) -> Any:
     if _is_model(kind):
         return kind.model_validate_json(msgspec.json.encode(plain))
     concrete = get_origin(kind) or kind
-    if isinstance(concrete, type) and issubclass(concrete, dict | list | set | deque):
+    if not (isinstance(concrete, type) and issubclass(concrete, dict | list | set | deque)):
+        raise TypeError(f"{kind!r} is no dataclass, Struct, pydantic model or plain type; give it a serde")
+    container: Any = dict if issubclass(concrete, dict) else list
+    if not isinstance(plain, container):
+        raise TypeError(f"expected {'an object' if container is dict else 'an array'}, got {type(plain).__name__}")
+    held = get_args(kind)
+    if held and not (_SCALARS.issuperset(held) and (container is list or held[0] is str)):
+        plain = _parts_decoder(container[(*held, Any) if concrete is Counter else held])(msgspec.json.encode(plain))
+    if concrete is not defaultdict:
         return concrete(plain)
-    raise TypeError(f"{kind!r} is no dataclass, Struct, pydantic model or plain type; give it a serde")
+    if not held:
+        raise TypeError("a defaultdict needs the type of its defaults, as in defaultdict[str, int]")
+    return defaultdict(_default_factory(held[1]), plain)
 
 
+def _default_factory(kind: Any) -> Callable[[], Any]:
+    factory: Callable[[], Any] = get_origin(kind) or kind
+    return partial(defaultdict, _default_factory(get_args(kind)[1])) if get_origin(kind) is defaultdict else factory
+
+
+_parts_decoder = cache(_decoder)
 _pack = msgspec.msgpack.Encoder(enc_hook=_to_plain).encode
 
 

@@ -55,9 +55,7 @@ class Graph:
         return graph
 
     def add(self, name: str, operator: Operator, parents: Sequence[Node] = (), stores: Sequence[str] = ()) -> Node:
-        if not isinstance(name, str) or not name:
-            raise TopologyError(f"a step's name must be text, not {name!r}")
-        if name in self.nodes:
+        if check_step_name(name) in self.nodes:
             raise TopologyError(f"there is already a step named {name!r}{_declared_at(self.nodes[name])}")
         for parent in parents:
             if self.nodes.get(parent.name) is not parent:
@@ -140,6 +138,12 @@ def check_name(name: object, what: str) -> str:
         raise TopologyError(f"{name!r} cannot name a {what}: Kafka allows only letters, digits, '.', '_' and '-'")
     if len(name) > MAX_TOPIC_LENGTH:
         raise TopologyError(f"{name!r} is too long for a {what}: Kafka allows {MAX_TOPIC_LENGTH} characters")
+    return name
+
+
+def check_step_name(name: object) -> str:
+    if not isinstance(name, str) or not name:
+        raise TopologyError(f"a step's name must be text, not {name!r}")
     return name
 
 

@@ -19,6 +19,7 @@ from tailrace import (
     stores,
 )
 from tailrace.testing import TopologyTestDriver
+from tailrace.topology import Blueprint
 from tests.harness.driving import ms, pairs, pipe, values
 
 
@@ -198,3 +199,30 @@ def test_a_whole_number_and_its_float_are_one_key():
     with TopologyTestDriver(builder, partitions=4) as driver:
         pipe(driver, "a=2 a=2.0")
         assert driver.store("s").get(2) == 2
+
+
+def test_calls_that_add_no_step_name_the_one_that_aggregates_and_nothing_that_is_stored():
+    def topology(*names):
+        def add(_key, _value, total):
+            return total + 1
+
+        builder = StreamsBuilder()
+        grouped = builder.stream("in").group_by_key(name=names[0])
+        hourly = grouped.windowed_by(TimeWindows(ms(10)), name=names[1])
+        hourly.count(name="counts").to_stream().group_by_key().count(name="after")
+        hourly.reduce(max, name="peaks")
+        other = builder.stream("other").group_by_key()
+        grouped.cogroup(add, name=names[2]).cogroup(other, add, name=names[3]).aggregate(int, name="both")
+        return builder.build()
+
+    named, unnamed = topology("user", "hour", "clicks", "views"), topology(None, None, None, None)
+
+    steps = {
+        "user-hour-counts",
+        "user-hour-peaks",
+        "after",
+        "user-clicks-both-cogroup-agg-0",
+        "views-both-cogroup-agg-1",
+    }
+    assert steps <= set(re.findall(r"Processor: (\S+)", named.describe()))
+    assert Blueprint(named, "app").lock() == Blueprint(unnamed, "app").lock()

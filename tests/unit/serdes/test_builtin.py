@@ -2,7 +2,7 @@ import codecs
 import datetime
 import math
 import uuid
-from collections import Counter, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -99,6 +99,36 @@ class Model(pydantic.BaseModel):
 )
 def test_a_type_is_json_checked_against_it(value):
     assert codec(serdes.json(type(value))).round_trip(value)[1] == value
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (Counter[int], Counter([1, 1, 2])),
+        (deque[Price], deque([Price(Decimal(1))])),
+        (OrderedDict[int, set[str]], OrderedDict({2: {"a"}, 1: set()})),
+        (defaultdict[str, list[int]], defaultdict(list, a=[1])),
+    ],
+)
+def test_a_collections_type_holds_for_what_is_in_it(kind, value):
+    copy = codec(serdes.json(kind)).round_trip(value)[1]
+
+    assert repr(copy) == repr(value)
+
+
+def test_a_nested_defaultdict_has_defaults_all_the_way():
+    total = serdes.json(defaultdict[str, defaultdict[str, int]]).deserialize(b'{"a": {"x": 1}}')
+
+    assert (total["a"]["x"], total["a"]["y"], total["b"]["x"]) == (1, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "data", "cause"),
+    [(Counter, b'"aab"', "expected an object"), (deque, b"{}", "expected an array"), (defaultdict, b"{}", "str, int")],
+)
+def test_a_collection_is_not_made_of_just_anything(kind, data, cause):
+    with pytest.raises(SerdeError, match=cause):
+        serdes.json(kind).deserialize(data)
 
 
 def test_json_keys_are_canonical():
