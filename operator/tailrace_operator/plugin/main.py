@@ -4,8 +4,8 @@ import re
 import sys
 import time
 import webbrowser
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -14,10 +14,12 @@ from rich.console import RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from tailrace.cli.failures import as_exit_status
+from tailrace.cli.confirming import Yes, confirm
 from tailrace.cli.main import application
-from tailrace.cli.terminal import err, out, print_json, printable
-from tailrace.errors import TailraceError
+from tailrace.cli.options import AsJson, ResetOptions, StateChoice, parse_position
+from tailrace.cli.output.failures import as_exit_status
+from tailrace.cli.output.terminal import err, out, print_json, printable
+from tailrace.cli.program import OptionGroup, add_command, program
 from tailrace.server.client import Client
 from tailrace_operator.plugin.kubectl import KubectlError, RemoteApp
 from tailrace_operator.plugin.view import render
@@ -26,35 +28,26 @@ from tailrace_operator.status import AppStatus
 DEGRADED = 3
 _REFRESH_SECONDS = 2
 
-commands = typer.Typer(
-    help="See and repair StreamApps.\n\nExample:\n\n    kubectl tailrace status wordcount --watch",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode="markdown",
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
 _AS_KUBECTL = "As for kubectl"
-App = Annotated[str, typer.Argument(metavar="APP", help="The StreamApp's name.")]
-Namespace = Annotated[str | None, typer.Option("--namespace", "-n", rich_help_panel=_AS_KUBECTL)]
-Context = Annotated[str | None, typer.Option("--context", rich_help_panel=_AS_KUBECTL)]
-Kubeconfig = Annotated[Path | None, typer.Option("--kubeconfig", rich_help_panel=_AS_KUBECTL)]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 
 
-class StateChoice(StrEnum):
-    CLEAR = "clear"
-    KEEP = "keep"
+@dataclass(frozen=True)
+class Target(OptionGroup):
+    name: Annotated[str, typer.Argument(metavar="APP", help="The StreamApp's name.")]
+    namespace: Annotated[str | None, typer.Option("--namespace", "-n", metavar="NAME", rich_help_panel=_AS_KUBECTL)] = (
+        None
+    )
+    context: Annotated[str | None, typer.Option(metavar="NAME", rich_help_panel=_AS_KUBECTL)] = None
+    kubeconfig: Annotated[Path | None, typer.Option(metavar="FILE", rich_help_panel=_AS_KUBECTL)] = None
+
+    def app(self) -> RemoteApp:
+        return RemoteApp(self.name, self.namespace, self.context, self.kubeconfig)
 
 
-@commands.command()
 def status(
-    name: App,
+    target: Target,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Refresh until interrupted.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
+    as_json: AsJson = False,
 ) -> None:
     """Show an app's pods, tasks, standbys, lag and restoration. Exits with 3 if it is degraded.
 
@@ -62,7 +55,7 @@ def status(
 
         kubectl tailrace status wordcount --watch
     """
-    app = RemoteApp(name, namespace, context, kubeconfig)
+    app = target.app()
     while True:
         resource, (pods, silent) = app.resource(), app.with_reports(app.pods())
         if watch and out.is_terminal and not as_json:
@@ -89,56 +82,39 @@ def _watch(app: RemoteApp, first: RenderableType) -> None:
                 live.update(Text(printable(str(error)), "red"), refresh=True)
 
 
-@commands.command()
-def restart(name: App, namespace: Namespace = None, context: Context = None, kubeconfig: Kubeconfig = None) -> None:
+def restart(target: Target) -> None:
     """Replace the pods one at a time, each after it has handed its tasks over. It also retries a failed rollout.
 
     Example:
 
         kubectl tailrace restart wordcount
     """
-    app = RemoteApp(name, namespace, context, kubeconfig)
+    app = target.app()
     app.set_spec(restartNonce=_timestamp())
     _announce(app, "is restarting")
 
 
-@commands.command()
-def reset(
-    name: App,
-    to: Annotated[
-        str, typer.Option(metavar="WHEN", help="`earliest`, `latest`, or a time like 2026-01-31T09:00:00Z.")
-    ] = "earliest",
-    state: Annotated[StateChoice, typer.Option(help="Empty the stores, or keep them.")] = StateChoice.CLEAR,
-    reset_id: Annotated[
-        str | None, typer.Option("--id", metavar="ID", help="A reset runs once for each id. Default: a new one.")
-    ] = None,
-    yes: Yes = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
-) -> None:
+def reset(target: Target, wanted: ResetOptions, yes: Yes = False) -> None:
     """Stop an app, move it to another point of its input, and start it again. Its output topics stay as they are.
 
     Example:
 
         kubectl tailrace reset wordcount --to earliest
     """
-    app = RemoteApp(name, namespace, context, kubeconfig)
-    stores = "Its stores will be emptied." if state is StateChoice.CLEAR else "Its stores keep what they hold."
+    parse_position(wanted.to, "--to")  # so that a slip is told before the question
+    app = target.app()
+    stores = "Its stores will be emptied." if wanted.state is StateChoice.CLEAR else "Its stores keep what they hold."
     where = "{namespace}/{name}".format(**app.resource()["metadata"])
-    _confirm(f"Reset {where} to {printable(to)}? {stores}", yes)
-    app.set_spec(reset={"id": reset_id or _timestamp(), "to": to, "state": state})
+    if not yes:
+        confirm(f"Reset {where} to {printable(wanted.to)}? {stores}")
+    app.set_spec(reset={"id": wanted.id or _timestamp(), "to": wanted.to, "state": wanted.state})
     _announce(app, "is being reset")
 
 
-@commands.command()
 def rebuild(
-    name: App,
+    target: Target,
     pod: Annotated[str, typer.Option("--pod", metavar="POD", help="The pod's name or ordinal.")],
     yes: Yes = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Make one pod hand its tasks over, wipe its local state, and restore it from the changelogs.
 
@@ -146,20 +122,17 @@ def rebuild(
 
         kubectl tailrace rebuild wordcount --pod wordcount-1
     """
-    app = RemoteApp(name, namespace, context, kubeconfig)
+    app = target.app()
     chosen = app.pick(pod)
-    _confirm(f"Wipe the state on {chosen.name}, and restore it from Kafka?", yes)
+    if not yes:
+        confirm(f"Wipe the state on {chosen.name}, and restore it from Kafka?")
     with app.forward(chosen) as (url, _):
         out.print(printable(Client(url).rebuild()))
 
 
-@commands.command()
 def skip(
-    name: App,
+    target: Target,
     record: Annotated[str, typer.Argument(metavar="TOPIC/PARTITION@OFFSET", help="As the Degraded condition has it.")],
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Give up on one record that has parked its task, so that the task goes on.
 
@@ -170,20 +143,16 @@ def skip(
     place = re.fullmatch("([-._a-zA-Z0-9]+)/([0-9]{1,9})@([0-9]{1,18})", record)
     if place is None:
         raise typer.BadParameter(f"{record!r} is not like lines/3@1042.", param_hint="TOPIC/PARTITION@OFFSET")
-    app = RemoteApp(name, namespace, context, kubeconfig)
+    app = target.app()
     with app.forward(app.pick(None)) as (url, _):
         out.print(printable(Client(url).skip(place[1], int(place[2]), int(place[3]))))
 
 
-@commands.command(context_settings={"ignore_unknown_options": True})
 def query(
-    name: App,
+    target: Target,
     arguments: Annotated[
         list[str] | None, typer.Argument(metavar="[STORE [KEY]] [OPTIONS]", help="See `tailrace query --help`.")
     ] = None,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Read an app's committed state, from whichever pods hold it.
 
@@ -192,19 +161,15 @@ def query(
         kubectl tailrace query wordcount word-counts kafka
         kubectl tailrace query wordcount word-counts --prefix k --json
     """
-    app = RemoteApp(name, namespace, context, kubeconfig)
+    app = target.app()
     with app.forward(app.pick(None)) as (url, _):
         application(["query"])(["query", f"--url={url}", *(arguments or [])], prog_name="tailrace")
 
 
-@commands.command()
 def console(
-    name: App,
-    port: Annotated[int | None, typer.Option(min=1, max=65535, help="The local port. Default: any free one.")] = None,
+    target: Target,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, metavar="N", help="Default: any free one.")] = None,
     browser: Annotated[bool, typer.Option(help="Open it in a browser.")] = True,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Open an app's console, until interrupted. It follows the app from pod to pod through a restart.
 
@@ -212,7 +177,7 @@ def console(
 
         kubectl tailrace console wordcount
     """
-    app = RemoteApp(name, namespace, context, kubeconfig)
+    app = target.app()
     with app.forward(app.pick(None), port) as (url, tunnel):
         print(f"{url}/console", flush=True)
         if browser:
@@ -235,13 +200,19 @@ def _announce(app: RemoteApp, doing: str) -> None:
     out.print(f"{app.name} {doing}. `kubectl tailrace status {app.name} --watch` follows it.")
 
 
-def _confirm(question: str, yes: bool) -> None:
-    if yes:
-        return
-    if not sys.stdin.isatty():
-        raise TailraceError("Nothing was changed. There is no terminal to ask at, so pass --yes to go ahead.")
-    if not typer.confirm(question, err=True):
-        raise TailraceError("Nothing was changed.")
+def _kubectl_tailrace() -> None:
+    """See and repair StreamApps.
+
+    Example:
+
+        kubectl tailrace status wordcount --watch
+    """
+
+
+commands = program(_kubectl_tailrace)
+for _command in (status, console, restart, reset, rebuild, skip):
+    add_command(commands, _command)
+add_command(commands, query, context_settings={"ignore_unknown_options": True})
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from tailrace.cli.terminal import printable, table
+from tailrace.cli.output.terminal import printable, table
 from tailrace.spec.status import PodStatus, Restoration, Role, Task, TaskState
 from tailrace_operator.names import Object
 from tailrace_operator.plan.pods import Pod, total_lag

@@ -1,1 +1,1 @@
-"""The `tailrace` command. `main.COMMANDS` lists its parts; each is a function that typer turns into a command."""
+"""The `tailrace` command. `commands/` has one module for each; the rest is what they share."""

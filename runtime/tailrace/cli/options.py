@@ -1,5 +1,6 @@
 """The arguments and options that several commands share, and the properties that they add up to."""
 
+from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
@@ -7,10 +8,12 @@ from typing import Annotated, Literal
 
 import typer
 
+from tailrace.cli.program import OptionGroup
 from tailrace.config import parse_assignments, read_properties
 from tailrace.times import instant_ms
 
 APP_HELP = "A StreamApp manifest, or `MODULE[:ATTR]` in the working directory."
+POSITION_HELP = "`earliest`, `latest`, or a time like 2026-01-31T09:00:00Z."
 DEFAULT_MANIFEST = "streamapp.yaml"
 MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
 _KAFKA = "Connection and properties"
@@ -29,34 +32,26 @@ class SerdeName(StrEnum):
     UUID = "uuid"
 
 
+class StateChoice(StrEnum):
+    CLEAR = "clear"
+    KEEP = "keep"
+
+
 AppArgument = Annotated[str, typer.Argument(metavar="APP", help=APP_HELP)]
 AppOption = Annotated[
     str | None,
     typer.Option("--app", "-a", metavar="APP", help=f"Whose serdes to use. {APP_HELP} Default: ./{DEFAULT_MANIFEST}."),
 ]
-ApplicationId = Annotated[
-    str | None, typer.Option("--application-id", metavar="ID", help="Sets `application.id`.", rich_help_panel=_KAFKA)
-]
-BootstrapServers = Annotated[
-    str | None,
-    typer.Option(
-        "--bootstrap-servers", "-b", metavar="HOSTS", help="Sets `bootstrap.servers`.", rich_help_panel=_KAFKA
-    ),
-]
 Assignments = Annotated[
     list[str] | None,
     typer.Option("--config", "-c", metavar="KEY=VALUE", help="A property. May be repeated.", rich_help_panel=_KAFKA),
-]
-ConfigFile = Annotated[
-    Path | None,
-    typer.Option("--config-file", metavar="FILE", help="A Java-style properties file.", rich_help_panel=_KAFKA),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Encoding = Annotated[
     str | None, typer.Option(metavar="NAME", help="The input's encoding. Default: its byte order mark's, or UTF-8.")
 ]
 KeySerde = Annotated[
-    SerdeName | None, typer.Option(case_sensitive=False, metavar="NAME", help="Instead of the app's: as below.")
+    SerdeName | None, typer.Option(case_sensitive=False, metavar="NAME", help="Instead of the app's: as for values.")
 ]
 ValueSerde = Annotated[
     SerdeName | None,
@@ -64,20 +59,48 @@ ValueSerde = Annotated[
 ]
 
 
-def given_properties(
-    config_file: Path | None,
-    assignments: list[str] | None,
-    *,
-    application_id: str | None = None,
-    bootstrap_servers: str | None = None,
-) -> dict[str, str]:
-    """The file's properties, overridden by `--config`, overridden by the flags that name one property."""
-    named = {"application.id": application_id, "bootstrap.servers": bootstrap_servers}
-    return {
-        **({} if config_file is None else read_properties(config_file)),
-        **parse_assignments(assignments or ()),
-        **{name: value for name, value in named.items() if value is not None},
-    }
+@dataclass(frozen=True)
+class Properties(OptionGroup):
+    """For a command that never connects."""
+
+    application_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="Sets `application.id`.", rich_help_panel=_KAFKA)
+    ] = None
+    config: Assignments = None
+    config_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A Java-style properties file.", rich_help_panel=_KAFKA)
+    ] = None
+
+    def properties(self) -> dict[str, str]:
+        """The file's, overridden by `--config`, overridden by the flags that name one property."""
+        return {
+            **({} if self.config_file is None else read_properties(self.config_file)),
+            **parse_assignments(self.config or ()),
+            **({} if self.application_id is None else {"application.id": self.application_id}),
+        }
+
+
+@dataclass(frozen=True)
+class Connection(Properties):
+    bootstrap_servers: Annotated[
+        str | None,
+        typer.Option(
+            "--bootstrap-servers", "-b", metavar="HOSTS", help="Sets `bootstrap.servers`.", rich_help_panel=_KAFKA
+        ),
+    ] = None
+
+    def properties(self) -> dict[str, str]:
+        servers = self.bootstrap_servers
+        return super().properties() | ({} if servers is None else {"bootstrap.servers": servers})
+
+
+@dataclass(frozen=True)
+class ResetOptions(OptionGroup):
+    to: Annotated[str, typer.Option(metavar="WHEN", help=POSITION_HELP)] = "earliest"
+    state: Annotated[StateChoice, typer.Option(help="Empty the stores, or keep them.")] = StateChoice.CLEAR
+    id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="A reset runs once for each id. Default: a new one.")
+    ] = None
 
 
 def is_manifest(app: str) -> bool:

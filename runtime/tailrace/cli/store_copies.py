@@ -8,7 +8,7 @@ from pathlib import Path
 
 from confluent_kafka import Message
 
-from tailrace.cli.terminal import counted
+from tailrace.cli.output.terminal import counted
 from tailrace.config import Config
 from tailrace.engine.copies.directory import StateDirectory
 from tailrace.errors import StateError

@@ -33,6 +33,7 @@ def test_every_command_has_help_with_examples_whose_options_exist(tailrace, name
     examples = re.findall(rf"tailrace {name}\b(.*)", inspect.getdoc(command.callback).partition("Example:")[2])
     assert 0 < len(examples) == len(re.findall(rf"^ *tailrace {name}\b", shown.partition("Example:")[2], re.M))
     assert {word for example in examples for word in shlex.split(example) if word.startswith("-")} <= known
+    assert "<bool>" not in shown
     assert f"`{name}" in (ROOT / "docs/commands.md").read_text()
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailrace.cli.lines import LONGEST_LINE, InputError, read_lines
+from tailrace.cli.records.lines import LONGEST_LINE, InputError, read_lines
 
 MARKED = {
     "utf-8": codecs.BOM_UTF8,

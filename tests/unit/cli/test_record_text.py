@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace import TimeWindows, Windowed, serdes
-from tailrace.cli.escaping import printable_json
-from tailrace.cli.lines import InputError
-from tailrace.cli.record_files import Reading
-from tailrace.cli.record_text import Outgoing, TopicText, as_line
+from tailrace.cli.output.escaping import printable_json
+from tailrace.cli.records.files import Reading
+from tailrace.cli.records.lines import InputError
+from tailrace.cli.records.text import Outgoing, TopicText, as_line
 from tailrace.errors import SerdeError
 from tailrace.serdes import SerdeContext
 from tailrace.serdes.codec import Codec

@@ -2,7 +2,7 @@ import io
 
 from rich.console import Console
 
-from tailrace.cli.status_view import render
+from tailrace.cli.output.status_view import render
 from tailrace.spec.status import PodStatus, Problem, Restoration, Task, WorkerStatus
 
 

@@ -36,6 +36,7 @@ def test_status_shows_tasks_standbys_lag_restoration_and_problems_as_plain_text(
     ("arguments", "advice"),
     [
         (["skip", "app", "lines:3:1042"], "lines/3@1042"),
+        (["reset", "app", "--to", "noon"], "'noon' is not earliest"),
         (["status", "Word Count"], "not a StreamApp's name"),
         (["restart", "app"], "kubectl is not on the PATH"),
     ],

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tailrace.cli.local.topics import SAMPLE_SUFFIXES, SAMPLES
-from tailrace.cli.terminal import err
+from tailrace.cli.output.terminal import err
 
 # Not every file: an app that writes a log or a report beside itself would start again for ever.
 _SOURCES = (".py", ".yaml", ".yml", ".avsc", ".proto")

@@ -5,7 +5,7 @@ from typing import Self
 
 from tailrace.cli.apps import App
 from tailrace.cli.local.setting import Setting
-from tailrace.cli.terminal import err, printable
+from tailrace.cli.output.terminal import err, printable
 from tailrace.config import Config, write_properties
 from tailrace.dev.child import Child
 from tailrace.dev.ports import LOOPBACK

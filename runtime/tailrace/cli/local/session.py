@@ -15,14 +15,14 @@ import msgspec
 from rich.live import Live
 
 from tailrace.cli.apps import App
-from tailrace.cli.escaping import write_any_script
-from tailrace.cli.failures import FAILED, as_exit_status
 from tailrace.cli.local.running_app import RunningApp
 from tailrace.cli.local.setting import Setting
 from tailrace.cli.local.topics import Topics
 from tailrace.cli.local.view import Panel, print_record
-from tailrace.cli.terminal import err, out
-from tailrace.cli.topic_serdes import topic_text
+from tailrace.cli.output.escaping import write_any_script
+from tailrace.cli.output.failures import FAILED, as_exit_status
+from tailrace.cli.output.terminal import err, out
+from tailrace.cli.records.topic_serdes import topic_text
 from tailrace.config import Config
 from tailrace.errors import TailraceError
 from tailrace.kafka.records import read

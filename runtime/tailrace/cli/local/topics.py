@@ -5,9 +5,9 @@ from collections import defaultdict
 from pathlib import Path
 
 from tailrace.cli.local.setting import Setting
-from tailrace.cli.record_files import Reading, send_files
-from tailrace.cli.terminal import err, plural
-from tailrace.cli.topic_serdes import topic_text
+from tailrace.cli.output.terminal import err, plural
+from tailrace.cli.records.files import Reading, send_files
+from tailrace.cli.records.topic_serdes import topic_text
 from tailrace.config import Config
 from tailrace.coordination import administration
 from tailrace.engine.blueprints import written_topics

@@ -7,9 +7,9 @@ from rich.console import Group, RenderableType
 from rich.rule import Rule
 from rich.text import Text
 
-from tailrace.cli import status_view
-from tailrace.cli.record_text import as_line, as_text
-from tailrace.cli.terminal import plural, print_json, table
+from tailrace.cli.output import status_view
+from tailrace.cli.output.terminal import plural, print_json, table
+from tailrace.cli.records.text import as_line, as_text
 from tailrace.spec.status import PodStatus
 
 _RECORDS_SHOWN = 10

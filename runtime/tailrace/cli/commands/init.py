@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tailrace.cli.terminal import out, printable
+from tailrace.cli.output.terminal import out, printable
 from tailrace.errors import TailraceError
 
 FILES = ("app.py", "test_app.py", "streamapp.yaml", "samples/orders.jsonl", "Dockerfile")
@@ -26,7 +26,7 @@ def init(
     """
     if taken := [file for file in FILES if (directory / file).exists()]:
         raise TailraceError(f"{directory} already has {', '.join(taken)}. Nothing was written: name a new directory.")
-    fields = {"name": kubernetes_name(directory.resolve().name), "version": metadata.version("tailrace")}
+    fields = {"name": _kubernetes_name(directory.resolve().name), "version": metadata.version("tailrace")}
     for file in (*FILES, *(file for file in UNLESS_PRESENT if not (directory / file).exists())):
         template = resources.files("tailrace.cli") / "starter" / f"{Path(file).name.lstrip('.')}.template"
         (directory / file).parent.mkdir(parents=True, exist_ok=True)
@@ -36,7 +36,7 @@ def init(
     out.print(f"\nNext: {go_there}tailrace dev")
 
 
-def kubernetes_name(text: str) -> str:
+def _kubernetes_name(text: str) -> str:
     """The nearest name that a StreamApp may have: lower-case letters, digits and dashes, starting with a letter."""
     name = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
     return (name if name[:1].isalpha() else f"app-{name}")[:_LONGEST_NAME].rstrip("-")

@@ -7,9 +7,9 @@ from rich.live import Live
 from rich.text import Text
 
 from tailrace.cli.options import AsJson
-from tailrace.cli.pods import TokenFile, Url, client_for
-from tailrace.cli.status_view import problems, render
-from tailrace.cli.terminal import out, print_json, printable
+from tailrace.cli.output.status_view import problems, render
+from tailrace.cli.output.terminal import out, print_json, printable
+from tailrace.cli.pods import PodAddress
 from tailrace.server.client import Client, Pods, Unreachable
 from tailrace.spec.status import Severity
 
@@ -17,10 +17,10 @@ UNHEALTHY = 3
 
 
 def status(
-    url: Url = None,
-    token_file: TokenFile = None,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Refresh every second.")] = False,
     as_json: AsJson = False,
+    *,
+    pod: PodAddress,
 ) -> None:
     """Show a running app's tasks, lag, restoration and problems. Exits with 3 if some processing has stopped.
 
@@ -28,7 +28,7 @@ def status(
 
         tailrace status --url http://127.0.0.1:8080
     """
-    client = client_for(url, token_file)
+    client = pod.client()
     found = client.pods()
     if watch:
         _watch(client, as_json)

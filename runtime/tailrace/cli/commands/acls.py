@@ -4,16 +4,8 @@ from typing import Annotated
 import typer
 
 from tailrace.cli.apps import App
-from tailrace.cli.options import (
-    DEFAULT_MANIFEST,
-    AppArgument,
-    ApplicationId,
-    AsJson,
-    Assignments,
-    ConfigFile,
-    given_properties,
-)
-from tailrace.cli.terminal import err, out, print_json, printable, table
+from tailrace.cli.options import DEFAULT_MANIFEST, AppArgument, AsJson, Properties
+from tailrace.cli.output.terminal import err, out, print_json, printable, table
 from tailrace.errors import ConfigError
 from tailrace.kafka.acls import Acl, caveats, least_acls
 
@@ -28,9 +20,8 @@ def acls(
         str | None, typer.Option(metavar="User:NAME", help="Print the `kafka-acls.sh` lines that grant them to this.")
     ] = None,
     as_json: AsJson = False,
-    application_id: ApplicationId = None,
-    config: Assignments = None,
-    config_file: ConfigFile = None,
+    *,
+    given: Properties,
 ) -> None:
     """Print the least that the app's Kafka user must be allowed to do.
 
@@ -41,11 +32,10 @@ def acls(
     """
     if principal is not None and (as_json or ":" not in principal):
         raise typer.BadParameter("Write it like User:shop, and without --json.", param_hint="--principal")
-    found = App.find(app)
-    given = given_properties(config_file, config, application_id=application_id)
-    if "application.id" not in found.properties | given:
+    found, properties = App.find(app), given.properties()
+    if "application.id" not in found.properties | properties:
         raise ConfigError("ACLs depend on the application's id. Pass --application-id, or name a manifest.")
-    settings = found.offline_config(given)
+    settings = found.offline_config(properties)
     blueprint = found.blueprint(settings)
     needed = least_acls(blueprint, settings, create_topics=create_topics, reset=reset)
     if as_json:

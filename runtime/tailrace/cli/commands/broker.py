@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tailrace.cli.options import AsJson
-from tailrace.cli.terminal import err, out, print_json
+from tailrace.cli.output.terminal import err, out, print_json
 from tailrace.config import Config, parse_assignments
 from tailrace.dev.broker import KAFKA_VERSION, Broker, BrokerError
 from tailrace.errors import ConfigError

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tailrace.cli.escaping import printable_lines
+from tailrace.cli.output.escaping import printable_lines
 from tailrace.errors import TailraceError
 
 FAILED = 1

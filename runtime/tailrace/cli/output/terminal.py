@@ -11,7 +11,7 @@ from rich.progress import track
 from rich.table import Table
 from rich.text import Text
 
-from tailrace.cli.escaping import printable_json
+from tailrace.cli.output.escaping import printable_json
 from tailrace.logs import printable
 
 __all__ = ["counted", "err", "out", "plural", "print_json", "printable", "table"]

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tailrace.cli.lines import InputError, read_lines
-from tailrace.cli.record_text import LineFormat, Outgoing, TopicText
-from tailrace.cli.terminal import counted, plural
+from tailrace.cli.output.terminal import counted, plural
+from tailrace.cli.records.lines import InputError, read_lines
+from tailrace.cli.records.text import LineFormat, Outgoing, TopicText
 from tailrace.config import Config
 from tailrace.errors import SerdeError, TailraceError
 from tailrace.kafka.records import Writer

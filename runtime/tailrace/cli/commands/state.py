@@ -9,19 +9,10 @@ import msgspec
 import typer
 
 from tailrace.cli.apps import App, connect
-from tailrace.cli.options import (
-    DEFAULT_MANIFEST,
-    ApplicationId,
-    AppOption,
-    AsJson,
-    Assignments,
-    BootstrapServers,
-    ConfigFile,
-    given_properties,
-)
-from tailrace.cli.rows import print_rows
+from tailrace.cli.options import DEFAULT_MANIFEST, AppOption, AsJson, Connection
+from tailrace.cli.output.rows import print_rows
+from tailrace.cli.output.terminal import err, out, print_json, table
 from tailrace.cli.store_copies import from_changelog, from_directory, stored_partitions
-from tailrace.cli.terminal import err, out, print_json, table
 from tailrace.config import Config
 from tailrace.errors import ConfigError
 from tailrace.server.queries.model import LARGEST_LIMIT, Cursor, Query, Source, merge
@@ -32,8 +23,8 @@ from tailrace.topology import Blueprint
 
 
 def state(
-    store: Annotated[str | None, typer.Argument(help="The store. Without one, the stores are listed.")] = None,
-    key: Annotated[str | None, typer.Argument(help="Only this key: text, a number, or JSON.")] = None,
+    store: Annotated[str | None, typer.Argument(metavar="STORE", help="Without one, the stores are listed.")] = None,
+    key: Annotated[str | None, typer.Argument(metavar="KEY", help="Text, a number, or JSON. Default: all.")] = None,
     app: AppOption = None,
     state_dir: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Read this `state.dir`, and not the changelog.")
@@ -42,10 +33,8 @@ def state(
     partition: Annotated[int | None, typer.Option(min=0, metavar="N", help="Only this partition.")] = None,
     limit: Annotated[int, typer.Option(min=0, metavar="N", help="At most this many rows; 0 for all.")] = 0,
     as_json: AsJson = False,
-    application_id: ApplicationId = None,
-    bootstrap_servers: BootstrapServers = None,
-    config: Assignments = None,
-    config_file: ConfigFile = None,
+    *,
+    given: Connection,
 ) -> None:
     """List an app's stores, or dump one, from its changelog or a state directory. The app may be running or not.
 
@@ -54,12 +43,13 @@ def state(
         tailrace state word-counts -b localhost:9092
         tailrace state word-counts --state-dir /var/lib/tailrace --json
     """
-    found = App.find(app or DEFAULT_MANIFEST)
-    given = given_properties(config_file, config, application_id=application_id, bootstrap_servers=bootstrap_servers)
+    found, properties = App.find(app or DEFAULT_MANIFEST), given.properties()
     if state_dir is not None:
-        settings = found.offline_config(_on_disk(state_dir, found.properties | given))
+        settings = found.offline_config(_on_disk(state_dir, found.properties | properties))
     else:
-        settings = found.offline_config(given) if store is None else connect(found, given, application_id=None)
+        settings = (
+            found.offline_config(properties) if store is None else connect(found, properties, application_id=None)
+        )
     blueprint = found.blueprint(settings)
     if store is None:
         _list_stores(blueprint, None if state_dir is None else settings, as_json)

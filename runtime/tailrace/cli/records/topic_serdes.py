@@ -2,7 +2,7 @@ from typing import Any, Literal
 
 from tailrace import serdes
 from tailrace.cli.options import SerdeName
-from tailrace.cli.record_text import TopicText
+from tailrace.cli.records.text import TopicText
 from tailrace.serdes import Serde, SerdeContext
 from tailrace.serdes.codec import Codec
 from tailrace.topology import Blueprint

@@ -3,17 +3,8 @@ from typing import Annotated
 import typer
 
 from tailrace.cli.apps import App, connect
-from tailrace.cli.options import (
-    DEFAULT_MANIFEST,
-    AppArgument,
-    ApplicationId,
-    AsJson,
-    Assignments,
-    BootstrapServers,
-    ConfigFile,
-    given_properties,
-)
-from tailrace.cli.terminal import out, print_json, table
+from tailrace.cli.options import DEFAULT_MANIFEST, AppArgument, AsJson, Connection
+from tailrace.cli.output.terminal import out, print_json, table
 from tailrace.engine.blueprints import written_topics
 from tailrace.kafka.admin import Admin, TopicSpec
 from tailrace.kafka.clients import Clients
@@ -29,10 +20,8 @@ def topics(
         typer.Option(min=1, metavar="N", help=f"For those. Default: as the largest input, or {_DEFAULT_PARTITIONS}."),
     ] = None,
     as_json: AsJson = False,
-    application_id: ApplicationId = None,
-    bootstrap_servers: BootstrapServers = None,
-    config: Assignments = None,
-    config_file: ConfigFile = None,
+    *,
+    given: Connection,
 ) -> None:
     """List the topics that an app uses, and whether they exist. The app creates its internal ones itself.
 
@@ -41,8 +30,7 @@ def topics(
         tailrace topics streamapp.yaml --create -b localhost:9092
     """
     found = App.find(app)
-    given = given_properties(config_file, config, application_id=application_id, bootstrap_servers=bootstrap_servers)
-    settings = connect(found, given, application_id=None)
+    settings = connect(found, given.properties(), application_id=None)
     blueprint = found.blueprint(settings)
     uses = dict.fromkeys(blueprint.input_topics, "input")
     for name in written_topics(blueprint, settings):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from tailrace.cli.terminal import plural, printable, table
+from tailrace.cli.output.terminal import plural, printable, table
 from tailrace.spec.status import PodStatus, Problem, Restoration, Role, Severity, State, Task, TaskState, known_sum
 
 _COLOURS: dict[str, str] = {State.RUNNING: "green", State.FAILED: "red", TaskState.PARKED: "red"}

@@ -7,38 +7,25 @@ import typer
 from confluent_kafka import Message
 
 from tailrace.cli.apps import App, connect
-from tailrace.cli.options import (
-    AppOption,
-    AsJson,
-    Assignments,
-    BootstrapServers,
-    ConfigFile,
-    KeySerde,
-    ValueSerde,
-    given_properties,
-    parse_position,
-)
-from tailrace.cli.record_text import as_line
-from tailrace.cli.terminal import counted, err, plural, print_json, printable
-from tailrace.cli.topic_serdes import topic_text
+from tailrace.cli.options import POSITION_HELP, AppOption, AsJson, Connection, KeySerde, ValueSerde, parse_position
+from tailrace.cli.output.terminal import counted, err, plural, print_json, printable
+from tailrace.cli.records.text import as_line
+from tailrace.cli.records.topic_serdes import topic_text
 from tailrace.kafka.records import read
 
 
 def consume(
     topic: Annotated[str, typer.Argument(metavar="TOPIC", help="The topic to read.")],
     app: AppOption = None,
-    start: Annotated[
-        str, typer.Option("--from", metavar="WHEN", help="`earliest`, `latest`, or a time like 2026-01-31T09:00Z.")
-    ] = "earliest",
+    start: Annotated[str, typer.Option("--from", metavar="WHEN", help=POSITION_HELP)] = "earliest",
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep waiting for more.")] = False,
     table: Annotated[bool, typer.Option("--table", help="Only each key's last value, in key order.")] = False,
     limit: Annotated[int | None, typer.Option(min=0, metavar="N", help="Stop after this many.")] = None,
     key_serde: KeySerde = None,
     value_serde: ValueSerde = None,
     as_json: AsJson = False,
-    bootstrap_servers: BootstrapServers = None,
-    config: Assignments = None,
-    config_file: ConfigFile = None,
+    *,
+    given: Connection,
 ) -> None:
     """Print a topic's committed records, decoded with the app's serdes. It joins no group and commits no offset.
 
@@ -51,7 +38,7 @@ def consume(
         raise typer.BadParameter("--table needs the end of the topic, and --follow never gets there.")
     position = parse_position(start, "--from")
     found = App.find_if_any(app)
-    settings = connect(found, given_properties(config_file, config, bootstrap_servers=bootstrap_servers))
+    settings = connect(found, given.properties())
     text = topic_text(None if found is None else found.blueprint(settings), topic, "writer", key_serde, value_serde)
     messages: Iterable[Message] = read(settings, [topic], start=position, follow=follow)
     unreadable = 0

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from tailrace.cli.terminal import out, print_json, table
+from tailrace.cli.output.terminal import out, print_json, table
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 from confluent_kafka import Message
 
-from tailrace.cli.escaping import printable_json
+from tailrace.cli.output.escaping import printable_json
 from tailrace.errors import SerdeError
 from tailrace.logs import printable
 from tailrace.serdes import Bytes

@@ -16,7 +16,7 @@ from tailrace.cli.local.changes import saves
 from tailrace.cli.local.session import run_once
 from tailrace.cli.local.setting import Setting
 from tailrace.cli.options import DEFAULT_MANIFEST, AsJson, Assignments, Encoding
-from tailrace.cli.terminal import err, printable
+from tailrace.cli.output.terminal import err, printable
 from tailrace.config import parse_assignments
 from tailrace.dev.broker import KAFKA_VERSION, Broker
 from tailrace.dev.child import Child

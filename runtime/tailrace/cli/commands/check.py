@@ -6,16 +6,8 @@ import msgspec
 import typer
 
 from tailrace.cli.apps import App
-from tailrace.cli.options import (
-    DEFAULT_MANIFEST,
-    AppArgument,
-    ApplicationId,
-    AsJson,
-    Assignments,
-    ConfigFile,
-    given_properties,
-)
-from tailrace.cli.terminal import err, out, plural, print_json, printable
+from tailrace.cli.options import DEFAULT_MANIFEST, AppArgument, AsJson, Properties
+from tailrace.cli.output.terminal import err, out, plural, print_json, printable
 from tailrace.config import Config
 from tailrace.errors import ConfigError, TailraceError
 from tailrace.spec.properties import app_properties
@@ -28,9 +20,8 @@ def check(
         Path | None, typer.Option(metavar="LOCK", help="What `describe --format lock` printed for the deployed app.")
     ] = None,
     as_json: AsJson = False,
-    application_id: ApplicationId = None,
-    config: Assignments = None,
-    config_file: ConfigFile = None,
+    *,
+    given: Properties,
 ) -> None:
     """Check that the manifest and properties are valid, and that the topology builds. It needs no Kafka.
 
@@ -39,11 +30,10 @@ def check(
         tailrace check streamapp.yaml --against topology.lock
     """
     found = App.find(app)
-    given = given_properties(config_file, config, application_id=application_id)
     if found.manifest is None:
-        settings = found.offline_config(given)
+        settings = found.offline_config(given.properties())
     else:
-        settings = Config.parse(app_properties(found.manifest) | given)
+        settings = Config.parse(app_properties(found.manifest) | given.properties())
     blueprint = found.blueprint(settings)
     lock = blueprint.lock()
     changes = [] if against is None else differences(_read_lock(against), lock)

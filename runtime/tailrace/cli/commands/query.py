@@ -4,9 +4,9 @@ from typing import Annotated
 import typer
 
 from tailrace.cli.options import AsJson
-from tailrace.cli.pods import TokenFile, Url, client_for
-from tailrace.cli.rows import print_rows
-from tailrace.cli.terminal import err, out, print_json, printable, table
+from tailrace.cli.output.rows import print_rows
+from tailrace.cli.output.terminal import err, out, print_json, printable, table
+from tailrace.cli.pods import PodAddress
 from tailrace.errors import TailraceError
 from tailrace.server.client import Client
 from tailrace.server.queries.model import Source
@@ -15,8 +15,8 @@ _TIME = "Epoch milliseconds, or like 2026-01-31T12:00:00Z."
 
 
 def query(
-    store: Annotated[str | None, typer.Argument(help="The store. Without one, the stores are listed.")] = None,
-    key: Annotated[str | None, typer.Argument(help="The key: text, a number, or JSON. Without one, all keys.")] = None,
+    store: Annotated[str | None, typer.Argument(metavar="STORE", help="Without one, the stores are listed.")] = None,
+    key: Annotated[str | None, typer.Argument(metavar="KEY", help="Text, a number, or JSON. Default: all.")] = None,
     prefix: Annotated[str | None, typer.Option(metavar="TEXT", help="Keys that start with this.")] = None,
     from_key: Annotated[str | None, typer.Option(metavar="KEY", help="Keys from this one on.")] = None,
     to_key: Annotated[str | None, typer.Option(metavar="KEY", help="Keys up to and including this one.")] = None,
@@ -26,10 +26,10 @@ def query(
     reverse: Annotated[bool, typer.Option("--reverse", help="Start from the last key or window.")] = False,
     limit: Annotated[int, typer.Option(min=0, metavar="N", help="At most this many rows; 0 for all.")] = 100,
     partition: Annotated[int | None, typer.Option(min=0, metavar="N", help="Ask only this partition.")] = None,
-    stale: Annotated[bool, typer.Option("--stale", help="Let a standby answer while the owner cannot.")] = False,
-    url: Url = None,
-    token_file: TokenFile = None,
+    stale: Annotated[bool, typer.Option("--stale", help="With no owner to ask, accept an older copy.")] = False,
     as_json: AsJson = False,
+    *,
+    pod: PodAddress,
 ) -> None:
     """Read a running app's committed state. Exits 1 if a key that is asked for is not there.
 
@@ -50,16 +50,16 @@ def query(
         "reverse": reverse,
         "stale": stale,
     }
-    run_query(client_for(url, token_file), store, parameters, limit=limit or None, as_json=as_json)
-
-
-def run_query(
-    client: Client, store: str | None, parameters: Mapping[str, object], *, limit: int | None, as_json: bool
-) -> None:
-    """Print the rows; with `as_json`, one a line, as they arrive."""
     if store is None:
-        _list_stores(client, as_json)
-        return
+        _list_stores(pod.client(), as_json)
+    else:
+        _print_answer(pod.client(), store, parameters, limit=limit or None, as_json=as_json)
+
+
+def _print_answer(
+    client: Client, store: str, parameters: Mapping[str, object], *, limit: int | None, as_json: bool
+) -> None:
+    """With `as_json`, one row a line, as they arrive."""
     rows, found, sources, more = [], 0, [], False
     for page in client.pages(store, parameters, limit=limit):
         found, sources, more = found + len(page.rows), page.sources, page.next is not None

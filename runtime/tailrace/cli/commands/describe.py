@@ -5,16 +5,9 @@ import msgspec
 import typer
 
 from tailrace.cli.apps import App
-from tailrace.cli.escaping import printable_lines
-from tailrace.cli.options import (
-    DEFAULT_MANIFEST,
-    AppArgument,
-    ApplicationId,
-    Assignments,
-    ConfigFile,
-    given_properties,
-)
-from tailrace.cli.terminal import print_json
+from tailrace.cli.options import DEFAULT_MANIFEST, AppArgument, Properties
+from tailrace.cli.output.escaping import printable_lines
+from tailrace.cli.output.terminal import print_json
 
 
 class Form(StrEnum):
@@ -29,9 +22,8 @@ def describe(
         Form, typer.Option("--format", help="Java's layout, a flowchart, or the JSON that `check --against` takes.")
     ] = Form.TEXT,
     as_json: Annotated[bool, typer.Option("--json", help="The same as `--format lock`.")] = False,
-    application_id: ApplicationId = None,
-    config: Assignments = None,
-    config_file: ConfigFile = None,
+    *,
+    given: Properties,
 ) -> None:
     """Print the app's topology: its steps, stores and topics.
 
@@ -41,8 +33,7 @@ def describe(
         tailrace describe --format lock > topology.lock
     """
     found = App.find(app)
-    given = given_properties(config_file, config, application_id=application_id)
-    blueprint = found.blueprint(found.offline_config(given))
+    blueprint = found.blueprint(found.offline_config(given.properties()))
     if as_json or form is Form.LOCK:
         print_json(msgspec.to_builtins(blueprint.lock(), order="deterministic"))
     else:

@@ -5,20 +5,11 @@ from typing import Annotated
 import typer
 
 from tailrace.cli.apps import App, connect
-from tailrace.cli.options import (
-    AppOption,
-    Assignments,
-    BootstrapServers,
-    ConfigFile,
-    Encoding,
-    KeySerde,
-    ValueSerde,
-    given_properties,
-)
-from tailrace.cli.record_files import STANDARD_INPUT, Reading, send_files
-from tailrace.cli.record_text import LineFormat
-from tailrace.cli.terminal import err, plural
-from tailrace.cli.topic_serdes import topic_text
+from tailrace.cli.options import AppOption, Connection, Encoding, KeySerde, ValueSerde
+from tailrace.cli.output.terminal import err, plural
+from tailrace.cli.records.files import STANDARD_INPUT, Reading, send_files
+from tailrace.cli.records.text import LineFormat
+from tailrace.cli.records.topic_serdes import topic_text
 
 
 def produce(
@@ -41,9 +32,8 @@ def produce(
     value_serde: ValueSerde = None,
     encoding: Encoding = None,
     partition: Annotated[int | None, typer.Option(min=0, metavar="N", help="Default: by key, as Java does.")] = None,
-    bootstrap_servers: BootstrapServers = None,
-    config: Assignments = None,
-    config_file: ConfigFile = None,
+    *,
+    given: Connection,
 ) -> None:
     """Write one record for each line of text, with the app's serdes and Java's partitioner.
 
@@ -57,7 +47,7 @@ def produce(
     if key_separator == "":
         raise typer.BadParameter("It cannot be empty.", param_hint="--key-separator")
     found = App.find_if_any(app)
-    settings = connect(found, given_properties(config_file, config, bootstrap_servers=bootstrap_servers))
+    settings = connect(found, given.properties())
     text = topic_text(None if found is None else found.blueprint(settings), topic, "reader", key_serde, value_serde)
     reading = Reading(text, form, encoding, "\t" if key_separator == r"\t" else key_separator, key_field)
     if not files and os.isatty(0):
