@@ -33,7 +33,6 @@ class Traffic:
         self._fleet, self._keys = fleet, keys
         self._servers = {"bootstrap.servers": fleet.properties["bootstrap.servers"], "log_level": 2}
         self._admin = AdminClient(self._servers)
-        self._producer = Producer({**self._servers, "partitioner": "murmur2", "linger.ms": 5})
         self._stop = threading.Event()
         self._threads = [threading.Thread(target=self._produce), threading.Thread(target=self._consume)]
         self.arrivals: list[list[Arrival]] = [[] for _ in range(PARTITIONS)]
@@ -43,11 +42,12 @@ class Traffic:
 
     def load_every_key(self) -> None:
         """Send one record for each key, and wait until the application has committed them all."""
+        producer = self._producer()  # its own, since one that the steady input shares may never be seen empty
         for key in range(self._keys):
-            self._producer.produce(self._fleet.input, b"1", b"key-%d" % key)
+            producer.produce(self._fleet.input, b"1", b"key-%d" % key)
             if key % 50_000 == 49_999:
-                self._producer.flush()
-        self._producer.flush()
+                producer.flush()
+        producer.flush()
         inputs = [TopicPartition(self._fleet.input, partition) for partition in range(PARTITIONS)]
         futures = self._admin.list_offsets(dict.fromkeys(inputs, OffsetSpec.latest()))
         ends = {each.partition: future.result().offset for each, future in futures.items()}
@@ -98,13 +98,16 @@ class Traffic:
         now = time.monotonic()
         return max(longest_gap([each.time for each in arrivals], since, now) for arrivals in self.arrivals)
 
+    def _producer(self) -> Producer:
+        return Producer({**self._servers, "partitioner": "murmur2", "linger.ms": 5})
+
     def _produce(self) -> None:
-        began, sent = time.monotonic(), 0
+        producer, began, sent = self._producer(), time.monotonic(), 0
         while not self._stop.wait(0.005):
             while sent < (time.monotonic() - began) * RECORDS_PER_SECOND:
-                self._producer.produce(self._fleet.input, b"1", b"key-%d" % (sent * 7919 % self._keys))
+                producer.produce(self._fleet.input, b"1", b"key-%d" % (sent * 7919 % self._keys))
                 sent += 1
-            self._producer.poll(0)
+            producer.poll(0)
 
     def _consume(self) -> None:
         settings = {"group.id": f"observer-{self._fleet.id}", "enable.auto.commit": False, "fetch.wait.max.ms": 100}
