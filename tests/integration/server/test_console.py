@@ -78,6 +78,7 @@ def test_the_store_browser_pages_and_shows_markup_as_text(browser, shop):
         assert page.locator("#rows img, #rows script").count() == 0
 
         page.locator("[name=store]").select_option("by-minute")
+        expect(keys).to_have_text(["ann", "ann", "ann", "bob", "dee"])
         page.locator("[name=mode]").select_option("key")
         page.locator("[name=key]").fill("bob")
         page.get_by_role("button", name="Query").click()
@@ -110,6 +111,7 @@ def test_it_shows_restoration_problems_and_what_is_unknown(browser, shop):
         page.route("**/pods", lambda route: route.fulfill(body=body))
         expect(page.locator("#verdict")).to_have_text("Needs attention")
         expect(page.locator("#problems")).to_contain_text("RecordFailed<b>ValueError</b> at app.py:3")
+        expect(page.locator("#problems .problem", has_text="Unreachable")).to_contain_text("127.0.0.1:1")
         expect(page.locator("#pods .restoring")).to_have_text("25% · 300/s · 30 s left")
         expect(page.locator("#pods [role=progressbar]")).to_have_attribute("aria-valuenow", "25")
         expect(page.locator("[data-tile=Lag] .figure")).to_have_text("unknown")

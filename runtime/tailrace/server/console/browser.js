@@ -66,7 +66,10 @@ function sources(all) {
   return all.map((source) => `partition ${source.partition}${source.offset == null ? "" : ` at offset ${source.offset}`}`).join(", ") + stale;
 }
 
-form.onchange = fitForm;
+form.onchange = (event) => {
+  fitForm();
+  if (event.target === form.elements.store) form.requestSubmit(); // or the last store's rows would stand under its name
+};
 form.onsubmit = (event) => {
   event.preventDefault();
   const { store, mode, ...fields } = Object.fromEntries(new FormData(form));

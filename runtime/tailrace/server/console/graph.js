@@ -8,6 +8,7 @@ const HEIGHT = 62;
 const STORE_HEIGHT = 26;
 const GAP_X = 40;
 const GAP_Y = 14;
+const REPARTITION = "-repartition";
 
 export class Graph {
   #cards = [];
@@ -47,6 +48,7 @@ export class Graph {
     const isTopic = node.kind !== "processor";
     const own = `${this.topology.application_id}-`;
     const topics = node.topics.map((topic) => (node.internal && topic.startsWith(own) ? topic.slice(own.length) : topic));
+    const repartitions = node.internal && topics.every((topic) => topic.endsWith(REPARTITION));
     const title = isTopic ? node.pattern ?? (topics.join(", ") || "chosen per record") : label(node);
     const entries = node.stores.map((store) => [store, el("span.note")]);
     const stores = entries.map(([store, size]) => {
@@ -57,8 +59,8 @@ export class Graph {
       return button;
     });
     const figures = el("div.figures");
-    const caption = isTopic ? (node.internal ? "internal topic" : node.kind === "source" ? "input" : "output") : node.operation;
-    const card = el(`div.node.${node.kind}`, el("div.caption", caption), el("div.title", title), figures, stores);
+    const caption = isTopic ? (repartitions ? "repartition" : node.internal ? "internal topic" : node.kind === "source" ? "input" : "output") : node.operation;
+    const card = el(`div.node.${node.kind}`, el("div.caption", caption), el("div.title", repartitions ? title.slice(0, -REPARTITION.length) : title), figures, stores);
     card.title = [node.name, node.origin, ...node.topics].filter(Boolean).join("\n");
     card.dataset.node = node.name;
     Object.assign(card.style, { left: `${box.x}px`, top: `${box.y}px`, width: `${WIDTH}px`, height: `${box.height}px` });

@@ -10,6 +10,7 @@ const POLL_MS = 1000;
 const TREND_POINTS = 60;
 const rates = new Rates();
 const trends = new Map();
+const names = new Map(); // by endpoint, which is all that is known of a pod once it is silent
 let graph = null;
 let drawnFor = null;
 
@@ -18,14 +19,16 @@ async function refresh() {
   rates.observe(pods, performance.now());
   await drawTopology(pods[0]);
   const summary = summarize(pods, unreachable, graph?.topology.nodes);
+  for (const pod of pods) names.set(pod.endpoint, nameOf(pod));
+  const silent = unreachable.map((endpoint) => names.get(endpoint) ?? endpoint);
   byId("application").textContent = pods[0].application_id ?? "Tailrace";
   byId("sign-in").hidden = true;
   byId("live").hidden = false;
   byId("live").classList.remove("outdated");
   showVerdict(...verdict(pods, unreachable, summary));
-  showProblems(pods);
+  showProblems(pods, silent);
   showTiles(pods, summary);
-  showPods(pods, unreachable);
+  showPods(pods, silent);
   graph?.update(summary, rates);
 }
 
@@ -58,8 +61,12 @@ function showVerdict(text, tone) {
   document.title = `${byId("application").textContent}: ${text}`;
 }
 
-function showProblems(pods) {
-  const reports = pods.flatMap((pod) => pod.problems.map((problem) => ({ ...problem, pod: nameOf(pod) })));
+function showProblems(pods, silent) {
+  const noAnswer = { reason: "Unreachable", severity: "error", message: "A pod that holds tasks does not answer, so the figures below leave it out." };
+  const reports = [
+    ...silent.map((pod) => ({ ...noAnswer, pod })),
+    ...pods.flatMap((pod) => pod.problems.map((problem) => ({ ...problem, pod: nameOf(pod) }))),
+  ];
   const lines = [...Map.groupBy(reports, (report) => report.message).values()].map(([first, ...rest]) =>
     el(
       `p.problem.${first.severity === "error" ? "bad" : "warning"}`,
@@ -75,8 +82,8 @@ function showTiles(pods, summary) {
   const sources = graph?.topology.nodes.filter((node) => node.kind === "source" && !node.internal) ?? [];
   const inputs = [...new Set(sources.flatMap(summary.topicsOf))];
   const input = graph && rates.of((counters) => sum(inputs.map((topic) => counters.records_in[topic] ?? 0)));
-  const busySeconds = rates.of((counters) => counters.busy_seconds);
-  const busy = busySeconds == null ? null : Math.min(1, busySeconds / summary.workers.length);
+  const measured = pods.filter((pod) => pod.busy_fraction != null).flatMap((pod) => pod.workers.map(() => pod.busy_fraction));
+  const busy = measured.length === 0 ? null : sum(measured) / measured.length;
   const restoring = summary.restorations.length > 0 && progress(summary.restorations);
   const behind = summary.lag === 0 ? "caught up" : summary.lag && summary.lagSeconds ? `${duration(summary.lagSeconds)} behind` : "";
   show(

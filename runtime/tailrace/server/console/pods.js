@@ -9,8 +9,8 @@ const natural = new Intl.Collator("en", { numeric: true }).compare;
 
 export const nameOf = (pod) => pod.pod ?? pod.endpoint ?? "this pod";
 
-export function showPods(pods, unreachable) {
-  const silent = unreachable.map((endpoint) => el("article.card", el("h2", endpoint, el("span.pill.bad", "unreachable"))));
+export function showPods(pods, silentNames) {
+  const silent = silentNames.map((name) => el("article.card", el("h2", name, el("span.pill.bad", "unreachable"))));
   show(byId("pods"), pods.toSorted((a, b) => natural(nameOf(a), nameOf(b))).map(card), silent);
 }
 
