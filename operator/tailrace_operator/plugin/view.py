@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from tailrace.cli.output.terminal import printable, table
+from tailrace.cli.output.terminal import plural, printable, table
 from tailrace.spec.status import PodStatus, Restoration, Role, Task, TaskState
 from tailrace_operator.names import Object
 from tailrace_operator.plan.pods import Pod, total_lag
@@ -41,7 +41,7 @@ def _headline(resource: Object, status: AppStatus, pods: Sequence[Pod]) -> Text:
     figures = [
         f"{sum(pod.ready for pod in pods)} of {len(pods)} pods ready",
         f"lag {'unknown' if lag is None else f'{lag:,}'}",
-        *([f"{sum(rates):,.0f} records/s"] if rates else []),
+        *([f"{plural(round(sum(rates)), 'record')}/s"] if rates else []),
     ]
     state = ("Unknown", "yellow") if ready is None else (ready.reason, "green" if ready.status == "True" else "yellow")
     name = "{namespace}/{name}".format(**resource["metadata"])

@@ -75,4 +75,7 @@ def connect(app: App | None, given: Mapping[str, str], *, application_id: str | 
         if beacon is None:
             raise ConfigError("Name a Kafka with --bootstrap-servers HOST:PORT, or start `tailrace dev` for this app.")
         local = beacon.properties
-    return Config.parse({"application.id": application_id, **({} if app is None else app.properties), **local, **given})
+    properties = {"application.id": application_id, **({} if app is None else app.properties), **local, **given}
+    if properties["application.id"] is None:
+        raise ConfigError("This needs the application's id. Pass --application-id ID.")
+    return Config.parse(properties)

@@ -13,6 +13,7 @@ import pytest
 import typer
 import yaml
 
+from tailrace.cli.local.beacon import claim_directory
 from tailrace.cli.main import COMMANDS, application
 
 ROOT = Path(__file__).parents[3]
@@ -148,7 +149,8 @@ def test_a_file_that_is_no_lock_passes_nothing(tailrace, app, here, content, com
         ("dev -c bootstrap.servers=127.0.0.1:1", "uses only its own"),
         ("produce orders", "--bootstrap-servers"),
         ("reset --yes", "--bootstrap-servers"),
-        ("reset app -b 127.0.0.1:1", "application.id is required"),
+        ("reset app -b 127.0.0.1:1", "Pass --application-id"),
+        ("delete-topics -b 127.0.0.1:1", "Pass --application-id"),
         ("broker --topic a:0", "1 or more"),
     ],
 )
@@ -220,3 +222,9 @@ def test_acls_as_data_and_as_a_script(tailrace, app):
     assert "Create" in tailrace("acls").out
     assert "Create" not in tailrace("acls", "--no-create-topics").out
     assert "--application-id" in tailrace("acls", "app", status=1).err
+
+
+@pytest.mark.parametrize("arguments", ["status", "consume orders"])
+def test_a_dev_that_is_still_starting_is_not_taken_for_none(tailrace, app, here, arguments):
+    with claim_directory(here):
+        assert "still starting" in tailrace(*arguments.split(), status=1).err

@@ -46,10 +46,10 @@ def state(
     found, properties = App.find(app or DEFAULT_MANIFEST), given.properties()
     if state_dir is not None:
         settings = found.offline_config(_on_disk(state_dir, found.properties | properties))
+    elif store is None:
+        settings = found.offline_config(properties)
     else:
-        settings = (
-            found.offline_config(properties) if store is None else connect(found, properties, application_id=None)
-        )
+        settings = connect(found, properties, application_id=None)
     blueprint = found.blueprint(settings)
     if store is None:
         _list_stores(blueprint, None if state_dir is None else settings, as_json)

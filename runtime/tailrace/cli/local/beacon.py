@@ -45,8 +45,10 @@ def find_beacon(directory: Path) -> Beacon | None:
     try:
         with (directory / _FILE).open("rb") as file:
             return None if _try_lock(file, fcntl.LOCK_SH) else msgspec.json.decode(file.read(), type=Beacon)
-    except (OSError, msgspec.DecodeError):
+    except OSError:
         return None
+    except msgspec.DecodeError:  # claimed, and not yet announced
+        raise TailraceError("`tailrace dev` is still starting its Kafka. Try again once it shows the app.") from None
 
 
 def _try_lock(file: BinaryIO, kind: int) -> bool:

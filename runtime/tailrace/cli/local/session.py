@@ -24,6 +24,7 @@ from tailrace.cli.output.failures import FAILED, as_exit_status
 from tailrace.cli.output.terminal import err, out
 from tailrace.cli.records.topic_serdes import topic_text
 from tailrace.config import Config
+from tailrace.engine.copies.directory import DirectoryInUse, StateDirectory
 from tailrace.errors import TailraceError
 from tailrace.kafka.records import read
 from tailrace.spec.status import Reason, Severity
@@ -88,6 +89,8 @@ def run_live(setting: Setting) -> None:
     """Until SIGTERM."""
     session = Session(setting)
     session.topics.prepare()
+    with suppress(DirectoryInUse):  # the reset has made this state void, so deleting it only spares a warning
+        StateDirectory(session.config).delete_all_state()
     addresses = f"Console {setting.url}/console   Kafka {session.config.bootstrap_servers}   Ctrl-C stops"
     panel, stopping = Panel(addresses), threading.Event()
     in_place = out.is_terminal and err.is_terminal and not setting.as_json

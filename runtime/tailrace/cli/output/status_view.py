@@ -28,7 +28,7 @@ def headline(pods: Sequence[PodStatus]) -> Text:
     lag = known_sum(pod.lag for pod in pods)
     facts = [plural(sum(len(pod.workers) for pod in pods), "worker"), f"lag {'unknown' if lag is None else f'{lag:,}'}"]
     if rates := [pod.input_rate for pod in pods if pod.input_rate is not None]:
-        facts.append(f"{sum(rates):,.0f} records/s")
+        facts.append(f"{plural(round(sum(rates)), 'record')}/s")
     return Text.assemble((printable(pods[0].application_id or ""), "bold"), "  ", _state(state), "  ", ", ".join(facts))
 
 

@@ -71,5 +71,6 @@ def send_files(
                 writer.write(topic, key, value, timestamp=timestamp, headers=headers, partition=partition)
                 sent += 1
     except InputError as error:
-        raise TailraceError(f"{error} The {plural(sent, 'record')} before it had been sent.") from None
+        outcome = f"The {plural(sent, 'record')} before it had been sent." if sent > 0 else "Nothing was sent."
+        raise TailraceError(f"{error} {outcome}") from None
     return sent
