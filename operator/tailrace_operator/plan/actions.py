@@ -6,7 +6,7 @@ from tailrace_operator import names
 from tailrace_operator.names import Object
 from tailrace_operator.status import AppStatus
 
-MOVING, SAMPLING, RESTING = 1.0, 2.0, 5.0
+MOVING, SAMPLING, RESTING = 1.0, 2.0, 5.0  # the seconds between passes over an app in that state
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,8 @@ from tailrace_operator.objects.jobs import clean_up_job
 from tailrace_operator.objects.revision import Revision
 from tailrace_operator.objects.workload import labelled
 from tailrace_operator.plan.actions import MOVING, Action, Create, Delete, Note, Plan, SetFinalizer
+from tailrace_operator.plan.jobs import has_ended, has_failed, has_succeeded, job_trouble
 from tailrace_operator.plan.observation import Observation
-from tailrace_operator.plan.pods import condition
-from tailrace_operator.plan.reset import has_ended, job_trouble
 
 
 def keep_finalizer(seen: Observation, app: StreamApp) -> list[Action]:
@@ -57,9 +56,9 @@ def _delete_topics(seen: Observation, app: StreamApp, seconds_left: int) -> Plan
     """A plan while it is under way; then why it failed, or None."""
     job = _job(seen)
     if job is not None:
-        if condition(job, "Complete").get("status") == "True":
+        if has_succeeded(job):
             return None
-        if condition(job, "Failed").get("status") == "True" or seconds_left <= 0:
+        if has_failed(job) or seconds_left <= 0:
             return job_trouble(seen, job) or "the deadline passed"
         return Plan(period=MOVING)
     try:

@@ -13,9 +13,9 @@ from tailrace_operator.objects.revision import Revision, immutable_config_map, r
 from tailrace_operator.plan import deletion, volumes
 from tailrace_operator.plan.actions import Action, Apply, Delete, EnsureToken, Grow, Note, Plan
 from tailrace_operator.plan.observation import Observation
+from tailrace_operator.plan.replacement import replace_pods
 from tailrace_operator.plan.reporting import Findings, conclude
 from tailrace_operator.plan.reset import FAILED, SUCCEEDED, Resetting, plan_reset
-from tailrace_operator.plan.roll import roll
 from tailrace_operator.plan.rollout import GONE_BACK, UNFINISHED, Course, steer
 from tailrace_operator.plan.scaling import desired_replicas, next_size
 from tailrace_operator.status import Phase
@@ -70,7 +70,7 @@ def _plan_running(seen: Observation, app: StreamApp) -> Plan:
     growth = volumes.grow_claims(seen, spec.storage.size)
     resizing = _stateful_set(seen, app, target, allow_state_loss, size)
     is_current = not _recreating(seen) and all(isinstance(step, Apply) and step.is_repair for step in resizing)
-    rolling = roll(seen, target.name, allow_state_loss, may_delete=is_current and size > 0)
+    replacement = replace_pods(seen, target.name, allow_state_loss, may_delete=is_current and size > 0)
 
     actions = [
         *deletion.keep_finalizer(seen, app),
@@ -78,7 +78,7 @@ def _plan_running(seen: Observation, app: StreamApp) -> Plan:
         *_token(seen, resizing),
         *growth.actions,
         *resizing,
-        *rolling.actions,
+        *replacement.actions,
         *resetting.actions,
         *_companions(seen, app),
         *_unused_config_maps(seen, described, course),
@@ -88,7 +88,8 @@ def _plan_running(seen: Observation, app: StreamApp) -> Plan:
     found.errors += [seen.refusals[action.key] for action in refused]
     _report_reset(seen, resetting, found)
     _report_rollout(course, found, is_running=wanted > 0)
-    found.changes += filter(None, [rolling.progress if wanted > 0 else None, _pod_count(seen, wanted, scale_in_wait)])
+    replacing = replacement.progress if wanted > 0 else None
+    found.changes += filter(None, [replacing, _pod_count(seen, wanted, scale_in_wait)])
     if not is_current:
         found.changes.append(Note("Applying", "the StatefulSet is being updated"))
     found.background += filter(None, [growth.progress])

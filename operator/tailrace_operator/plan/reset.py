@@ -12,8 +12,8 @@ from tailrace_operator.objects.jobs import reset_job
 from tailrace_operator.objects.revision import Revision
 from tailrace_operator.objects.workload import owned
 from tailrace_operator.plan.actions import Action, Create, Delete, Note
+from tailrace_operator.plan.jobs import has_ended, has_failed, has_succeeded, is_at_work, job_trouble
 from tailrace_operator.plan.observation import Observation
-from tailrace_operator.plan.pods import Pod, condition, containers, last_words
 from tailrace_operator.status import ResetProgress
 
 SUCCEEDED = "Succeeded"
@@ -50,36 +50,16 @@ def plan_reset(seen: Observation, app: StreamApp, revision: Revision) -> Resetti
     running = Note("Resetting", f"Job {name} is running reset {reset.id}")
     if job is None:
         return step("Running", running, Create(wanted))
-    if condition(job, "Complete").get("status") == "True":
+    if has_succeeded(job):
         return step(SUCCEEDED, Note("ResetSucceeded", f"reset {reset.id} is done"))
     trouble = job_trouble(seen, job)
-    if condition(job, "Failed").get("status") == "True":
+    if has_failed(job):
         message = f"reset {reset.id} failed: {trouble}. To try again, change the spec or delete Job {name}."
         return step(FAILED, Note("ResetFailed", message, warning=True))
     return step("Running", running if trouble is None else Note("Resetting", f"{running.message}: {trouble}"))
 
 
-def has_ended(job: Object) -> bool:
-    return any(condition(job, end).get("status") == "True" for end in ("Complete", "Failed"))
-
-
-def job_trouble(seen: Observation, job: Object) -> str | None:
-    """Why the Job's latest attempt failed, or cannot start."""
-    for body in sorted(_attempts(seen, job), key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True):
-        if body.get("status", {}).get("phase") == "Failed" and containers(body):
-            return last_words(containers(body)[-1]).rstrip(".")
-        if (fault := Pod(body, 0).fault) is not None:
-            return fault.message
-    message: str | None = condition(job, "Failed").get("message")
-    return message
-
-
-def _attempts(seen: Observation, job: Object) -> list[Object]:
-    uid = job["metadata"]["uid"]
-    return [pod for pod in seen.all(Kind.POD) if (names.controller_of(pod) or {}).get("uid") == uid]
-
-
 def _delete(seen: Observation, jobs: list[Object]) -> list[Action]:
     """One that is at work is left to end, since the app cannot run after half a reset."""
-    idle = [job for job in jobs if not any(p.get("status", {}).get("phase") == "Running" for p in _attempts(seen, job))]
+    idle = [job for job in jobs if not is_at_work(seen, job)]
     return [Delete(job) for job in idle if "deletionTimestamp" not in job["metadata"]]

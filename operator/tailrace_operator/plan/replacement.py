@@ -17,25 +17,25 @@ _WITHDRAWN = Note("StateLossWithdrawn", "since state loss is no longer allowed")
 
 
 @dataclass(frozen=True)
-class Roll:
+class Replacement:
     actions: list[Action] = field(default_factory=list)
     progress: Note | None = None
     """None if no pod is out of date."""
 
 
-def roll(seen: Observation, revision: str, allow_state_loss: bool, *, may_delete: bool) -> Roll:
+def replace_pods(seen: Observation, revision: str, allow_state_loss: bool, *, may_delete: bool) -> Replacement:
     """`may_delete` is false while a replacement would not be started with `revision`, or the count is changing."""
     causes = ((pod, _cause(seen, pod, revision, allow_state_loss)) for pod in reversed(seen.pods))
     outdated = [(pod, cause) for pod, cause in causes if cause is not None]
     if not outdated:
-        return Roll()
+        return Replacement()
     first, cause = next((each for each in outdated if each[0].fault is not None), outdated[0])
     left = f"{len(outdated)} of {len(seen.pods)} pods are still to be replaced"
     if not may_delete or seen.stateful_set is None or not _is_observed(seen.stateful_set):
-        return Roll(progress=Note(cause.reason, left))
+        return Replacement(progress=Note(cause.reason, left))
 
     if withdrawn := [pod for pod, why in outdated if why == _WITHDRAWN and not pod.leaving]:
-        return Roll([_delete(pod, _WITHDRAWN) for pod in withdrawn], Note(_WITHDRAWN.reason, left))
+        return Replacement([_delete(pod, _WITHDRAWN) for pod in withdrawn], Note(_WITHDRAWN.reason, left))
 
     stale = {pod.name for pod, _ in outdated}
     current = [pod for pod in seen.pods if pod.name not in stale]
@@ -47,12 +47,12 @@ def roll(seen: Observation, revision: str, allow_state_loss: bool, *, may_delete
     if not going and not is_replacing and missing is None:
         going = broken[:1]
     if going:
-        return Roll([_delete(pod, why) for pod, why in going], Note(cause.reason, left))
+        return Replacement([_delete(pod, why) for pod, why in going], Note(cause.reason, left))
 
     faults = (pod.fault.message for pod in current if pod.fault is not None)
     if (waiting := next(faults, None) or unrest(seen.pods) or missing) is not None:
-        return Roll(progress=Note(cause.reason, f"{left}; waiting, since {waiting}"))
-    return Roll([_delete(first, cause)], Note(cause.reason, left))
+        return Replacement(progress=Note(cause.reason, f"{left}; waiting, since {waiting}"))
+    return Replacement([_delete(first, cause)], Note(cause.reason, left))
 
 
 def _cause(seen: Observation, pod: Pod, revision: str, allow_state_loss: bool) -> Note | None:
