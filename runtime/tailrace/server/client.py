@@ -76,12 +76,6 @@ class Client:
     def skip(self, topic: str, partition: int, offset: int) -> str:
         return self._order("skip", topic=topic, partition=partition, offset=offset)
 
-    def pause(self) -> str:
-        return self._order("pause")
-
-    def resume(self) -> str:
-        return self._order("resume")
-
     def rebuild(self) -> str:
         return self._order("rebuild")
 
