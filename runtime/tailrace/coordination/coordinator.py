@@ -180,7 +180,10 @@ class Coordinator:
             existing = self._admin.describe(topic.name for topic in topics)
             self._admin.create([topic for topic in topics if topic.name not in existing])
             self._topics_exist.set()
+            asked_at = time.monotonic()
             data = reader.latest(stable=True)
+            with self._changed:  # so that no task can start before the first lease
+                self._lease.log_ended_at(reader.position, asked_at=asked_at)
             self._threads.recovered()
             while not self._closed.is_set():
                 position = reader.position
