@@ -1,5 +1,6 @@
 """Sources, sinks and the steps that keep nothing."""
 
+import io
 import re
 
 from tests.conformance.scripts import traffic
@@ -45,6 +46,13 @@ def peek_and_foreach(_library, builder):
     source.map_values(lambda _value: " ".join(seen[-3:]), value=str).to("out")
 
 
+@case(random=traffic(null_keys=0, null_values=0), forgets=True)  # a null is printed as each language spells it
+def printing(_library, builder):
+    file, source = io.StringIO(), text(builder)
+    source.print(label="seen", file=file)
+    source.map_values(lambda _value: file.getvalue()[-40:], value=str).to("out")
+
+
 @case(outputs=("out", "short", "rest"))
 def branch(_library, builder):
     first, second, rest = text(builder).branch(lambda key, _value: key == "a", is_short)
@@ -69,6 +77,16 @@ def fan_out_is_depth_first(_library, builder):
 @case(outputs=("out", "out-a", "out-b"))
 def routing(_library, builder):
     text(builder).to(lambda key, _value: f"out-{key}" if key in {"a", "b"} else "out")
+
+
+@case()
+def partitioners(_library, builder):
+    """Java's driver has one partition. That still shows each kind of answer, and that no partition drops a record."""
+
+    def choose(key, value, count):
+        return [] if value is None else {"a": count - 1, "ab": [0, 0], "b": []}.get(key)
+
+    text(builder).to("out", partitioner=choose)
 
 
 @case(random=traffic(["in", "second"]))

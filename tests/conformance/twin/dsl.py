@@ -37,6 +37,19 @@ def _consumed(key, value, timestamp, name=None):
     )
 
 
+def _partitioner(fn):
+    def choose(_topic, key, value, *headers_and_count):
+        return fn(key, value, headers_and_count[-1])
+
+    def partitions(chosen):
+        if chosen is None:
+            return java.util.Optional.empty()
+        numbers = [chosen] if isinstance(chosen, int) else chosen
+        return java.util.Optional.of(java.util.HashSet(java_list(map(java.lang.Integer, numbers))))
+
+    return function(streams.processor.StreamPartitioner, choose, partitions)
+
+
 class StreamsBuilder:
     def __init__(self):
         self.java = streams.StreamsBuilder()
@@ -114,6 +127,21 @@ class KStream(Step):
     def foreach(self, fn, name=None):
         self.java.foreach(function("ForeachAction", fn), *named(name))
 
+    def print(self, label, file):
+        """Java writes to the standard output that it finds as the step is declared."""
+
+        def flush_to_file(_key, _value):
+            file.write(written.toString("UTF-8"))
+            written.reset()
+
+        written, standard = java.io.ByteArrayOutputStream(), java.lang.System.out
+        java.lang.System.setOut(java.io.PrintStream(written, True, "UTF-8"))
+        try:
+            self.java.print_(kstream.Printed.toSysOut().withLabel(label))
+        finally:
+            java.lang.System.setOut(standard)
+        self.foreach(flush_to_file)
+
     def branch(self, *predicates):
         split = self.java.split(kstream.Named.as_("branch-"))
         for predicate in predicates:
@@ -137,8 +165,10 @@ class KStream(Step):
     def to_table(self, **store):
         return self.table(self.java.toTable(*named(store.get("name")), materialized(self.key, self.value, **store)))
 
-    def to(self, topic, key=None, value=None, name=None):
+    def to(self, topic, key=None, value=None, partitioner=None, name=None):
         produced = kstream.Produced.with_(key_serde(key, self.key), value_serde(value, self.value)).withName(name)
+        if partitioner is not None:
+            produced = produced.withStreamPartitioner(_partitioner(partitioner))
         if isinstance(topic, str):
             self.java.to(topic, produced)
         else:
