@@ -14,14 +14,15 @@ from tailrace.processors.operator import Operator
 from tailrace.processors.step import Step
 from tailrace.records import Record
 from tailrace.serdes.base import Serde
-from tailrace.times import instant_ms
+from tailrace.times import NEVER, instant_ms
 
 Timestamp: TypeAlias = Literal["event", "ingestion", "processing"] | Callable[[Record[Any, Any]], int | datetime]
 OffsetReset: TypeAlias = Literal["earliest", "latest", "none"]
 
 _LOG_APPEND_TIME = 2
-_SECONDS = range(10**9, 10**10)  # the years 2001 to 2286 in seconds, but the spring of 1970 in milliseconds
+_SECONDS, _SECONDS_END = 10**9, 10**10  # the years 2001 to 2286 in seconds, but the spring of 1970 in milliseconds
 _SURELY_MILLISECONDS = 10**12
+_FINER_UNITS = 10**14  # the year 5138 in milliseconds, but 1973 in microseconds
 
 
 @dataclass
@@ -82,7 +83,13 @@ def _extractor(extract: Callable[[Record[Any, Any]], object]) -> Callable[[Messa
     def stamp(message: Message, key: Any, value: Any) -> int:
         own = message.timestamp()[1]
         timestamp = instant_ms(chosen := extract(Record(key, value, own, message.headers() or [])))
-        if own >= _SURELY_MILLISECONDS and timestamp in _SECONDS and not isinstance(chosen, datetime):
+        if timestamp >= _FINER_UNITS:
+            if timestamp > NEVER or (own >= _SURELY_MILLISECONDS and not isinstance(chosen, datetime)):
+                raise ProcessingError(
+                    "the timestamp looks like microseconds or nanoseconds, and as milliseconds would close every "
+                    "window: divide it, or return an aware datetime"
+                )
+        elif _SECONDS <= timestamp < _SECONDS_END and own >= _SURELY_MILLISECONDS and not isinstance(chosen, datetime):
             raise ProcessingError(
                 "the timestamp looks like seconds, and as milliseconds falls in 1970: "
                 "multiply it by 1000, or return an aware datetime"

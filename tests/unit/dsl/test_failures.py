@@ -215,6 +215,7 @@ def test_an_outage_is_waited_for_and_never_skipped():
         (lambda s: s.map(lambda _k, _n: "ab").to("out"), ProcessingError, r"\(key, value\) pair"),
         (lambda s: s.flat_map_values(lambda _n: None).to("out"), ProcessingError, "empty list"),
         (lambda s: s.flat_map_values(itertools.count).filter(lambda k, n: False), ProcessingError, "1,000,000 results"),
+        (lambda s: s.map_values(lambda _n: "x" * 10**6).to("out"), ProcessingError, "over the limit of 999,900"),
         (lambda s: s.group_by_key().aggregate(list, lambda _k, n, t: t.append(n)), ProcessingError, "returned None"),
         (
             lambda s: s.group_by_key().aggregate(str, lambda _k, n, t: "x" * 10**6, name="s"),

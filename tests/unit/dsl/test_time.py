@@ -54,6 +54,8 @@ def test_a_source_chooses_the_timestamp(timestamp, expected):
     ("timestamp", "cause"),
     [
         (lambda _record: NOW / 1000, "looks like seconds"),
+        (lambda _record: NOW * 1000, "looks like microseconds"),
+        (lambda _record: 10**30, "or nanoseconds"),
         (lambda _record: datetime(2026, 1, 1), "time zone"),
         (lambda _record: "2026-01-01", "not str"),
         ("ingestion", "LogAppendTime"),
