@@ -1,6 +1,11 @@
 import os
 
 import pytest
+from hypothesis import settings
+
+# Every property test is seeded, so that it gives one answer everywhere.
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
 
 pytest.register_assert_rewrite("tests.harness")
 

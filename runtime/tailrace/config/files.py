@@ -11,7 +11,12 @@ _BLANKS = " \t\f"
 _ENTRY = re.compile(r"((?:\\.|[^\\=: \t\f])*)[ \t\f]*[=:]?[ \t\f]*(.*)", re.DOTALL)
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
 _UNESCAPED = {"t": "\t", "n": "\n", "r": "\r", "f": "\f"}
-_ESCAPED = {"\\": "\\\\", **{plain: f"\\{letter}" for letter, plain in _UNESCAPED.items()}}
+_ESCAPED = {
+    "\\": "\\\\",
+    "\0": "\\u0000",
+    "\ufeff": "\\ufeff",
+    **{plain: f"\\{letter}" for letter, plain in _UNESCAPED.items()},
+}
 _IN_VALUES = str.maketrans(_ESCAPED)
 _IN_KEYS = str.maketrans({**_ESCAPED, **{special: f"\\{special}" for special in " =:#!"}})
 
@@ -22,8 +27,11 @@ def read_properties(path: Path | str) -> dict[str, str]:
         data = Path(path).read_bytes()
     except OSError as error:
         raise ConfigError(f"Cannot read the properties file {path}: {error.strerror}.") from None
+    text = _decode(data)
+    if "\0" in text:  # read on, an error about a garbled name could quote a password
+        raise ConfigError(f"{path} is not text, or is UTF-16 with no byte order mark. Save it as UTF-8.")
     properties = {}
-    for number, line in _logical_lines(_decode(data)):
+    for number, line in _logical_lines(text):
         entry = _ENTRY.fullmatch(line)
         assert entry is not None  # every part of the pattern is optional
         try:
@@ -68,7 +76,7 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """Each entry with the number of its last line, comments dropped and continuations joined."""
     pending = ""
     for number, physical in enumerate([*re.split(r"\r\n|\r|\n", text), ""], start=1):
-        line = physical.lstrip(_BLANKS)
+        line = physical.removeprefix("\ufeff").lstrip(_BLANKS)  # joining files keeps their byte order marks
         if not pending and (not line or line[0] in "#!"):
             continue
         if (len(line) - len(line.rstrip("\\"))) % 2:

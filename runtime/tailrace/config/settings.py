@@ -15,7 +15,19 @@ from tailrace.config import java, librdkafka, roles
 from tailrace.config.memory import DEFAULT_PER_WORKER, MemoryShares, container_limit
 from tailrace.config.roles import Role
 from tailrace.config.sorting import Sorted
-from tailrace.config.values import boolean, brokers, integer, is_secret, one_of, shown, size, text, topic_name, urls
+from tailrace.config.values import (
+    boolean,
+    brokers,
+    integer,
+    is_secret,
+    one_of,
+    path,
+    shown,
+    size,
+    text,
+    topic_name,
+    urls,
+)
 from tailrace.errors import ConfigError
 
 OffsetReset = Literal["earliest", "latest", "none"]
@@ -32,10 +44,6 @@ def _property(name: str, read: Callable[[str], object], default: object = MISSIN
     return field(default=default, metadata={"name": name, "read": read})
 
 
-def _path(value: str) -> Path:
-    return Path(text(value)).expanduser()
-
-
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Config:
     """Make one with `Config.parse`. docs/properties.md says what each property does."""
@@ -46,7 +54,7 @@ class Config:
     exactly_once: bool = _property("processing.guarantee", one_of(_GUARANTEES), True)
     endpoint: str | None = _property("application.server", text, None)
     workers: int | None = _property("num.stream.threads", integer(1, 1024), None)
-    state_dir: Path = _property("state.dir", _path, _TEMPORARY / "tailrace")
+    state_dir: Path = _property("state.dir", path, _TEMPORARY / "tailrace")
 
     key_serde: str | None = _property("default.key.serde", java.serde_name, None)
     value_serde: str | None = _property("default.value.serde", java.serde_name, None)
@@ -80,11 +88,11 @@ class Config:
     owner: str | None = _property("tailrace.owner", text, None)
     allow_state_loss: bool = _property("tailrace.allow.state.loss", boolean, False)
 
-    username_file: Path | None = _property("tailrace.sasl.username.file", _path, None)
-    password_file: Path | None = _property("tailrace.sasl.password.file", _path, None)
+    username_file: Path | None = _property("tailrace.sasl.username.file", path, None)
+    password_file: Path | None = _property("tailrace.sasl.password.file", path, None)
     registry_url: str | None = _property("schema.registry.url", urls, None)
-    registry_username_file: Path | None = _property("tailrace.schema.registry.username.file", _path, None)
-    registry_password_file: Path | None = _property("tailrace.schema.registry.password.file", _path, None)
+    registry_username_file: Path | None = _property("tailrace.schema.registry.username.file", path, None)
+    registry_password_file: Path | None = _property("tailrace.schema.registry.password.file", path, None)
 
     properties: Mapping[str, str]  # as given, credentials included
     warnings: tuple[str, ...]
@@ -101,9 +109,7 @@ class Config:
         for key in sorted(raw, key=lambda key: "consumer." in key or "producer." in key):  # a prefixed name wins
             found.add(key, raw[key])
         given = {java.SYNONYMS.get(key, key) for key in raw}
-        found.errors += [
-            f"{name} is required." for name in ("application.id", "bootstrap.servers") if name not in given
-        ]
+        found.errors += [f"{name} is required." for name in _REQUIRED if name not in given]
         if not found.errors:
             values: dict[str, Any] = {declared[name].name: value for name, value in found.engine.items()}
             values.setdefault("transaction_timeout_ms", max(60_000, 2 * values.get("commit_interval_ms", 0)))
@@ -178,7 +184,7 @@ class Config:
     def credential_files(self) -> list[Path]:
         """The files that Kafka clients read once, so that a change needs new clients."""
         named = {str(each[name]) for each in self._clients.values() for name in _TLS_FILES if name in each}
-        own = {path for path in (self.username_file, self.password_file) if path is not None}
+        own = {file for file in (self.username_file, self.password_file) if file is not None}
         return sorted(own | {Path(name) for name in named - {"probe"}})
 
     @property
@@ -186,9 +192,9 @@ class Config:
         """Every credential, so that a log can be kept clean of them."""
         found = {value for key, value in self.properties.items() if is_secret(key)}
         found |= {str(value) for each in self._clients.values() for key, value in each.items() if is_secret(key)}
-        for path in (self.password_file, self.registry_password_file):
+        for file in (self.password_file, self.registry_password_file):
             with contextlib.suppress(ConfigError):
-                found |= set() if path is None else {_read_secret(path)}
+                found |= set() if file is None else {_read_secret(file)}
         found |= {value.partition(":")[2] for key, value in self._registry.items() if key == "basic.auth.user.info"}
         found |= {urlsplit(url).password or "" for url in (self.registry_url or "").split(",")}
         return found - {""}
@@ -247,15 +253,17 @@ class Config:
 def _as_text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
     if isinstance(value, list | tuple):
         return ",".join(map(str, value))
     return str(value)
 
 
-def _read_secret(path: Path) -> str:
+def _read_secret(file: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig").rstrip("\r\n")
+        return file.read_text(encoding="utf-8-sig").rstrip("\r\n")
     except OSError as error:
-        raise ConfigError(f"Cannot read the credentials in {path}: {error.strerror}.") from None
+        raise ConfigError(f"Cannot read the credentials in {file}: {error.strerror}.") from None
     except UnicodeDecodeError:
-        raise ConfigError(f"The credentials in {path} are not UTF-8 text.") from None
+        raise ConfigError(f"The credentials in {file} are not UTF-8 text.") from None

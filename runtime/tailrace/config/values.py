@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -9,8 +10,8 @@ T = TypeVar("T")
 
 _SECRET = re.compile(r"password|secret|passphrase|jaas|\.key\.pem|keystore\.key|user\.info|\.token$|bearer\.config")
 _URL_CREDENTIALS = re.compile(r"[^/\s]*:[^/\s]*@")
-_BROKER = re.compile(r"(?:\w+://)?(?P<host>\[[0-9a-fA-F:.]+(?:%\w+)?\]|[\w.-]+)(?::(?P<port>\d{1,5}))?/?")
-_SIZE = re.compile(r"(\d+) ?([KMGT]i?)?B?", re.IGNORECASE)
+_BROKER = re.compile(r"(?:\w+://)?(?P<host>\[[0-9a-fA-F:.]+(?:%\w+)?\]|[\w.-]+)(?::(?P<port>[0-9]{1,5}))?/?")
+_SIZE = re.compile(r"(\d{1,20}) ?([KMGT]i?)?B?", re.IGNORECASE | re.ASCII)
 _TOPIC = re.compile(r"[a-zA-Z0-9._-]{1,249}")
 
 
@@ -37,8 +38,9 @@ def boolean(value: str) -> bool:
 
 def integer(low: int, high: int = 2**63 - 1) -> Callable[[str], int]:
     def read(value: str) -> int:
-        if re.fullmatch(r"[-+]?\d{1,20}", value.strip()) and low <= int(value) <= high:
-            return int(value)
+        digits = value.strip()
+        if re.fullmatch(r"[-+]?\d{1,20}", digits) and low <= int(digits) <= high:
+            return int(digits)
         limits = f"of {low} or more" if high >= 2**31 - 1 and len(value) < 10 else f"from {low} to {high}"
         raise ValueError(f"must be a whole number {limits}")
 
@@ -85,6 +87,23 @@ def brokers(value: str) -> str:
 
 def urls(value: str) -> str:
     entries = [entry.strip() for entry in value.split(",")]
-    if not all(urlsplit(entry).scheme in ("http", "https", "mock") for entry in entries):
+    if not all(map(_is_url, entries)):
         raise ValueError("must be a URL, such as http://registry:8081")
     return ",".join(entries)
+
+
+def _is_url(entry: str) -> bool:
+    try:
+        parts = urlsplit(entry)
+    except ValueError:  # its text may quote a password
+        return False
+    return parts.scheme == "mock" or (parts.scheme in ("http", "https") and bool(parts.hostname))
+
+
+def path(value: str) -> Path:
+    if "\0" in value:
+        raise ValueError("must be a path")
+    try:
+        return Path(text(value)).expanduser()
+    except RuntimeError:
+        raise ValueError("starts with the home directory of a user who has none here") from None

@@ -3,6 +3,7 @@
 The CRD carries none of the defaults, so a stored StreamApp holds only what its author wrote.
 """
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
@@ -240,5 +241,5 @@ class StreamApp(Model):
 
     @property
     def workers(self) -> int:
-        threads = self.spec.config.get("num.stream.threads", "")
-        return self.spec.workers or (max(int(threads), 1) if threads.isdecimal() else 1)
+        threads = re.fullmatch(r"\+?(\d{1,20})", self.spec.config.get("num.stream.threads", "").strip())
+        return self.spec.workers or (1 if threads is None else max(int(threads[1]), 1))

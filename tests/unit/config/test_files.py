@@ -53,7 +53,7 @@ def test_javas_syntax(tmp_path, line, expected):
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.dictionaries(st.text(min_size=1).filter(lambda key: key[0] != "\ufeff"), st.text(), max_size=4))
+@given(st.dictionaries(st.text(min_size=1), st.text(), max_size=4))
 def test_what_is_written_reads_back(tmp_path_factory, properties):
     assert read(tmp_path_factory.getbasetemp(), write_properties(properties)) == properties
 
@@ -62,6 +62,26 @@ def test_a_bad_escape_names_its_line_without_quoting_it(tmp_path):
     with pytest.raises(ConfigError, match="line 2") as raised:
         read(tmp_path, "a=1\nsasl.password=hunter\\u2\n")
     assert "hunter" not in str(raised.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32"])
+def test_a_file_that_would_be_garbled_is_refused_without_quoting_it(tmp_path, encoding):
+    with pytest.raises(ConfigError, match="Save it as UTF-8"):
+        read(tmp_path, "sasl.password=hunter2\n".encode(encoding))
+
+
+def test_the_marks_of_joined_files_are_dropped(tmp_path):
+    assert read(tmp_path, "\ufeffa=1\n\ufeff# more\n\ufeffb=2\n") == {"a": "1", "b": "2"}
+
+
+@given(st.binary(max_size=30) | st.text("a=: \\u0d8#!\r\n\f", max_size=20).map(str.encode))
+def test_any_file_is_read_or_refused_by_name(tmp_path_factory, data):
+    try:
+        properties = read(tmp_path_factory.getbasetemp(), data)
+    except ConfigError as error:
+        assert "app.properties" in str(error)
+    else:
+        assert read(tmp_path_factory.getbasetemp(), write_properties(properties)) == properties
 
 
 def test_a_missing_file_is_named(tmp_path):

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from tailrace.config import Config
 from tailrace.errors import ConfigError
-from tailrace.spec.manifest import MAX_BYTES, load_manifest, parse_manifest
+from tailrace.spec.documents import MAX_BYTES
+from tailrace.spec.manifest import load_manifest, parse_manifest
 from tailrace.spec.properties import app_properties
 from tests.harness.manifests import INVALID, VALID, manifest
 
@@ -68,6 +69,11 @@ _MERGES = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [{f'*a{n - 1}, ' * 9}
         (manifest() + b"---\n" + manifest(name="other"), "2 StreamApps"),
         (b"kind: Deployment", "only Deployment"),
         (b"", "no object with"),
+        (manifest("\tsuspend: true"), "Line 10 is indented with a tab"),
+        (manifest().replace(b"apiVersion: ", "apiVersion:\xa0".encode()), "Line 1 has a no-break space"),
+        (manifest('replicas: "3"'), "spec.replicas must be a whole number, unquoted"),
+        (manifest('suspend: "false"'), "spec.suspend must be true or false, unquoted"),
+        (manifest(name="Café"), "StreamApp: metadata.name: must start with a letter"),
         (b"name: caf\xe9", "UTF-8"),
         (b"a: &a [*a]", "refers to itself"),
         (b"[" * 5000, "nested too deeply"),
@@ -80,6 +86,18 @@ _MERGES = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [{f'*a{n - 1}, ' * 9}
 def test_a_fault_is_named(data, message):
     with pytest.raises(ConfigError, match=re.escape(message)):
         parse_manifest(data)
+
+
+def test_an_empty_kind_is_no_kind():
+    with pytest.raises(ConfigError, match=r"holds no object with `kind: StreamApp`$"):
+        parse_manifest(manifest().replace(b"kind: StreamApp", b"kind:"))
+
+
+@pytest.mark.parametrize(
+    ("written", "count"), [("2", 2), ('" +2 "', 2), ("many", 1), (f'"{"9" * 5000}"', 1)], ids=range(4)
+)
+def test_the_operator_counts_workers_as_the_runtime_will(written, count):
+    assert parse_manifest(manifest(f"config: {{num.stream.threads: {written}}}")).workers == count
 
 
 def test_a_missing_file_is_named(tmp_path):
