@@ -7,7 +7,7 @@ Each takes `key=` and `value=` (a serde or a type), `changelog=False` to keep it
 from __future__ import annotations
 
 from datetime import timedelta
-from typing import Literal, TypeAlias, TypedDict, Unpack
+from typing import TypedDict, Unpack
 
 from tailrace.errors import TopologyError
 from tailrace.serdes.choice import choose
@@ -18,12 +18,10 @@ from tailrace.state.session import SessionLayout
 from tailrace.state.versioned import VersionedLayout
 from tailrace.state.window import WindowLayout
 from tailrace.times import duration_ms
-from tailrace.topology.arguments import one_of, whole_number
+from tailrace.topology.arguments import Medium, in_memory, switch, whole_number
 from tailrace.topology.graph import check_name
 
 __all__ = ["key_value", "lru", "session", "versioned", "window"]
-
-Medium: TypeAlias = Literal["rocksdb", "memory"]
 
 
 class _Options(TypedDict, total=False):
@@ -91,5 +89,5 @@ def _spec(
     cache: bool = True,
     changelog: bool = True,
 ) -> StoreSpec:
-    in_memory = one_of(store, "store", "rocksdb", "memory") == "memory"
-    return StoreSpec(check_name(name, "store"), layout, choose(key), choose(value), in_memory, changelog, cache)
+    logged, cached = switch(changelog, "changelog"), switch(cache, "cache")
+    return StoreSpec(check_name(name, "store"), layout, choose(key), choose(value), in_memory(store), logged, cached)

@@ -17,7 +17,7 @@ from tailrace.kafka.records import partition_of
 from tailrace.kafka.trouble import KafkaTrouble, unreachable
 from tailrace.spec.status import Reason
 from tailrace.topology import Blueprint, Lock, Partitioning
-from tailrace.topology.lock import Difference, differences
+from tailrace.topology.differences import Difference, differences
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any, Literal, TypedDict, TypeVar, Unpack, cast, overload
+from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
 
 from tailrace import stores
 from tailrace.dsl import table_steps
@@ -17,7 +17,7 @@ from tailrace.failure import OnError
 from tailrace.processors.source import OffsetReset, Source, Timestamp
 from tailrace.serdes.choice import SerdeLike
 from tailrace.topology import Topology, arguments
-from tailrace.topology.arguments import Topics
+from tailrace.topology.arguments import Medium, Topics
 from tailrace.topology.graph import check_name
 
 K = TypeVar("K")
@@ -35,7 +35,7 @@ class SourceOptions(TypedDict, total=False):
 
 class GlobalTableOptions(TypedDict, total=False):
     name: str | None
-    store: Literal["rocksdb", "memory"]
+    store: Medium
     cache: bool
     changelog: bool
     """These two change nothing: a global table forwards no updates, and its topic is its changelog."""
@@ -47,7 +47,7 @@ class TableSourceOptions(SourceOptions, total=False):
     preload: bool
     """Whether a new application reads the table to its end before the streams that it is joined with start."""
     ttl: timedelta | None
-    store: Literal["rocksdb", "memory"]
+    store: Medium
     cache: bool
     changelog: bool
 
@@ -119,7 +119,7 @@ class StreamsBuilder:
     ) -> KTable[Any, Any]:
         """A topic's latest value for each key, where `None` deletes. With a `name`, it is queryable."""
         check_options(options, TableSourceOptions)
-        preload = arguments.one_of(options.get("preload", False), "preload", True, False)
+        preload = arguments.switch(options.get("preload", False), "preload")
         source = replace(_source(check_name(topic, "topic"), key, value, options), feeds_table=True, preload=preload)
         name = options.get("name")
         source_name = None if name is None else f"{check_name(name, 'table')}-source"

@@ -87,8 +87,7 @@ class Flow:
 
     def state_name(self, kind: str, given: str | None, detail: str = "", others: Sequence[Flow] = ()) -> StateName:
         for other in others:
-            if other.graph is not self.graph:
-                raise TopologyError("the two sides come from different builders")
+            same_builder(self.graph, other.graph)
         sides = [f"{side}:{origin}" for side, flow in enumerate([self, *others]) for origin in flow.lineage]
         return self.namer.state(kind, given, sides, detail)
 
@@ -114,6 +113,8 @@ class Flow:
         *,
         keeps_null_keys: bool = False,
     ) -> Flow:
+        if partitions is not None:
+            arguments.whole_number(partitions, "partitions")
         self.graph.add_internal_topic(topic, partitions)
         sink = arguments.sink(topic, self.key, self.value, partitioner)
         self.then("KSTREAM-SINK", replace(sink, internal=True, keeps_null_keys=keeps_null_keys), f"{topic}-sink")
@@ -131,21 +132,25 @@ class Flow:
         queryable: bool = True,
     ) -> str:
         """Adds a table's store, or one that is only for its step."""
-        medium = arguments.one_of(options.get("store", "rocksdb"), "store", "rocksdb", "memory")
         spec = StoreSpec(
             name.name,
             layout,
             key,
             value,
-            in_memory=medium == "memory",
-            logged=options.get("changelog", True),
+            in_memory=arguments.in_memory(options.get("store", "rocksdb")),
+            logged=arguments.switch(options.get("changelog", True), "changelog"),
             # A row must be in the store to be seen expiring.
-            cached=options.get("cache", True) and not isinstance(layout, ExpiringLayout),
+            cached=arguments.switch(options.get("cache", True), "cache") and not isinstance(layout, ExpiringLayout),
             queryable=queryable,
             is_table=True,
             numbered=name.numbered,
         )
         return self.graph.add_store(spec)
+
+
+def same_builder(one: Graph, other: Graph) -> None:
+    if one is not other:
+        raise TopologyError("the two sides come from different builders")
 
 
 def table_layout(options: TableOptions) -> Layout:

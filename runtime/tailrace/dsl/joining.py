@@ -5,20 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
-from tailrace.dsl.flow import Flow
+from tailrace.dsl.flow import Flow, same_builder
 from tailrace.errors import TopologyError
 from tailrace.serdes.base import NativeSerde, Serde
 from tailrace.serdes.choice import UNSTATED
 from tailrace.serdes.typed_json import JsonSerde
-from tailrace.topology.graph import Graph
 
 How: TypeAlias = Literal["join", "left_join", "outer_join"]
 Joiner: TypeAlias = Callable[[Any, Any], Any]
-
-
-def same_builder(one: Graph, other: Graph) -> None:
-    if one is not other:
-        raise TopologyError("the two sides come from different builders")
 
 
 def shared_key(*sides: Flow) -> Serde[Any]:

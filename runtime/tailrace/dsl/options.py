@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from typing import Literal, TypedDict
 
 from tailrace.errors import TopologyError
+from tailrace.topology.arguments import Medium
 
 
 class StepOptions(TypedDict, total=False):
@@ -21,7 +22,7 @@ class StepOptions(TypedDict, total=False):
 class StoreOptions(StepOptions, total=False):
     """`name` also names the store, its changelog and its repartition topic."""
 
-    store: Literal["rocksdb", "memory"]
+    store: Medium
     cache: bool
     changelog: bool
 

@@ -9,9 +9,9 @@ from datetime import timedelta
 from typing import IO, Any, Generic, TypeVar, Unpack, overload
 
 from tailrace.dsl import stream_joins, stream_steps, table_steps
-from tailrace.dsl.flow import Flow
+from tailrace.dsl.flow import Flow, same_builder
 from tailrace.dsl.grouped import KGroupedStream
-from tailrace.dsl.joining import How, Joiner, refuse, same_builder
+from tailrace.dsl.joining import How, Joiner, refuse
 from tailrace.dsl.options import StepOptions, StoreOptions, VersionedOptions, check_options
 from tailrace.dsl.table import GlobalKTable, KTable
 from tailrace.errors import TopologyError

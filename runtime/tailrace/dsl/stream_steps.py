@@ -20,7 +20,7 @@ from tailrace.serdes.typed_json import JsonSerde
 from tailrace.state.key_value import ExpiringLayout
 from tailrace.state.schema import StoreSpec
 from tailrace.times import duration_ms, optional_ms
-from tailrace.topology.arguments import function, whole_number
+from tailrace.topology.arguments import function, store_list, whole_number
 from tailrace.topology.topology import connect_processor
 
 _ALL_ATTEMPTS_MS = 25_000  # fits twice in the default transaction.timeout.ms
@@ -36,7 +36,7 @@ def process(
     fixed_key: bool,
 ) -> Flow:
     check_options(options, StepOptions)
-    listed = [stores] if isinstance(stores, str | StoreSpec) else list(stores)
+    listed = store_list(stores)
     own = ",".join(sorted(str(getattr(store, "name", store)) for store in listed))
     state_name = cache(lambda: flow.state_name("process", options.get("name"), own).name)
     operator, names = connect_processor(flow.graph, factory, listed, state_name, flow.key, fixed_key=fixed_key)

@@ -18,7 +18,7 @@ from tailrace.errors import TopologyError
 from tailrace.processors.lookups import ByKey, ByVersion, Lookup
 from tailrace.processors.tables import AsChanges, Materialize
 from tailrace.state.versioned import VersionedLayout
-from tailrace.topology.arguments import one_of
+from tailrace.topology.arguments import in_memory
 from tailrace.topology.graph import Node
 
 
@@ -81,7 +81,7 @@ def from_stream(
     if history_ms is not None and options.get("ttl") is not None:
         raise TopologyError("a table cannot have both versioned= and ttl=: a version that expired would hide its past")
     layout = table_layout(options) if history_ms is None else VersionedLayout(history_ms)
-    one_of(options.get("store", "rocksdb"), "store", "rocksdb", "memory")
+    in_memory(options.get("store", "rocksdb"))  # a mistake raises here, though the store may come later or never
     # Whether or not it ever gets its store, so that what follows is named and arranged the same.
     table = replace(flow.then(kind, AsChanges(), name.name), after_state=True).from_state(name.name)
 

@@ -6,17 +6,19 @@ import inspect
 import re
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 from tailrace.errors import TopologyError
 from tailrace.processors.sink import Partitioner, Sink
 from tailrace.processors.source import OffsetReset, Source, Timestamp
 from tailrace.serdes.base import Serde
 from tailrace.serdes.choice import choose
+from tailrace.state.schema import StoreSpec
 from tailrace.times import optional_ms
 from tailrace.topology.graph import check_name
 
 Topics: TypeAlias = str | Iterable[str] | re.Pattern[str]
+Medium: TypeAlias = Literal["rocksdb", "memory"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -50,6 +52,20 @@ def whole_number(value: int, what: str, *, least: int = 1) -> int:
     if type(value) is not int or value < least:
         raise TopologyError(f"{what} must be a whole number from {least} up, not {value!r}")
     return value
+
+
+def in_memory(store: Medium) -> bool:
+    return one_of(store, "store", *get_args(Medium)) == "memory"
+
+
+def switch(value: bool, what: str) -> bool:
+    """Text such as "false" would otherwise count as true."""
+    return one_of(value, what, True, False)
+
+
+def store_list(stores: Iterable[StoreSpec | str] | StoreSpec) -> list[StoreSpec | str]:
+    """One store, or its name, need not be in a list."""
+    return [stores] if isinstance(stores, str | StoreSpec) else list(stores)
 
 
 def source(

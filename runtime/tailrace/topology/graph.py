@@ -83,8 +83,6 @@ class Graph:
     def add_internal_topic(self, name: str, partitions: int | None = None) -> None:
         if check_name(name, "topic") in self.internal_topics:
             raise TopologyError(f"there is already an internal topic named {name!r}: give the step another name")
-        if partitions is not None and (type(partitions) is not int or partitions < 1):
-            raise TopologyError(f"partitions must be a whole number from 1 up, not {partitions!r}")
         self.internal_topics[name] = partitions
 
     def sources(self) -> Iterator[tuple[Node, Source]]:

@@ -111,7 +111,7 @@ def connect_processor(
     if callable(factory):
         arguments.function(factory, "process, as its factory,")
     make, names = Factory(factory), []
-    for store in [stores] if isinstance(stores, str | StoreSpec) else stores:
+    for store in arguments.store_list(stores):
         if isinstance(store, str) and store not in graph.stores:
             raise TopologyError(f"there is no store named {store!r} yet: pass the store itself, from tailrace.stores")
         names.append(store if isinstance(store, str) else graph.add_store(store))

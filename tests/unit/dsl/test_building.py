@@ -57,6 +57,10 @@ MISTAKES = {
     "unknown parent 'x'": lambda s: Topology().add_sink("sink", "out", parents=["x"]),
     "already read by": lambda s: Topology().add_source("a", "in").add_source("b", re.compile("i.")),
     "on_error": lambda s: StreamsBuilder(on_error="ignore"),
+    "changelog must be True or False": lambda s: s.group_by_key().count(changelog="false"),
+    "cache must be True or False": lambda s: stores.key_value("x", cache="no"),
+    "store must be 'rocksdb' or 'memory'": lambda s: s.to_table(store="disk"),
+    "partitions must be a whole number": lambda s: s.repartition(0),
     "always in memory": lambda s: stores.lru("x", 5, store="rocksdb"),
 }
 

@@ -7,7 +7,7 @@ import pytest
 from tailrace import StreamsBuilder, serdes
 from tailrace.errors import TopologyError, UnavailableError
 from tailrace.topology import Blueprint
-from tailrace.topology.lock import differences
+from tailrace.topology.differences import differences
 
 FIRST = {"type": "record", "name": "Id", "fields": [{"name": "id", "type": "long"}]}
 SECOND = {**FIRST, "fields": [*FIRST["fields"], {"name": "region", "type": "string", "default": ""}]}

@@ -7,7 +7,7 @@ import pytest
 
 from tailrace import StreamsBuilder, TimeWindows, TopologyError, serdes
 from tailrace.topology import Blueprint, Lock
-from tailrace.topology.lock import differences
+from tailrace.topology.differences import differences
 from tests.harness.driving import ms
 
 

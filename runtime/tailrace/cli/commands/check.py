@@ -11,7 +11,8 @@ from tailrace.cli.output.terminal import err, out, plural, print_json, printable
 from tailrace.config import Config
 from tailrace.errors import ConfigError, TailraceError
 from tailrace.spec.properties import app_properties
-from tailrace.topology.lock import FORMAT_VERSION, Lock, differences
+from tailrace.topology.differences import differences
+from tailrace.topology.lock import FORMAT_VERSION, Lock
 
 
 def check(

@@ -17,8 +17,8 @@ from tailrace.kafka.clients import Partition
 from tailrace.spec import status
 from tailrace.spec.status import Problem, Reason, Role, Severity, State, TaskState
 from tailrace.topology import Blueprint, Lock, Partitioning, TaskId
+from tailrace.topology.differences import differences
 from tailrace.topology.graph import sources_of
-from tailrace.topology.lock import differences
 
 _REFUSALS = {
     "OwnedByAnother": Reason.APPLICATION_ID_IN_USE,

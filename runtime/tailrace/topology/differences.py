@@ -1,0 +1,111 @@
+"""What it means for stored data when one lock takes the place of another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from tailrace.serdes.shapes import misreading
+from tailrace.topology.lock import Lock, RepartitionLock, StoreLock
+
+
+class Difference(Struct, frozen=True):
+    message: str
+    loses_state: bool = False
+    topic: str | None = None
+    """An internal topic whose records the new topology would misread."""
+    orphan: str | None = None
+    """An internal topic that is left behind, where its records are all that is lost."""
+    needs_reset: bool = False
+    """Whether allowing state loss is not enough."""
+
+
+def differences(old: Lock, new: Lock) -> list[Difference]:
+    """What going from `old` to `new` changes, with all that loses or misreads state first."""
+    found = [*_store_differences(old, new), *_repartition_differences(old, new), *_input_differences(old, new)]
+    if not found and old != new:
+        found.append(Difference("the sub-topologies or types are arranged differently, and all state still fits"))
+    return sorted(found, key=lambda difference: not difference.loses_state)
+
+
+def _store_differences(old: Lock, new: Lock) -> Iterator[Difference]:
+    added = [name for name in new.stores if name not in old.stores]
+    for name, before in old.stores.items():
+        after = new.stores.get(name)
+        durable = before.changelog is not None and not before.is_global
+        if after is None:
+            twins = [other for other in added if _alike(before, new.stores[other])]
+            hint = f" If {twins[0]} is the same store, give it name={name!r}." if twins else ""
+            if before.numbered:
+                hint = f" If its step is still there, it would take an unnamed twin's state: give it name={name!r}."
+            yield Difference(
+                f"store {name} is removed{', which orphans its state.' + hint if durable else ''}",
+                durable,
+                orphan=before.changelog if durable and not before.numbered else None,
+            )
+        elif (reason := _store_misreading(before, after)) is not None:
+            yield Difference(f"store {name} {reason}", not before.is_global, before.changelog if durable else None)
+        elif before != after:
+            yield Difference(f"store {name} changes, in a way that its state still fits")
+    for name in added:
+        first = name.rpartition("-")[0]
+        if new.stores[name].numbered and any(other.startswith(first) for other in old.stores):
+            yield Difference(
+                f"store {name} is added beside an unnamed one like it, and only their order tells whose the state "
+                f"is. Give the older step name={first!r}, and the new one a name of its own",
+                True,
+            )
+        else:
+            yield Difference(f"store {name} is added, and starts empty")
+
+
+def _alike(one: StoreLock, other: StoreLock) -> bool:
+    return (one.holds, one.key, one.value) == (other.holds, other.key, other.value)
+
+
+def _store_misreading(before: StoreLock, after: StoreLock) -> str | None:
+    if before.holds != after.holds:
+        return f"changes from {before.holds} to {after.holds}"
+    if before.is_global != after.is_global:
+        return "changes between global and partitioned"
+    if before.changelog is None and after.changelog is not None:
+        return "gains a changelog, which would lack the rows that it has now"
+    if before.changelog is not None and after.changelog is None:
+        return "loses its changelog"
+    if not set(before.inputs) & set(after.inputs) and before.inputs:
+        return f"was partitioned like {', '.join(before.inputs)}, and would be like {', '.join(after.inputs)}"
+    return _serde_misreading(before, after)
+
+
+def _serde_misreading(before: StoreLock | RepartitionLock, after: StoreLock | RepartitionLock) -> str | None:
+    if (reason := misreading(before.key, after.key, exactly=True)) is not None:
+        return f"is retyped: in its keys, {reason}"
+    if (reason := misreading(before.value, after.value)) is not None:
+        return f"is retyped: in its values, {reason}"
+    return None
+
+
+def _repartition_differences(old: Lock, new: Lock) -> Iterator[Difference]:
+    for topic, before in old.repartitions.items():
+        after = new.repartitions.get(topic)
+        if after is None:
+            message = f"repartition topic {topic} is removed, with any records still on their way"
+            yield Difference(message, True, orphan=topic)
+        elif before.partitions != after.partitions:
+            message = f"repartition topic {topic} changes its partition count, which needs a reset"
+            yield Difference(message, True, topic, needs_reset=True)
+        elif (reason := _serde_misreading(before, after)) is not None:
+            yield Difference(f"repartition topic {topic} {reason}", True, topic)
+        elif before.weighted and not after.weighted:
+            yield Difference(f"repartition topic {topic} holds folded counts, which only count() reads", True, topic)
+    for topic in sorted(new.repartitions.keys() - old.repartitions.keys()):
+        yield Difference(f"repartition topic {topic} is added")
+
+
+def _input_differences(old: Lock, new: Lock) -> Iterator[Difference]:
+    before, after = (
+        {topic for topics in lock.subtopologies for topic in topics} - lock.repartitions.keys() for lock in (old, new)
+    )
+    yield from (Difference(f"topic {topic} is no longer read") for topic in sorted(before - after))
+    yield from (Difference(f"topic {topic} is now read") for topic in sorted(after - before))
