@@ -1,5 +1,12 @@
 """The errors that Tailrace raises on purpose. Each message names the cause and, where there is one, the remedy."""
 
+from typing import Final
+
+import msgspec
+
+MALFORMED: Final = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+"""All that msgspec raises for bytes that are not the document that they should be."""
+
 
 class TailraceError(Exception):
     """Base of every error whose message is written for the user, and so needs no traceback."""

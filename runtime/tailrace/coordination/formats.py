@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from tailrace.errors import TailraceError
+from tailrace.errors import MALFORMED, TailraceError
 from tailrace.topology import TaskId
 
 FORMAT_VERSION = 1
@@ -239,7 +239,7 @@ def decode(data: bytes, kind: type[_Document]) -> _Document:
                 "Run the release that wrote it, or a later one."
             )
         return msgspec.json.decode(data, type=kind)
-    except msgspec.DecodeError as error:
+    except MALFORMED as error:
         raise FormatError(
             f"A record that should be a {name} is not one ({error}). Only Tailrace may write to its topic."
         ) from error

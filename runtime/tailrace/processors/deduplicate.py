@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from tailrace.errors import SerdeError
 from tailrace.processors.expiry import expire_rows
 from tailrace.processors.operator import Forward, Operator
 from tailrace.processors.step import Step
@@ -76,7 +77,9 @@ class RestoreKey(Operator):
         context, forward, keys = step.context, step.forward(), _key_codec(step, self.key, self.topic)
 
         def restore(_identity: Any, value: Any, timestamp: int) -> None:
-            *headers, (_, key) = context.headers or ()
+            *headers, (name, key) = context.headers or [("", None)]
+            if name != _KEY_HEADER:
+                raise SerdeError(f"the header {_KEY_HEADER} is missing: only the application may write to this topic")
             context.headers = headers or None
             forward(keys.decode(key), value, timestamp)
 

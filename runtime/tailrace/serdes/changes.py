@@ -62,5 +62,7 @@ def _read_varint(data: bytes) -> tuple[int, int]:
     for position, byte in enumerate(data[:5]):
         doubled |= (byte & 0x7F) << 7 * position
         if byte < 0x80:
+            if doubled & 1 or position + (doubled >> 1) >= len(data):
+                break
             return doubled >> 1, position + 1
-    raise SerdeError("this change of a table is cut short")
+    raise SerdeError("this change of a table is cut short: only the application itself may write to this topic")

@@ -17,6 +17,7 @@ _HASH: Final = struct.Struct(">qq")
 _PARTITION: Final = struct.Struct(">i")
 _SEED: Final = 104729
 _FOREIGN: Final = "only the application itself may write to this topic"
+_CUT_SHORT: Final = f"this message of a foreign-key join is cut short: {_FOREIGN}"
 
 
 def fingerprint(value: bytes) -> bytes:
@@ -64,6 +65,8 @@ class SubscriptionSerde:
         hashed, rest = _split(data[0], data[2:])
         if data[0] & 1 == 0:
             return Subscription(Instruction(data[1]), hashed, rest, None)
+        if len(rest) < _PARTITION.size:
+            raise SerdeError(_CUT_SHORT)
         key, tail = rest[: -_PARTITION.size], rest[-_PARTITION.size :]
         return Subscription(Instruction(data[1]), hashed, key, _PARTITION.unpack(tail)[0])
 
@@ -83,4 +86,8 @@ class AnswerSerde:
 
 
 def _split(flags: int, data: bytes) -> tuple[bytes | None, bytes]:
-    return (None, data) if flags & _NO_HASH else (data[: _HASH.size], data[_HASH.size :])
+    if flags & _NO_HASH:
+        return None, data
+    if len(data) < _HASH.size:
+        raise SerdeError(_CUT_SHORT)
+    return data[: _HASH.size], data[_HASH.size :]

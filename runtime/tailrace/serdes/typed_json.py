@@ -18,7 +18,7 @@ from tailrace.serdes.base import NativeSerde, Serde, SerdeContext
 
 T = TypeVar("T")
 
-_BARE_NON_FINITE = re.compile(rb"(?:^|[\[:,])\s*-?(?:NaN|Infinity)")
+BARE_NON_FINITE = re.compile(rb"(?:^|[\[:,])\s*-?(?:NaN|Infinity)")
 _PACKED_NON_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 _REGISTRY_HEADER_BYTES = 5
 _SCALARS = frozenset({str, int, float, bool, Any})
@@ -78,7 +78,7 @@ class JsonSerde(NativeSerde[T]):
     def _diagnose(self, data: bytes, error: Exception) -> str:
         if data == b"":
             return "an empty value is not JSON, nor is it null: write null for a tombstone, or read it as str or bytes"
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"{\0", b"[\0")):
             return "the JSON is in UTF-16, and must be in UTF-8"
         if data[0] == 0 and len(data) > _REGISTRY_HEADER_BYTES:
             return "not JSON: the leading zero byte suggests Schema Registry framing or a binary number; use that serde"
@@ -86,7 +86,7 @@ class JsonSerde(NativeSerde[T]):
             return "the JSON is not valid UTF-8"
         if isinstance(error, msgspec.ValidationError) or not isinstance(error, msgspec.DecodeError):
             return f"the JSON does not fit {getattr(self.kind, '__name__', self.kind)}: {error}"
-        if _BARE_NON_FINITE.search(data):
+        if BARE_NON_FINITE.search(data):
             return "NaN and Infinity are not JSON: have the producer write null, or a string"
         return f"{error}; if this is plain text, pass value=str"
 

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 
-from tailrace.errors import ConfigError, TailraceError
+from tailrace.errors import MALFORMED, ConfigError, TailraceError
 from tailrace.server.queries.model import LARGEST_LIMIT, Source
 from tailrace.server.refusals import Refused
 from tailrace.spec.status import PodStatus
@@ -110,5 +110,5 @@ class Client:
             raise Refused.from_response(status, answer)
         try:
             return msgspec.json.decode(answer, type=expected)
-        except msgspec.DecodeError:
+        except MALFORMED:
             raise Unreachable(f"What answers at {address} is not a Tailrace app.") from None

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
-from tailrace.errors import TailraceError
+from tailrace.errors import MALFORMED, TailraceError
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ class Refused(TailraceError):
     def from_response(status: int, body: bytes) -> "Refused":
         try:
             refusal = msgspec.json.decode(body, type=Refusal)
-        except msgspec.DecodeError:
+        except MALFORMED:
             return Refused(status, "UnexpectedResponse", f"The answer, HTTP {status}, is not from a Tailrace app.")
         return Refused(status, refusal.reason, refusal.message)
 

@@ -12,6 +12,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from tailrace.errors import MALFORMED
 from tailrace.metrics.families import Family, merge
 from tailrace.server import health
 from tailrace.server.access import Access
@@ -142,7 +143,7 @@ class _Handlers:
         async def fetch(endpoint: str) -> document.PodStatus | None:
             try:
                 status = document.decode(await self._peers.request(endpoint, "/status", timeout=1.5))
-            except (Refused, msgspec.DecodeError):
+            except (Refused, *MALFORMED):
                 return None
             return status if status.application_id == own.application_id else None
 
@@ -159,7 +160,7 @@ class _Handlers:
     async def skip(self, request: web.Request) -> web.Response:
         try:
             skip = msgspec.json.decode(await request.read(), type=Skip)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except MALFORMED as error:
             message = f'The body must be like {{"topic": "orders", "partition": 0, "offset": 17}}: {error}.'
             raise bad_request("InvalidBody", message) from None
         await self._pod.ask_any(skip, bool, timeout=60)

@@ -16,6 +16,8 @@ from enum import StrEnum
 import msgspec
 from msgspec import Struct, field
 
+from tailrace.errors import MALFORMED
+
 VERSION = 1
 
 
@@ -344,4 +346,7 @@ def encode(status: PodStatus) -> bytes:
 
 def decode(data: bytes | str) -> PodStatus:
     """Reads a `/status` body. Raises `msgspec.DecodeError`, a `ValueError`, if it is not one."""
-    return msgspec.json.decode(data, type=PodStatus)
+    try:
+        return msgspec.json.decode(data, type=PodStatus)
+    except MALFORMED as error:
+        raise msgspec.DecodeError(str(error)) from None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
+from itertools import islice
 from typing import ClassVar, Final, NamedTuple
 
 from tailrace.errors import SerdeError
@@ -153,4 +154,7 @@ class UnmatchedLayout(QueueLayout):
 
     def decode_changelog(self, schema: StoreSchema, key: bytes, value: bytes | None) -> tuple[object, object]:
         """Its values are also in the stores of the two sides, whose serdes read them."""
-        return schema.keys.decode(self.side_and_user_key(key)[1]), None if value is None else list(self.items(value))
+        items = None if value is None else list(islice(self.items(value), len(value)))
+        if value and items and self._LIST.size + sum(self._ITEM.size + len(item) for item in items) != len(value):
+            raise SerdeError("this is not a list of a join's unmatched values")
+        return schema.keys.decode(self.side_and_user_key(key)[1]), items

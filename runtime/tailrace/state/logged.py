@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import logging
 import shutil
+import struct
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from time import monotonic, thread_time
@@ -14,7 +15,7 @@ from typing import Any, Protocol, TypeAlias
 
 import msgspec
 
-from tailrace.errors import StateError
+from tailrace.errors import MALFORMED, StateError
 from tailrace.spec import status
 from tailrace.state.backend import Backend, CorruptStoreError, Item, MemoryBackend
 from tailrace.state.budget import MemoryBudget
@@ -177,7 +178,14 @@ class LoggedStore(Rows):
     def restore(self, messages: Iterable[ChangelogMessage], position: int, partition: int = 0) -> None:
         """Applies changelog records as they are. `position` is the next offset to read after them."""
         changes = [(key, m.value(), m.timestamp()[1]) for m in messages if (key := m.key()) is not None]
-        self._layout.apply_all(self, changes)
+        try:
+            self._layout.apply_all(self, changes)
+        except (struct.error, IndexError):
+            self.rollback()
+            raise StateError(
+                f"{self.schema.changelog} holds a record before offset {position} that store {self.schema.name} "
+                f"({self._layout.kind}) cannot have written. Only the application itself may write to a changelog"
+            ) from None
         self.positions[partition] = position
         self._write_buffer()
         if self.cache.in_use:
@@ -236,7 +244,7 @@ class LoggedStore(Rows):
             return _Meta(FORMAT_VERSION)
         try:
             meta = msgspec.json.decode(data, type=_Meta)
-        except msgspec.DecodeError as error:
+        except MALFORMED as error:
             raise CorruptStoreError(f"the store at {self._path} has an unreadable header: {error}") from None
         if meta.version > FORMAT_VERSION:
             raise StateError(f"the store at {self._path} was written by a newer Tailrace: upgrade, or delete it")

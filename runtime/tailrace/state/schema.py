@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from tailrace.errors import SerdeError, UnavailableError
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
 from tailrace.state.layout import Layout
@@ -50,7 +51,12 @@ class StoreSchema:
 
     def decode_changelog(self, key: bytes, value: bytes | None) -> tuple[object, object]:
         """One changelog record, as the store would read it. Raises `SerdeError` if it could not."""
-        return self.layout.decode_changelog(self, key, value)
+        try:
+            return self.layout.decode_changelog(self, key, value)
+        except (SerdeError, UnavailableError):
+            raise
+        except Exception as error:  # from a user's key serde, or from bytes too short for the layout
+            raise SerdeError(f"store {self.name} cannot read this record: {type(error).__name__}: {error}") from error
 
     @property
     def kind(self) -> str:

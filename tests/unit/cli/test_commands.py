@@ -201,6 +201,7 @@ def test_a_fault_in_the_users_code_shows_only_the_users_frames(tailrace, app, fa
 def test_the_only_topology_is_found_and_two_are_not_guessed_between(tailrace, app):
     app.write_text(app.read_text() + "topology = builder.build()\ndef make(): return builder\n")
     assert tailrace("describe", "app").out == tailrace("describe", "app.py:make").out
+    assert tailrace("describe", "app").out == tailrace("describe", "app:builder.build").out
 
     app.write_text(app.read_text() + "other = StreamsBuilder()\n")
     assert "app:builder or app:topology or app:other" in tailrace("describe", "app", status=1).err

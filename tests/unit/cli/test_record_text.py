@@ -87,7 +87,7 @@ def test_json_is_checked_against_the_type_and_sent_as_written():
         ('{"cents": 5}', "pass --format values"),
         ('{"value": {"cents": 5}}', "missing required field `key`"),
         ('{"key": "a", "value": {"cents": "5"}}', "does not fit Order"),
-        ('{"key": "a", "value": {"cents": NaN}}', "not a record"),
+        ('{"key": "a", "value": {"cents": NaN}}', "not a record: NaN and Infinity are not JSON"),
         ('{"key": "a", "value": null, "timestamp": 1767225600}', "looks like seconds"),
         ('{"key": "a", "value": null, "timestamp": -1}', ">= 0"),
         ('{"key": "a", "value": null, "timestamp": "1960-01-01T00:00:00Z"}', "before 1970"),

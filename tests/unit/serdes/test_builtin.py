@@ -154,6 +154,7 @@ def test_a_byte_order_mark_and_huge_integers_are_read():
         (b'{"x": NaN}', "NaN"),
         (b'"\xff"', "UTF-8"),
         ('{"x": 1}'.encode("utf-16"), "UTF-16"),
+        ('{"x": 1}'.encode("utf-16-le"), "UTF-16"),
         (b'\x00\x00\x00\x00\x07{"x": 1}', "Schema Registry"),
         (b"[" * 100_000, "nested too deeply"),
         (b"plain words", "value=str"),

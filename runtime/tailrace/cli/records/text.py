@@ -14,7 +14,7 @@ from tailrace.logs import printable
 from tailrace.serdes import Bytes
 from tailrace.serdes.codec import Codec
 from tailrace.serdes.readable import from_plain, parse_text, to_plain
-from tailrace.serdes.typed_json import JsonSerde
+from tailrace.serdes.typed_json import BARE_NON_FINITE, JsonSerde
 from tailrace.times import instant_ms
 
 _ANY_JSON: JsonSerde[Any] = JsonSerde(Any)
@@ -73,6 +73,8 @@ class TopicText:
             written = msgspec.json.decode(line, type=_Written)
             plain = msgspec.json.decode(written.value)
         except (msgspec.DecodeError, RecursionError) as error:
+            if BARE_NON_FINITE.search(line.encode(errors="replace")) and "invalid character" in str(error):
+                raise SerdeError("not a record: NaN and Infinity are not JSON. Write null, or a string") from None
             raise SerdeError(
                 f'not a record like {{"key": "a", "value": 1}}: {error}. '
                 "If each line is a value, name the file .txt, or pass --format values"

@@ -20,7 +20,7 @@ from pathlib import Path
 import msgspec
 
 from tailrace.config import Config
-from tailrace.errors import StateError
+from tailrace.errors import MALFORMED, StateError
 from tailrace.spec.status import Reason
 from tailrace.state.task_state import LOCK_FILE
 from tailrace.topology import TaskId
@@ -76,7 +76,7 @@ class StateDirectory:
     def summaries(self) -> dict[TaskId, Summary]:
         found = {}
         for task in self.tasks():
-            with suppress(OSError, msgspec.DecodeError):
+            with suppress(OSError, *MALFORMED):
                 found[task] = msgspec.json.decode((self.of_task(task) / _SUMMARY_FILE).read_bytes(), type=Summary)
         return found
 

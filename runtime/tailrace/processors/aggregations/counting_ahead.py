@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Final, TypeAlias
 
+from tailrace.errors import SerdeError
 from tailrace.partitioner import partition_of
 from tailrace.processors.code import Code, Names
 from tailrace.processors.context import ANY_PARTITION
@@ -29,6 +30,8 @@ def take_weight(headers: Headers) -> tuple[int, Headers | None]:
     name, weight = headers[-1]
     if name != WEIGHT or weight is None:
         return 1, headers
+    if not weight.isdigit():
+        raise SerdeError(f"the header {WEIGHT} is not a count: only the application itself may write it")
     return int(weight), headers[:-1] or None
 
 

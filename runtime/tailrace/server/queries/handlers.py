@@ -9,6 +9,7 @@ from http import HTTPStatus
 import msgspec
 from aiohttp import web
 
+from tailrace.errors import MALFORMED
 from tailrace.server.queries.model import Part, Query, Read, merge
 from tailrace.server.queries.routing import Router
 from tailrace.server.refusals import Refused, bad_request
@@ -44,7 +45,7 @@ class QueryHandlers:
     async def peer_read(self, request: web.Request) -> web.Response:
         try:
             read = msgspec.msgpack.decode(await request.read(), type=Read)
-        except msgspec.DecodeError:
+        except MALFORMED:
             raise bad_request("InvalidBody", "This route is for the app's other pods.") from None
         part = await self._router.read_here(read)
         return web.Response(body=msgspec.msgpack.encode(part), content_type="application/vnd.msgpack")

@@ -14,6 +14,7 @@ from typing import TypeVar
 
 import msgspec
 
+from tailrace.errors import MALFORMED
 from tailrace.server.peers import Peers
 from tailrace.server.pod import Pod
 from tailrace.server.queries.model import Locate, Location, Part, Query, Read
@@ -114,7 +115,7 @@ class Router:
         body = await self._peers.request(endpoint, PEER_PATH, msgspec.msgpack.encode(read), timeout=ATTEMPT_SECONDS)
         try:
             return msgspec.msgpack.decode(body, type=Part)
-        except msgspec.DecodeError:
+        except MALFORMED:
             raise unavailable(f"What answers at {endpoint} is not a pod of this app.") from None
 
     async def _patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
