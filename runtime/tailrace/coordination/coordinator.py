@@ -63,6 +63,7 @@ class Coordinator:
         self._admin = Admin(self._clients, cancelled=self._closed)
         self._reports = ReportWriter(self._clients)
         self._peers: PeerWatch | None = None
+        self._member: threading.Thread | None = None
         self._term: Term | None = None
         self._suspects: frozenset[str] = frozenset()
         self._evicted: set[str] = set()
@@ -76,7 +77,7 @@ class Coordinator:
         self._threads.start("peers", self._peers.run, self._closed)
         self._threads.start("plans", self._follow_plans, self._closed)
         self._threads.start("lease", self._renew_lease, self._closed)
-        self._threads.start("member", self._stay_in_group, self._closed)
+        self._member = self._threads.start("member", self._stay_in_group, self._closed)
         self._threads.start("upgrades", self._check_upgrades, self._closed)
 
     def poll(self) -> Assignment | None:
@@ -152,9 +153,12 @@ class Coordinator:
             self._reports.discard()
             self._changed.notify_all()
         self._topics_exist.set()
+        deadline = time.monotonic() + _FAREWELL_TIMEOUT
+        if self._member is not None:
+            self._member.join(_FAREWELL_TIMEOUT)  # first, or peers that are a plan behind would take it for dead
         if self._peers is not None:
             self._peers.stop()
-        self._threads.join(_FAREWELL_TIMEOUT)
+        self._threads.join(deadline - time.monotonic())
 
     def _may_leave(self) -> bool:
         return self._threads.failure is not None or self._follower.may_leave(self.is_leader)

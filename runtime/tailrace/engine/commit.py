@@ -48,7 +48,11 @@ class Committer:
             for runner in processing.runners:
                 runner.touched = runner.offsets_due = True
         touched = (runner for runner in processing.runners if runner.touched)
-        return any(now >= self.due_at or runner.task.wants_commit for runner in touched)
+        idle = not processing.has_work
+        return any(
+            now >= self.due_at or r.task.wants_commit or (idle and r.overdue and r.sampled_timestamp is not None)
+            for r in touched
+        )
 
     def commit(self, processing: Processing, *, only_changes: bool = False) -> bool:
         """Says whether there was anything to commit. After any exception, abort or give up the incarnation."""
@@ -122,7 +126,7 @@ class Committer:
         self.count(runner)
         if runner.sampled_timestamp is not None:
             self._counters.end_to_end_latency.observe(max(time.time() - runner.sampled_timestamp / 1000, 0))
-            runner.latest_sample, runner.sampled_timestamp = runner.sampled_timestamp, None
+            runner.latest_sample, runner.sampled_timestamp, runner.overdue = runner.sampled_timestamp, None, False
 
     def _is_past_the_rejection(self, processing: Processing) -> bool:
         return all(

@@ -100,7 +100,10 @@ class DataLoop:
         if self.committer is None and time.monotonic() >= self._backoff_until:
             self._open_incarnation()
         if (assignment := self._connection.poll()) is not None:
+            acted_on = self.acted_on
             self._follow(assignment)
+            if acted_on is not None and acted_on.active - assignment.active:
+                return  # their next owner is waiting for the report
         if self._replicas.any_trouble:
             self._commit_changes()
         self._replicas.advance(time.monotonic(), None if self.committer is None else self.committer.output)

@@ -39,6 +39,8 @@ class Runner:
     """It may have something to commit."""
     offsets_due: bool = True
     """Its offsets are to be committed even if they have not moved."""
+    overdue: bool = False
+    """Its output has stood still for a hand-over, so its first records do not wait for the commit interval."""
     wakeup_ms: int | None = None
     sampled_timestamp: int | None = None
     """That of the first record since the last commit."""

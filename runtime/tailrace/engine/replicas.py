@@ -30,6 +30,7 @@ log = logging.getLogger("tailrace.worker")
 
 _WARNING_SECONDS = 3600.0
 _OPENING_SECONDS = 0.02  # opening stores blocks, so many tasks are opened over several turns
+_HEAD_START_SECONDS = 0.2  # how long a task that has been gained has the loop before standbys are opened
 
 
 @dataclass(eq=False)
@@ -68,6 +69,8 @@ class Replicas:
         self.changed = True
         """Something has happened that the coordinator and the status should hear of at once."""
         self._plan: Plan | None = None
+        self._leaving: list[Replica] = []  # closing a store blocks too, so the leader is told first
+        self._gained_at = 0.0
 
     @property
     def globals_loaded(self) -> bool:
@@ -95,6 +98,7 @@ class Replicas:
         return any(r.runner is not None and not self._goes_on(r, assignment) for r in self.held.values())
 
     def set_stage(self, stage: Stage | None) -> None:
+        self._close_leavers()
         for replica in self.held.values():
             self._stop_task(replica)
             replica.mirror.restart()
@@ -104,6 +108,7 @@ class Replicas:
 
     def follow(self, assignment: Assignment, worker: str) -> None:
         plan = self._plan = assignment.plan
+        self._close_leavers()
         # Between two incarnations the stores stay open, since their tasks will most likely come back.
         awaited = assignment.refusal is None and all(m.incarnation != assignment.incarnation for m in plan.members)
         held = dict(self.held)
@@ -117,7 +122,7 @@ class Replicas:
             owner = plan.active_member(task)
             expected_back = awaited and (owner is None or owner.identity.worker == worker)
             if not replica.active and task not in assignment.standby and not expected_back:
-                self._close(held.pop(task))
+                self._leaving.append(held.pop(task))
             elif replica.runner is not None:
                 self._apply_skips(replica.runner)
         self.held, self.changed = held, True
@@ -132,6 +137,7 @@ class Replicas:
                 self._count_handover("lost")
 
     def advance(self, now: float, output: Output | None) -> None:
+        self._close_leavers()
         if self.stage is None:
             return
         if self.stage.global_site is not None:
@@ -145,7 +151,7 @@ class Replicas:
             if (halt := halts.get(replica.id.subtopology)) is not None:
                 self._hold(replica, halt)
                 continue
-            if replica.mirror.state is None and time.monotonic() > now + _OPENING_SECONDS:
+            if replica.mirror.state is None and not self._may_open(replica, now):
                 continue
             self._advance_mirror(replica.mirror, now, self.stage.site, replica.inputs)
             found = replica.mirror.found
@@ -181,7 +187,16 @@ class Replicas:
             self._stop_task(replica)
             self._close(replica)
         self.held = {}
+        self._close_leavers()
         self.globals.close()
+
+    def _may_open(self, replica: Replica, turn_began: float) -> bool:
+        now = time.monotonic()
+        return now <= turn_began + _OPENING_SECONDS and (replica.active or now > self._gained_at + _HEAD_START_SECONDS)
+
+    def _close_leavers(self) -> None:
+        while self._leaving:
+            self._close(self._leaving.pop())
 
     def _mirrors(self) -> Iterator[Mirror]:
         yield self.globals
@@ -201,6 +216,7 @@ class Replicas:
     def _set_role(self, replica: Replica, assignment: Assignment) -> None:
         active = replica.id in assignment.active
         if active != replica.active:
+            self._gained_at = time.monotonic() if active else self._gained_at
             self._count_handover("gained" if active else "released")
             log.info("Task %s is %s", replica.id, "ours" if active else "handed over", extra={"task": str(replica.id)})
         self._stop_task(replica)
@@ -252,6 +268,7 @@ class Replicas:
             global_stores=self.globals.stores,
         )
         replica.runner = Runner(task, starts, set(metadata), held_back, tables if held_back else {})
+        replica.runner.overdue = bool(metadata)
         stage.processing.add(replica.runner, {topic: spans[topic].end for topic in starts})
         self._apply_skips(replica.runner)
         mirror.halt, self.changed = None, True

@@ -75,6 +75,8 @@ class Membership:
 
     def poll(self, timeout: float) -> None:
         try:
+            # librdkafka sends a heartbeat only when its main thread wakes, by itself twice a second. This wakes it.
+            self._consumer.memberid()
             message = self._consumer.poll(timeout)
             error = None if message is None else message.error()
         except KafkaException as exception:

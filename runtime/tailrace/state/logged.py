@@ -278,14 +278,16 @@ class LoggedStore(Rows):
             entries = CommittedRows(self).count()
             patience = 10_000 if entries > EXACT_COUNT_LIMIT else 1000
             self._entries = (monotonic() + patience * (thread_time() - started), entries)
-        if self._entries[1] > EXACT_COUNT_LIMIT:  # a scan would only find again that it has to estimate
-            return self.backend.estimate_rows() // self._layout.local_rows_per_entry
-        return self._entries[1]
+        # Above the limit, a scan would only find again that it has to estimate.
+        return self._estimate() if self._entries[1] > EXACT_COUNT_LIMIT else self._entries[1]
 
-    def statistics(self) -> status.Store:
+    def _estimate(self) -> int:
+        return max(self.backend.estimate_rows() - 1, 0) // self._layout.local_rows_per_entry  # one row is the header
+
+    def statistics(self, *, may_scan: bool = True) -> status.Store:
         return status.Store(
             name=self.schema.name,
-            entries=self._paced_count(),
+            entries=self._paced_count() if may_scan else self._estimate(),
             bytes=self.backend.size_bytes(),
             cache_hits=self.cache.hits,
             cache_misses=self.cache.misses,

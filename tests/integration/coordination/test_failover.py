@@ -7,6 +7,14 @@ from tests.harness.waiting import wait_until
 
 STATE = 20_000
 SMALL_LAG = {"acceptable.recovery.lag": 500}
+COPY = """
+import os
+
+from tailrace import StreamsBuilder
+
+builder = StreamsBuilder()
+builder.stream(os.environ["INPUT"], value=int).to(os.environ["ENTRIES"])
+"""
 
 
 def counters(pod):
@@ -58,6 +66,18 @@ def test_a_frozen_leader_is_replaced_after_the_timeout_and_commits_nothing_when_
         app.wait_until_shared_by(*pods)
     app.assert_exact()
     assert counters(leader).handovers["lost"] > 0
+
+
+def test_the_first_records_after_a_hand_over_do_not_wait_for_the_commit_interval(deploy, kafka):
+    app = deploy({"commit.interval.ms": 300_000}, topology=COPY)
+    source, sink = app.ledger.topics["INPUT"], app.ledger.topics["ENTRIES"]
+    first = app.start()
+    wait_until(lambda: len(kafka.committed(app.id)) == 2)
+    second = app.start()
+    app.wait_until_shared_by(first, second)
+    (moved,) = second.status().active_tasks
+    kafka.produce(source, [("key", "1")], partition=int(moved.id.partition("_")[2]))
+    wait_until(lambda: kafka.read(sink))
 
 
 def test_scale_out_and_sigterm_hand_over_warm_without_standbys_and_fence_nobody(deploy):

@@ -42,6 +42,7 @@ log = logging.getLogger("tailrace.worker")
 
 RETRY_SECONDS = 3.0
 _LOCK_PATIENCE = 5.0  # a sibling that is handing the task over lets go well within this
+_NEW_SECONDS = 1.0
 _SAVE_PROVENANCE_MS = 600_000
 
 
@@ -75,7 +76,7 @@ class Mirror:
         """The stores hold a part of the present changelogs, and so may be read."""
         self._restorer: Restorer | None = None
         self._asking: Future[Found] | None = None
-        self._retry_at = 0.0
+        self._retry_at = self._opened_at = 0.0
         self._locked_since: float | None = None
         self._saved_at = 0
 
@@ -83,6 +84,11 @@ class Mirror:
     def stores(self) -> Mapping[str, LoggedStore]:
         state = self.state
         return {} if state is None else state.stores
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it has only just been opened, as in a hand-over, which nothing that can wait should hold up."""
+        return time.monotonic() < self._opened_at + _NEW_SECONDS
 
     def advance(self, now: float, site: Site, inputs: Collection[Partition] = ()) -> None:
         """Take whatever steps need no waiting. The offsets of `inputs` are looked up along with the changelogs'."""
@@ -164,7 +170,7 @@ class Mirror:
         if self.state is None:
             try:
                 self.state = TaskState(self._directory, self._schemas, self._budget)
-                self._locked_since = None
+                self._locked_since, self._opened_at = None, now
             except StateLockedError as error:
                 self._locked_since = now if self._locked_since is None else self._locked_since
                 if now - self._locked_since > _LOCK_PATIENCE:

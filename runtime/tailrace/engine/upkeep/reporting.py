@@ -112,7 +112,7 @@ def restoration_of(mirror: Mirror) -> status.Restoration:
 
 def store_statistics(mirror: Mirror) -> list[status.Store]:
     try:
-        return [store.statistics() for store in mirror.stores.values()]
+        return [store.statistics(may_scan=not mirror.is_new) for store in mirror.stores.values()]
     except StateError:
         return []  # whoever next reads or writes there deals with it
 
