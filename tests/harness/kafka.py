@@ -3,6 +3,7 @@
 import time
 import uuid
 from contextlib import closing
+from functools import partial
 
 from confluent_kafka import (
     Consumer,
@@ -134,7 +135,8 @@ class Kafka:
         """{(topic, partition): offset}"""
         # The admin call can abort the process while the group has no coordinator, and a consumer's waits for one.
         with closing(Consumer({**self.config, "group.id": group, "isolation.level": "read_uncommitted"})) as consumer:
-            consumer.committed([TopicPartition("any", 0)], TIMEOUT)
+            ask = partial(consumer.committed, [TopicPartition("any", 0)], TIMEOUT)
+            wait_until(ask, "the group's coordinator", ignoring=(KafkaException,))
         future = self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group]
         found = future.result(TIMEOUT).topic_partitions
         return {(each.topic, each.partition): each.offset for each in found if each.offset >= 0}

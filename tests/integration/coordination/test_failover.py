@@ -69,13 +69,14 @@ def test_a_frozen_leader_is_replaced_after_the_timeout_and_commits_nothing_when_
 
 
 def test_the_first_records_after_a_hand_over_do_not_wait_for_the_commit_interval(deploy, kafka):
-    app = deploy({"commit.interval.ms": 300_000}, topology=COPY)
+    app = deploy(topology=COPY)
     source, sink = app.ledger.topics["INPUT"], app.ledger.topics["ENTRIES"]
     first = app.start()
     wait_until(lambda: len(kafka.committed(app.id)) == 2)
-    second = app.start()
+    second = app.start({"commit.interval.ms": 300_000})
     app.wait_until_shared_by(first, second)
     (moved,) = second.status().active_tasks
+    second.wait_for(lambda status: status.workers[0].last_commit_at, "the commit of its starting offsets")
     kafka.produce(source, [("key", "1")], partition=int(moved.id.partition("_")[2]))
     wait_until(lambda: kafka.read(sink))
 
