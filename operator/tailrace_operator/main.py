@@ -14,6 +14,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, disable_created_metrics, generate_latest
 
 from tailrace import logs
+from tailrace.cli.program import Command
 from tailrace.errors import ConfigError, TailraceError
 from tailrace_operator.control.api import Api
 from tailrace_operator.control.controller import WORKERS, Controller
@@ -31,11 +32,11 @@ class _Parts:
     metrics: Metrics
 
 
-@command.command()
+@command.command(cls=Command)
 def operate(
     runtime_image: Annotated[str, typer.Option(help="The image of a StreamApp that names none.")],
     lease_namespace: Annotated[str, typer.Option(help="Where the Lease is kept.")],
-    lease_name: str = "tailrace-operator",
+    lease_name: Annotated[str, typer.Option(help="Replicas that share it take turns.")] = "tailrace-operator",
     lease_seconds: Annotated[int, typer.Option(min=2, help="How long a dead leader goes unreplaced.")] = 15,
     identity: Annotated[str | None, typer.Option(help="This replica's name. Default: the host's.")] = None,
     namespace: Annotated[list[str] | None, typer.Option(help="A namespace to serve; repeat it. Default: all.")] = None,

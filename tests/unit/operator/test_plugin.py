@@ -46,3 +46,20 @@ def test_a_mistake_gets_advice(arguments, advice, monkeypatch, tmp_path):
     result = CliRunner().invoke(commands, arguments)
     assert result.exit_code != 0
     assert advice in (str(result.exception) if isinstance(result.exception, KubectlError) else result.output)
+
+
+def test_a_reset_becomes_a_patch_with_kubectls_own_options(monkeypatch, tmp_path):
+    kubectl = tmp_path / "kubectl"
+    kubectl.write_text(
+        '#!/bin/sh\necho "$@" > "$0.last"\necho \'{"metadata": {"namespace": "team", "name": "app"}}\'\n'
+    )
+    kubectl.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    result = CliRunner().invoke(commands, ["reset", "app", "-n", "team", "--state", "keep", "--id", "7", "--yes"])
+
+    assert result.exit_code == 0, result.output
+    assert (tmp_path / "kubectl.last").read_text() == (
+        "--namespace=team patch streamapps.tailrace.dev app --type=merge "
+        '--patch={"spec": {"reset": {"id": "7", "to": "earliest", "state": "keep"}}}\n'
+    )
