@@ -1,20 +1,18 @@
 """Decide whether new code may take over an application's state."""
 
 import logging
-import time
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import closing
 
 import msgspec
-from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import Message
 
 from tailrace.coordination.formats import Layout, Plan, Verdict
 from tailrace.errors import SerdeError, UnavailableError
 from tailrace.kafka.admin import Admin, require_deletable
-from tailrace.kafka.clients import Clients, introduce
-from tailrace.kafka.fencing import trouble_with
+from tailrace.kafka.clients import Clients
 from tailrace.kafka.records import partition_of
-from tailrace.kafka.trouble import KafkaTrouble, unreachable
+from tailrace.kafka.sampling import read_committed
+from tailrace.kafka.trouble import KafkaTrouble
 from tailrace.spec.status import Reason
 from tailrace.topology import Blueprint, Lock, Partitioning
 from tailrace.topology.differences import Difference, differences
@@ -22,7 +20,6 @@ from tailrace.topology.differences import Difference, differences
 log = logging.getLogger(__name__)
 
 SAMPLE_OFFSETS = 100  # from the end of each changelog partition
-_TIME_LIMIT = 30.0
 
 
 def layout_of(blueprint: Blueprint, partitioning: Partitioning) -> Layout:
@@ -82,40 +79,14 @@ def check_upgrade(clients: Clients, admin: Admin, blueprint: Blueprint, plan: Pl
 
 def _with_records(clients: Clients, admin: Admin, topics: Collection[str]) -> set[str]:
     """Those that hold a committed record. Offsets cannot tell, since aborted records and markers take some too."""
-    return {topic for topic in topics if next(_read(clients, admin, [topic]), None) is not None}
+    return {topic for topic in topics if next(read_committed(clients, admin, [topic]), None) is not None}
 
 
 def _sample(clients: Clients, admin: Admin, topics: Iterable[str]) -> list[Message]:
     """The present values of the keys that were written last."""
-    latest = {(partition_of(each), each.key()): each for each in _read(clients, admin, topics, last=SAMPLE_OFFSETS)}
+    messages = read_committed(clients, admin, topics, last=SAMPLE_OFFSETS)
+    latest = {(partition_of(each), each.key()): each for each in messages}
     return [message for message in latest.values() if message.value() is not None]
-
-
-def _read(clients: Clients, admin: Admin, topics: Iterable[str], *, last: int | None = None) -> Iterator[Message]:
-    """The committed records: all, or those in each partition's `last` offsets."""
-    partitions = [(name, n) for name, topic in admin.describe(topics).items() for n in range(topic.partitions)]
-    starts, ends = admin.start_offsets(partitions), admin.end_offsets(partitions, stable=True)
-    unread = {partition for partition in partitions if starts[partition] < ends[partition]}
-    if not unread:
-        return
-    deadline = time.monotonic() + _TIME_LIMIT
-    with closing(
-        clients.consumer("restore", {"enable.partition.eof": True, "auto.offset.reset": "earliest"})
-    ) as reader:
-        for topic in {topic for topic, _ in unread}:
-            introduce(reader, topic)
-        reader.assign([TopicPartition(*p, max(starts[p], 0 if last is None else ends[p] - last)) for p in unread])
-        while unread:
-            if time.monotonic() > deadline:
-                raise unreachable(clients.config.bootstrap_servers, "could not read a sample of the changelogs")
-            for message in reader.consume(1000, 0.02):
-                partition, error = partition_of(message), message.error()
-                if error is not None and error.code() != KafkaError._PARTITION_EOF:
-                    raise trouble_with(clients, KafkaException(error), f"read topic {partition[0]}")
-                if error is not None or (message.offset() or 0) >= ends[partition]:
-                    unread.discard(partition)
-                else:
-                    yield message
 
 
 def _unreadable(blueprint: Blueprint, sample: Iterable[Message]) -> Iterator[Difference]:

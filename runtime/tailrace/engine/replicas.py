@@ -22,7 +22,7 @@ from tailrace.errors import StateError
 from tailrace.kafka.clients import Partition
 from tailrace.kafka.output import Output
 from tailrace.spec.status import Counters
-from tailrace.state import MemoryBudget
+from tailrace.state import MemoryBudget, TaskState
 from tailrace.state.backend import BackendError
 from tailrace.topology import Blueprint, TaskId
 
@@ -40,6 +40,8 @@ class Replica:
     active: bool = False
     inputs: tuple[Partition, ...] = ()
     runner: Runner | None = None
+    global_state: TaskState | None = None
+    """The global stores as they were opened when the runner started."""
     written: Summary | None = None
     gaps: dict[str, float] = field(default_factory=dict)
     """Warnings of input that was passed over, each with the time until which it is shown."""
@@ -86,7 +88,7 @@ class Replicas:
     @property
     def any_trouble(self) -> bool:
         """Whether `advance` will stop a task."""
-        return self.stage is not None and any(runner.trouble is not None for runner in self.stage.processing.runners)
+        return any(map(self._must_start_over, self.held.values()))
 
     @property
     def changelogs(self) -> list[Partition]:
@@ -140,12 +142,13 @@ class Replicas:
         self._close_leavers()
         if self.stage is None:
             return
+        # Chosen before anything changes, since the caller has committed only if `any_trouble` said so.
+        for replica in list(filter(self._must_start_over, self.held.values())):
+            self._start_over(replica)
         if self.stage.global_site is not None:
             self._advance_mirror(self.globals, now, self.stage.global_site, ())
         halts = self.stage.site.setup.halts
         for replica in self.held.values():
-            if replica.runner is not None and replica.runner.trouble is not None:
-                self._recover(replica, replica.runner)
             if replica.runner is not None:
                 continue
             if (halt := halts.get(replica.id.subtopology)) is not None:
@@ -268,7 +271,7 @@ class Replicas:
             global_stores=self.globals.stores,
         )
         replica.runner = Runner(task, starts, set(metadata), held_back, tables if held_back else {})
-        replica.runner.overdue = bool(metadata)
+        replica.runner.overdue, replica.global_state = bool(metadata), self.globals.state
         stage.processing.add(replica.runner, {topic: spans[topic].end for topic in starts})
         self._apply_skips(replica.runner)
         mirror.halt, self.changed = None, True
@@ -292,12 +295,20 @@ class Replicas:
                 runner.task.skip(skip.topic, skip.offset)
                 self.stage.processing.wake(runner)
 
-    def _recover(self, replica: Replica, runner: Runner) -> None:
-        assert runner.trouble is not None
+    def _must_start_over(self, replica: Replica) -> bool:
+        runner = replica.runner
+        return runner is not None and (runner.trouble is not None or replica.global_state is not self.globals.state)
+
+    def _start_over(self, replica: Replica) -> None:
+        assert replica.runner is not None
+        trouble = replica.runner.trouble
         self._stop_task(replica)
         replica.mirror.restart()
-        in_globals = isinstance(runner.trouble, StateError) and self.globals.is_named_in(runner.trouble)
-        (self.globals if in_globals else replica.mirror).fail(runner.trouble)
+        if isinstance(trouble, StateError) and self.globals.is_named_in(trouble):
+            if replica.global_state is self.globals.state:  # or it has only found them closed
+                self.globals.fail(trouble)
+        elif trouble is not None:
+            replica.mirror.fail(trouble)
 
     def _stop_task(self, replica: Replica) -> None:
         runner, replica.runner = replica.runner, None

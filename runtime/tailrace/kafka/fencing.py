@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from confluent_kafka import KafkaException, Producer
 
 from tailrace.kafka.clients import Clients, introduce
-from tailrace.kafka.trouble import KafkaTrouble, denial, error_of, unreachable
+from tailrace.kafka.trouble import error_of, trouble_with
 
 _FIRST_PATIENCE = 0.05
 _TIME_LIMIT = 30.0
@@ -46,9 +46,3 @@ def fence(clients: Clients, transactional_ids: Collection[str], cancelled: threa
 
     with ThreadPoolExecutor(max_workers=8, thread_name_prefix="tailrace-fence") as pool:
         list(pool.map(fence_one, transactional_ids))
-
-
-def trouble_with(clients: Clients, exception: KafkaException, doing: str) -> KafkaTrouble:
-    error = error_of(exception)
-    detail = f"could not {doing}: {error.str()}"
-    return denial(error, doing) or clients.trouble() or unreachable(clients.config.bootstrap_servers, detail)

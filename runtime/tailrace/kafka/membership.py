@@ -9,9 +9,8 @@ from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, To
 
 from tailrace.kafka.admin import Admin
 from tailrace.kafka.clients import Clients, introduce
-from tailrace.kafka.fencing import trouble_with
 from tailrace.kafka.plan_log import plan_topic
-from tailrace.kafka.trouble import KafkaTrouble, unreachable
+from tailrace.kafka.trouble import KafkaTrouble, trouble_with, unreachable
 from tailrace.spec.status import Reason
 
 # A member learns of a rebalance only from a heartbeat's answer, so this is part of every change of leader.

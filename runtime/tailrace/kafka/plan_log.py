@@ -11,8 +11,8 @@ from tailrace.config import Config
 from tailrace.kafka.abandoning import finishes
 from tailrace.kafka.admin import Admin, Committed, TopicSpec
 from tailrace.kafka.clients import Clients, Partition, introduce
-from tailrace.kafka.fencing import take_over, trouble_with
-from tailrace.kafka.trouble import KafkaTrouble, error_of, unreachable
+from tailrace.kafka.fencing import take_over
+from tailrace.kafka.trouble import KafkaTrouble, error_of, trouble_with, unreachable
 
 _KEY = b"plan"
 _TIME_LIMIT = 30.0
@@ -56,12 +56,12 @@ class PlanReader:
         while True:
             self._consumer.assign([TopicPartition(self._topic, 0, end - span if span < end else OFFSET_BEGINNING)])
             plan = self._read_up_to(end)
-            if plan is not None or span >= end:
-                break
+            done = plan is not None or span >= end
+            if not (done and self._following):
+                self._consumer.unassign()  # a new assignment alone may leave the old position standing for a moment
+            if done:
+                return plan
             span *= 16
-        if not self._following:
-            self._consumer.unassign()
-        return plan
 
     def next(self, timeout: float) -> bytes | None:
         """The plan after the last one returned, as soon as there is one."""

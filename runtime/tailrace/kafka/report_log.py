@@ -8,8 +8,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer, Topic
 
 from tailrace.kafka.admin import Admin, TopicSpec
 from tailrace.kafka.clients import Clients, introduce
-from tailrace.kafka.fencing import trouble_with
-from tailrace.kafka.trouble import KafkaTrouble
+from tailrace.kafka.trouble import KafkaTrouble, trouble_with
 
 _SETTINGS = {
     "cleanup.policy": "delete",

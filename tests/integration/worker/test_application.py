@@ -61,6 +61,16 @@ def test_a_closed_application_leaves_no_threads(job):
     wait_for_value(left_behind, [], ignoring=(OSError,))
 
 
+@pytest.mark.parametrize("work", ["engine.survey.Survey._describe", "kafka.report_log.ReportReader.read"])
+def test_a_dead_internal_thread_ends_the_worker_with_its_error(job, monkeypatch, work):
+    instance = job.start()
+    wait_until(lambda: instance.state == "running")
+    monkeypatch.setattr(f"tailrace.{work}", lambda *_: 1 / 0)
+    wait_until(lambda: instance.state == "failed")
+    with pytest.raises(ZeroDivisionError):
+        instance.close()
+
+
 def test_two_instances_on_one_state_directory_are_refused(job):
     job.start()
     with pytest.raises(StateError, match=r"Another process is running this application on .* own state\.dir"):

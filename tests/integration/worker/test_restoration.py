@@ -7,7 +7,7 @@ from tailrace import Processor, StreamsBuilder, Topology, stores
 from tailrace.coordination import administration
 from tailrace.engine.blueprints import blueprint_for
 from tailrace.engine.copies import mirror, restoration
-from tailrace.state import LoggedStore, MemoryBudget, TaskState
+from tailrace.state import DiskFullError, LoggedStore, MemoryBudget, TaskState
 from tests.harness.waiting import wait_for_value, wait_until
 from tests.integration.worker.counting import Counting, contents, long, problem, tasks, transact, trim
 
@@ -232,6 +232,29 @@ def test_every_instance_loads_a_global_store_before_it_processes(kafka, instance
     rows["k0"] = "new"
     del rows["k1"]
     wait_for_value(lambda: [contents(instance, "rows") for instance in three], [rows] * 3)
+
+
+def test_tasks_go_on_with_a_global_store_that_was_opened_again_after_a_full_disk(kafka, instances, monkeypatch):
+    source, table, sink = kafka.create_topic(partitions=2), kafka.create_topic(), kafka.create_topic()
+    builder = StreamsBuilder()
+    rows = builder.global_table(table, value=str)
+    builder.stream(source, value=str).join(rows, lambda _left, right: right, on=lambda *_: "row").to(sink, value=str)
+    instance = instances(builder)
+    wait_until(lambda: len(tasks(instance)) == 2)
+
+    def full(*_):
+        raise DiskFullError("the disk is full")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(mirror, "RETRY_SECONDS", 0.1)
+        patch.setattr(LoggedStore, "restore", full)
+        kafka.produce(table, [("row", "new")])
+        problem(instance, "DiskFull")
+    wait_until(lambda: not instance.status().problems and restored(instance) > 1 and len(tasks(instance)) == 2)
+    for partition in range(2):
+        kafka.produce(source, [(f"k{partition}", "")], partition=partition)
+    wait_for_value(lambda: kafka.latest(sink), {"k0": b"new", "k1": b"new"})
+    assert instance.status().counters.aborts == 0
 
 
 def test_a_preloaded_table_is_read_to_its_end_before_a_new_stream(kafka, instances):

@@ -33,7 +33,9 @@ def check(monkeypatch):
         )
         records = {CHANGELOG: [record] if filled else []}
         monkeypatch.setattr(
-            upgrades, "_read", lambda _clients, _admin, topics, last=None: (r for t in topics for r in records[t])
+            upgrades,
+            "read_committed",
+            lambda _c, _a, topics, last=None: (r for t in topics for r in records[t]),
         )
         plan = Plan(
             version=1,
