@@ -19,7 +19,7 @@ from confluent_kafka import Message
 
 from benchmarks.usage import MB, Usage, hardware
 from tailrace import JoinWindows, SessionWindows, SlidingWindows, StreamsBuilder, TimeWindows
-from tailrace.engine.tasks.task import Task, TaskOptions
+from tailrace.engine.tasks.task import Task, TaskOptions, buffers_are_full
 from tailrace.state import MemoryBudget, TaskState
 from tailrace.state.rocks import RocksBackend
 from tailrace.topology import Blueprint, TaskId
@@ -68,7 +68,7 @@ def feed(task: Task, records: Iterable[tuple[int, bytes]]) -> None:
     while batch := list(islice(messages, PER_COMMIT)):
         task.enqueue("in", batch)
         while task.process(0, 500):
-            if task.wants_commit or not task.buffered("in"):
+            if task.wants_commit or buffers_are_full([task]) or not task.buffered("in"):
                 task.prepare_commit()
                 task.finish_commit()
         if task.failure is not None:

@@ -16,7 +16,7 @@ import aiohttp
 
 from benchmarks.queries.app import JOB, ROWS, address_of, feed, processed
 from benchmarks.throughput import backlog
-from benchmarks.throughput.bench import Bench, Run
+from benchmarks.throughput.bench import DATED_ON_ARRIVAL, Bench, Run
 from benchmarks.throughput.engines import TAILRACE
 from benchmarks.usage import hardware
 from tailrace.dev.broker import Broker
@@ -38,7 +38,7 @@ def main() -> None:
         print(f"{hardware()}\n{JOB.title}, one worker: its capacity is {capacity:,.0f} records/s\n")
         print("| App | Input, records/s | Lookups/s | p50, ms | p99, ms | Slowest, ms |\n|---|--:|--:|--:|--:|--:|")
 
-        topics, rows = bench.empty_inputs(JOB), list(JOB.dataset.rows(ROWS))
+        topics, rows = bench.empty_inputs(JOB, DATED_ON_ARRIVAL), list(JOB.dataset.rows(ROWS))
         bench.write(topics, rows)
         keys = sorted({row.key.decode() for row in rows})
         run = stack.enter_context(bench.running(JOB, TAILRACE, topics))
@@ -47,7 +47,7 @@ def main() -> None:
 
         spawning = multiprocessing.get_context("spawn")
         done = spawning.Event()
-        feeder = spawning.Process(target=feed, args=(bootstrap, topics[0], capacity / 2, done), daemon=True)
+        feeder = spawning.Process(target=feed, args=(bootstrap, topics, capacity / 2, done), daemon=True)
         feeder.start()
         stack.callback(feeder.join)
         stack.callback(done.set)

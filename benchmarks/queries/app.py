@@ -1,7 +1,6 @@
 """The app that is measured: feeding it, and looking at it from outside."""
 
-import time
-from itertools import cycle, islice
+from contextlib import closing
 from multiprocessing.synchronize import Event
 
 import psutil
@@ -9,6 +8,7 @@ from confluent_kafka import KafkaException
 
 from benchmarks.throughput.bench import Bench, Run
 from benchmarks.throughput.jobs import JOBS
+from benchmarks.throughput.steady import BATCH_SECONDS, Steady
 
 JOB = JOBS["aggregate"]
 ROWS = 200_000
@@ -28,14 +28,7 @@ def processed(bench: Bench, run: Run) -> int:
         return 0
 
 
-def feed(bootstrap: str, topic: str, rate: float, done: Event) -> None:
-    rows = cycle([(row.value, row.key) for row in JOB.dataset.rows(ROWS)])
-    producer = Bench(bootstrap, 1).kafka.producer({"linger.ms": 20, "queue.buffering.max.messages": 0})
-    began, sent = time.monotonic(), 0
-    while not done.wait(0.005):
-        due = min(round((time.monotonic() - began) * rate) - sent, 20_000)
-        for value, key in islice(rows, due):
-            producer.produce(topic, value, key)
-        sent += due
-        producer.poll(0)
-    producer.purge()
+def feed(bootstrap: str, topics: list[str], rate: float, done: Event) -> None:
+    with closing(Bench(bootstrap, 1)) as bench, closing(Steady(bench, JOB, list(JOB.dataset.rows(ROWS)), rate)) as load:
+        while not done.wait(BATCH_SECONDS):
+            load.send_what_is_due(topics)

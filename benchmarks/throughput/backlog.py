@@ -1,4 +1,8 @@
-"""An engine works through a full topic as fast as it can. Rates are over the second half, when a JIT has warmed up."""
+"""An engine works through a full topic as fast as it can. Rates are over the second half, when a JIT has warmed up.
+
+A job with a repartition has two stages, and an engine may run the first far ahead, which would leave only the second
+to be timed. So there the clock starts once a tenth is through both, and each stage counts for half of a record.
+"""
 
 import time
 from typing import NamedTuple
@@ -24,19 +28,19 @@ def measure(bench: Bench, job: Job, engine: Engine) -> dict[str, float]:
     backlog = bench.backlog(job, engine)
     with bench.running(job, engine, backlog.topics) as run:
         first_output = wait_for_output(bench, job, run)
-        half = _wait_for(bench, job, run, backlog, backlog.records / 2)
+        start = _wait_for(bench, job, run, backlog, backlog.records / (10 if job.repartitions else 2))
         end = _wait_for(bench, job, run, backlog, backlog.records)
         peak_mb = run.usage.peak_mb()
         if job.repartitions:
             time.sleep(0.5)  # a last record could pass for a marker
         bench.check_output(job, run, backlog.size)
-        if end.records - half.records < backlog.records / 10:
+        if end.records - start.records < backlog.records / 10:
             raise run.fail("the input is too small to time: use a larger --scale")
-    records = end.records - half.records
+    records = end.records - start.records
     return {
         "records": backlog.records,
-        "records_per_second": records / (end.time - half.time),
-        "cpu_us_per_record": (end.cpu - half.cpu) / records * 1e6,
+        "records_per_second": records / (end.time - start.time),
+        "cpu_us_per_record": (end.cpu - start.cpu) / records * 1e6,
         "peak_mb": peak_mb,
         "first_output_seconds": first_output - run.launched,
     }
@@ -53,28 +57,30 @@ def wait_for_output(bench: Bench, job: Job, run: Run) -> float:
 
 def _wait_for(bench: Bench, job: Job, run: Run, backlog: Input, target: float) -> Mark:
     best, advanced = 0.0, time.monotonic()
-    while (done := _finished_records(bench, job, run, backlog)) < target:
+    while True:
+        taken, done = _progress(bench, job, run, backlog)
+        if done >= target:
+            return Mark(time.monotonic(), (taken + done) / 2, run.usage.cpu_seconds())
         run.check_alive()
         if done > best:
             best, advanced = done, time.monotonic()
         elif time.monotonic() - advanced > PATIENCE:
             raise run.fail(f"stuck at {done:,.0f} of {backlog.records:,} records")
         time.sleep(POLL)
-    return Mark(time.monotonic(), done, run.usage.cpu_seconds())
 
 
-def _finished_records(bench: Bench, job: Job, run: Run, backlog: Input) -> float:
-    """Committed input, less the share that still waits in a repartition topic."""
+def _progress(bench: Bench, job: Job, run: Run, backlog: Input) -> tuple[float, float]:
+    """Committed input, and the same less the share that still waits in a repartition topic."""
     try:
         committed = bench.kafka.committed(run.application_id)
     except KafkaException:  # the group's coordinator is not ready
-        return 0
+        return 0, 0
     taken = sum(offset for (topic, _), offset in committed.items() if topic in backlog.topics)
     if not job.repartitions:
-        return taken
+        return taken, taken
     topic = next((topic for topic, _ in committed if "repartition" in topic), None)
     ends = {} if topic is None else bench.kafka.end_offsets(topic)
     if sum(ends.values()) == 0:
-        return 0
+        return taken, 0
     waiting = sum(max(0, end - committed.get((topic, partition), 0) - MARKERS) for partition, end in ends.items())
-    return taken * (1 - waiting / sum(ends.values()))
+    return taken, taken * (1 - waiting / sum(ends.values()))

@@ -4,7 +4,7 @@ import os
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -20,6 +20,7 @@ from tailrace.dev.child import Child
 from tests.harness.kafka import Kafka
 
 KEEP_FOREVER = {"retention.ms": -1}  # the input's timestamps are old
+DATED_ON_ARRIVAL = {"message.timestamp.type": "LogAppendTime"}
 
 
 class RunFailed(Exception):
@@ -77,15 +78,15 @@ class Bench:
             self._inputs[identity] = Input(topics, size, self.write(topics, job.dataset.rows(size)))
         return self._inputs[identity]
 
-    def empty_inputs(self, job: Job) -> list[str]:
-        return [self.kafka.create_topic(self._name(), job.partitions, KEEP_FOREVER) for _ in range(job.dataset.inputs)]
+    def empty_inputs(self, job: Job, config: Mapping[str, object] = KEEP_FOREVER) -> list[str]:
+        return [self.kafka.create_topic(self._name(), job.partitions, config) for _ in range(job.dataset.inputs)]
 
-    def producer(self, linger_ms: int) -> Producer:
+    def producer(self, settings: Mapping[str, object]) -> Producer:
         # With no stickiness, keyless lines spread evenly.
-        return self.kafka.producer({"linger.ms": linger_ms, "sticky.partitioning.linger.ms": 0})
+        return self.kafka.producer({"sticky.partitioning.linger.ms": 0, "enable.idempotence": False, **settings})
 
-    def write(self, topics: list[str], rows: Iterable[Row]) -> int:
-        producer, count = self.producer(linger_ms=50), 0
+    def write(self, topics: list[str], rows: Iterable[Row], settings: Mapping[str, object] | None = None) -> int:
+        producer, count = self.producer({"linger.ms": 50, **(settings or {})}), 0
         for count, (which, key, value, timestamp) in enumerate(rows, 1):
             producer.produce(topics[which], value, key, -1, None, None, timestamp)
             if count % 50_000 == 0:

@@ -2,15 +2,16 @@
 
 import statistics
 import time
-from itertools import cycle, islice
+from contextlib import closing
 
 from confluent_kafka import Consumer, Message
 
 from benchmarks.throughput import data
 from benchmarks.throughput.backlog import PATIENCE, wait_for_output
-from benchmarks.throughput.bench import Bench, Run
+from benchmarks.throughput.bench import DATED_ON_ARRIVAL, Bench, Run
 from benchmarks.throughput.engines import Engine
 from benchmarks.throughput.jobs import Job
+from benchmarks.throughput.steady import Steady
 
 PROBE_EVERY = 0.01
 MEASURED_PROBES = 500
@@ -26,25 +27,19 @@ class Load:
     the one that waited least.
     """
 
-    def __init__(self, bench: Bench, job: Job, topics: list[str], rows: list[data.Row], rate: float) -> None:
-        self._producer = bench.producer(linger_ms=2)
-        self._probe, self._topics, self._rows, self._rate = job.dataset.probe, topics, cycle(rows), rate
+    def __init__(self, bench: Bench, job: Job, topics: list[str], steady: Steady) -> None:
+        self._producer = bench.producer({"linger.ms": 0})
+        self._probe, self._topics, self._steady = job.dataset.probe, topics, steady
         self._began = time.monotonic()
-        self._sent = 0
         self.probed: list[float] = []
         self.delays: dict[int, float] = {}
 
     def send_what_is_due(self) -> None:
-        elapsed = time.monotonic() - self._began
-        due = min(round(elapsed * self._rate) - self._sent, 5000)
-        rows = list(islice(self._rows, due))
-        self._sent += due
-        if len(self.probed) * PROBE_EVERY <= self._sent / self._rate:
-            rows += self._probe(len(self.probed))
-            # From when it was due, so that a stalled sender hides nothing.
-            self.probed.append(self._began + len(self.probed) * PROBE_EVERY)
-        for which, key, value, _ in rows:
-            self._producer.produce(self._topics[which], value, key)
+        self._steady.send_what_is_due(self._topics)
+        while (due := self._began + len(self.probed) * PROBE_EVERY) <= time.monotonic():
+            for which, key, value, _ in self._probe(len(self.probed)):
+                self._producer.produce(self._topics[which], value, key)
+            self.probed.append(due)  # and not when it went, so that a stalled sender hides nothing
         self._producer.poll(0)
 
     def note(self, results: list[Message]) -> None:
@@ -57,16 +52,17 @@ class Load:
 
 def latency(bench: Bench, job: Job, engine: Engine, rate: float) -> dict[str, float]:
     """From a record's sending until a read_committed consumer has its result."""
-    topics = bench.empty_inputs(job)
+    topics = bench.empty_inputs(job, DATED_ON_ARRIVAL)
     # The input repeats, but not so soon that an order could meet its payment twice.
     rows = list(job.dataset.rows(min(round(rate * 10), 500_000)))
     # A table's rows are dated before the epoch. They go in first, with enough of the rest to give one result.
     table_rows = sum(row.timestamp < data.EPOCH for row in rows)
-    bench.write(topics, rows[: table_rows + 20])
-    with bench.running(job, engine, topics) as run:
+    bench.write(topics, rows[:table_rows])
+    bench.write(topics, rows[table_rows : table_rows + 20])
+    with closing(Steady(bench, job, rows[table_rows:], rate)) as steady, bench.running(job, engine, topics) as run:
         wait_for_output(bench, job, run)
         with bench.reader(job, run, {}) as consumer:
-            delays = _probe(run, consumer, Load(bench, job, topics, rows[table_rows:], rate), engine.warm_up_seconds)
+            delays = _probe(run, consumer, Load(bench, job, topics, steady), engine.warm_up_seconds)
     percentiles = statistics.quantiles(delays, n=100, method="inclusive")
     return {"load": rate, "p50_ms": percentiles[49] * 1000, "p99_ms": percentiles[98] * 1000}
 
@@ -75,7 +71,7 @@ def _probe(run: Run, consumer: Consumer, load: Load, warm_up: float) -> list[flo
     measured = None
     while measured is None or not all(number in load.delays for number in reversed(measured)):
         load.send_what_is_due()
-        load.note(consumer.consume(5000, 0.002))
+        load.note(consumer.consume(5000, 0.005))
         elapsed = len(load.probed) * PROBE_EVERY
         if measured is None and elapsed > warm_up:
             caught_up = len(load.delays) >= len(load.probed) - CAUGHT_UP / PROBE_EVERY

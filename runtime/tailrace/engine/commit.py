@@ -19,7 +19,7 @@ from tailrace.config import Config
 from tailrace.engine.pacing import CommitSpacing, Every
 from tailrace.engine.processing import Processing, Runner
 from tailrace.engine.tasks.run import Offsets
-from tailrace.engine.tasks.task import ReplayNeeded, pool_counts
+from tailrace.engine.tasks.task import ReplayNeeded, buffers_are_full, pool_counts
 from tailrace.kafka.admin import Committed
 from tailrace.kafka.clients import Partition
 from tailrace.kafka.incarnation import Incarnation
@@ -36,7 +36,8 @@ class Committer:
 
     def __init__(self, config: Config, incarnation: Incarnation, output: Output, counters: Counters) -> None:
         self.incarnation, self.output = incarnation, output
-        self.due_at = 0.0
+        self.due_at = self.due_if_caught_up_at = 0.0
+        """The interval after the last commit ended, and after it began. Only a backlog is worth the longer wait."""
         self.last_commit_at: int | None = None
         self._spacing = CommitSpacing(config.commit_interval_ms / 1000, config.transaction_timeout_ms / 1000 / 8)
         self._counters = counters
@@ -47,12 +48,14 @@ class Committer:
         if self._refresh.due(now):
             for runner in processing.runners:
                 runner.touched = runner.offsets_due = True
-        touched = (runner for runner in processing.runners if runner.touched)
-        idle = not processing.has_work
-        return any(
-            now >= self.due_at or r.task.wants_commit or (idle and r.overdue and r.sampled_timestamp is not None)
-            for r in touched
-        )
+        touched = [runner for runner in processing.runners if runner.touched]
+        if not touched:
+            return False
+        if not processing.has_work and any(r.overdue and r.sampled_timestamp is not None for r in touched):
+            return True
+        tasks = [runner.task for runner in touched]
+        due_at = self.due_if_caught_up_at if processing.caught_up else self.due_at
+        return now >= due_at or any(task.wants_commit for task in tasks) or buffers_are_full(tasks)
 
     def commit(self, processing: Processing, *, only_changes: bool = False) -> bool:
         """Says whether there was anything to commit. After any exception, abort or give up the incarnation."""
@@ -79,7 +82,8 @@ class Committer:
             runner.wakeup_ms = runner.task.next_wakeup_ms
         finished = time.monotonic()
         self._counters.commit_latency.observe(finished - started)
-        self.due_at = finished + self._spacing.after(finished - started)
+        spacing = self._spacing.after(finished - started)
+        self.due_at, self.due_if_caught_up_at = finished + spacing, started + spacing
         self.last_commit_at = int(time.time() * 1000)
         if self.output.careful and self._is_past_the_rejection(processing):
             self.output.set_careful(False)

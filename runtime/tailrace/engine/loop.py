@@ -171,7 +171,7 @@ class DataLoop:
         timeout = self._config.poll_ms / 1000 if self.idle else min(_BUSY_WAIT, self._config.poll_ms / 1000)
         timeout = min(timeout, _SHORT_WAIT) if self._replicas.catching_up else timeout
         if self.committer is not None and any(runner.touched for runner in stage.processing.runners):
-            timeout = min(timeout, self.committer.due_at - now)
+            timeout = min(timeout, self.committer.due_if_caught_up_at - now)
         if may_process:
             # The consumer counts in whole milliseconds.
             stage.processing.fetch(now, max(min(timeout, stage.processing.seconds_to_wakeup()), 0.001))

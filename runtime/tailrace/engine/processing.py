@@ -110,6 +110,10 @@ class Processing:
     def has_work(self) -> bool:
         return bool(self._ready)
 
+    @property
+    def caught_up(self) -> bool:
+        return not self._ready and not any(cursor.lag for cursor in self.feed.cursors.values())
+
     def seconds_to_wakeup(self) -> float:
         soonest = min((r.wakeup_ms for r in self.runners if r.wakeup_ms is not None), default=None)
         return float("inf") if soonest is None else max(soonest / 1000 - time.time(), 0)

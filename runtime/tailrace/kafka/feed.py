@@ -95,7 +95,8 @@ class Feed:
         self.drains += len(messages) < limit
         fetched = Fetched()
         drained: dict[Partition, int] = {}
-        for index in reversed(list(compress(count(), map(_ERROR, messages)))):
+        events = list(compress(count(), map(_ERROR, messages))) if any(map(_ERROR, messages)) else []
+        for index in reversed(events):
             event = messages.pop(index)
             partition, error = partition_of(event), event.error()
             assert error is not None

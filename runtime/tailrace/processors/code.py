@@ -120,7 +120,7 @@ class Code:
         if not isinstance(codec.serde, JsonSerde):
             return self._convert(hint, value, codec.quick_encode if codec.native else None, codec.encode)
         name = self._convert(hint, value, codec.serde.unchecked_serialize, codec.encode)
-        with self.block(f"if {name} is not None and {name}.find(b'null') >= 0"):
+        with self.block(f"if {name} is not None and {name}.partition(b'null')[1]"):  # the quickest search
             self.line(f"{name} = {self.constant('check', codec.encode)}({value})")
         return name
 

@@ -23,6 +23,8 @@ Entry: TypeAlias = tuple[int, int, bytes]
 
 _SUFFIX: Final = struct.Struct(">qi")  # of a changelog key: the timestamp and the sequence number
 _ENTRY_HEAD: Final = struct.Struct(">qiI")  # the same, and the size of the value that follows
+_SUFFIX_BYTES, _HEAD_BYTES = _SUFFIX.size, _ENTRY_HEAD.size
+_pack_head, _unpack_head = _ENTRY_HEAD.pack, _ENTRY_HEAD.unpack_from
 _PREFIX: Final = struct.Struct(">cqB")  # ROWS, the segment, and which of these the row is:
 _BUNDLE, _OVERFLOW = 0, 1
 _WHOLE, _OVERFLOWED = b"\x00", b"\x01"
@@ -36,13 +38,13 @@ _FILTER_SHARE: Final = 32
 
 class JoinSideLayout(SegmentedLayout):
     kind = "join_window"
-    suffix_bytes = _SUFFIX.size
+    suffix_bytes = _SUFFIX_BYTES
 
     def changelog_config(self, extra_retention_ms: int) -> dict[str, str]:
         return super().changelog_config(extra_retention_ms) | {"cleanup.policy": "delete"}
 
     def decode_changelog(self, schema: StoreSchema, key: bytes, value: bytes | None) -> tuple[object, object]:
-        return schema.keys.decode(key[: -_SUFFIX.size]), schema.values.decode(value)
+        return schema.keys.decode(key[:-_SUFFIX_BYTES]), schema.values.decode(value)
 
     def is_live(self, row_key: bytes, row: bytes, time: int) -> bool:
         return True
@@ -50,7 +52,7 @@ class JoinSideLayout(SegmentedLayout):
     def apply(self, store: LoggedStore, key: bytes, value: bytes | None, timestamp: int) -> None:
         if value is None:  # Java logs these, and ignores them too
             return
-        key, suffix = key[: -_SUFFIX.size], key[-_SUFFIX.size :]
+        key, suffix = key[:-_SUFFIX_BYTES], key[-_SUFFIX_BYTES:]
         time, sequence = _SUFFIX.unpack(suffix)
         store.time = max(store.time, time)
         segment, writes = time >> self.segment_bits, store.buffer.writes
@@ -83,7 +85,13 @@ class JoinSide:
         # With no window and no grace, Java's rule would hide even the newest record.
         self._reach = max(layout.retention_ms - 1, 0)
         self._inherited_until = store.time
-        self._filters: dict[int, bytearray] = {}
+        self._filters: dict[int, tuple[bytearray, bytes]] = {}
+        """By segment: its filter, and what its bundles' row keys start with."""
+        self._writes = store.buffer.writes
+        budget = store.budget
+        self._filter_bytes = min(
+            budget.cache_bytes // max(budget.open_tasks, 1) // _FILTER_SHARE, _LARGEST_FILTER_BYTES
+        )
 
     def has_expired(self, time: int) -> bool:
         return time < self._store.time - self._reach
@@ -100,18 +108,18 @@ class JoinSide:
             taken = {entry[1] for entry in self.find(key, time, time)}
             while number & SEQUENCE_MASK in taken:
                 number += 1
-        sequence = number & SEQUENCE_MASK
-        logged_key, seen = key + _SUFFIX.pack(time, sequence), self._filters.get(segment)
-        if seen is not None:
+        head = _pack_head(time, number & SEQUENCE_MASK, len(value))
+        logged_key = key + head[:_SUFFIX_BYTES]
+        store.append(logged_key, value, time)
+        if segment in self._filters:
+            seen, prefix = self._filters[segment]
             hashed = hash(key)
-            byte, bit = (hashed >> 3) % len(seen), 1 << (hashed & 7)
+            byte, bit = (hashed >> 3) % self._filter_bytes, 1 << (hashed & 7)
             if not seen[byte] & bit:
                 seen[byte] |= bit
-                store.log(logged_key, value, time)
-                bundle = _WHOLE + _ENTRY_HEAD.pack(time, sequence, len(value)) + value
-                store.buffer.writes[_PREFIX.pack(ROWS, segment, _BUNDLE) + key] = bundle
+                self._writes[prefix + key] = _WHOLE + head + value
                 return number
-        store.record(logged_key, value, time)
+        store.schema.layout.apply(store, logged_key, value, time)
         return number
 
     def find(self, key: bytes, earliest: int, latest: int) -> list[Entry]:
@@ -122,22 +130,26 @@ class JoinSide:
             latest = now
         if earliest < now - self._reach:
             earliest = now - self._reach
-        segment = earliest >> self._bits if earliest > 0 else 0
-        while segment <= latest >> self._bits:
-            seen = self._filters.get(segment)
-            if seen is None or seen[(hashed >> 3) % len(seen)] >> (hashed & 7) & 1:
+        segment, last = earliest >> self._bits if earliest > 0 else 0, latest >> self._bits
+        while segment <= last:
+            if segment not in self._filters:
                 bundle = self._store.buffer.get(_PREFIX.pack(ROWS, segment, _BUNDLE) + key)
-                if bundle is not None:
-                    at = 1
-                    while at < len(bundle):  # as `_entries` does, without the cost of a generator
-                        time, sequence, size = _ENTRY_HEAD.unpack_from(bundle, at)
-                        at += _ENTRY_HEAD.size + size
-                        if earliest <= time <= latest:
-                            found.append((time, sequence, bundle[at - size : at]))
-                    if bundle[0]:
-                        found += self._overflow(segment, key, max(earliest, 0), min(latest + 1, NEVER))
+            else:
+                seen, prefix = self._filters[segment]
+                absent = not seen[(hashed >> 3) % self._filter_bytes] >> (hashed & 7) & 1
+                bundle = None if absent else self._store.buffer.get(prefix + key)
+            if bundle is not None:
+                at, end = 1, len(bundle)
+                while at < end:  # as `_entries` does, without the cost of a generator
+                    time, sequence, size = _unpack_head(bundle, at)
+                    at += _HEAD_BYTES + size
+                    if earliest <= time <= latest:
+                        found.append((time, sequence, bundle[at - size : at]))
+                if bundle[0]:
+                    found += self._overflow(segment, key, max(earliest, 0), min(latest + 1, NEVER))
             segment += 1
-        found.sort()
+        if len(found) > 1:
+            found.sort()
         return found
 
     def _overflow(self, segment: int, key: bytes, since: int, until: int) -> Iterator[Entry]:
@@ -147,20 +159,18 @@ class JoinSide:
             yield time, sequence, value
 
     def _start_filter(self, segment: int) -> None:
-        budget = self._store.budget
-        size = min(budget.cache_bytes // max(budget.open_tasks, 1) // _FILTER_SHARE, _LARGEST_FILTER_BYTES)
-        self._filters = {older: seen for older, seen in self._filters.items() if older > segment - _VISIBLE_SEGMENTS}
-        if size > 0:
-            self._filters[segment] = bytearray(size)
+        self._filters = {older: each for older, each in self._filters.items() if older > segment - _VISIBLE_SEGMENTS}
+        if self._filter_bytes > 0:
+            self._filters[segment] = bytearray(self._filter_bytes), _PREFIX.pack(ROWS, segment, _BUNDLE)
 
 
 def _packed(time: int, sequence: int, value: bytes) -> bytes:
-    return _ENTRY_HEAD.pack(time, sequence, len(value)) + value
+    return _pack_head(time, sequence, len(value)) + value
 
 
 def _entries(bundle: bytes) -> Iterator[Entry]:
     at = 1
     while at < len(bundle):
-        time, sequence, size = _ENTRY_HEAD.unpack_from(bundle, at)
-        at += _ENTRY_HEAD.size + size
+        time, sequence, size = _unpack_head(bundle, at)
+        at += _HEAD_BYTES + size
         yield time, sequence, bundle[at - size : at]

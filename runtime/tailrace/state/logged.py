@@ -31,6 +31,8 @@ from tailrace.times import NEVER, UNKNOWN
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+LOG_PIECE = 256
+"""How many changes to take through several loops at a time, so that they stay in the processor's cache."""
 _BUFFERED_ROW_OVERHEAD = 350  # bytes objects, dict slots and a tuple, in the buffer and in the log
 
 Send: TypeAlias = Callable[[Sequence[Change]], None]
@@ -74,6 +76,7 @@ class LoggedStore(Rows):
         self._fold = True
         self._largest_record = NEVER
         self._log: dict[Hashable, Change] = {}
+        self._appended: list[Change] = []
         self._logged_to: int | None = None
         self._entries: tuple[float, int] | None = None
         self._open_or_rebuild()
@@ -106,22 +109,27 @@ class LoggedStore(Rows):
 
     def record(self, key: bytes, value: bytes | None, timestamp: int) -> None:
         """`put`, for a caller that keeps the cache right by itself."""
-        self.log(key, value, timestamp)
-        self._layout.apply(self, key, value, timestamp)
-
-    def log(self, key: bytes, value: bytes | None, timestamp: int) -> None:
-        """`record`, for a caller that has a quicker way to make the very changes that the layout would."""
         size = len(key) if value is None else len(key) + len(value)
         if size > self._largest_record:
             raise self._too_large(key, size)
         self.buffered_bytes += 2 * size + _BUFFERED_ROW_OVERHEAD
         layout = self._layout
-        if self._send is None:
-            return
-        if self._fold:
+        if self._send is not None and self._fold:
             self._log[key if layout.folds_by_key else layout.fold_key(key, timestamp)] = key, value, timestamp
-        else:
+        elif self._send is not None:
             self._send([(key, value, timestamp)])
+        layout.apply(self, key, value, timestamp)
+
+    def append(self, key: bytes, value: bytes, timestamp: int) -> None:
+        """Logs a key that is never written again, and so need not wait to be folded. The caller applies it."""
+        size = len(key) + len(value)
+        if size > self._largest_record:
+            raise self._too_large(key, size)
+        self.buffered_bytes += size + _BUFFERED_ROW_OVERHEAD
+        appended = self._appended
+        appended.append((key, value, timestamp))
+        if len(appended) >= LOG_PIECE or not self._fold:
+            self.flush()
 
     def record_all(self, changes: Sequence[Change]) -> None:
         """The last writes of a transaction, which need no more folding."""
@@ -149,9 +157,11 @@ class LoggedStore(Rows):
             self._send, self._largest_record = send, largest_record
 
     def flush(self) -> None:
-        if self._log and self._send is not None:
-            self._send(list(self._log.values()))
-            self._log.clear()
+        changes = [*self._log.values(), *self._appended]
+        self._log.clear()
+        self._appended.clear()
+        if changes and self._send is not None:
+            self._send(changes)
 
     def note_logged(self, offset: int) -> None:
         self._logged_to = max(offset + 1, self._logged_to or 0)
@@ -165,6 +175,7 @@ class LoggedStore(Rows):
 
     def rollback(self) -> None:
         self._log.clear()
+        self._appended.clear()
         self._clear_buffer()
         self.time = self.committed_time
         self.indexes = [DueIndex(self.buffer, lane) for lane in range(LANES)]

@@ -115,22 +115,24 @@ class Chooser:
         return chosen, end
 
     def turns(self, limit: int) -> list[Input]:
-        """Whose record comes next, and next, for up to `limit` or until an input runs out. Ask `next_run` first.
+        """Whose record comes next, and next, for up to `limit`, and no further than an input lasts.
 
-        It is the order that `next_run` would give, from one sort, for inputs that alternate too often for runs.
+        Ask `next_run` first. This is the order that it would give, from one sort, for inputs that alternate often.
         """
         times: list[int] = []
         owners: list[Input] = []
         lasts = []
-        for queue in filter(None, self.inputs):
+        ready = list(filter(None, self.inputs))
+        for queue in ready:
+            stamps = queue.stamps()[queue.head : queue.head + limit // len(ready) + 1]
             # A record that is older than one ahead of it follows that one at once, as if they had the same time.
-            times += accumulate(queue.stamps()[queue.head : queue.head + limit], max)
+            times += stamps if stamps == sorted(stamps) else accumulate(stamps, max)
             owners += [queue] * (len(times) - len(owners))
             lasts.append(len(times) - 1)
             self._empty_since.pop(queue.topic, None)
         order = sorted(range(len(times)), key=times.__getitem__)
-        count = min(limit, *(order.index(last) + 1 for last in lasts))
-        return [owners[index] for index in order[:count]]
+        count = min(limit, order.index(min(lasts, key=times.__getitem__)) + 1)
+        return list(map(owners.__getitem__, order[:count]))
 
     def _must_wait_for(self, empty: Input, now: int) -> bool:
         self.waits_until = NEVER

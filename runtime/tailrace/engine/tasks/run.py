@@ -122,7 +122,7 @@ class TaskRun:
     @property
     def uncommitted_bytes(self) -> int:
         folded = sum(map(len, self.context.folded))
-        return 3 * ROW_OVERHEAD * folded + sum(store.buffered_bytes for store in self._state.stores.values())
+        return 2 * ROW_OVERHEAD * folded + sum(store.buffered_bytes for store in self._state.stores.values())
 
     @property
     def has_results(self) -> bool:

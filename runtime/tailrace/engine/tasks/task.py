@@ -25,7 +25,7 @@ from tailrace.state import LoggedStore, TaskState
 from tailrace.times import NEVER, UNKNOWN
 from tailrace.topology import Blueprint, TaskId
 
-__all__ = ["Counts", "ReplayNeeded", "Task", "TaskOptions", "check_options", "pool_counts"]
+__all__ = ["Counts", "ReplayNeeded", "Task", "TaskOptions", "buffers_are_full", "check_options", "pool_counts"]
 
 _POLL_DEFERRED_MS = 2
 _SHORT_RUN = 6
@@ -326,8 +326,7 @@ class Task:
 
     @property
     def wants_commit(self) -> bool:
-        run = self._run
-        return run.context.commit_requested or run.uncommitted_bytes > self.state.budget.uncommitted_bytes_per_task
+        return self._run.context.commit_requested
 
     def prepare_commit(self) -> Offsets:
         """Puts all that is still held into the transaction, and gives the offsets that go with it."""
@@ -413,6 +412,11 @@ class Task:
         """As found by a `StepSampler`."""
         steps = self._run.program.steps.values()
         return {step.name: status.Step(samples=step.samples, seconds=step.seconds) for step in steps}
+
+
+def buffers_are_full(tasks: Sequence[Task]) -> bool:
+    """Whether the tasks of one transaction have spent their budget. Records come in long runs, so they share it."""
+    return bool(tasks) and sum(task._run.uncommitted_bytes for task in tasks) > tasks[0].state.budget.uncommitted_bytes
 
 
 def pool_counts(tasks: Iterable[Task]) -> None:

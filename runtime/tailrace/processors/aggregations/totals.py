@@ -6,8 +6,9 @@ a commit. Otherwise each update is written through at once, on a fresh copy.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Final, TypeAlias
 
 from tailrace.errors import ProcessingError
@@ -18,7 +19,7 @@ from tailrace.records import DELETE, Windowed
 from tailrace.state.cache import DECODED_GROWTH, Row
 from tailrace.state.keys import unpack_time
 from tailrace.state.layout import Change
-from tailrace.state.logged import LoggedStore
+from tailrace.state.logged import LOG_PIECE, LoggedStore
 from tailrace.state.window import WindowLayout
 
 _WINDOW_SUFFIX = WindowLayout.suffix_bytes
@@ -126,22 +127,22 @@ class Totals:
 
     def settle(self) -> None:
         """Stores and forwards all that has been held back."""
-        if self._changed:
-            context = self._step.context
+        context, rows = self._step.context, iter(self._changed.items())
+        at_hand = context.headers
+        for _ in range(0, len(self._changed), LOG_PIECE):
             changes: list[Change] = []
-            at_hand = context.headers
-            growth = self._flush_rows(self._changed, changes.append)
-            context.headers = at_hand
+            growth = self._flush_rows(islice(rows, LOG_PIECE), changes.append)
             self._store.record_all(changes)
             self._store.cache.charge(DECODED_GROWTH * growth)
-            self._changed.clear()
+        context.headers = at_hand
+        self._changed.clear()
 
-    def _fuse_flush(self) -> Callable[[dict[bytes, Row], Callable[[Change], None]], int]:
+    def _fuse_flush(self) -> Callable[[Iterable[tuple[bytes, Row]], Callable[[Change], None]], int]:
         """The loop over the changed rows, with the steps after it. It returns how much their bytes have grown."""
         step, keys, values = self._step, self._store.schema.keys, self._store.schema.values
         code = Code(step, "changed, log")
         code.line("growth = 0")
-        with code.block("for row_key, row in changed.items()"):
+        with code.block("for row_key, row in changed"):
             code.line("total, stored, timestamp = row.value, row.data, row.timestamp")
             data, copy = code.round_trip(values, "total")
             code.line(f"row.data = {data}")

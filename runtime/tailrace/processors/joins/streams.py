@@ -9,12 +9,14 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from tailrace.processors.code import Code, Names
+from tailrace.processors.context import Clock
 from tailrace.processors.holding import follow_idle_time
-from tailrace.processors.operator import Forward, Operator
+from tailrace.processors.operator import InlineOperator
 from tailrace.processors.step import Step
 from tailrace.state.held import UnmatchedLayout
 from tailrace.state.join_side import JoinSide
@@ -43,11 +45,13 @@ class StreamJoin:
 
 
 @dataclass
-class StreamJoinSide(Operator):
+class StreamJoinSide(InlineOperator):
     join: StreamJoin
     side: int
     as_read: bool
     """Whether its values are just as their serde read them, and so are sure to come back equal from the store."""
+
+    stateless = False
 
     def __post_init__(self) -> None:
         self.joins_null_keys = bool(self.join.kept_alone)
@@ -57,62 +61,92 @@ class StreamJoinSide(Operator):
         waits = self.side in self.join.kept_alone
         return max(0, self.join.reach(self.side)[1]) + self.join.windows.grace_ms + 1 if waits else 0
 
-    def bind(self, step: Step) -> Forward:
-        join, side, is_left = self.join, self.side, self.side == LEFT
-        other_side = RIGHT if is_left else LEFT
-        own, other = step.store(join.stores[side]), step.store(join.stores[other_side])
-        clock, (back, ahead) = step.clock(f"{join.stores[LEFT]} time"), join.reach(side)
-        sequence = step.clock(f"{own.schema.name} sequence")
-        mine, theirs = (step.context.once(store, partial(JoinSide, store)) for store in (own, other))
-        joiner, forward = step.user(join.joiner), step.forward()
-        quick_key = own.schema.keys.quick_encode
-        encode = own.schema.values.quick_encode if self.as_read else own.encode_value
-        quick_decode, decode = other.schema.values.quick_decode, other.schema.values.decode
+    def prepare(self, step: Step) -> _Side:
+        join, store = self.join, step.store(self.join.stores[self.side])
+        other = step.store(join.stores[RIGHT if self.side == LEFT else LEFT])
+        mine, theirs = (step.context.once(each, partial(JoinSide, each)) for each in (store, other))
+        clock = step.clock(f"{join.stores[LEFT]} time")
         unmatched = None if join.unmatched_store is None else _Unmatched(step, join, step.store(join.unmatched_store))
-        if unmatched is not None and is_left:
+        if unmatched is not None and self.side == LEFT:
             follow_idle_time(step, clock, lambda: unmatched.release(clock.time))
-        waiting = unmatched if side in join.kept_alone else None
-        awaited = unmatched if other_side in join.kept_alone else None
+        sequence = step.clock(f"{store.schema.name} sequence")
+        return _Side(step, self, mine, theirs, clock, sequence, unmatched)
 
-        def take(key: Any, value: Any, timestamp: int) -> None:
-            if timestamp > clock.time:
-                clock.time = timestamp
-            if key is None or value is None:
-                if value is not None and waiting is not None:
-                    waiting.give_alone(side, None, value, timestamp)
-                else:
-                    step.drop("null_key" if key is None else "null_value")
-                    if key is not None:  # it uses up a number in Java, whose changelog keys ours are
-                        sequence.time = sequence.time + 1 or 1
-                return
-            data: Any
-            try:
-                encoded, data = quick_key(key), encode(value)
-            except Exception:
-                encoded, data = own.encode_key(key), own.encode_value(value)
-            if unmatched is not None and timestamp == clock.time:
-                unmatched.release(timestamp)
-            partners = theirs.find(encoded, timestamp - back, timestamp + ahead)
-            for time, _, stored in partners:
-                if awaited is not None:
-                    awaited.forget(other_side, encoded, time, timestamp)
-                try:
-                    partner = quick_decode(stored)
-                except Exception:
-                    partner = decode(stored)
-                joined = joiner(value, partner) if is_left else joiner(partner, value)
-                forward(key, joined, time if time > timestamp else timestamp)
-            if not partners:
-                if waiting is None:
-                    if mine.has_expired(timestamp):
-                        step.drop("late")
-                elif timestamp + ahead < clock.time:
-                    waiting.give_alone(side, key, value, timestamp)
-                else:
-                    waiting.add(side, encoded, data, timestamp)
-            sequence.time = mine.add(encoded, data, timestamp, sequence.time + 1 or 1)
+    def inline(self, step: Step, code: Code, record: Names, forward: Callable[[Names], None]) -> None:
+        side: _Side = step.prepared
+        clock, now = code.constant("clock", side.clock), record.timestamp
+        code.note_effect()
+        with code.block(f"if {now} > {clock}.time"):
+            code.line(f"{clock}.time = {now}")
+        with code.block(f"if {record.key} is None or {record.value} is None"):
+            code.line(f"{code.constant('take_null', side.take_null)}({record})")
+        with code.block("else"):
+            self._pair(step, code, record, forward)
 
-        return take
+    def _pair(self, step: Step, code: Code, record: Names, forward: Callable[[Names], None]) -> None:
+        side: _Side = step.prepared
+        join, now, other_side = self.join, record.timestamp, RIGHT if self.side == LEFT else LEFT
+        own, other = (step.store(join.stores[each]).schema for each in (self.side, other_side))
+        back, ahead = join.reach(self.side)
+        key = code.encode_key(own.keys, record)
+        data = (
+            code.encode(own.values, record.value, "data")
+            if self.as_read
+            else code.round_trip(own.values, record.value)[0]
+        )
+        if side.unmatched is not None:
+            with code.block(f"if {now} == {code.constant('clock', side.clock)}.time"):
+                code.line(f"{code.constant('release', side.unmatched.release)}({now})")
+        find = code.constant("find", side.theirs.find)
+        partners = code.assign("partners", f"{find}({key}, {now} - {back}, {now} + {ahead})")
+        time, stored = code.variable("time"), code.variable("stored")
+        with code.loop(f"for {time}, _, {stored} in {partners}"):
+            if side.unmatched is not None and other_side in join.kept_alone:
+                code.line(f"{code.constant('forget', side.unmatched.forget)}({other_side}, {key}, {time}, {now})")
+            partner = code.decode(other.values, stored, "partner")
+            pair = (record.value, partner) if self.side == LEFT else (partner, record.value)
+            joined = code.assign("value", f"{code.constant('joiner', step.user(join.joiner))}({', '.join(pair)})")
+            later = code.assign("timestamp", f"{time} if {time} > {now} else {now}")
+            forward(replace(record.with_value(joined), timestamp=later))
+        with code.block(f"if not {partners}"):
+            code.line(f"{code.constant('take_alone', side.take_alone)}({record}, {key}, {data})")
+        sequence = f"{code.constant('sequence', side.sequence)}.time"
+        code.line(f"{sequence} = {code.constant('add', side.mine.add)}({key}, {data}, {now}, {sequence} + 1 or 1)")
+
+
+@dataclass
+class _Side:
+    """One side within one task."""
+
+    step: Step
+    operator: StreamJoinSide
+    mine: JoinSide
+    theirs: JoinSide
+    clock: Clock
+    sequence: Clock
+    unmatched: _Unmatched | None
+
+    def __post_init__(self) -> None:
+        self._side, join = self.operator.side, self.operator.join
+        self._ahead = join.reach(self._side)[1]
+        self._waiting = self.unmatched if self._side in join.kept_alone else None
+
+    def take_null(self, key: Any, value: Any, timestamp: int) -> None:
+        if value is not None and self._waiting is not None:
+            self._waiting.give_alone(self._side, None, value, timestamp)
+            return
+        self.step.drop("null_key" if key is None else "null_value")
+        if key is not None:  # it uses up a number in Java, whose changelog keys ours are
+            self.sequence.time = self.sequence.time + 1 or 1
+
+    def take_alone(self, key: Any, value: Any, timestamp: int, key_bytes: bytes, value_bytes: bytes) -> None:
+        if self._waiting is None:
+            if self.mine.has_expired(timestamp):
+                self.step.drop("late")
+        elif timestamp + self._ahead < self.clock.time:
+            self._waiting.give_alone(self._side, key, value, timestamp)
+        else:
+            self._waiting.add(self._side, key_bytes, value_bytes, timestamp)
 
 
 class _Unmatched:
