@@ -51,6 +51,8 @@ class PlanReader:
     def latest(self, *, stable: bool) -> bytes | None:
         """The last committed plan. With `stable`, do not wait for a write that is under way."""
         end = self._admin.end_offsets([(self._topic, 0)], stable=stable)[self._topic, 0]
+        if end == 0 and not self._following:
+            return None  # a partition that is unassigned while its start is being looked up is fetched for ever
         introduce(self._consumer, self._topic)
         span = 2  # a plan and its commit marker
         while True:
