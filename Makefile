@@ -7,8 +7,7 @@ PYTEST := $(PY) -m pytest
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 
-.PHONY: help demo test quick lint format unit conformance integration cluster bench images push dashboards browser
-.NOTPARALLEL:
+.PHONY: help demo test computing quick lint format unit conformance integration cluster bench images push dashboards browser
 
 help:
 	@sed -n 's/^\([a-z]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F '|' '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -20,7 +19,13 @@ demo: $(VENV)/.dev ## count the words of the docs, or of TEXT=path [ENCODING=nam
 	$(PY) -m tailrace dev examples/wordcount/streamapp.yaml --once --json $${ENCODING:+--encoding "$$ENCODING"} \
 		"$${texts[@]/#/--input=text-input=}" | $(PY) examples/wordcount/top.py
 
-test: lint unit conformance integration cluster ## every check and every tier of tests
+# The cluster tier mostly waits, so the tiers that only compute run beside it.
+test: lint ## every check and every tier of tests
+	@$(MAKE) --no-print-directory --jobs=2 --output-sync=recurse cluster computing
+	@$(MAKE) --no-print-directory integration
+
+computing:
+	@nice $(MAKE) --no-print-directory --jobs=1 unit conformance
 
 quick: $(VENV)/.test ## the unit tests and examples, without the slow ones
 	$(PYTEST) -q -n 2 -m 'not slow' tests/unit examples

@@ -283,11 +283,11 @@ class LoggedStore(Rows):
         self.backend.close()
 
     def _paced_count(self) -> int:
-        """Counting again waits long enough to stay under a thousandth of the time, and longer for a large store."""
+        """Counting again waits so long that all the tasks' copies of a store take a 300th of the time, or less."""
         if self._entries is None or monotonic() >= self._entries[0]:
             started = thread_time()  # on a busy machine, the wall clock would also count the wait for a core
             entries = CommittedRows(self).count()
-            patience = 10_000 if entries > EXACT_COUNT_LIMIT else 1000
+            patience = (3000 if entries > EXACT_COUNT_LIMIT else 300) * max(self.budget.open_tasks, 3)
             self._entries = (monotonic() + patience * (thread_time() - started), entries)
         # Above the limit, a scan would only find again that it has to estimate.
         return self._estimate() if self._entries[1] > EXACT_COUNT_LIMIT else self._entries[1]

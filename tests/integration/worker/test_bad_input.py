@@ -1,4 +1,5 @@
 import pytest
+from confluent_kafka import KafkaError, KafkaException
 
 from tailrace import StreamsBuilder, UnavailableError
 from tailrace.config import Config
@@ -139,3 +140,18 @@ def test_a_service_outage_is_waited_out_and_skips_nothing(kafka, instances):
     up.append(True)
     wait_for_value(lambda: [message.value() for message in kafka.read(sink)], [b"1", b"2"])
     wait_until(lambda: not instance.status().problems)
+
+
+def test_an_error_of_the_users_own_kafka_client_fails_the_record_and_not_the_transaction(kafka, instances):
+    def look_up(value):
+        if value == "bad":
+            raise KafkaException(KafkaError(KafkaError._TRANSPORT))
+        return value
+
+    source, sink = kafka.create_topic(), kafka.create_topic()
+    kafka.produce(source, [("k", "bad"), ("k", "good")])
+    builder = StreamsBuilder(on_error="skip")
+    builder.stream(source, value=str).map_values(look_up).to(sink, value=str)
+    instance = instances(builder)
+    wait_for_value(lambda: [message.value() for message in kafka.read(sink)], [b"good"])
+    wait_for_value(lambda: instance.status().counters.errors, {"processing": 1})

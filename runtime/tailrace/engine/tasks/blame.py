@@ -19,10 +19,16 @@ _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "
 def is_no_records_fault(error: BaseException | None, output: Output) -> bool:
     """Whether the disk or the transaction has failed, which must never cost a record."""
     while isinstance(error, Exception):
-        if isinstance(error, BackendError | MemoryError) or output.is_broken(error):
+        if isinstance(error, BackendError | MemoryError) or (output.is_broken(error) and _is_ours(error)):
             return True
         error = error.__cause__
     return False
+
+
+def _is_ours(error: Exception) -> bool:
+    """The user's code may have a Kafka client of its own, whose errors say nothing of our transaction."""
+    innermost = list(walk_tb(error.__traceback__))[-1:]
+    return all(line_at(*place) is not None or place[0].f_code.co_filename.startswith(PACKAGE) for place in innermost)
 
 
 def failure_of(error: Exception, context: TaskContext) -> Failure:

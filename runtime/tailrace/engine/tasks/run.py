@@ -6,6 +6,7 @@ Everything that a failure could leave half done is in here, so rolling back is m
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -84,6 +85,8 @@ class TaskRun:
         self.idle = IdleClock(self._subtopology.idle_ms, options.idle_tick_ms)
         self.next_wall_clock = NEVER
         self.started = False
+        self.taken: Counter[str] = Counter()
+        """By topic, since the last commit."""
 
     def add_input(self, topic: str) -> None:
         offset, metadata = self._committed.get(topic, (None, None))
@@ -97,6 +100,10 @@ class TaskRun:
 
         self.chooser.inputs = sorted(self.inputs.values(), key=precedence)
         self.settle_stream_time()
+
+    def advance(self, queue: Input, index: int) -> None:
+        self.taken[queue.topic] += index - queue.head
+        queue.advance_to(index)
 
     def settle_stream_time(self) -> None:
         """From the records that were taken whole, so that one that failed does not move it."""

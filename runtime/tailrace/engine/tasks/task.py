@@ -8,18 +8,19 @@ and after any abort, call `rollback` and fetch again from the committed offsets.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from tailrace.engine.tasks.blame import failing_line, failure_of, is_no_records_fault
+from tailrace.engine.tasks.blame import is_no_records_fault
 from tailrace.engine.tasks.inputs import Input
+from tailrace.engine.tasks.recovery import Recovery
 from tailrace.engine.tasks.run import Offsets, TaskOptions, TaskRun
-from tailrace.engine.tasks.verdicts import RETRY_MS, ReplayNeeded, Verdict, Verdicts
+from tailrace.engine.tasks.verdicts import ReplayNeeded, Verdicts
 from tailrace.errors import ConfigError
 from tailrace.failure import Failure
 from tailrace.processors.aggregations.counting_ahead import Tallies
-from tailrace.processors.context import Message, Output, Postponed, ReleaseFailed
+from tailrace.processors.context import Message, Output, Postponed
 from tailrace.spec import status
 from tailrace.state import LoggedStore, TaskState
 from tailrace.times import NEVER, UNKNOWN
@@ -68,9 +69,6 @@ class Task:
     ) -> None:
         self.id = task_id
         self.state = state
-        self.failure: Failure | None = None
-        """Why it takes no records: it is parked, or, if `retry_at` is set, waiting for a service."""
-        self.retry_at: int | None = None
         self.upstream_lag: int | None = None
         """Of the sub-topologies that feed this one. `idle=` moves time on only while the worker says that it is 0."""
         self._subtopology = blueprint.subtopologies[task_id.subtopology]
@@ -78,7 +76,7 @@ class Task:
         self._output, self._options, self._folding = output, options, blueprint.folding
         self._committed = dict(committed)
         self._topics = list(topics)
-        self._verdicts = Verdicts(blueprint.topology.on_error, options.dead_letter_topic)
+        self._recovery = Recovery(Verdicts(blueprint.topology.on_error, options.dead_letter_topic))
         self._unfolded_until: Mapping[str, int] | None = None
         self._counts = Counts()
         self._prepared: Offsets = {}
@@ -116,21 +114,17 @@ class Task:
 
     def skip(self, topic: str, offset: int) -> None:
         """Leaves a record out, by hand. It wakes the task if that is where it is parked."""
-        self._verdicts.remember(topic, offset, Verdict("skip"))
-        if self.failure is not None and (self.failure.topic, self.failure.offset) == (topic, offset):
-            self.failure = self.retry_at = None
+        self._recovery.skip(topic, offset)
 
     # Processing
 
     def process(self, now: int, limit: int) -> int:
         """Takes up to `limit` records and does what the wall clock makes due. Returns how many it took."""
-        if self.retry_at is not None and now >= self.retry_at:
-            self.failure = self.retry_at = None
-        if self.failure is not None:
+        if self._recovery.is_halted(now):
             return 0
         run = self._run
         run.context.wall_time = now
-        before = self._taken.total()
+        before = run.taken.total()
         try:
             if not run.started:
                 run.started = True
@@ -139,52 +133,41 @@ class Task:
                 self._schedule_times = dict(run.context.schedule_times)
             self._take_records(now, limit)
             if self.failure is None:
-                self._follow_clocks(now, took_records=self._taken.total() > before)
+                self._follow_clocks(now, took_records=run.taken.total() > before)
         except Postponed:
             run.context.time_floor.time = run.context.stream_time
             run.context.commit_requested = self._postponed = True
-        except ReplayNeeded:
-            raise
         except Exception as error:
-            self._condemn(error)
-        return self._taken.total() - before
+            self._recovery.condemn(error)
+        return run.taken.total() - before
 
     def _take_records(self, now: int, limit: int) -> None:
         run, context = self._run, self._run.context
         while limit > 0 and (chosen := run.chooser.next_run(now, limit)) is not None:
             queue, end = chosen
             alternates = end - queue.head < min(_SHORT_RUN, limit) and end < len(queue.messages)
-            if alternates and not context.deferrals and not self._verdicts.by_offset:
+            if alternates and not context.deferrals and not self._recovery.has_verdicts:
                 limit -= self._read_in_turns(run.chooser.turns(limit))
                 if self.failure is not None:
                     return
                 continue
             if context.deferrals and context.topic != queue.topic:
                 context.drain()  # or results would meet state from records that came after them
-            if self._verdicts.by_offset:
-                end = self._stop_at_verdict(queue, end)
+            if self._recovery.has_verdicts:
+                end = self._recovery.stop_at_verdict(queue, end)
             if self.failure is not None:
                 return
             limit -= max(end - queue.head, 1)
             if end > queue.head:
                 self._read(queue, end)
 
-    def _stop_at_verdict(self, queue: Input, end: int) -> int:
-        """Where to end the run, short of any record that has a verdict. If the first has one, it is carried out."""
-        position = queue.position or 0
-        offset = self._verdicts.next_offset(queue.topic, position)
-        if offset == position:
-            self._carry_out(self._verdicts.by_offset[queue.topic][offset], queue)
-            return queue.head
-        return end if offset is None else min(end, queue.index_of(offset))
-
     def _read(self, queue: Input, end: int) -> None:
         try:
             queue.read(queue.messages[queue.head : end])
         except Exception as error:
-            self._recover(queue, error)
+            self._recovery.settle(queue, error)
         else:
-            self._advance(queue, end)
+            self._run.advance(queue, end)
 
     def _read_in_turns(self, turns: list[Input]) -> int:
         """One record of each in turn, until one fails. Returns how many it tried."""
@@ -194,7 +177,7 @@ class Task:
             taken = 0
             for each, start in starts.items():
                 end, each.head = each.head, start
-                self._advance(each, end)
+                self._run.advance(each, end)
                 taken += end - start
             return taken
 
@@ -204,28 +187,9 @@ class Task:
                 queue.head += 1
         except Exception as error:
             taken = advance()
-            self._recover(queue, error)
+            self._recovery.settle(queue, error)
             return taken + 1
         return advance()
-
-    def _recover(self, queue: Input, error: Exception) -> None:
-        """Deals with the record at hand if its failure has left nothing half done, and otherwise raises the error."""
-        context, line = self._run.context, failing_line(error)
-        harmless = line is not None and line.harmless and not is_no_records_fault(error, self._output)
-        if context.message is None or not (harmless or isinstance(error, Postponed)):
-            raise error
-        self._advance(queue, queue.index_of(context.message.offset()))
-        if isinstance(error, Postponed):
-            raise error
-        verdict = self._judge(error)
-        if verdict.action in ("skip", "dead_letter") and context.deferrals:
-            context.drain()
-        self._carry_out(verdict, queue, replayed=False)
-        self._run.settle_stream_time()
-
-    def _advance(self, queue: Input, index: int) -> None:
-        self._taken[queue.topic] += index - queue.head
-        queue.advance_to(index)
 
     def _follow_clocks(self, now: int, *, took_records: bool) -> None:
         run, context = self._run, self._run.context
@@ -259,57 +223,14 @@ class Task:
         soonest = min(run.next_wall_clock, run.chooser.waits_until, run.idle.next_tick, deferred)
         return None if soonest == NEVER else soonest
 
-    # Failures
+    @property
+    def failure(self) -> Failure | None:
+        """Why it takes no records: it is parked, or, if `retry_at` is set, waiting for a service."""
+        return self._recovery.failure
 
-    def _judge(self, error: Exception) -> Verdict:
-        failure = failure_of(error, self._run.context)
-        self._counts.errors[failure.stage] += 1
-        return self._verdicts.judge(failure)
-
-    def _condemn(self, error: Exception) -> None:
-        """Records what to do when the replay gets to this failure, and asks for that replay."""
-        if is_no_records_fault(error, self._output):
-            while isinstance(error, ReleaseFailed) and isinstance(error.__cause__, Exception):
-                error = error.__cause__
-            raise error
-        verdict = self._judge(error)
-        failure = verdict.failure
-        assert failure is not None
-        if isinstance(error, ReleaseFailed) and verdict.action in ("skip", "dead_letter"):
-            self._verdicts.by_release[error.identity] = verdict
-        elif failure.topic is not None and failure.offset is not None:
-            self._verdicts.remember(failure.topic, failure.offset, verdict)
-        else:
-            self._halt(verdict)
-        raise ReplayNeeded(str(failure)) from error
-
-    def _carry_out(self, verdict: Verdict, queue: Input, *, replayed: bool = True) -> None:
-        """The verdict is on the input's first record."""
-        if verdict.action in ("skip", "dead_letter"):
-            verdict = self._verdicts.discard(verdict, self._run.context)
-        if verdict.action in ("skip", "dead_letter"):
-            self._advance(queue, queue.head + 1)
-        else:
-            self._halt(verdict)
-            if verdict.action == "retry":
-                self._verdicts.by_offset.get(queue.topic, {}).pop(queue.position or 0, None)
-        # Committing now keeps the next failure's replay from starting before this one.
-        self._run.context.commit_requested |= replayed or self.failure is not None
-
-    def _list_excused(self) -> None:
-        self._run.context.excused = {release: partial(self._excuse, release) for release in self._verdicts.by_release}
-
-    def _excuse(self, release: Hashable) -> None:
-        verdict = self._verdicts.discard(self._verdicts.by_release[release], self._run.context)
-        self._verdicts.note_carried_out(release)
-        self._run.context.commit_requested = True
-        if verdict.action == "park":
-            self._halt(verdict)
-            raise ReplayNeeded(str(verdict.failure))
-
-    def _halt(self, verdict: Verdict) -> None:
-        self.failure = verdict.failure
-        self.retry_at = self._run.context.wall_time + RETRY_MS if verdict.action == "retry" else None
+    @property
+    def retry_at(self) -> int | None:
+        return self._recovery.retry_at
 
     # The commit cycle
 
@@ -333,15 +254,13 @@ class Task:
         run = self._run
         try:
             run.context.drain()
-        except ReplayNeeded:
-            raise
         except Exception as error:
-            self._condemn(error)
+            self._recovery.condemn(error)
         try:
             run.flush()
         except Exception as error:
             if not self._folding or self._unfolded_until is not None or is_no_records_fault(error, self._output):
-                self._condemn(error)
+                self._recovery.condemn(error)
             # Folding has lost track of which record is to blame, so go over the same ones again without it.
             self._unfolded_until = {topic: offset for topic, (offset, _) in run.offsets().items()}
             raise ReplayNeeded(f"a folded update failed: {type(error).__name__}") from error
@@ -354,14 +273,13 @@ class Task:
         context, counts = self._run.context, self._counts
         self._committed.update(self._prepared)
         self._schedule_times.update(context.schedule_times)
-        self._verdicts.forget_committed(lambda topic: self._committed.get(topic, (None,))[0])
-        self._list_excused()
-        counts.records_in += self._taken
+        self._recovery.note_commit(lambda topic: self._committed.get(topic, (None,))[0])
+        counts.records_in += self._run.taken
         counts.dropped += context.dropped
         for topic, cell in context.sent:
             counts.records_out[topic] += cell[0]
             cell[0] = 0
-        self._taken.clear()
+        self._run.taken.clear()
         context.dropped.clear()
         context.commit_requested = self._idled = False
         until = self._unfolded_until
@@ -371,11 +289,7 @@ class Task:
 
     def rollback(self) -> None:
         """Goes back to the last commit, and forgets what was enqueued."""
-        if self.failure is not None and self.failure.topic is not None and self.failure.offset is not None:
-            # The records before the failing one are to be taken again, and it stops there once more.
-            if self.retry_at is None:
-                self._verdicts.remember(self.failure.topic, self.failure.offset, Verdict("park", self.failure))
-            self.failure = self.retry_at = None
+        self._recovery.note_rollback()
         self._restart_run(keep_inputs=False)
 
     def close(self) -> None:
@@ -395,10 +309,9 @@ class Task:
     def _start_run(self) -> None:
         folding = self._folding and self._unfolded_until is None
         self._run = self._new_run(self._committed, self._options, folding=folding)
-        self._list_excused()
+        self._recovery.watch(self._run)
         for topic in self._topics:
             self._run.add_input(topic)
-        self._taken: Counter[str] = Counter()
         self._idled = self._postponed = False
 
     # Figures
@@ -406,6 +319,7 @@ class Task:
     def take_counts(self) -> Counts:
         """What was committed since the last call, and the errors since then."""
         counts, self._counts = self._counts, Counts()
+        counts.errors, self._recovery.errors = self._recovery.errors, Counter()
         return counts
 
     def step_times(self) -> dict[str, status.Step]:
