@@ -5,6 +5,7 @@ python -m benchmarks.queries
 
 import argparse
 import asyncio
+import gc
 import multiprocessing
 import random
 import statistics
@@ -31,6 +32,7 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=0.7, help="of the input on which capacity is measured")
     parser.add_argument("--bootstrap-servers", help="a broker to use, instead of starting one")
     options = parser.parse_args()
+    gc.disable()  # a collection here would be taken for the app's delay
     with ExitStack() as stack:
         bootstrap = options.bootstrap_servers or stack.enter_context(Broker(jvm_options=["-Xms1g", "-Xmx1g"])).bootstrap
         bench = stack.enter_context(closing(Bench(bootstrap, options.scale)))

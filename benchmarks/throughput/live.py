@@ -16,7 +16,7 @@ from benchmarks.throughput.steady import Steady
 PROBE_EVERY = 0.01
 MEASURED_PROBES = 500
 CAUGHT_UP = 1.0  # seconds of delay
-LONGEST_WARM_UP = 40
+LONGEST_WARM_UP = 20
 IDLE_SECONDS = 10
 
 

@@ -4,15 +4,15 @@ A transaction is always open, which costs nothing until a record or an offset jo
 ways: it worked; `AbortNeeded`, and nothing was committed; or `IncarnationLost`, and the outcome may be unknown.
 """
 
-import threading
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, wait
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
+from tailrace.kafka.abandoning import finishes
 from tailrace.kafka.admin import Committed
 from tailrace.kafka.clients import Clients, Partition, introduce
 from tailrace.kafka.trouble import error_of
@@ -111,26 +111,12 @@ class Incarnation:
                 producer.poll(0)
 
     def _send_offsets(self, positions: list[TopicPartition], group: Any) -> None:
-        """On a thread that can be left behind: if a broker restarts meanwhile, librdkafka may never return.
-
-        It is not repeated after a timeout, since the first request might still land, in a later transaction.
-        """
-        sent: Future[None] = Future()
-
-        def send() -> None:
-            try:
-                self._attempt(self.transactional.send_offsets_to_transaction, positions, group, _OFFSETS_TIMEOUT)
-            except BaseException as error:
-                sent.set_exception(error)
-            else:
-                sent.set_result(None)
-
-        threading.Thread(target=send, name="tailrace-offsets", daemon=True).start()
-        deadline = time.monotonic() + _OFFSETS_TIMEOUT
-        while wait([sent], _SLICE).not_done:
-            if time.monotonic() > deadline or not self._keep_waiting():
-                raise IncarnationLost(KafkaError(KafkaError._TIMED_OUT, "Kafka did not take the offsets in time"))
-        sent.result()
+        """It is not repeated after a timeout, since the first request might still land, in a later transaction."""
+        send = partial(
+            self._attempt, self.transactional.send_offsets_to_transaction, positions, group, _OFFSETS_TIMEOUT
+        )
+        if not finishes(send, _OFFSETS_TIMEOUT, self._keep_waiting):
+            raise IncarnationLost(KafkaError(KafkaError._TIMED_OUT, "Kafka did not take the offsets in time"))
 
     def _drain(self, producer: Producer, limit: int) -> None:
         self._attempt(producer.poll, 0)

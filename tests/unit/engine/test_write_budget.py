@@ -1,0 +1,41 @@
+"""The tasks of one worker share the room for uncommitted writes."""
+
+from contextlib import ExitStack
+
+from tailrace import StreamsBuilder
+from tailrace.engine.tasks.task import Task, TaskOptions, buffers_are_full
+from tailrace.state import MemoryBudget, TaskState
+from tailrace.testing.log import Message
+from tailrace.topology import Blueprint, TaskId
+
+VALUE = b"x" * 10_000
+
+
+class Nowhere:
+    produce = log = staticmethod(lambda *_: None)
+
+
+def test_one_task_may_use_what_the_others_do_not_and_together_they_stay_within_it(tmp_path):
+    builder = StreamsBuilder()
+    builder.table("in", value=bytes, name="rows")
+    blueprint, budget = Blueprint(builder.build(), "app"), MemoryBudget(uncommitted_bytes=1_000_000)
+
+    def write(task, rows):
+        task.enqueue("in", [Message("in", offset, b"%d" % offset, VALUE, 1, None) for offset in range(rows)])
+        assert task.process(0, rows) == rows
+
+    with ExitStack() as stack:
+        tasks = []
+        for number in range(4):
+            state = TaskState(tmp_path / str(number), blueprint.subtopologies[0].stores, budget)
+            stack.callback(state.close)
+            tasks.append(Task(TaskId(0, number), blueprint, state, Nowhere(), {}, TaskOptions(), topics=["in"]))
+
+        write(tasks[0], 40)  # 0.8 MB, in the buffer and in the log
+        assert not buffers_are_full(tasks)
+        write(tasks[1], 20)
+        assert buffers_are_full(tasks)
+
+        tasks[0].prepare_commit()
+        tasks[0].finish_commit()
+        assert not buffers_are_full(tasks)
