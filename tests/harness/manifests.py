@@ -41,6 +41,8 @@ INVALID = {
     "no topology": (manifest(topology=""), "spec.topology"),
     "a malformed topology": (manifest(topology="word-count.py"), "spec.topology"),
     "a malformed broker": (manifest(servers="kafka:9092;other:9092"), "spec.kafka.bootstrapServers"),
+    "port 0": (manifest(servers="kafka:0"), "spec.kafka.bootstrapServers"),
+    "a port above 65535": (manifest(servers="kafka:65536"), "spec.kafka.bootstrapServers"),
     "a list of brokers": (manifest(servers="[a, b]"), "spec.kafka.bootstrapServers"),
     "a quoted count": (manifest('replicas: "3"'), "spec.replicas"),
     "a negative count": (manifest("replicas: -1"), "spec.replicas"),

@@ -87,8 +87,9 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be HOST:PORT, or several with commas between, such as kafka:9092
-                      rule: self.matches(r'^([, \t\r\n]*([A-Za-z_]+://)?([-._a-zA-Z0-9]+|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?([,
-                        \t\r\n]+([A-Za-z_]+://)?([-._a-zA-Z0-9]+|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?)*[, \t\r\n]*)$')
+                      rule: self.matches(r'^([, \t\r\n]*([A-Za-z_]+://)?([-._a-zA-Z0-9]+|\[[0-9a-fA-F:.]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?([,
+                        \t\r\n]+([A-Za-z_]+://)?([-._a-zA-Z0-9]+|\[[0-9a-fA-F:.]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?)*[,
+                        \t\r\n]*)$')
                   tls:
                     properties:
                       caSecret:

@@ -7,7 +7,8 @@ from pydantic import AfterValidator, Field
 
 from tailrace.spec.fields import DataKey, Matches, Model, ObjectName, Rule
 
-_SERVER = r"([A-Za-z_]+://)?([-._a-zA-Z0-9]+|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?"
+_PORT = "([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])"  # 1 to 65535
+_SERVER = rf"([A-Za-z_]+://)?([-._a-zA-Z0-9]+|\[[0-9a-fA-F:.]+\])(:{_PORT})?"
 _SEPARATOR = r"[, \t\r\n]"
 
 
