@@ -123,6 +123,8 @@ class TaskContext:
         self.deferrals: list[Deferral] = []
         self.folded: list[dict[Any, Any]] = []
         """The steps' delayed updates, by which the task tells how much memory they hold."""
+        self.flushes = 0
+        """How many flushes are under way. What fails in one came of earlier records, not of the one at hand."""
         self.commit_requested = False
         self.schedule_times: dict[tuple[str, int], int] = {}
         """When each schedule that was made in `init` is next due, by its step and its number."""

@@ -142,10 +142,20 @@ class TaskRun:
     def flush(self) -> None:
         """Sends all that was held back for folding."""
         self.leave_record()
+        self.context.flushes += 1
         self.context.notify("flush")
         self.context.drain()
         for store in self._state.stores.values():
             store.flush()
+        self.context.flushes -= 1
+
+    def reached(self) -> dict[str, int]:
+        """By topic, the offset after the last record that has been begun."""
+        offsets = {topic: offset for topic, (offset, _) in self.offsets().items()}
+        message, topic = self.context.message, self.context.topic
+        if message is not None and topic is not None:
+            offsets[topic] = max(offsets.get(topic, 0), message.offset() + 1)
+        return offsets
 
     def offsets(self) -> dict[str, tuple[int, str]]:
         marks = {name: clock.time for name, clock in self.context.clocks.items() if clock.time != UNKNOWN}
@@ -168,6 +178,7 @@ class TaskRun:
         context = self.context
         send, topic, partition = context.output.log, store.schema.changelog, context.task_id[1]
         headers, zero = store.schema.layout.changelog_headers, context.epoch_stand_in
+        context.flushes += 1
         for key, value, timestamp in changes[:-1]:
             send(topic, value, key, partition, None, None, timestamp or zero, None if value is None else headers)
 
@@ -178,3 +189,4 @@ class TaskRun:
         # Only the last offset is needed, and a failed delivery of any fails the transaction.
         key, value, timestamp = changes[-1]
         send(topic, value, key, partition, note_offset, None, timestamp or zero, None if value is None else headers)
+        context.flushes -= 1

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NoReturn
 
 from tailrace.engine.tasks.blame import is_no_records_fault
 from tailrace.engine.tasks.inputs import Input
@@ -138,7 +139,7 @@ class Task:
             run.context.time_floor.time = run.context.stream_time
             run.context.commit_requested = self._postponed = True
         except Exception as error:
-            self._recovery.condemn(error)
+            self._fail(error)
         return run.taken.total() - before
 
     def _take_records(self, now: int, limit: int) -> None:
@@ -211,6 +212,14 @@ class Task:
             self._idled = True
             run.move_time_on(elapsed)
 
+    def _fail(self, error: Exception) -> NoReturn:
+        folds = self._folding and self._unfolded_until is None
+        if not (folds and self._run.context.flushes) or is_no_records_fault(error, self._output):
+            self._recovery.condemn(error)
+        # Folding has lost track of which record is to blame, so go over the same ones again without it.
+        self._unfolded_until = self._run.reached()
+        raise ReplayNeeded(f"a folded update failed: {type(error).__name__}") from error
+
     @property
     def next_wakeup_ms(self) -> int | None:
         """When `process` has work even if no record comes."""
@@ -254,16 +263,9 @@ class Task:
         run = self._run
         try:
             run.context.drain()
-        except Exception as error:
-            self._recovery.condemn(error)
-        try:
             run.flush()
         except Exception as error:
-            if not self._folding or self._unfolded_until is not None or is_no_records_fault(error, self._output):
-                self._recovery.condemn(error)
-            # Folding has lost track of which record is to blame, so go over the same ones again without it.
-            self._unfolded_until = {topic: offset for topic, (offset, _) in run.offsets().items()}
-            raise ReplayNeeded(f"a folded update failed: {type(error).__name__}") from error
+            self._fail(error)
         self._prepared = run.offsets()
         return self._prepared
 

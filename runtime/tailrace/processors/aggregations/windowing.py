@@ -102,7 +102,9 @@ class WindowAggregate(Operator, Generic[W]):
             earliest, closed.time = closed.time + 1, latest
             if not self.may_start_in(earliest, latest):
                 return
+            step.context.flushes += 1
             settle()
+            step.context.flushes -= 1
             for row_key in layout.by_time(store, earliest, latest):
                 row = store.get(row_key)
                 assert row is not None
