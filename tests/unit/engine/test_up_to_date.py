@@ -1,11 +1,16 @@
 """A copy that has been frozen or cut off must not pass for up to date, or it would read on past missed tombstones."""
 
+from contextlib import closing
+from dataclasses import replace
+from unittest.mock import Mock
+
 import pytest
 
 from tailrace import StreamsBuilder
 from tailrace.engine.copies.lookups import Ends
 from tailrace.engine.copies.mirror import Mirror
-from tailrace.engine.copies.restoration import SILENCE_MS, Destination
+from tailrace.engine.copies.restoration import SILENCE_MS, Destination, Restorer
+from tailrace.spec.status import Counters
 from tailrace.engine.topics import Setup
 from tailrace.state import MemoryBudget, Provenance, TaskState
 from tailrace.topology import Blueprint
@@ -42,6 +47,26 @@ def mirror(tmp_path):
 def test_a_copy_is_up_to_date_as_of_the_last_ends_that_it_has_reached(mirror, ends, up_to_date_at):
     mirror.note_ends(ends, SETUP)
     assert mirror.stores["n"].provenance == Provenance(1, "id", up_to_date_at)
+
+
+def test_a_partition_that_is_idle_while_another_loads_has_missed_nothing(tmp_path):
+    builder = StreamsBuilder()
+    builder.global_table("prices", key=str, value=str, name="prices")
+    blueprint = Blueprint(builder.build(), "app")
+    place = tmp_path, blueprint.global_stores, MemoryBudget(64 << 20)
+    with closing(Mirror("global", *place, None)) as mirror:
+        mirror.state, mirror.trusted = TaskState(*place), True
+        store, mirror._restorer = mirror.stores["prices"], Restorer(Mock(), Counters())
+        store.provenance, store.positions = Provenance(0, "id", HOUR), {0: 10, 1: 10}
+        idle, loading = (Destination(store, index, mirror.fail, lambda: HOUR, heard_at_ms=HOUR) for index in (0, 1))
+        for destination in (idle, loading):
+            mirror._restorer.follow(("prices", destination.index), destination, 10, 10)
+
+        mirror.note_ends(
+            Ends(5 * HOUR, {("prices", 0): 10, ("prices", 1): 99}), replace(SETUP, global_partitions={"prices": 2})
+        )
+        assert not idle.may_have_missed_tombstones(5 * HOUR + SILENCE_MS)
+        assert loading.may_have_missed_tombstones(5 * HOUR + SILENCE_MS)
 
 
 def test_a_disk_that_has_yet_to_be_judged_keeps_its_age(mirror):

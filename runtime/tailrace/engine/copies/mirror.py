@@ -148,11 +148,16 @@ class Mirror:
             return
         save = ends.asked_at_ms - self._saved_at >= _SAVE_PROVENANCE_MS
         for store in self.stores.values():
-            if ends.asked_at_ms > (store.provenance.caught_up_at or 0) and all(
-                partition in ends.offsets
+            logs = list(self._logs(store, setup))
+            reached = [
+                partition
+                for partition, index in logs
+                if partition in ends.offsets
                 and has_reached(store.positions.get(index, 0), ends.offsets[partition], is_global=self._is_global)
-                for partition, index in self._logs(store, setup)
-            ):
+            ]
+            if self._restorer is not None:
+                self._restorer.note_reached(reached, ends.asked_at_ms)
+            if len(reached) == len(logs) and ends.asked_at_ms > (store.provenance.caught_up_at or 0):
                 store.provenance = replace(store.provenance, caught_up_at=ends.asked_at_ms)
             if save:
                 with suppress(StateError):  # the next write meets the same error, and deals with it

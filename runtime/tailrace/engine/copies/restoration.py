@@ -50,6 +50,11 @@ class Restorer:
     def drop(self, partitions: Iterable[Partition]) -> None:
         self.feed.remove([partition for partition in partitions if self._destinations.pop(partition, None) is not None])
 
+    def note_reached(self, partitions: Iterable[Partition], at_ms: int) -> None:
+        """Their stores had all of these partitions then, so a silence until then was no gap."""
+        for destination in filter(None, map(self._destinations.get, partitions)):
+            destination.heard_at_ms = max(destination.heard_at_ms, at_ms)
+
     def step(self) -> bool:
         """Apply one batch, and say whether there was one."""
         if not self._destinations:
