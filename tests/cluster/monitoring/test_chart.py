@@ -9,9 +9,9 @@ from tests.harness.dashboards import CHART, alerts
 
 @pytest.fixture
 def render(tmp_path):
-    def render(kind, **values):
+    def render(kind, namespace="system", **values):
         (tmp_path / "values.yaml").write_text(yaml.safe_dump(values))
-        helm = [programs.clients() / "helm", "template", "tailrace", CHART, "--namespace=system"]
+        helm = [programs.clients() / "helm", "template", "tailrace", CHART, f"--namespace={namespace}"]
         printed = programs.run(*helm, f"--values={tmp_path}/values.yaml", env={"HOME": str(tmp_path)})
         return [each for each in yaml.safe_load_all(printed) if each is not None and each["kind"] == kind]
 
@@ -20,6 +20,12 @@ def render(tmp_path):
 
 def test_by_default_nothing_needs_the_prometheus_operator(render):
     assert render("PodMonitor") == render("PrometheusRule") == []
+
+
+@pytest.mark.parametrize("kind", ["ConfigMap", "PodMonitor", "PrometheusRule"])
+def test_a_namespace_that_looks_like_a_number_stays_text(render, kind):
+    monitoring = {"podMonitor": {"enabled": True}, "alerts": {"enabled": True}}
+    assert {each["metadata"]["namespace"] for each in render(kind, "2026", monitoring=monitoring)} == {"2026"}
 
 
 def test_dashboards_go_where_the_sidecar_looks(render):

@@ -12,7 +12,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: {{ include "tailrace.fullname" $ }}
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels:
     {{- mergeOverwrite (include "tailrace.labels" $ | fromYaml) .labels | toYaml | nindent 4 }}
 spec:

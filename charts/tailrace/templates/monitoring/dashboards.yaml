@@ -7,7 +7,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ include "tailrace.fullname" $ }}-dashboard-{{ base $path | trimPrefix "tailrace-" | trimSuffix ".json" }}
-  namespace: {{ $dashboards.namespace | default $.Release.Namespace }}
+  namespace: {{ $dashboards.namespace | default $.Release.Namespace | quote }}
   labels:
     {{- mergeOverwrite (include "tailrace.labels" $ | fromYaml) $dashboards.labels | toYaml | nindent 4 }}
   {{- with $dashboards.annotations }}
