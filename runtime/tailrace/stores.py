@@ -1,7 +1,7 @@
 """Stores for the Processor API. Pass one in `stores=[...]`, and get at it with `context.store(name)`.
 
 Each takes `key=` and `value=` (a serde or a type), `changelog=False` to keep it on this disk alone, and
-`store="memory"` to keep it off the disk. Writes are always folded within a commit unless `cache=False`.
+`store="memory"` to keep it off the disk. The changelog gets a key's last write of each commit, whatever `cache=` says.
 """
 
 from __future__ import annotations

@@ -77,22 +77,21 @@ def keys_between(keys: SortedList[bytes], low: bytes, high: bytes, reverse: bool
 
 class MemoryBackend:
     def __init__(self) -> None:
-        self.rows: dict[bytes, bytes] = {}
-        """In the order of their last writes."""
+        self._rows: dict[bytes, bytes] = {}
         self._keys: SortedList[bytes] = SortedList()
         self._bytes = 0
         self._lock = threading.Lock()
 
     def get(self, key: bytes, /) -> bytes | None:
         with self._lock:
-            return self.rows.get(key)
+            return self._rows.get(key)
 
     def scan(self, low: bytes, high: bytes, reverse: bool = False) -> Iterator[Item]:
         return paged(self._page, first, (low, high), reverse)
 
     def _page(self, low: bytes, high: bytes, reverse: bool, size: int) -> list[Item]:
         with self._lock:
-            return [(key, self.rows[key]) for key in keys_between(self._keys, low, high, reverse, size)]
+            return [(key, self._rows[key]) for key in keys_between(self._keys, low, high, reverse, size)]
 
     def write(self, rows: Mapping[bytes, bytes | None], dropped: Sequence[Range] = ()) -> None:
         with self._lock:
@@ -103,11 +102,11 @@ class MemoryBackend:
                     self._set(key, None)
 
     def _set(self, key: bytes, value: bytes | None) -> None:
-        old = self.rows.pop(key, None)
+        old = self._rows.pop(key, None)
         if old is not None:
             self._bytes -= len(key) + len(old)
         if value is not None:
-            self.rows[key] = value
+            self._rows[key] = value
             self._bytes += len(key) + len(value)
             if old is None:
                 self._keys.add(key)
@@ -115,7 +114,7 @@ class MemoryBackend:
             self._keys.remove(key)
 
     def estimate_rows(self) -> int:
-        return len(self.rows)
+        return len(self._rows)
 
     def size_bytes(self) -> int:
         return self._bytes

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 from tailrace.serdes.base import Serde
-from tailrace.state.backend import MemoryBackend
-from tailrace.state.keys import END_OF_ROWS, ROWS, after, after_prefix, pack_time
+from tailrace.state.keys import END_OF_ROWS, ROWS, after, after_prefix, pack_time, time_at
 from tailrace.state.layout import Change, Layout, QueueLayout
 from tailrace.state.logged import LoggedStore
 from tailrace.state.rows import Rows
@@ -105,13 +104,13 @@ class ExpiringLayout(QueueLayout):
 
 
 class LruStore(KeyValueStore[K, V]):
-    """Reads are not logged, so after a restore the order of use is the order of writing."""
+    """Reads are not logged, so after a restore or an abort the order of use is that of the rows' timestamps."""
 
     def __init__(self, store: LoggedStore, max_entries: int) -> None:
         super().__init__(store)
         self._max_entries = max_entries
-        assert isinstance(store.backend, MemoryBackend)
-        self._by_use = OrderedDict.fromkeys(key[1:] for key in store.backend.rows if key.startswith(ROWS))
+        by_time = sorted((time_at(row), key[1:]) for key, row in store.scan(ROWS, END_OF_ROWS))
+        self._by_use = OrderedDict.fromkeys(key for _, key in by_time)
 
     def get(self, key: K) -> V | None:
         value = super().get(key)

@@ -132,10 +132,14 @@ class LoggedStore(Rows):
             self.flush()
 
     def record_all(self, changes: Sequence[Change]) -> None:
-        """The last writes of a transaction, which need no more folding."""
+        """Writes that a step has folded by itself."""
+        total, largest = _BUFFERED_ROW_OVERHEAD * len(changes), self._largest_record
         for key, value, _ in changes:
-            if value is not None and len(key) + len(value) > self._largest_record:
-                raise self._too_large(key, len(key) + len(value))
+            size = len(key) if value is None else len(key) + len(value)
+            if size > largest:
+                raise self._too_large(key, size)
+            total += size
+        self.buffered_bytes += total
         self._layout.apply_all(self, changes)
         self.flush()
         if self._send is not None and changes:

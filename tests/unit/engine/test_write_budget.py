@@ -1,8 +1,9 @@
 """The tasks of one worker share the room for uncommitted writes."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from datetime import timedelta
 
-from tailrace import StreamsBuilder
+from tailrace import StreamsBuilder, TimeWindows
 from tailrace.engine.tasks.task import Task, TaskOptions, buffers_are_full
 from tailrace.state import MemoryBudget, TaskState
 from tailrace.testing.log import Message
@@ -13,6 +14,19 @@ VALUE = b"x" * 10_000
 
 class Nowhere:
     produce = log = staticmethod(lambda *_: None)
+
+
+def test_totals_count_against_it_once_a_closing_window_has_put_them_in_the_buffer(tmp_path):
+    builder, second = StreamsBuilder(), TimeWindows(timedelta(seconds=1), grace=timedelta(0))
+    windows = builder.stream("in", value=bytes).group_by_key().windowed_by(second)
+    windows.reduce(lambda _old, new: new, name="last", emit="close").to_stream().foreach(lambda *_: None)
+    blueprint, budget = Blueprint(builder.build(), "app"), MemoryBudget(uncommitted_bytes=1_000_000)
+
+    with closing(TaskState(tmp_path, blueprint.subtopologies[0].stores, budget)) as state:
+        task = Task(TaskId(0, 0), blueprint, state, Nowhere(), {}, TaskOptions(), topics=["in"])
+        task.enqueue("in", [Message("in", 0, b"k", VALUE, 1000 * number, None) for number in range(1, 120)])
+        task.process(0, 1000)
+        assert buffers_are_full([task])
 
 
 def test_one_task_may_use_what_the_others_do_not_and_together_they_stay_within_it(tmp_path):

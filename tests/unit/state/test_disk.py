@@ -105,6 +105,18 @@ def test_an_lru_store_evicts_what_was_used_least_recently(tmp_path):
     assert dict(subject.view.all()) == {"a": 1, "c": 3}
 
 
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_restored_lru_store_evicts_the_oldest_write_however_it_was_batched(tmp_path, batch):
+    subject = Subject(stores.lru("s", 2), tmp_path)
+    changelog = [Message("t", 0, key, b"1", time, None) for time, key in enumerate([b"a", b"b", b"a"])]
+    for start in range(0, 3, batch):
+        subject.store.restore(changelog[start : start + batch], start + batch)
+    view = subject.store.view()
+    view.put("c", 1)
+
+    assert dict(view.all()) == {"a": 1, "c": 1}
+
+
 _TRICKY = st.lists(st.sampled_from([0, 1, 97, 255]), max_size=4).map(bytes)
 
 
