@@ -7,6 +7,7 @@ from typing import Final
 
 from tailrace.errors import TopologyError
 
+DAY_MS: Final = 86_400_000
 NEVER: Final = 2**63 - 1
 UNKNOWN: Final = -1
 """The time of a clock that has seen no record."""

@@ -29,12 +29,12 @@ from tailrace.config.values import (
     urls,
 )
 from tailrace.errors import ConfigError
+from tailrace.times import DAY_MS
 
 OffsetReset = Literal["earliest", "latest", "none"]
 
 _REQUIRED = ("application.id", "bootstrap.servers")
 _TEMPORARY = Path(os.environ.get("TMPDIR") or "/tmp")  # tempfile would write there to find out, and may fail
-_DAY_MS = 86_400_000
 _GUARANTEES = {"exactly_once": True, "exactly_once_v2": True, "at_least_once": False}
 _RESETS = {"earliest": "earliest", "latest": "latest", "none": "none", "error": "none"}
 _TLS_FILES = ("ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "ssl.keystore.location")
@@ -76,14 +76,14 @@ class Config:
 
     replication_factor: int = _property("replication.factor", integer(-1, 32767), -1)
     purge_interval_ms: int = _property("repartition.purge.interval.ms", integer(0), 30_000)
-    extra_retention_ms: int = _property("windowstore.changelog.additional.retention.ms", integer(0), _DAY_MS)
+    extra_retention_ms: int = _property("windowstore.changelog.additional.retention.ms", integer(0), DAY_MS)
 
     standby_replicas: int = _property("num.standby.replicas", integer(0, 1000), 0)
     acceptable_recovery_lag: int = _property("acceptable.recovery.lag", integer(0), 10_000)
     max_warmup_replicas: int | None = _property("max.warmup.replicas", integer(1), None)
     session_timeout_ms: int = _property("session.timeout.ms", integer(1, 3_600_000), 10_000)
     heartbeat_interval_ms: int | None = _property("heartbeat.interval.ms", integer(1, 3_600_000), None)
-    max_poll_interval_ms: int = _property("max.poll.interval.ms", integer(1, _DAY_MS), 300_000)
+    max_poll_interval_ms: int = _property("max.poll.interval.ms", integer(1, DAY_MS), 300_000)
     drain_timeout_ms: int = _property("tailrace.drain.timeout.ms", integer(0), 20_000)
     owner: str | None = _property("tailrace.owner", text, None)
     allow_state_loss: bool = _property("tailrace.allow.state.loss", boolean, False)

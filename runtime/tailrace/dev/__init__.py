@@ -1,1 +1,1 @@
-"""What runs only on a developer's machine: a JVM, a local Kafka, and the session behind `tailrace dev`."""
+"""What runs only on a developer's machine: a JVM, a local Kafka and a schema registry."""

@@ -82,10 +82,6 @@ class Node:
         if self._child is not None:
             self._child.kill()
 
-    def restart(self) -> None:
-        self.stop()
-        self.start()
-
     def last_words(self) -> str:
         return "" if self._child is None else _without_stack_traces(self._child.last_lines(200))
 

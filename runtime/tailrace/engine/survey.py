@@ -16,7 +16,7 @@ from tailrace.kafka.admin import Admin, TopicInfo
 from tailrace.kafka.clients import Clients, Partition
 from tailrace.kafka.trouble import KafkaTrouble
 from tailrace.spec.status import Problem, Severity, known_sum
-from tailrace.times import wall_clock_ms
+from tailrace.times import DAY_MS, wall_clock_ms
 from tailrace.topology import Blueprint, Partitioning
 
 log = logging.getLogger("tailrace.worker")
@@ -24,7 +24,6 @@ log = logging.getLogger("tailrace.worker")
 _INTERVAL = 3.0
 _SHORT_INTERVAL = 0.5
 _SETTINGS_INTERVAL = 300.0
-_DAY_MS = 86_400_000
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ class Survey:
         return [*found, *(warning for group in self._warnings.copy().values() for warning in group)]
 
     def tombstone_retention_ms(self, topic: str) -> int:
-        assumed = self._config.topic_settings.get("delete.retention.ms", _DAY_MS)
+        assumed = self._config.topic_settings.get("delete.retention.ms", DAY_MS)
         return int(self._settings.get(topic, {}).get("delete.retention.ms") or assumed)
 
     def start(self) -> None:

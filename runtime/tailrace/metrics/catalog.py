@@ -58,7 +58,7 @@ METRICS = (
     _metric("restoration_remaining_seconds", "task role", "Its time left, at that pace."),
     _metric("standby_lag_records", "task role", "Changelog offsets between a standby or warm-up and the end."),
     # Stores; a global store has the task and role "global"
-    _metric("store_entries", _STORE, "Entries in the store; an estimate for one on disk."),
+    _metric("store_entries", _STORE, "Entries in the store; an estimate above 20,000."),
     _metric("store_bytes", _STORE, "Size of the store."),
     _metric("store_cache_hits_total", _STORE, "Reads answered by the cache of decoded values."),
     _metric("store_cache_misses_total", _STORE, "Reads that went to the store."),

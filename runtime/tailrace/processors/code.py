@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tailrace.serdes.codec import Codec
 from tailrace.serdes.typed_json import JsonSerde
@@ -50,6 +50,10 @@ class Line:
     stage: str
     harmless: bool
     """Whether nothing has been written or stored for the record by the time that this line can fail."""
+
+
+Next: TypeAlias = Callable[[Names], None]
+"""Writes the code of the steps that follow, for a record in these variables."""
 
 
 class Code:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
-    from tailrace.processors.code import Code, Names
+    from tailrace.processors.code import Code, Names, Next
     from tailrace.processors.sink import Sink
     from tailrace.processors.step import Step
 
@@ -61,5 +61,5 @@ class InlineOperator(Operator):
         """Called once for each task, as `inline` may be called several times. The result is `step.prepared`."""
         return None
 
-    def inline(self, step: Step, code: Code, record: Names, forward: Callable[[Names], None]) -> None:
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         raise NotImplementedError

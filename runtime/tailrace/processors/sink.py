@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from tailrace.errors import ProcessingError
 from tailrace.partitioner import partition_of
 from tailrace.processors.aggregations.counting_ahead import Tallies
-from tailrace.processors.code import Code, Names
+from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.context import ANY_PARTITION
 from tailrace.processors.operator import Forward, InlineOperator
 from tailrace.processors.step import Step
@@ -36,7 +36,7 @@ class Sink(InlineOperator):
     def prepare(self, step: Step) -> Tallies | None:
         return Tallies(step, *self._target(step, str(self.topic))) if step.traits.folds else None
 
-    def inline(self, step: Step, code: Code, record: Names, forward: Callable[[Names], None]) -> None:
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         if self.keeps_null_keys or step.traits.keeps_null_keys:
             self._write(step, code, record)
             return

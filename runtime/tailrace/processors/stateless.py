@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Final, TypeAlias
+from typing import Any, Final
 
 from tailrace.errors import ProcessingError
-from tailrace.processors.code import Code, Names
+from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.operator import InlineOperator
 from tailrace.processors.step import Step
-
-Next: TypeAlias = Callable[[Names], None]
 
 MAX_FAN_OUT: Final = 1_000_000
 """How many results one record may give. They share one transaction, so an endless generator must end in an error."""

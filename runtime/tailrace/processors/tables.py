@@ -6,10 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
-from tailrace.processors.code import Code, Names
+from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.expiry import expire_rows
 from tailrace.processors.operator import Forward, InlineOperator, Operator
-from tailrace.processors.stateless import Next
 from tailrace.processors.step import Step
 from tailrace.state.versioned import VersionedLayout
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from tailrace.config.memory import MIB
 from tailrace.logs import redact
 from tailrace.spec.status import Disk, PodStatus, Problem, Reason, Severity, State, WorkerStatus
 
 RATE_WINDOW_SECONDS = 15.0
 NEARLY_FULL = 0.85
-_MIB = 1 << 20
 _ORDER: list[str] = list(State)
 
 
@@ -47,9 +47,9 @@ def largest_stores(workers: Iterable[WorkerStatus], count: int = 5) -> dict[str,
 def disk_problems(disk: Disk | None) -> list[Problem]:
     if disk is None or disk.used_fraction < NEARLY_FULL:
         return []
-    stores = ", ".join(f"{name} ({size / _MIB:,.0f} MiB)" for name, size in disk.largest_stores.items())
+    stores = ", ".join(f"{name} ({size / MIB:,.0f} MiB)" for name, size in disk.largest_stores.items())
     advice = (f" The largest stores are {stores}." if stores else "") + " Grow the volume, or keep less state."
-    if disk.available_bytes < min(16 * _MIB, disk.capacity_bytes / 50):
+    if disk.available_bytes < min(16 * MIB, disk.capacity_bytes / 50):
         return [Problem(reason=Reason.DISK_FULL, message=f"The state directory's volume is full.{advice}")]
     message = f"The state directory's volume is {disk.used_fraction:.0%} full.{advice}"
     return [Problem(reason=Reason.DISK_NEARLY_FULL, message=message, severity=Severity.WARNING)]

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from tailrace.serdes.base import Serde
 from tailrace.state.keys import END_OF_ROWS, ROWS, after, after_prefix, pack_time, time_at
-from tailrace.state.layout import Change, Layout, QueueLayout
+from tailrace.state.layout import ChangelogRecord, Layout, QueueLayout
 from tailrace.state.logged import LoggedStore
 from tailrace.state.rows import Rows
 
@@ -75,7 +75,7 @@ class KeyValueLayout(Layout):
     def view(self, rows: Rows) -> KeyValueStore[object, object]:
         return KeyValueStore(rows)
 
-    def apply_all(self, store: LoggedStore, changes: Iterable[Change]) -> None:
+    def apply_all(self, store: LoggedStore, changes: Iterable[ChangelogRecord]) -> None:
         writes = store.buffer.writes
         for key, value, timestamp in changes:
             writes[ROWS + key] = None if value is None else pack_time(timestamp) + value

@@ -6,7 +6,7 @@ disagree, and restoration never decodes a user's bytes. A row's value is its rec
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from tailrace.records import Headers
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from tailrace.state.rows import Rows
     from tailrace.state.schema import StoreSchema
 
-Change: TypeAlias = tuple[bytes, bytes | None, int]
-"""A changelog record: key, value and timestamp."""
+ChangelogRecord: TypeAlias = tuple[bytes, bytes | None, int]
+"""Its key, value and timestamp."""
 
 
 class Layout:
@@ -62,17 +62,10 @@ class Layout:
     def row_key(self, key: bytes) -> bytes:
         return ROWS + key
 
-    def changelog_key(self, row_key: bytes) -> bytes:
-        return row_key[1:]
-
-    def fold_key(self, key: bytes, timestamp: int) -> Hashable:
-        """Asked only if not `folds_by_key`: of the writes with one fold key, a transaction logs the last."""
-        return key, timestamp
-
     def apply(self, store: LoggedStore, key: bytes, value: bytes | None, timestamp: int) -> None:
         store.buffer.writes[ROWS + key] = None if value is None else pack_time(timestamp) + value
 
-    def apply_all(self, store: LoggedStore, changes: Iterable[Change]) -> None:
+    def apply_all(self, store: LoggedStore, changes: Iterable[ChangelogRecord]) -> None:
         apply = self.apply
         for key, value, timestamp in changes:
             apply(store, key, value, timestamp)

@@ -23,7 +23,7 @@ from tailrace.state.buffer import WriteBuffer
 from tailrace.state.cache import RowCache
 from tailrace.state.due import LANES, DueIndex
 from tailrace.state.keys import META
-from tailrace.state.layout import Change
+from tailrace.state.layout import ChangelogRecord
 from tailrace.state.rows import EXACT_COUNT_LIMIT, CommittedRows, Rows
 from tailrace.state.schema import StoreSchema
 from tailrace.times import NEVER, UNKNOWN
@@ -35,7 +35,7 @@ LOG_PIECE = 256
 """How many changes to take through several loops at a time, so that they stay in the processor's cache."""
 _BUFFERED_ROW_OVERHEAD = 350  # bytes objects, dict slots and a tuple, in the buffer and in the log
 
-Send: TypeAlias = Callable[[Sequence[Change]], None]
+Send: TypeAlias = Callable[[Sequence[ChangelogRecord]], None]
 
 
 class ChangelogMessage(Protocol):
@@ -75,8 +75,8 @@ class LoggedStore(Rows):
         self._send: Send | None = None
         self._fold = True
         self._largest_record = NEVER
-        self._log: dict[Hashable, Change] = {}
-        self._appended: list[Change] = []
+        self._log: dict[Hashable, ChangelogRecord] = {}
+        self._appended: list[ChangelogRecord] = []
         self._logged_to: int | None = None
         self._entries: tuple[float, int] | None = None
         self._open_or_rebuild()
@@ -115,7 +115,7 @@ class LoggedStore(Rows):
         self.buffered_bytes += 2 * size + _BUFFERED_ROW_OVERHEAD
         layout = self._layout
         if self._send is not None and self._fold:
-            self._log[key if layout.folds_by_key else layout.fold_key(key, timestamp)] = key, value, timestamp
+            self._log[key if layout.folds_by_key else object()] = key, value, timestamp
         elif self._send is not None:
             self._send([(key, value, timestamp)])
         layout.apply(self, key, value, timestamp)
@@ -131,7 +131,7 @@ class LoggedStore(Rows):
         if len(appended) >= LOG_PIECE or not self._fold:
             self.flush()
 
-    def record_all(self, changes: Sequence[Change]) -> None:
+    def record_all(self, changes: Sequence[ChangelogRecord]) -> None:
         """Writes that a step has folded by itself."""
         total, largest = _BUFFERED_ROW_OVERHEAD * len(changes), self._largest_record
         for key, value, _ in changes:

@@ -60,9 +60,6 @@ class SegmentedLayout(Layout):
         split = len(key) - self.suffix_bytes
         return ROWS + pack_time(unpack_time(key, split)[0] >> self.segment_bits) + delimit(key[:split]) + key[split:]
 
-    def changelog_key(self, row_key: bytes) -> bytes:
-        return self.user_key(row_key) + row_key[-self.suffix_bytes :]
-
     def user_key(self, row_key: bytes) -> bytes:
         return undelimit(row_key[_SEGMENT_PREFIX : -self.suffix_bytes])
 

@@ -10,7 +10,7 @@ the changelog by the newest once more, and a write that comes too late is not lo
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from itertools import islice
 from typing import Any, Final, Generic, TypeVar
@@ -38,7 +38,7 @@ _PRUNING_SLACK_MS: Final = 1000
 
 class VersionedLayout(Layout):
     kind = "versioned"
-    folds_by_key = False
+    folds_by_key = False  # or a key's newest version might not be logged last
 
     def __init__(self, history_ms: int) -> None:
         self.history_ms = history_ms
@@ -52,9 +52,6 @@ class VersionedLayout(Layout):
 
     def view(self, rows: Rows) -> VersionedStore[object, object]:
         return VersionedStore(rows, self)
-
-    def fold_key(self, key: bytes, timestamp: int) -> Hashable:
-        return object()  # nothing is folded, or a key's newest version might not be logged last
 
     def horizon(self, store_time: int) -> int:
         """The earliest time that can still be written, or read in the history."""

@@ -11,7 +11,7 @@ from tailrace.records import Windowed
 from tailrace.serdes.base import Serde
 from tailrace.serdes.windowed_keys import WindowedSerde
 from tailrace.state.keys import delimit, pack_time, time_at
-from tailrace.state.layout import Change
+from tailrace.state.layout import ChangelogRecord
 from tailrace.state.logged import LoggedStore
 from tailrace.state.rows import Rows
 from tailrace.state.segments import SegmentedLayout
@@ -43,7 +43,7 @@ class WindowLayout(SegmentedLayout):
     def shape(self) -> str:
         return self._shape
 
-    def apply_all(self, store: LoggedStore, changes: Iterable[Change]) -> None:
+    def apply_all(self, store: LoggedStore, changes: Iterable[ChangelogRecord]) -> None:
         """As `apply`, but it makes use of most changes being to the same window as the one before."""
         if self.indexed:
             super().apply_all(store, changes)

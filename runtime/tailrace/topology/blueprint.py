@@ -16,6 +16,7 @@ from tailrace.serdes.base import Serde, SerdeContext
 from tailrace.serdes.builtin import Bytes
 from tailrace.serdes.codec import Codec
 from tailrace.state.schema import StoreSchema, StoreSpec
+from tailrace.times import DAY_MS
 from tailrace.topology.graph import Node, check_name
 from tailrace.topology.lock import Lock, lock_of
 from tailrace.topology.partitioning import Partitioning, partitioning_of
@@ -24,7 +25,6 @@ from tailrace.topology.structure import Structure
 if TYPE_CHECKING:
     from tailrace.topology.topology import Topology
 
-DAY_MS: Final = 24 * 60 * 60 * 1000
 _EVERY_TOPIC: Final = {"message.timestamp.type": "CreateTime"}
 _REPARTITION: Final = {"cleanup.policy": "delete", "retention.ms": "-1", "segment.bytes": "52428800", **_EVERY_TOPIC}
 

@@ -10,8 +10,8 @@ from tailrace import StreamsBuilder
 from tailrace.engine.copies.lookups import Ends
 from tailrace.engine.copies.mirror import Mirror
 from tailrace.engine.copies.restoration import SILENCE_MS, Destination, Restorer
-from tailrace.spec.status import Counters
 from tailrace.engine.topics import Setup
+from tailrace.spec.status import Counters
 from tailrace.state import MemoryBudget, Provenance, TaskState
 from tailrace.topology import Blueprint
 

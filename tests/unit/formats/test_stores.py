@@ -49,7 +49,7 @@ def test_windows_and_sessions_sort_by_segment_key_and_time(rows):
         local = {layout.row_key(key + suffix(time, other)): (key, time, other) for key, time, other in rows}
         for row_key, (key, time, other) in local.items():
             assert (layout.user_key(row_key), layout.time_of(row_key)) == (key, time)
-            assert layout.changelog_key(row_key) == key + suffix(time, other)
+            assert row_key.endswith(suffix(time, other))
             assert isinstance(layout, WindowLayout) or bounds_of(row_key) == (other, time)
         places = [(time >> layout.segment_bits, key, time) for _, (key, time, _) in sorted(local.items())]
         assert places == sorted(places)

@@ -21,7 +21,7 @@ from tailrace.processors.aggregations.counting_ahead import Tallies
 from tailrace.processors.context import Output, TaskContext
 from tailrace.state import LoggedStore, TaskState
 from tailrace.state.cache import ROW_OVERHEAD
-from tailrace.state.layout import Change
+from tailrace.state.layout import ChangelogRecord
 from tailrace.times import NEVER, UNKNOWN
 from tailrace.topology import Blueprint, TaskId
 
@@ -174,7 +174,7 @@ class TaskRun:
         for store in self._state.stores.values():
             store.detach()
 
-    def _log(self, store: LoggedStore, changes: Sequence[Change]) -> None:
+    def _log(self, store: LoggedStore, changes: Sequence[ChangelogRecord]) -> None:
         context = self.context
         send, topic, partition = context.output.log, store.schema.changelog, context.task_id[1]
         headers, zero = store.schema.layout.changelog_headers, context.epoch_stand_in

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from tailrace.processors.aggregations.counting_ahead import take_weight
 from tailrace.processors.aggregations.totals import SUM, Combiner, Totals
-from tailrace.processors.code import Code, Names
+from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.expiry import expire_rows
 from tailrace.processors.operator import InlineOperator
 from tailrace.processors.step import Step
@@ -29,7 +28,7 @@ class Aggregate(InlineOperator):
             expire_rows(step, store)
         return Totals(step, store, self.combiner, forwards=True)
 
-    def inline(self, step: Step, code: Code, record: Names, forward: Callable[[Names], None]) -> None:
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         with code.block(f"if {record.key} is None or {record.value} is None"):
             code.line(f"{code.constant('drop', step.drop)}('null_key' if {record.key} is None else 'null_value')")
         with code.block("else"):

@@ -15,7 +15,7 @@ from tailrace.processors.step import Step
 from tailrace.records import Windowed
 from tailrace.state.cache import DECODED_GROWTH, Row, RowCache
 from tailrace.state.keys import TIME_BYTES
-from tailrace.state.layout import Change
+from tailrace.state.layout import ChangelogRecord
 from tailrace.state.logged import LoggedStore
 from tailrace.state.session import END_AND_START, SessionLayout, bounds_of
 from tailrace.times import NEVER
@@ -244,7 +244,7 @@ class _Folding(_Sessions):
 
     def flush(self) -> None:
         context, forward, pack = self.step.context, self.forward, END_AND_START.pack
-        changes: list[Change] = []
+        changes: list[ChangelogRecord] = []
         growth = 0
         at_hand, context.headers = context.headers, None
         forgotten_before = self.clock.time - self.lifetime - self.gap

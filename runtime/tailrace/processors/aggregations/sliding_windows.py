@@ -24,32 +24,32 @@ class _Total(NamedTuple):
     latest: int
 
 
-class _Change(NamedTuple):
+class _WindowUpdate(NamedTuple):
     start: int
     base: _Total | None
     adds_record: bool = True
 
 
-def _changes(existing: dict[int, _Total], at: int, size: int) -> list[_Change]:
+def _changes(existing: dict[int, _Total], at: int, size: int) -> list[_WindowUpdate]:
     """The windows that a record at `at` updates or makes, given those that start in [at - 2 size, at + 1].
 
     They come in Java's order, which differs for a record in the first window after the epoch.
     """
     own = max(0, at - size)
-    holding = [_Change(start, total) for start, total in sorted(existing.items()) if own <= start <= at]
+    holding = [_WindowUpdate(start, total) for start, total in sorted(existing.items()) if own <= start <= at]
 
     previous = max((total.latest for total in existing.values() if total.latest < at), default=-1)
-    after_previous = [_Change(previous + 1, None)] if previous >= own and previous + 1 not in existing else []
+    after_previous = [_WindowUpdate(previous + 1, None)] if previous >= own and previous + 1 not in existing else []
 
     # Before this record, its own window would hold what the last window that ends before it does.
     earlier = max((start for start in existing if start < own), default=None)
     base = None if earlier is None or existing[earlier].latest < own else existing[earlier]
-    ending = [] if own in existing else [_Change(own, base)]
+    ending = [] if own in existing else [_WindowUpdate(own, base)]
 
     # The window after it holds what the last window that starts at or before it does, if that has anything later.
     last = holding[-1].base if holding else None
     needs_next = last is not None and last.latest > at and at + 1 not in existing
-    following = [_Change(at + 1, last, adds_record=False)] if needs_next else []
+    following = [_WindowUpdate(at + 1, last, adds_record=False)] if needs_next else []
 
     if at >= size:
         return [*reversed(holding), *after_previous, *ending, *following]
@@ -100,7 +100,13 @@ class SlidingAggregate(WindowAggregate[SlidingWindows]):
             close()
 
         def apply(
-            encoded: bytes, key: Any, value: Any, timestamp: int, change: _Change, old: _Total | None, is_open: bool
+            encoded: bytes,
+            key: Any,
+            value: Any,
+            timestamp: int,
+            change: _WindowUpdate,
+            old: _Total | None,
+            is_open: bool,
         ) -> None:
             start, base, adds_record = change
             total = None if base is None else values.decode(base.data)

@@ -8,7 +8,7 @@ from typing import Any
 
 from tailrace.processors.aggregations.totals import Totals
 from tailrace.processors.aggregations.windowing import WindowAggregate
-from tailrace.processors.code import Code, Names
+from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.context import Clock
 from tailrace.processors.operator import Forward, InlineOperator
 from tailrace.processors.step import Step
@@ -47,7 +47,7 @@ class TimeWindowAggregate(WindowAggregate[TimeWindows], InlineOperator):
         totals = Totals(step, store, self.combiner, forwards=not self.on_close, window_ms=self.windows.size_ms)
         return _Open(self, totals, *self.clock(step, store, totals.settle), self.dropper(step))
 
-    def inline(self, step: Step, code: Code, record: Names, forward: Callable[[Names], None]) -> None:
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         state: _Open = step.prepared
         now, windows, clock = record.timestamp, code.constant("windows", state), code.constant("clock", state.clock)
         with code.block(f"if {record.key} is None"):

@@ -18,7 +18,7 @@ from tailrace.processors.step import Step
 from tailrace.records import DELETE, Windowed
 from tailrace.state.cache import DECODED_GROWTH, Row
 from tailrace.state.keys import unpack_time
-from tailrace.state.layout import Change
+from tailrace.state.layout import ChangelogRecord
 from tailrace.state.logged import LOG_PIECE, LoggedStore
 from tailrace.state.window import WindowLayout
 
@@ -57,7 +57,7 @@ class Reducer(Combiner):
         return f"{code.constant('reducer', step.user(self.aggregator, may_change=0))}({total}, {value})"
 
 
-class Counter(Combiner):
+class Counting(Combiner):
     """It adds one, or if it is `SUM` the record's value."""
 
     def bind(self, step: Step) -> tuple[Callable[[Any, Any], Any], Combine]:
@@ -67,8 +67,8 @@ class Counter(Combiner):
         return f"{total} + {value if self is SUM else 1}"
 
 
-COUNT: Final = Counter(int, lambda _key, _value, total: total + 1)
-SUM: Final = Counter(int, lambda _key, weight, total: total + weight)
+COUNT: Final = Counting(int, lambda _key, _value, total: total + 1)
+SUM: Final = Counting(int, lambda _key, weight, total: total + weight)
 
 
 def settled(total: Any) -> Any:
@@ -103,7 +103,7 @@ class Totals:
             return
         cache, changed = self._store.cache, code.constant("changed", self._changed)
         key, value, timestamp = record.key, record.value, record.timestamp
-        if self._step.traits.shares_input and not isinstance(self._combiner, Counter):
+        if self._step.traits.shares_input and not isinstance(self._combiner, Counting):
             value = code.assign("value", f"{code.constant('copy', private_copy)}({value})")
         row, total = code.variable("row"), code.variable("total")
         cached = (
@@ -120,7 +120,7 @@ class Totals:
             code.line(f"{total} = {self._combiner.expression(self._step, code, key, value, total)}")
             with code.block(f"if {timestamp} > {row}.timestamp"):
                 code.line(f"{row}.timestamp = {timestamp}")
-        if not isinstance(self._combiner, Counter):
+        if not isinstance(self._combiner, Counting):
             with code.block(f"if {total} is None or {total} is {code.constant('delete', DELETE)}"):
                 code.line(f"{total} = {code.constant('settled', settled)}({total})")
         code.line(f"{row}.value, {row}.key, {row}.headers = {total}, {key}, context.headers")
@@ -130,14 +130,14 @@ class Totals:
         context, rows = self._step.context, iter(self._changed.items())
         at_hand = context.headers
         for _ in range(0, len(self._changed), LOG_PIECE):
-            changes: list[Change] = []
+            changes: list[ChangelogRecord] = []
             growth = self._flush_rows(islice(rows, LOG_PIECE), changes.append)
             self._store.record_all(changes)
             self._store.cache.charge(DECODED_GROWTH * growth)
         context.headers = at_hand
         self._changed.clear()
 
-    def _fuse_flush(self) -> Callable[[Iterable[tuple[bytes, Row]], Callable[[Change], None]], int]:
+    def _fuse_flush(self) -> Callable[[Iterable[tuple[bytes, Row]], Callable[[ChangelogRecord], None]], int]:
         """The loop over the changed rows, with the steps after it. It returns how much their bytes have grown."""
         step, keys, values = self._step, self._store.schema.keys, self._store.schema.values
         code = Code(step, "changed, log")

@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 
 from tailrace.processors.aggregations.totals import Combiner
 from tailrace.processors.context import Clock
+from tailrace.processors.holding import follow_idle_time
 from tailrace.processors.operator import Forward, Operator
 from tailrace.processors.sink import Sink
 from tailrace.processors.step import Step
@@ -20,7 +21,6 @@ from tailrace.records import Windowed
 from tailrace.state.keys import time_at
 from tailrace.state.logged import LoggedStore
 from tailrace.state.segments import SegmentedLayout
-from tailrace.times import UNKNOWN
 
 W = TypeVar("W")
 
@@ -79,14 +79,8 @@ class WindowAggregate(Operator, Generic[W]):
         """The clock, and what to call once it has moved. `settle` puts the totals that are held back in the store."""
         clock = step.clock(f"{self.store} time")
         close = self._closer(step, store, clock, settle) if self.on_close and step.children else lambda: None
-
-        def move_on(elapsed: int) -> None:
-            if clock.time != UNKNOWN:
-                clock.time += elapsed
-                close()
-
         if self.leads:
-            step.when_idle(move_on)
+            follow_idle_time(step, clock, close)
         return clock, close
 
     def _closer(self, step: Step, store: LoggedStore, clock: Clock, settle: Callable[[], None]) -> Callable[[], None]:

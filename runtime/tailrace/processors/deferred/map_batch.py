@@ -52,7 +52,7 @@ class _Batch(WaitingRecords):
                 raise MisalignedBatchError(f"map_batch's function was given {count} values and returned {len(results)}")
         except Exception as error:
             if count == 1 or isinstance(error, MisalignedBatchError | UnavailableError):
-                self.deliver(error=error)
+                self.deliver(error=error)  # which raises it
             self._settle(count // 2)
             self._settle(count - count // 2)
             return

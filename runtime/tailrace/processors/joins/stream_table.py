@@ -6,11 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tailrace.processors.code import Code, Names
+from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.holding import as_held, follow_idle_time
 from tailrace.processors.lookups import Lookup
 from tailrace.processors.operator import Forward, InlineOperator, Operator
-from tailrace.processors.stateless import Next
 from tailrace.processors.step import Step
 from tailrace.state.held import GraceLayout, Held
 from tailrace.state.keys import TIME_BYTES

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from tailrace.processors.code import Code, Names
+from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.context import Clock
 from tailrace.processors.holding import follow_idle_time
 from tailrace.processors.operator import InlineOperator
@@ -72,7 +72,7 @@ class StreamJoinSide(InlineOperator):
         sequence = step.clock(f"{store.schema.name} sequence")
         return _Side(step, self, mine, theirs, clock, sequence, unmatched)
 
-    def inline(self, step: Step, code: Code, record: Names, forward: Callable[[Names], None]) -> None:
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         side: _Side = step.prepared
         clock, now = code.constant("clock", side.clock), record.timestamp
         code.note_effect()
@@ -83,7 +83,7 @@ class StreamJoinSide(InlineOperator):
         with code.block("else"):
             self._pair(step, code, record, forward)
 
-    def _pair(self, step: Step, code: Code, record: Names, forward: Callable[[Names], None]) -> None:
+    def _pair(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         side: _Side = step.prepared
         join, now, other_side = self.join, record.timestamp, RIGHT if self.side == LEFT else LEFT
         own, other = (step.store(join.stores[each]).schema for each in (self.side, other_side))
