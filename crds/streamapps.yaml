@@ -248,7 +248,8 @@ spec:
                 maximum: 256
                 minimum: 1
                 type: integer
-                description: 'Processes in each pod, each able to use one core. Default: 1.'
+                description: 'Processes in each pod, each able to use one core. Default: one for each CPU of the limit, or
+                  1.'
               standbyReplicas:
                 maximum: 16
                 minimum: 0

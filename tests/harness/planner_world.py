@@ -157,6 +157,12 @@ class World:
             pod = {"kind": "Pod", "metadata": {"name": "job-pod", "ownerReferences": [_owner(job)]}}
             self._store({**pod, "status": {"phase": "Failed", "containerStatuses": [ended]}})
 
+    def hold_job(self, reason, message):
+        (job,) = self.all("Job")
+        waiting = {"state": {"waiting": {"reason": reason, "message": message}}}
+        pod = {"kind": "Pod", "metadata": {"name": "job-pod", "ownerReferences": [_owner(job)]}}
+        self._store({**pod, "status": {"phase": "Pending", "containerStatuses": [waiting]}})
+
     def _perform(self, action, seen):
         self.done.append(action)
         self.events += filter(None, [action.note])

@@ -48,7 +48,9 @@ class Revision:
     @property
     def config_maps(self) -> set[str]:
         """The names of those that its pods mount."""
-        return {volume["configMap"].get("name") for volume in self.template["spec"]["volumes"] if "configMap" in volume}
+        sources = (volume.get("configMap") for volume in self.template["spec"]["volumes"])
+        # Any other form is a slip in `podTemplate`, which the API server explains.
+        return {str(source.get("name")) for source in sources if isinstance(source, dict)}
 
 
 def revision_name(app: StreamApp, source: str | None, restart_nonce: str | None) -> str:

@@ -29,7 +29,8 @@ def plan_deletion(seen: Observation, app: StreamApp | None) -> Plan:
     if app is None:
         return _finish(seen, [], "the spec is not valid, so nothing was deleted")
     policy, metadata = app.spec.deletion_policy, seen.resource["metadata"]
-    deadline = datetime.fromisoformat(metadata["deletionTimestamp"]) + timedelta(seconds=policy.deadline_seconds)
+    since = max(datetime.fromisoformat(metadata["deletionTimestamp"]), seen.watching_since)
+    deadline = since + timedelta(seconds=policy.deadline_seconds)
     seconds_left = int((deadline - seen.now).total_seconds())
     if policy.volumes == policy.topics == "Retain":
         return _finish(seen, [], None)

@@ -15,7 +15,7 @@ from tailrace_operator.plan.actions import Action, Apply, Delete, EnsureToken, G
 from tailrace_operator.plan.observation import Observation
 from tailrace_operator.plan.replacement import replace_pods
 from tailrace_operator.plan.reporting import Findings, conclude
-from tailrace_operator.plan.reset import FAILED, SUCCEEDED, Resetting, plan_reset
+from tailrace_operator.plan.reset import SUCCEEDED, Resetting, plan_reset
 from tailrace_operator.plan.rollout import GONE_BACK, UNFINISHED, Course, steer
 from tailrace_operator.plan.scaling import desired_replicas, next_size
 from tailrace_operator.status import Phase
@@ -66,11 +66,14 @@ def _plan_running(seen: Observation, app: StreamApp) -> Plan:
 
     course = steer(seen, app, described.name, wanted)
     target = described if course.target == described.name else seen.revision(course.target) or described
-    allow_state_loss = spec.upgrade.allow_state_loss and course.rollout.phase not in GONE_BACK
+    going_back = course.rollout.phase in GONE_BACK
+    allow_state_loss = spec.upgrade.allow_state_loss and not going_back
     growth = volumes.grow_claims(seen, spec.storage.size)
     resizing = _stateful_set(seen, app, target, allow_state_loss, size)
     is_current = not _recreating(seen) and all(isinstance(step, Apply) and step.is_repair for step in resizing)
-    replacement = replace_pods(seen, target.name, allow_state_loss, may_delete=is_current and size > 0)
+    replacement = replace_pods(
+        seen, target.name, allow_state_loss, may_delete=is_current and size > 0, going_back=going_back
+    )
 
     actions = [
         *deletion.keep_finalizer(seen, app),
@@ -183,7 +186,7 @@ def _report_reset(seen: Observation, resetting: Resetting, found: Findings) -> N
     if before is None or (before.id, before.phase) != (progress.id, progress.phase):
         found.decisions.append(note)
     if progress.phase != SUCCEEDED:
-        (found.errors if progress.phase == FAILED else found.changes).append(note)
+        (found.errors if note.warning else found.changes).append(note)
 
 
 def _report_rollout(course: Course, found: Findings, *, is_running: bool) -> None:

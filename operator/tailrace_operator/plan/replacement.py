@@ -23,7 +23,9 @@ class Replacement:
     """None if no pod is out of date."""
 
 
-def replace_pods(seen: Observation, revision: str, allow_state_loss: bool, *, may_delete: bool) -> Replacement:
+def replace_pods(
+    seen: Observation, revision: str, allow_state_loss: bool, *, may_delete: bool, going_back: bool
+) -> Replacement:
     """`may_delete` is false while a replacement would not be started with `revision`, or the count is changing."""
     causes = ((pod, _cause(seen, pod, revision, allow_state_loss)) for pod in reversed(seen.pods))
     outdated = [(pod, cause) for pod, cause in causes if cause is not None]
@@ -49,7 +51,8 @@ def replace_pods(seen: Observation, revision: str, allow_state_loss: bool, *, ma
     if going:
         return Replacement([_delete(pod, why) for pod, why in going], Note(cause.reason, left))
 
-    faults = (pod.fault.message for pod in current if pod.fault is not None)
+    # A record that fails on both revisions must not leave a rollback half done.
+    faults = (pod.fault.message for pod in current if pod.fault is not None and not (going_back and pod.ready))
     if (waiting := next(faults, None) or unrest(seen.pods) or missing) is not None:
         return Replacement(progress=Note(cause.reason, f"{left}; waiting, since {waiting}"))
     return Replacement([_delete(first, cause)], Note(cause.reason, left))

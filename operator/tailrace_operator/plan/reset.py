@@ -56,7 +56,9 @@ def plan_reset(seen: Observation, app: StreamApp, revision: Revision) -> Resetti
     if has_failed(job):
         message = f"reset {reset.id} failed: {trouble}. To try again, change the spec or delete Job {name}."
         return step(FAILED, Note("ResetFailed", message, warning=True))
-    return step("Running", running if trouble is None else Note("Resetting", f"{running.message}: {trouble}"))
+    if trouble is not None:
+        return step("Running", Note("ResetStalled", f"Job {name} has yet to run reset {reset.id}: {trouble}", True))
+    return step("Running", running)
 
 
 def _delete(seen: Observation, jobs: list[Object]) -> list[Action]:

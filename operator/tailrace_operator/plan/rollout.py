@@ -18,6 +18,7 @@ from tailrace_operator import names
 from tailrace_operator.plan.actions import Note
 from tailrace_operator.plan.observation import Observation
 from tailrace_operator.plan.pods import Pod, reports, total_lag, total_restoration, unrest
+from tailrace_operator.plan.scaling import next_size
 from tailrace_operator.status import Phase, Rollout
 
 _CRASHES = 3
@@ -66,8 +67,10 @@ def _resume(seen: Observation, app: StreamApp, revision: str) -> Course:
         is_kept = status.revision is not None and seen.revision(status.revision) is not None
         return Course(last, status.revision if is_kept and status.revision else revision, status.stable_revision)
     previous = None if last is None else last.previous_revision
-    if last is not None and last.phase not in (Phase.ROLLING, Phase.FAILED) and status.revision != revision:
-        previous = status.revision
+    if last is not None and status.revision != revision:
+        serves = bool(seen.pods) and all(pod.revision == status.revision and pod.ready for pod in seen.pods)
+        if serves or last.phase not in (Phase.ROLLING, Phase.FAILED):
+            previous = status.revision
     note = None if status.revision == revision else Note("RolloutStarted", f"rolling out revision {revision}")
     rollout = Rollout(revision=revision, attempt=attempt, previous_revision=previous)
     return Course(rollout, revision, status.stable_revision, note)
@@ -84,7 +87,7 @@ def _judge(seen: Observation, app: StreamApp, course: Course, replicas: int) -> 
 
     restarts = sum(pod.restarts for pod in new)
     has_restarted = restarts > course.rollout.restarts
-    course = _note_progress(seen, course, new).at(restarts=max(restarts, course.rollout.restarts))
+    course = _note_progress(seen, course, new, replicas).at(restarts=max(restarts, course.rollout.restarts))
     if len(new) == len(seen.pods) >= replicas and all(_is_well(pod) for pod in new) and not has_restarted:
         course = _soak(seen, app, course)
         if course.rollout.progress_time is None or not _has_soaked(seen, app, course.rollout):
@@ -108,13 +111,16 @@ def _is_well(pod: Pod) -> bool:
     return pod.ready and pod.fault is None
 
 
-def _note_progress(seen: Observation, course: Course, new: list[Pod]) -> Course:
+def _note_progress(seen: Observation, course: Course, new: list[Pod], replicas: int) -> Course:
     rollout = course.rollout
     steps = len(new) + sum(_is_well(pod) for pod in new)
     restoration = total_restoration(seen.pods)
     restored = rollout.restored_records if restoration is None else restoration.done
     is_timed = rollout.progress_time is not None or rollout.soak_time is not None
-    if is_timed and steps <= rollout.steps and restored == rollout.restored_records:
+    # Neither of these is the revision's doing, so each gives it its time again.
+    scales_in = seen.stateful_set is not None and next_size(seen, replicas)[0] < seen.stateful_set["spec"]["replicas"]
+    is_evicted = rollout.soak_time is not None and any(pod.leaving for pod in seen.pods)
+    if is_timed and steps <= rollout.steps and restored == rollout.restored_records and not (scales_in or is_evicted):
         return course
     return course.at(progress_time=seen.now, steps=max(steps, rollout.steps), restored_records=restored)
 

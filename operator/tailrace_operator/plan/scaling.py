@@ -25,7 +25,7 @@ def desired_replicas(seen: Observation, app: StreamApp, disturbance: str | None)
     situation = Situation(
         now=seen.now,
         replicas=replicas,
-        workers=app.workers,
+        workers=max([app.workers, *(len(report.workers) for report in reports(pods))]),
         tasks=task_count(pods),
         load=Load.over(timedelta(seconds=policy.window_seconds), seen.samples, pods),
         restore_seconds=max((report.restore_seconds or 0 for report in reports(pods)), default=0),

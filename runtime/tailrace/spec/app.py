@@ -174,7 +174,7 @@ class Spec(Model):
     replicas: Annotated[int, Field(ge=0, le=1000)] | None = None
     """Pods. Left out, the count stays as it is, and starts at 1. With `autoscaling`, only the count to start from."""
     workers: Annotated[int, Field(ge=1, le=256)] | None = None
-    """Processes in each pod, each able to use one core. Default: 1."""
+    """Processes in each pod, each able to use one core. Default: one for each CPU of the limit, or 1."""
     standby_replicas: Annotated[int, Field(ge=0, le=16)] | None = None
     """Copies of each task's state kept warm on other pods. Default: 0."""
     processing_guarantee: Literal["exactly_once", "exactly_once_v2", "at_least_once"] | None = None

@@ -221,3 +221,26 @@ def test_a_reset_that_is_withdrawn_while_its_job_works_is_left_to_end():
     del world.objects["Pod", "at-work"]
     world.end_job("Complete")
     assert world.settle().all("Job") == []
+
+
+def test_a_reset_whose_job_cannot_start_degrades_the_app():
+    world = World().settle()
+    world.edit(reset={"id": 1})
+    world.until(lambda: world.all("Job")).hold_job("ImagePullBackOff", "no such image")
+    assert world.run(2).condition("Degraded") == (True, "ResetStalled")
+    assert "no such image" in world.message("Degraded")
+
+
+def test_a_volume_in_the_wrong_form_is_left_for_the_api_server_to_explain():
+    world = World().settle()
+    world.refuse = lambda action: "expected a map" if action.body["kind"] == "StatefulSet" else None
+    world.edit(podTemplate={"spec": {"volumes": [{"name": "files", "configMap": "files"}]}})
+    assert world.run(3).condition("Degraded") == (True, "Refused")
+
+
+def test_an_operator_outage_does_not_use_up_the_time_for_a_deletion():
+    world = World(deletionPolicy={"volumes": "Delete"}).settle()
+    world.delete()
+    world.tick(3600)
+    world.watching_since = world.now
+    assert world.until(lambda: not world.resource["metadata"]["finalizers"]).all("PersistentVolumeClaim") == []

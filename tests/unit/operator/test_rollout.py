@@ -336,3 +336,36 @@ def test_an_outage_that_the_new_pods_share_replaces_the_old_ones_one_at_a_time()
     assert len(world.run(30).deleted_pods) == 3
     world.touch_up = lambda pod, report: None
     assert world.settle().images == ["good:2"] * 4
+
+
+def test_a_held_upgrade_goes_back_to_what_ran_even_if_that_had_failed_its_soak():
+    world = World(replicas=2, upgrade={"soakSeconds": 10, "deadlineSeconds": 20, "autoRollback": False}).settle()
+    world.edit(image="good:2")
+    world.until(lambda: world.phase == "Soaking").touch_up = lambda _, report: park(report)
+    world.until(lambda: world.phase == "Failed").touch_up = lambda *_: None
+    world.edit(image="renamed:3")
+    assert (world.run(60, step=2).phase, world.images) == ("Held", ["good:2"] * 2)
+
+
+def test_a_rollback_is_finished_although_a_record_fails_on_both_revisions():
+    world = World(replicas=3, upgrade={"soakSeconds": 10, "deadlineSeconds": 20}).settle()
+    world.edit(image="good:2")
+    world.until(lambda: world.phase == "Soaking")
+    world.touch_up = lambda pod, report: park(report) if pod["metadata"]["name"] == "app-1" else None
+    assert world.until(lambda: world.phase == "RolledBack").images == ["good:1"] * 3
+
+
+def test_evictions_during_a_long_soak_roll_nothing_back():
+    world = World(replicas=2).settle()
+    world.edit(image="good:2", upgrade={"soakSeconds": 3600})
+    world.until(lambda: world.phase == "Soaking")
+    for pod in world.all("Pod"):
+        world.run(3000, step=500)._evict(pod)
+        world.run(15)
+    assert (world.phase, world.images) == ("Soaking", ["good:2"] * 2)
+
+
+def test_a_scale_in_that_comes_first_does_not_use_up_the_deadline():
+    world = World(replicas=8, upgrade={"soakSeconds": 1}).settle()
+    world.edit(image="good:2", replicas=2, upgrade={"soakSeconds": 1, "deadlineSeconds": 20})
+    assert world.until(lambda: world.phase != "Rolling").settle().images == ["good:2"] * 2

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace.spec.lifecycle import Autoscaling
+from tailrace.spec.status import WorkerStatus
 from tailrace_operator.plan.autoscaler import Situation, autoscale
 from tailrace_operator.plan.load import Load
 from tests.harness.planner_world import World
@@ -121,3 +122,13 @@ def test_pods_that_never_started_are_scaled_in_without_waiting():
     world = World(replicas=3, image="missing:1").run(5)
     world.edit(replicas=1)
     assert len(world.run(10).all("Pod")) == 1
+
+
+def test_it_goes_by_the_workers_that_pods_really_run():
+    def six_workers(_pod, report):
+        report.input_rate = 1000.0
+        report.workers += [WorkerStatus(id=f"w{number}", plan=1, settled=True) for number in range(5)]
+
+    world = World(autoscaling={"maxReplicas": 3, "windowSeconds": 10})
+    world.lag, world.busy, world.touch_up = 6_000_000, 1.0, six_workers
+    assert (world.run(60).status["replicas"], world.status["autoscaling"]["reason"]) == (1, "NoTaskToGive")
