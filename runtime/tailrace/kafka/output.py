@@ -83,7 +83,8 @@ class Output:
         headers: Any = None,
     ) -> None:
         # Not the value itself, which may differ from one replay to the next.
-        record = (topic, key, None if value is None else len(value))
+        header_bytes = sum(len(name) + len(data or b"") for name, data in headers or ())
+        record = (topic, key, None if value is None else len(value), header_bytes)
         for mark in ((topic,), (topic, partition), record, (*record, timestamp)):
             if mark in self._rejected:
                 raise RecordRejected(f"Kafka rejected a record for topic {topic}: {self._rejected[mark]}")

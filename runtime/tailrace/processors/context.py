@@ -90,7 +90,7 @@ def _as_text(item: Any) -> bytes | None:
 
 
 class Postponed(Exception):
-    """Raised before a record: what time has made due has filled the write buffer, so commit and take it again."""
+    """Raised between records: commit, and then go on. Mostly, what time has made due has filled the write buffer."""
 
 
 Event: TypeAlias = Literal["start", "before_record", "after_record", "idle", "wall_clock", "flush", "close"]

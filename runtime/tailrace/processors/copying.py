@@ -1,4 +1,4 @@
-"""A copy of a value for an aggregator, which may keep parts of it in a total and change them later."""
+"""A copy of a value for a step that keeps it while another may change it."""
 
 from __future__ import annotations
 

@@ -63,6 +63,8 @@ class ProcessorContext:
         self._timers: Timers | None = None
         self._record: Record[Any, Any] | None = None
         self._busy = False
+        self._downstream_error: Exception | None = None
+        """It may have left later steps half done, and only a rollback mends that."""
         self._schedules = self._task.once(Schedules, self._start_schedules)
         self._schedule_count = 0
 
@@ -90,8 +92,10 @@ class ProcessorContext:
         return RecordSource(task.topic, task.task_id[1], task.message.offset())
 
     def forward(self, record: Record[Any, Any], to: str | None = None) -> None:
-        """Passes a record to every child, or to the one named."""
+        """Passes a record to every child, or to the one named. If they fail, `on_error` decides, caught or not."""
         self._require_busy("forward")
+        if self._downstream_error is not None:
+            raise self._downstream_error
         if not isinstance(record, Record):
             raise ProcessingError(f"forward takes a Record, not {type(record).__name__}: see record.replace(...)")
         if to not in self._forwards:
@@ -104,7 +108,11 @@ class ProcessorContext:
             raise ProcessingError(f"a forwarded record's timestamp must not be negative, but is {timestamp}")
         task = self._task
         outer, task.headers = task.headers, list(record.headers) if record.headers else None
-        self._forwards[to](record.key, record.value, timestamp)
+        try:
+            self._forwards[to](record.key, record.value, timestamp)
+        except Exception as error:
+            self._downstream_error = error
+            raise
         task.headers = outer
 
     def store(self, name: str) -> Any:
@@ -125,7 +133,9 @@ class ProcessorContext:
         """Calls `fn` with the current time at each interval. Schedules start afresh after a restart."""
         interval_ms, lane = duration_ms(interval, "interval", least=1), _lane(clock)
         self._schedule_count += 1
-        name, callback = f"schedule {self._schedule_count}", self._step.own(self._outside_record)
+        # The count starts again on a replay, so by itself it could then name another schedule.
+        maker = "" if (source := self.source) is None else f" of {source.topic}/{source.partition}@{source.offset}"
+        name, callback = f"schedule {self._schedule_count}{maker}", self._step.own(self._outside_record)
 
         def fire(now: int) -> None:
             # A wall-clock time does not come again on a replay, so it cannot tell one firing from another.
@@ -165,7 +175,13 @@ class ProcessorContext:
         for store in self._stores.values():
             store.record_time = now
         self._record, self._busy = record, True
-        function(*given)
+        try:
+            function(*given)
+        except Exception as error:
+            if self._downstream_error is None or error is self._downstream_error:
+                raise
+        if self._downstream_error is not None:
+            raise self._downstream_error
         self._record, self._busy = None, False
 
     def _outside_record(self, now: int, function: Callable[..., object], *given: Any) -> None:

@@ -29,6 +29,8 @@ class Traits:
     """It may delay its updates until the commit, and then give only each key's last."""
     shares_input: bool = False
     """A value that it is given may also be held by another step, or be given to it again."""
+    follows_processor: bool = False
+    """A processor of the user's comes before it, and may change a value once it has forwarded it."""
     keeps_null_keys: bool = False
     """It writes a repartition topic before a step that wants records with no key."""
     gives_old: bool = True

@@ -42,7 +42,7 @@ class Client:
     def __init__(self, url: str, token: str | None = None, *, timeout: float = 30.0) -> None:
         try:
             self._url = urlsplit(url if "://" in url else f"http://{url}")
-            if self._url.scheme not in ("http", "https") or not self._url.hostname or self._url.port == 0:
+            if self._url.scheme not in ("http", "https") or not self._url.hostname or self._url.port == 0 or " " in url:
                 raise ValueError(url)
         except ValueError:
             raise ConfigError(f"{url!r} is not an app's address. Write it like http://127.0.0.1:8080.") from None

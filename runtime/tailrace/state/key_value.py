@@ -121,12 +121,12 @@ class LruStore(KeyValueStore[K, V]):
     def put(self, key: K, value: V | None) -> None:
         encoded = self._rows.encode_key(key)
         data = self._rows.encode_value(value)
+        self._rows.put(encoded, data, self._rows.record_time)  # first, since it may be refused
         self._by_use.pop(encoded, None)
         if data is not None:
             self._by_use[encoded] = None
         while len(self._by_use) > self._max_entries:
             self._rows.put(self._by_use.popitem(last=False)[0], None, self._rows.record_time)
-        self._rows.put(encoded, data, self._rows.record_time)
 
 
 class LruLayout(KeyValueLayout):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
+from tailrace.processors.custom import Custom
 from tailrace.processors.operator import InlineOperator
 from tailrace.processors.sink import Sink
 from tailrace.processors.source import Source
@@ -59,6 +60,7 @@ class Structure:
         return Traits(
             folds=folding and self._may_fold(node) and not (discards and self._counts_ahead_of_user_code(node)),
             shares_input=node.operator.repeats_input or self._shares_input(node),
+            follows_processor=node.operator.defers and self._follows_processor(node),
             keeps_null_keys=node in self._readers and any(n.operator.joins_null_keys for n in self.downstream(node)),
             gives_old=any(not isinstance(child.operator, ToStream) for child in self.children[node]),
             carries_time=node.operator.defers and self._has_state_after(node),
@@ -110,6 +112,9 @@ class Structure:
             return forks or repeats or not (operator.stateless and isinstance(operator, InlineOperator | Source))
 
         return any(map(shares, reach(node.parents, lambda earlier: earlier.parents)))
+
+    def _follows_processor(self, node: Node) -> bool:
+        return any(isinstance(each.operator, Custom) for each in reach(node.parents, lambda earlier: earlier.parents))
 
     def _has_state_after(self, node: Node) -> bool:
         """Before any other step that defers, which would then be the one to move time on."""

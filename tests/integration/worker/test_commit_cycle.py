@@ -153,6 +153,16 @@ def test_a_record_that_the_broker_rejects_is_traced_to_its_input(kafka, instance
     wait_for_value(lambda: values(kafka, sink), ["before", "after", "again"])
 
 
+def test_a_record_rejected_for_its_headers_is_not_taken_for_its_twin_without_them(kafka, instances):
+    source, sink = kafka.create_topic(), kafka.create_topic(config={"max.message.bytes": 2000})
+    producer = kafka.producer({})
+    for value, headers in [("one", []), ("two", [("large", b"x" * 5000)]), ("six", [])]:
+        producer.produce(source, value, "k", headers=headers)
+    producer.flush()
+    instances(copy(source, sink, on_error="skip"), {"compression.type": "none"})
+    wait_for_value(lambda: values(kafka, sink), ["one", "six"])
+
+
 def test_a_record_routed_to_a_missing_topic_becomes_a_dead_letter(kafka, instances):
     source, sink, letters = (kafka.create_topic() for _ in range(3))
     kafka.produce(source, [(sink, "1"), (kafka.unique("missing"), "2"), (sink, "3")])

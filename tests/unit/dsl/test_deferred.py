@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from tailrace import ConfigError, ProcessingError, Record, StreamsBuilder, TimeWindows
+from tailrace import ConfigError, ProcessingError, Processor, Record, StreamsBuilder, TimeWindows
 from tailrace.testing import TopologyTestDriver
 from tailrace.topology import Blueprint
 from tests.harness.driving import as_one_batch, ms, pairs, pipe, values
@@ -179,3 +179,17 @@ def test_a_closed_window_that_fails_in_a_batch_is_skipped_by_itself(feed):
     with TopologyTestDriver(builder) as driver:
         feed(driver, "a@1 a@2 b@11 c@21 d@31 e@41")
         assert (pairs(driver), driver.dropped) == ([("b", 1), ("c", 1), ("d", 1)], {"skipped": 1})
+
+
+def test_a_processor_may_reuse_what_it_has_forwarded_to_a_batch():
+    class Reusing(Processor):
+        def process(self, record):
+            buffer = [record.value]
+            self.context.forward(record.replace(value=buffer))
+            buffer.clear()
+
+    builder = StreamsBuilder()
+    builder.stream("in").process_values(Reusing).map_batch(lambda lists: [sum(each) for each in lists]).to("out")
+    with TopologyTestDriver(builder) as driver:
+        as_one_batch(driver, "a=1 b=2")
+        assert values(driver) == [1, 2]

@@ -5,6 +5,7 @@ import pytest
 
 from tailrace.errors import ConfigError
 from tailrace.server import supervisor
+from tailrace.server.client import Client
 from tailrace.server.spawning import default_workers
 from tailrace.server.supervisor import advertised, open_listener
 
@@ -46,3 +47,9 @@ def test_a_taken_port_is_an_error_only_if_it_was_asked_for(monkeypatch):
         monkeypatch.setattr(supervisor, "DEFAULT_LISTEN", address)
         with open_listener(None) as other:
             assert advertised(other) != address
+
+
+@pytest.mark.parametrize("url", ["localhost :8080", "ftp://localhost", "localhost:port", ""])
+def test_a_client_refuses_a_malformed_address(url):
+    with pytest.raises(ConfigError, match="is not an app's address"):
+        Client(url)

@@ -47,8 +47,18 @@ def failure_of(error: Exception, context: TaskContext) -> Failure:
 
 def failing_line(error: BaseException) -> Line | None:
     """The innermost line of fused code that the error passed through."""
-    lines = [line for frame, number in _frames(error) if (line := line_at(frame, number)) is not None]
+    lines = _fused_lines(error)
     return lines[-1] if lines else None
+
+
+def left_no_trace(error: BaseException) -> bool:
+    """Every fused line counts, since an exception that is raised again also keeps its earlier traceback."""
+    lines = _fused_lines(error)
+    return bool(lines) and all(line.harmless for line in lines)
+
+
+def _fused_lines(error: BaseException) -> list[Line]:
+    return [line for frame, number in _frames(error) if (line := line_at(frame, number)) is not None]
 
 
 def _users_place(error: BaseException, line: Line | None) -> tuple[str, int] | None:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import NoReturn
 
-from tailrace.engine.tasks.blame import failing_line, failure_of, is_no_records_fault
+from tailrace.engine.tasks.blame import failure_of, is_no_records_fault, left_no_trace
 from tailrace.engine.tasks.inputs import Input
 from tailrace.engine.tasks.run import TaskRun
 from tailrace.engine.tasks.verdicts import RETRY_MS, ReplayNeeded, Verdict, Verdicts
@@ -22,6 +22,8 @@ class Recovery:
         self.failure: Failure | None = None
         self.retry_at: int | None = None
         self.errors: Counter[str] = Counter()
+        self.clocks_wait_for: Mapping[str, int] = {}
+        """The offsets to commit before the wall clock may release anything again."""
         self._verdicts = verdicts
         self._run: TaskRun
 
@@ -48,15 +50,21 @@ class Recovery:
         """Where to end the run, short of any record that has a verdict. If the first has one, it is carried out."""
         position = queue.position or 0
         offset = self._verdicts.next_offset(queue.topic, position)
-        if offset == position:
-            self._carry_out(self._verdicts.by_offset[queue.topic][offset], queue)
+        if offset != position:
+            return end if offset is None else min(end, queue.index_of(offset))
+        verdict = self._verdicts.by_offset[queue.topic][position]
+        if verdict.action != "commit_first":
+            self._carry_out(verdict, queue)
             return queue.head
-        return end if offset is None else min(end, queue.index_of(offset))
+        if self._run.taken.total() > 0:
+            raise Postponed
+        del self._verdicts.by_offset[queue.topic][position]
+        return queue.head + 1
 
     def settle(self, queue: Input, error: Exception) -> None:
         """Deals with the record at hand if its failure has left nothing half done, and otherwise raises the error."""
-        run, context, line = self._run, self._run.context, failing_line(error)
-        harmless = line is not None and line.harmless and not is_no_records_fault(error, context.output)
+        run, context = self._run, self._run.context
+        harmless = left_no_trace(error) and not is_no_records_fault(error, context.output)
         if context.message is None or not (harmless or isinstance(error, Postponed)):
             raise error
         run.advance(queue, queue.index_of(context.message.offset()))
@@ -81,6 +89,11 @@ class Recovery:
         assert failure is not None
         if isinstance(error, ReleaseFailed) and verdict.action in ("skip", "dead_letter"):
             self._verdicts.by_release[error.identity] = verdict
+            # A replay may make the result anew with, say, a fresh id. Once committed, it is known again for certain.
+            if failure.topic is not None and failure.offset is not None:
+                self._verdicts.remember(failure.topic, failure.offset, Verdict("commit_first"))
+            else:
+                self.clocks_wait_for = {t: at for t, at in self._run.reached().items() if self._run.taken[t] > 0}
         elif failure.topic is not None and failure.offset is not None:
             self._verdicts.remember(failure.topic, failure.offset, verdict)
         else:
@@ -89,6 +102,7 @@ class Recovery:
 
     def note_commit(self, position: Callable[[str], int | None]) -> None:
         self._verdicts.forget_committed(position)
+        self.clocks_wait_for = {topic: at for topic, at in self.clocks_wait_for.items() if (position(topic) or 0) < at}
         self.watch(self._run)
 
     def note_rollback(self) -> None:

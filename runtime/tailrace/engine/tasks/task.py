@@ -136,7 +136,6 @@ class Task:
             if self.failure is None:
                 self._follow_clocks(now, took_records=run.taken.total() > before)
         except Postponed:
-            run.context.time_floor.time = run.context.stream_time
             run.context.commit_requested = self._postponed = True
         except Exception as error:
             self._fail(error)
@@ -198,6 +197,10 @@ class Task:
             deferral.poll()
         run.settle_stream_time()
         run.leave_record()
+        if waits := self._recovery.clocks_wait_for:
+            if all((self.position(topic) or 0) >= offset for topic, offset in waits.items()):
+                raise Postponed
+            return
         if self._postponed:
             run.run_time_hooks()
             self._postponed = False

@@ -31,9 +31,9 @@ class ReplayNeeded(Exception):
 
 @dataclass(frozen=True)
 class Verdict:
-    action: Literal["park", "retry", "skip", "dead_letter"]
+    action: Literal["park", "retry", "skip", "dead_letter", "commit_first"]
     failure: Failure | None = None
-    """`None` for a skip that was ordered by hand."""
+    """`None` for a skip that was ordered by hand, and for a good record that is only to start a transaction."""
 
 
 class Verdicts:

@@ -9,6 +9,7 @@ from collections import deque
 from typing import Any, NamedTuple
 
 from tailrace.processors.context import Message
+from tailrace.processors.copying import private_copy
 from tailrace.processors.step import Step
 from tailrace.records import Headers
 
@@ -42,6 +43,8 @@ class WaitingRecords:
 
     def hold(self, key: Any, value: Any, timestamp: int) -> None:
         context = self.step.context
+        if self.step.traits.follows_processor:
+            key, value = private_copy(key), private_copy(value)
         at_hand = context.message, context.topic, context.headers, context.release
         self.waiting.append(Waiting(key, value, timestamp, at_hand, context.wall_time))
 

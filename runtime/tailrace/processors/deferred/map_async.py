@@ -89,7 +89,7 @@ class _Calls(WaitingRecords):
         while self.pending >= self._most_pending:
             self._settle_first()
         self.hold(key, value, timestamp)
-        self._futures.append(asyncio.run_coroutine_threadsafe(self._call(value), self._loop))
+        self._futures.append(asyncio.run_coroutine_threadsafe(self._call(self.waiting[-1].value), self._loop))
 
     async def _call(self, value: Any) -> Any:
         """While calls are quick, a second round waits here, so that no slot stands idle until the task refills it.
