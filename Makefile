@@ -7,6 +7,9 @@ PYTEST := $(PY) -m pytest
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 
+# Some machines set this. Every process that a test starts would then compile the whole package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help demo test computing quick lint format unit conformance integration cluster bench images push dashboards browser
 
 help:
@@ -19,13 +22,13 @@ demo: $(VENV)/.dev ## count the words of the docs, or of TEXT=path [ENCODING=nam
 	$(PY) -m tailrace dev examples/wordcount/streamapp.yaml --once --json $${ENCODING:+--encoding "$$ENCODING"} \
 		"$${texts[@]/#/--input=text-input=}" | $(PY) examples/wordcount/top.py
 
-# The cluster tier mostly waits, so the tiers that only compute run beside it.
-test: lint ## every check and every tier of tests
+# The cluster tier often waits, so all that only computes runs beside it.
+test: $(VENV)/.test ## every check and every tier of tests
 	@$(MAKE) --no-print-directory --jobs=2 --output-sync=recurse cluster computing
 	@$(MAKE) --no-print-directory integration
 
 computing:
-	@nice $(MAKE) --no-print-directory --jobs=1 unit conformance
+	@nice $(MAKE) --no-print-directory --jobs=1 lint unit conformance browser
 
 quick: $(VENV)/.test ## the unit tests and examples, without the slow ones
 	$(PYTEST) -q -n 2 -m 'not slow' tests/unit examples
@@ -76,5 +79,5 @@ $(VENV)/.dev $(VENV)/.test: $(VENV)/.%: pyproject.toml constraints.txt
 	@test -n "$(PYTHON)" || { echo "Python 3.11 or later is needed. Name one with PYTHON=path." >&2; exit 1; }
 	@echo "Installing tailrace[$*] in $(VENV)" >&2
 	@test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
-	@$(PY) -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[$*]'
+	@$(PY) -m pip install --quiet --no-compile --disable-pip-version-check -c constraints.txt -e '.[$*]'
 	@touch $@

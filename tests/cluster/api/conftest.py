@@ -55,10 +55,10 @@ class Team:
         self.server.apply(stream_app(name, self.name, **spec))
 
     def get(self, kind, name="app"):
-        return self.server.get(kind, name, self.flag, "--show-managed-fields")
+        return self.server.read(kind, self.name, name)
 
     def names(self, kind):
-        return [body["metadata"]["name"] for body in self.server.list(kind, self.flag)]
+        return [body["metadata"]["name"] for body in self.server.read(kind, self.name)]
 
     def wait_for(self, kind, name="app", holds=lambda body: True):
         return wait_until(lambda: (body := self.get(kind, name)) and holds(body) and body, f"{kind} {name}")

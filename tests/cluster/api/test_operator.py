@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[3]
 
 
 def uids(team):
-    return {pod["metadata"]["name"]: pod["metadata"]["uid"] for pod in team.server.list("pods", team.flag)}
+    return {pod["metadata"]["name"]: pod["metadata"]["uid"] for pod in team.server.read("pods", team.name)}
 
 
 def finish_job(team, name):

@@ -1,11 +1,11 @@
-"""One StreamApp on the test cluster, seen as its owner sees it: through kubectl and its pods' open routes."""
+"""One StreamApp on the test cluster, seen as its owner sees it: through the API server and its pods' open routes."""
 
 import json
 import re
 import urllib.request
 
 from tailrace.spec import status as pod_status
-from tests.harness.cluster.installation import PATIENCE
+from tests.harness.cluster.installation import NAMESPACE, PATIENCE
 from tests.harness.waiting import wait_until
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -17,9 +17,9 @@ def fetch(url, headers=None):
 
 
 def eventually(condition, what=None):
-    """`wait_until` at a pace that suits kubectl. A pod that does not answer is one more way of saying not yet."""
+    """`wait_until` at a pace that suits a cluster. A pod that does not answer is one more way of saying not yet."""
     __tracebackhide__ = True
-    return wait_until(condition, what, timeout=PATIENCE, interval=0.4, ignoring=(OSError,))
+    return wait_until(condition, what, timeout=PATIENCE, interval=0.2, ignoring=(OSError,))
 
 
 class StreamApp:
@@ -60,7 +60,7 @@ class StreamApp:
         return f"--selector=tailrace.dev/app={self.name},app.kubernetes.io/component=app"
 
     def resource(self):
-        return self.cluster.get("streamapp", self.name)
+        return self.cluster.read("streamapp", NAMESPACE, self.name)
 
     def status(self):
         return self.resource().get("status", {})
@@ -85,7 +85,7 @@ class StreamApp:
         return [(event["reason"], event["message"]) for event in self.cluster.list("events", about_it)]
 
     def pods(self):
-        return {pod["metadata"]["name"]: pod for pod in self.cluster.list("pods", self.selector)}
+        return {pod["metadata"]["name"]: pod for pod in self._children("pods")}
 
     def containers(self):
         """{pod: (uid, restarts)}, which changes if anything is replaced or restarted."""
@@ -95,7 +95,10 @@ class StreamApp:
         }
 
     def claims(self):
-        return {claim["metadata"]["name"]: claim for claim in self.cluster.list("pvc", self.selector)}
+        return {claim["metadata"]["name"]: claim for claim in self._children("pvc")}
+
+    def _children(self, kind):
+        return self.cluster.read(kind, NAMESPACE, selector=self.selector.removeprefix("--selector="))
 
     def reports(self):
         """Each pod's own /status."""

@@ -54,7 +54,7 @@ class CrashingProducer(Producer):
 def prepare_commit(task, original=Task.prepare_commit):
     global armed  # noqa: PLW0603
     # Only a commit that changes a store is worth interrupting.
-    if task.state.stores and task._taken.total() > 0 and CRASH_FILE.exists():
+    if task.state.stores and task._run.taken.total() > 0 and CRASH_FILE.exists():
         armed = CRASH_FILE.read_text()
     reach("processed")
     offsets = original(task)
