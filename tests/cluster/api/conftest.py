@@ -57,8 +57,8 @@ class Team:
     def get(self, kind, name="app"):
         return self.server.read(kind, self.name, name)
 
-    def names(self, kind):
-        return [body["metadata"]["name"] for body in self.server.read(kind, self.name)]
+    def names(self, kinds):
+        return [body["metadata"]["name"] for kind in kinds.split(",") for body in self.server.read(kind, self.name)]
 
     def wait_for(self, kind, name="app", holds=lambda body: True):
         return wait_until(lambda: (body := self.get(kind, name)) and holds(body) and body, f"{kind} {name}")

@@ -98,6 +98,23 @@ def test_so_is_a_failed_timer_that_was_set_by_the_wall_clock(tmp_path, builder, 
     assert run_task(builder, [("bad", "", 1), ("good", "", 2)], tmp_path, batch=batch) == ["good"]
 
 
+def test_timers_that_fail_together_while_records_flow_are_each_judged_once(tmp_path):
+    judged = []
+
+    class Alarms(Processor):
+        def process(self, record):
+            for number in range(5 if record.key == "set" else 0):
+                self.context.set_timer(f"bad{number}", self.context.wall_time + 1, clock="wall")
+
+        def on_timer(self, key, _timestamp):
+            checked(key)
+
+    builder = StreamsBuilder(on_error=lambda failure: judged.append(str(failure.error)) or "skip")
+    builder.stream("in", value=str).process(Alarms)
+    run_task(builder, [("set", "", 1), *[("other", "", 2)] * 50], tmp_path, batch=1)
+    assert judged == [f"bad{number}" for number in range(5)]
+
+
 def test_a_skipped_record_that_had_to_wait_for_a_commit_does_not_leave_its_time_behind(tmp_path, builder):
     class Timeouts(Processor):
         def process(self, record):

@@ -369,3 +369,12 @@ def test_a_scale_in_that_comes_first_does_not_use_up_the_deadline():
     world = World(replicas=8, upgrade={"soakSeconds": 1}).settle()
     world.edit(image="good:2", replicas=2, upgrade={"soakSeconds": 1, "deadlineSeconds": 20})
     assert world.until(lambda: world.phase != "Rolling").settle().images == ["good:2"] * 2
+
+
+def test_a_refused_revision_is_rolled_back_although_a_scale_in_waits_behind_it():
+    world = World(replicas=3).settle()
+    world.refuse = lambda action: (
+        "no" if action.body["kind"] == "StatefulSet" and "good:2" in str(action.body) else None
+    )
+    world.edit(image="good:2", replicas=2, upgrade={"deadlineSeconds": 20})
+    assert world.until(lambda: world.phase == "RolledBack").images == ["good:1"] * 2

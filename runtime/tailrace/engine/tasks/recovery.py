@@ -107,6 +107,7 @@ class Recovery:
 
     def note_rollback(self) -> None:
         """The records before a failing one are to be taken again, and the task stops there once more."""
+        self._verdicts.note_rollback()
         if self.failure is not None and self.failure.topic is not None and self.failure.offset is not None:
             if self.retry_at is None:
                 self._verdicts.remember(self.failure.topic, self.failure.offset, Verdict("park", self.failure))

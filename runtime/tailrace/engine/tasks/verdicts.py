@@ -95,6 +95,9 @@ class Verdicts:
     def note_carried_out(self, release: Hashable) -> None:
         self._carried_out.add(release)
 
+    def note_rollback(self) -> None:
+        self._carried_out.clear()
+
     def forget_committed(self, position: Callable[[str], int | None]) -> None:
         for topic, verdicts in list(self.by_offset.items()):
             committed = position(topic) or 0
