@@ -50,6 +50,7 @@ def test_records_processed_agree_with_the_records_sent(cluster, prometheus, app,
 
     traffic.pause()
     traffic.assert_exact()
+    app.wait_for_fresh_reports()
     eventually(lambda: panel(prometheus, app, "tailrace-app", "Lag")() == [0] and scraped() == [exported()])
     (before,), sent_before = scraped(), sent()
 

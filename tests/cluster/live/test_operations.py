@@ -40,6 +40,7 @@ def test_a_standby_takes_over_from_a_killed_pod_while_the_operator_is_scaled_to_
     traffic.add_new_words(60_000)
     traffic.pause()
     traffic.assert_exact()
+    app.wait_for_fresh_reports()
     eventually(lambda: not any(task.changelog_lag for pod in app.pods_at_rest().values() for task in pod.tasks))
     pods = app.pods()
     victim = active_tasks(app.reports())["1_0"]

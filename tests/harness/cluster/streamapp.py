@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 import urllib.request
 
 from tailrace.spec import status as pod_status
@@ -103,6 +104,11 @@ class StreamApp:
     def reports(self):
         """Each pod's own /status."""
         return {name: self.report(pod) for name, pod in self.pods().items()}
+
+    def wait_for_fresh_reports(self):
+        """A worker publishes its figures once a second, so they can be older than output that has been seen."""
+        now = time.time() * 1000
+        eventually(lambda: all((w.counted_at or 0) > now for pod in self.reports().values() for w in pod.workers))
 
     def report(self, pod):
         assert "podIP" in pod["status"], f"{pod['metadata']['name']} has no address"
