@@ -199,9 +199,10 @@ class Leader:
         restore = _NOTHING
         if any(member.active for member in plan.members):
             restore, plan = plan.saved, replace(plan, saved_offsets=(), saved_topics={})
-        elif not plan.members and plan.consumed and not plan.saved_offsets and last.members:
+        elif not plan.members and plan.layout is not None and not plan.saved_offsets and last.members:
             if self._offsets is None:
-                return ReadOffsets(plan.consumed)
+                # Not only the inputs known to be consumed: a worker may have gone before it could report one.
+                return ReadOffsets({topic: tuple(range(count)) for topic, count in plan.layout.partitions.items()})
             plan = replace(plan, saved_offsets=self._offsets.offsets, saved_topics=self._offsets.topics)
         return None if plan == last else WritePlan(replace(plan, number=last.number + 1), restore)
 

@@ -39,6 +39,8 @@ class Committer:
         self.due_at = self.due_if_caught_up_at = 0.0
         """The interval after the last commit ended, and after it began. Only a backlog is worth the longer wait."""
         self.last_commit_at: int | None = None
+        self.saved_new_input = False
+        """Whether the last commit gave an input its first offset, which the plan should record at once."""
         self._spacing = CommitSpacing(config.commit_interval_ms / 1000, config.transaction_timeout_ms / 1000 / 8)
         self._counters = counters
         self._refresh = Every(_REFRESH_OFFSETS_SECONDS, time.monotonic() + _REFRESH_OFFSETS_SECONDS)
@@ -77,6 +79,7 @@ class Committer:
             processing.group_metadata,
         )
         self._counters.commits += any(o != r.resume_from[t] for r in offsets for t, (o, _) in offsets[r].items())
+        self.saved_new_input = any(each.keys() - runner.saved for runner, each in offsets.items())
         for runner, each in offsets.items():
             self._finish(runner, each)
             runner.wakeup_ms = runner.task.next_wakeup_ms

@@ -154,6 +154,7 @@ class DataLoop:
             if busy:
                 committer.incarnation.wait_for_queue(self._sending_bytes // processing.record_bytes)
         if committer is not None and committer.is_due(processing, time.monotonic()) and committer.commit(processing):
+            self._replicas.changed |= committer.saved_new_input
             self._note_success()
         spent = time.monotonic() - started
         self._counters.busy_seconds += spent if busy or spent > 0.001 else 0

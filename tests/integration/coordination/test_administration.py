@@ -139,13 +139,13 @@ def test_offsets_that_expire_after_a_clean_stop_come_back_and_after_a_crash_stop
     def expire_offsets():
         wait_until(lambda: kafka.admin.delete_consumer_groups([app.id])[app.id].exception() is None, "an empty group")
 
-    app.wait_for_plan(lambda plan: plan.consumed.get(app.input) == (0, 1), "the consumed inputs")
     pod.stop()
     expire_offsets()
     pod.start()
     app.send(1)
     app.wait_for_count(11)
 
+    app.wait_for_plan(lambda plan: list(plan.consumed.values()) == [(0, 1), (0, 1)], "both inputs to be recorded")
     worker = pod.status().workers[0].id
     pod.kill()
     app.evict(worker)

@@ -6,7 +6,8 @@ from tests.harness.ledger import TOPOLOGY
 from tests.harness.waiting import wait_until
 
 STATE = 20_000
-SMALL_LAG = {"acceptable.recovery.lag": 500}
+# Folded, the changelogs could stay so short that an empty disk would count as caught up.
+SMALL_LAG = {"acceptable.recovery.lag": 500, "statestore.cache.max.bytes": 0}
 COPY = """
 import os
 
@@ -30,8 +31,8 @@ def leader_first(pods):
 
 
 def with_state(app, *pods):
-    app.ledger.send(STATE)
     app.wait_until_shared_by(*pods)
+    app.ledger.send(STATE)
     app.assert_exact()
 
 
@@ -112,11 +113,17 @@ def test_a_pod_restarted_on_its_disk_gets_its_tasks_back_and_reads_only_the_tail
     pods = [app.start() for _ in range(pods)]
     with_state(app, *pods)
     leader = leader_first(pods)[0]
+
+    def stateful_tasks():
+        return {task.id for task in leader.status().active_tasks if task.stores}
+
+    before = stateful_tasks()
     with app.ledger:
         leader.kill()
         leader.start()
         app.wait_until_shared_by(*pods)
     app.assert_exact()
+    assert (len(before), stateful_tasks()) == (4 // len(pods), before)
     assert counters(leader).restored_records <= 2 * (app.ledger.sent - STATE)
 
 

@@ -14,7 +14,7 @@ from tailrace.coordination.formats import (
     Verdict,
     encode,
 )
-from tailrace.coordination.leader import DeleteTopics, Fence, OpenLog, ReadPlan, WritePlan
+from tailrace.coordination.leader import DeleteTopics, Fence, OpenLog, ReadOffsets, ReadPlan, WritePlan
 from tests.unit.coordination.office import END, V1, V2, Office
 
 
@@ -157,6 +157,17 @@ def test_offsets_are_saved_when_the_last_worker_stops_and_restored_with_the_next
     office.join("b")
     (write,) = office.act()
     assert (write.restore, write.plan.saved, write.plan.consumed) == (saved, Saved(), {"input": (0, 1)})
+
+
+@pytest.mark.parametrize("reported", [{}, {"input": (0,)}])
+def test_offsets_are_saved_even_of_inputs_that_no_report_has_named_yet(reported):
+    office = Office("a")
+    office.report("a", consumed=reported)
+    office.act()
+    office.group_offsets = Saved((SavedOffset("input", 3, 5),), {"input": "id"})
+    office.report("a", phase="stopped", active=())
+    assert ReadOffsets({"input": (0, 1, 2, 3)}) in office.act()
+    assert office.plan.saved == office.group_offsets
 
 
 def test_a_topic_id_once_recorded_is_kept():
