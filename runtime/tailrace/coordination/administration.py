@@ -113,6 +113,7 @@ def reset(
         begun = edits.begin_reset(plan, request)
         doomed = _to_delete(app, begun, internal_topics)
         require_deletable(doomed)
+        _require_internal_offsets(app, begun)
         if dry_run:
             return _foresee(app, begun, inputs, internal_topics)[0]
         if doomed and published is None and app.admin.members(app.id):
@@ -230,6 +231,7 @@ def _reset(
         app.write(plan)
         log.info("Reset %s: deleting %s", request.id, ", ".join(outcome.deleted_topics))
         app.admin.delete_with_offsets(app.id, outcome.deleted_topics)
+    offsets |= _internal_offsets(app, plan)
     saved = to_save(offsets, app.admin.describe(topic for topic, _ in offsets))
     app.write(edits.finish_reset(plan, saved, wall_clock_ms()), offsets)
     return outcome
@@ -238,6 +240,31 @@ def _reset(
 def _to_delete(app: _Application, plan: Plan, internal_topics: Collection[str]) -> dict[str, TopicInfo]:
     assert plan.unfinished_reset is not None
     return app.admin.describe({*plan.topics, *internal_topics} if plan.unfinished_reset.state == "clear" else ())
+
+
+def _internal_offsets(app: _Application, plan: Plan) -> dict[Partition, Committed]:
+    """Those of the repartition topics, if the reset keeps them. No worker may be left to save them."""
+    assert plan.unfinished_reset is not None
+    if plan.unfinished_reset.state == "clear" or plan.layout is None:
+        return {}
+    topics = app.admin.describe(plan.layout.partitions.keys() & plan.topics.keys())
+    partitions = each_partition({name: range(topic.partitions) for name, topic in topics.items()})
+    return still_valid(plan.saved, topics) | app.admin.committed(app.id, partitions)
+
+
+def _require_internal_offsets(app: _Application, plan: Plan) -> None:
+    assert plan.unfinished_reset is not None
+    if plan.unfinished_reset.state == "clear":
+        return
+    internal = app.admin.describe(plan.consumed.keys() & plan.topics.keys())
+    saved = still_valid(plan.saved, internal)
+    # One at a time: under many running workers, all the offsets are seldom stable at once.
+    for topic, number in each_partition({topic: plan.consumed[topic] for topic in sorted(internal)}):
+        if (topic, number) not in saved and not app.admin.committed(app.id, [(topic, number)]):
+            raise AdministrationError(
+                f"The committed offset of {topic}/{number} is gone, so nobody can tell which of its records the "
+                "state already holds. Nothing was changed. Reset with the state cleared."
+            )
 
 
 def _foresee(

@@ -143,7 +143,7 @@ class Coordinator:
             with self._updating() as follower:
                 follower.phase = "stopped"
                 if self._term is not None:
-                    self._term.retire()
+                    self._term.retire(self._notify)
             with self._changed:
                 self._changed.wait_for(self._may_leave, _FAREWELL_TIMEOUT)
                 self._reports.flush(0.5)
@@ -161,7 +161,16 @@ class Coordinator:
         self._threads.join(deadline - time.monotonic())
 
     def _may_leave(self) -> bool:
-        return self._threads.failure is not None or self._follower.may_leave(self.is_leader)
+        term, plan = self._term, self._follower.plan
+        if self._threads.failure is not None:
+            return True
+        if term is not None and plan is not None and (term.retired_after is None or plan.number < term.retired_after):
+            return False  # a plan that grants this worker tasks may be on its way
+        return self._follower.may_leave(self.is_leader)
+
+    def _notify(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
 
     @contextmanager
     def _updating(self) -> Iterator[Follower]:
@@ -284,7 +293,7 @@ class Coordinator:
                 self._term = Term(self._clients, self._identity, self._settings, self._threads)
                 self._term.suspect(self._suspects)
                 if self._follower.phase == "stopped":
-                    self._term.retire()
+                    self._term.retire(self._notify)
                 if self._follower.plan is not None:
                     self._term.saw_plan(self._follower.plan)
                 self._term.start()

@@ -27,6 +27,17 @@ def without_topics(plan: Plan, deleted: Collection[str], now_ms: int) -> Plan:
     )
 
 
+def without_saved_offsets(plan: Plan) -> Plan:
+    """Once they are back in the group. Their inputs count as consumed, whether or not a worker has said so."""
+    assert plan.layout is not None
+    consumed = {topic: set(partitions) for topic, partitions in plan.consumed.items()}
+    for saved in plan.saved_offsets:
+        if saved.topic in plan.layout.partitions:
+            consumed.setdefault(saved.topic, set()).add(saved.partition)
+    listed = {topic: tuple(sorted(partitions)) for topic, partitions in consumed.items()}
+    return replace(plan, consumed=listed, saved_offsets=(), saved_topics={})
+
+
 def with_skips(plan: Plan, skips: Collection[Skip], topic_ids: Mapping[str, str]) -> Plan:
     ordered = tuple(sorted(skips))
     ids = {skip.topic: topic_ids[skip.topic] for skip in ordered}

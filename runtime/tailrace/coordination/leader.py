@@ -102,9 +102,14 @@ class Leader:
         """The reports written before this term have all been passed to the roster."""
         self._reports_replayed = True
 
-    def retire(self) -> None:
-        """This worker is about to leave. It revokes nothing more: the task would stand still until another leads."""
+    def retire(self) -> int:
+        """This worker is about to leave, once it has seen the plan whose number this returns.
+
+        It revokes nothing more, since the task would stand still until another leads. Nor does it wake a stopped
+        application, whose offsets nobody might be left to save again.
+        """
         self._retiring = True
+        return 0 if self._plan is None else self._plan.number
 
     def next_action(self, now: float) -> Action | None:
         if self.state is State.CLOSED:
@@ -191,14 +196,14 @@ class Leader:
             if not self._discarded:
                 return DeleteTopics({topic: plan.topics[topic] for topic in plan.discarding})
             plan = edits.without_topics(plan, plan.discarding, self._wall_clock_ms())
-        present = self.roster.present()
+        present = [] if self._retiring and plan.saved_offsets and not members else self.roster.present()
         plan, wishes = revise(plan, present, [report for report, _ in self.roster.expected(now)], self._settings)
         own = [report for report in present if report.identity.owner == plan.owner]
         plan = replace(plan, members=self._grant(plan, own, wishes), fenced=self.roster.unaware_of_fence())
 
         restore = _NOTHING
         if any(member.active for member in plan.members):
-            restore, plan = plan.saved, replace(plan, saved_offsets=(), saved_topics={})
+            restore, plan = plan.saved, edits.without_saved_offsets(plan)
         elif not plan.members and plan.layout is not None and not plan.saved_offsets and last.members:
             if self._offsets is None:
                 # Not only the inputs known to be consumed: a worker may have gone before it could report one.

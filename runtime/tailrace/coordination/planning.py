@@ -215,13 +215,15 @@ def _switch(plan: Plan, successor: _Cohort) -> Plan:
     layout = successor.layout
     retired = [each for each in (*plan.retired, plan.layout.fingerprint) if each != layout.fingerprint]
     discards = {topic for r in successor.reports if r.verdict is not None for topic in r.verdict.discards}
+    # A user's topic is remembered when it is no longer read: the state has its records, and it may be read again.
+    forgotten = plan.topics.keys() - layout.partitions.keys()
     return replace(
         plan,
         layout=layout,
         retired=tuple(retired[-HISTORY:]),
         revisions=(),
         discarding=tuple(sorted(discards & plan.topics.keys())),
-        consumed={topic: partitions for topic, partitions in plan.consumed.items() if topic in layout.partitions},
+        consumed={topic: partitions for topic, partitions in plan.consumed.items() if topic not in forgotten},
     )
 
 

@@ -48,6 +48,8 @@ class Term:
         self._own_threads: list[threading.Thread] = []
         self._writer: PlanWriter | None = None
         self._courtesy = _FIRST_COURTESY
+        self.retired_after: int | None = None
+        """The last plan written before `retire` took effect."""
 
     def start(self) -> None:
         log.info("This worker is now the leader")
@@ -72,8 +74,12 @@ class Term:
     def suspect(self, incarnations: frozenset[str]) -> None:
         self._events.put(partial(setattr, self._leader.roster, "suspects", incarnations))
 
-    def retire(self) -> None:
-        self._events.put(self._leader.retire)
+    def retire(self, on_done: Callable[[], None]) -> None:
+        def between_actions() -> None:
+            self.retired_after = self._leader.retire()
+            on_done()
+
+        self._events.put(between_actions)
 
     def rebalanced(self) -> None:
         self._group_changed.set()

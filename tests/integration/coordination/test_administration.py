@@ -139,6 +139,11 @@ def test_offsets_that_expire_after_a_clean_stop_come_back_and_after_a_crash_stop
     def expire_offsets():
         wait_until(lambda: kafka.admin.delete_consumer_groups([app.id])[app.id].exception() is None, "an empty group")
 
+    def crash():
+        worker = pod.status().workers[0].id
+        pod.kill()
+        app.evict(worker)
+
     pod.stop()
     expire_offsets()
     pod.start()
@@ -146,12 +151,20 @@ def test_offsets_that_expire_after_a_clean_stop_come_back_and_after_a_crash_stop
     app.wait_for_count(11)
 
     app.wait_for_plan(lambda plan: list(plan.consumed.values()) == [(0, 1), (0, 1)], "both inputs to be recorded")
-    worker = pod.status().workers[0].id
-    pod.kill()
-    app.evict(worker)
+    crash()
+    reset(app.config, "before they expire", to="latest", state="keep")
+    expire_offsets()
+    pod.start()
+    app.send(1)
+    app.wait_for_count(12)
+
+    crash()
     expire_offsets()
     pod.start().wait_for_problem("OffsetsLost")
-    app.wait_for_count(11)
+    app.wait_for_count(12)
+    with pytest.raises(AdministrationError, match=r"counts-repartition/0 is gone.*state cleared"):
+        reset(app.config, "too late", to="latest", state="keep")
+    assert app.plan().unfinished_reset is None
 
 
 def test_new_partitions_stop_a_stateful_application_until_a_reset_and_extend_a_stateless_one(counting, deploy, kafka):

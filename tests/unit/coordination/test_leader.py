@@ -168,6 +168,31 @@ def test_offsets_are_saved_even_of_inputs_that_no_report_has_named_yet(reported)
     office.report("a", phase="stopped", active=())
     assert ReadOffsets({"input": (0, 1, 2, 3)}) in office.act()
     assert office.plan.saved == office.group_offsets
+    office.join("b")
+    office.act()
+    assert office.plan.consumed == {"input": (*reported.get("input", ()), 3)}
+
+
+def test_a_leader_that_is_leaving_does_not_wake_a_stopped_application():
+    office = Office("a")
+    office.group_offsets = Saved((SavedOffset("input", 0, 5),), {"input": "id"})
+    office.report("a", phase="stopped", active=())
+    office.act()
+    assert office.leader.retire() == office.plan.number
+    office.join("b")
+    assert office.act() == []
+    assert office.plan.saved == office.group_offsets
+
+
+def test_an_input_that_is_no_longer_read_is_still_known_to_have_been():
+    office = Office("a", layout=replace(V1, partitions={"input": 4, "dropped": 4, "repartition": 4}))
+    offer = replace(office.reports["a"].offer, topics={"changelog": "id-1", "repartition": "id-2"})
+    office.report("a", offer=offer, consumed={"input": (0,), "dropped": (1,), "repartition": (2,)})
+    office.act()
+    office.report("a", phase="stopped", active=())
+    office.join("b", V2)
+    office.settle()
+    assert (office.plan.layout, office.plan.consumed) == (V2, {"input": (0,), "dropped": (1,)})
 
 
 def test_a_topic_id_once_recorded_is_kept():
