@@ -101,9 +101,11 @@ class _Copies:
         by_pod = defaultdict(list)
         for worker in staying:
             by_pod[worker.pod].append(worker)
-        self.costs: defaultdict[TaskId, dict[Candidate, int]] = defaultdict(dict)
+        self.costs: defaultdict[TaskId, dict[Candidate, float]] = defaultdict(dict)
+        """0 or 1 for a copy that has caught up, 2 for one being followed, and from 3 to under 4 for one on disk."""
         for task, pods in self.positions.items():
-            self.costs[task] = {worker: 3 for pod in pods for worker in by_pod[pod]}
+            end = max(pods.values())
+            self.costs[task] = {w: 3 + (end - at) / (end + 1) for pod, at in pods.items() for w in by_pod[pod]}
         for worker in staying:
             for task in worker.standby:
                 self.costs[task][worker] = 2
@@ -139,7 +141,7 @@ def _extra_tasks(
     """For each worker, the sub-topologies in which it takes one of the tasks left over by an even split."""
     extras: dict[Candidate, set[int]] = {worker: set() for worker in staying}
     has_extra: dict[int, set[Candidate]] = {}
-    cost: dict[tuple[int, Candidate], int] = defaultdict(lambda: 4)
+    cost: dict[tuple[int, Candidate], float] = defaultdict(lambda: 4)
     left = {}
     for sub, group in groups.items():
         share, left[sub] = divmod(len(group), len(staying))

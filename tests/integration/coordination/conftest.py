@@ -5,7 +5,7 @@ import pytest
 
 from tailrace.config import Config
 from tailrace.coordination.administration import read_plan
-from tailrace.coordination.formats import Plan, decode
+from tailrace.coordination.formats import Plan, Report, decode
 from tailrace.kafka.clients import Clients
 from tailrace.kafka.membership import Displaced, Membership, evict
 from tests.harness.ledger import TOPOLOGY, Ledger
@@ -47,6 +47,10 @@ class Deployment(App):
 
     def every_plan(self):
         return [decode(message.value(), Plan) for message in self.ledger.kafka.read(f"{self.id}-plan")]
+
+    def last_report(self, worker):
+        reports = (decode(message.value(), Report) for message in self.ledger.kafka.read(f"{self.id}-reports"))
+        return [report for report in reports if report.identity.worker == worker][-1]
 
     def wait_for_plan(self, condition, what):
         __tracebackhide__ = True

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness.ledger import TOPOLOGY
-from tests.harness.waiting import wait_until
+from tests.harness.waiting import wait_for_value, wait_until
 
 STATE = 20_000
 # Folded, the changelogs could stay so short that an empty disk would count as caught up.
@@ -36,13 +36,20 @@ def with_state(app, *pods):
     app.assert_exact()
 
 
-def test_standbys_take_over_from_a_killed_follower_and_then_from_the_killed_leader(deploy):
+def test_standbys_take_over_from_a_killed_follower_and_then_from_the_killed_leader(deploy, kafka):
     app = deploy({"num.standby.replicas": 2, **SMALL_LAG})
     pods = [app.start() for _ in range(3)]
     with_state(app, *pods)
     leader, follower, survivor = leader_first(pods)
-    survivor.wait_for(lambda status: all((task.changelog_lag or 0) < 10 for task in status.tasks), "caught-up standbys")
-    restored, sent = counters(survivor).restored_records, app.ledger.sent
+    followed = sum(
+        str(message.partition()) == task.id.partition("_")[2]
+        for task in survivor.status().tasks
+        if task.role == "standby"
+        for store in task.stores
+        for message in kafka.read(f"{app.id}-{store.name}-changelog")
+    )
+    assert followed > STATE / 2
+    wait_for_value(lambda: counters(survivor).restored_records, followed)
     with app.ledger:
         follower.kill()
         app.wait_until_shared_by(leader, survivor)
@@ -50,7 +57,7 @@ def test_standbys_take_over_from_a_killed_follower_and_then_from_the_killed_lead
         app.wait_until_shared_by(survivor)
     app.assert_exact()
     # Each input record writes at most two changelog records, so nothing from before the kills was read again.
-    assert counters(survivor).restored_records - restored <= 2 * (app.ledger.sent - sent)
+    assert counters(survivor).restored_records - followed <= 2 * (app.ledger.sent - STATE)
     assert survivor.wait_for_problem("StandbysMissing").severity == "warning"
 
 
@@ -117,7 +124,12 @@ def test_a_pod_restarted_on_its_disk_gets_its_tasks_back_and_reads_only_the_tail
     def stateful_tasks():
         return {task.id for task in leader.status().active_tasks if task.stores}
 
+    def state_is_reported():  # or the next leader would take it to be too small to wait for
+        report = app.last_report(leader.status().workers[0].id)
+        return min(copy.position for copy in report.copies if str(copy.task) in before) > STATE / 3
+
     before = stateful_tasks()
+    wait_until(state_is_reported, interval=0.3)
     with app.ledger:
         leader.kill()
         leader.start()

@@ -183,3 +183,12 @@ def test_no_task_is_without_a_caught_up_standby_while_standbys_move():
             assert any(task in w.caught_up for w in workers if w.id in placement.standby[task])
         workers = obey(workers, placement, catch_up=catch_up)
     assert [len(worker.standby) for worker in settle(tasks, workers, 1)[0]] == [3, 3, 3, 3]
+
+
+@pytest.mark.parametrize("recent", [0, 1])
+def test_a_returning_worker_is_given_the_task_of_which_its_disk_has_the_most(recent):
+    tasks = tasks_of(2)
+    both = frozenset(tasks)
+    stayed = Candidate("a", "a", active=both, caught_up=both, positions=dict.fromkeys(tasks, END))
+    back = Candidate("b", "b", positions={tasks[recent]: END - 5, tasks[1 - recent]: 5})
+    assert place(tasks, [stayed, back]).standby == {tasks[recent]: ("b",)}
