@@ -37,7 +37,7 @@ class Audit:
     records: int
     lost: int
     doubled: int
-    """Entries beyond the first for a number, and entries for a number that was never sent."""
+    """Entries for a number beyond the times that the input holds it."""
     miscounted: int
     """Entries whose count is not one more than the account's last: its state was wrong."""
     wrong_totals: int
@@ -47,17 +47,20 @@ class Audit:
         return not (self.lost or self.doubled or self.miscounted or self.wrong_totals)
 
 
-def audit(sent, entries, totals):
-    """`sent` records were numbered from 0. `entries` are `(account, count, number)`, each account's in order."""
+def audit(sent, entries, totals, repeats=()):
+    """`sent` records were numbered from 0. `entries` are `(account, count, number)`, each account's in order.
+
+    `repeats` has a number once for each further copy of it in the input.
+    """
     seen, last, miscounted = Counter(), defaultdict(int), 0
     for account, count, number in entries:
         seen[number] += 1
         miscounted += count != last[account] + 1
         last[account] = count
-    expected = Counter(f"account-{number % ACCOUNTS}" for number in range(sent))
-    found = sum(number in seen for number in range(sent))
+    numbers = Counter([*range(sent), *repeats])
+    expected = Counter(f"account-{number % ACCOUNTS}" for number in numbers.elements())
     wrong = sum(totals.get(account) != expected.get(account) for account in expected.keys() | totals.keys())
-    return Audit(sent, sent - found, seen.total() - found, miscounted, wrong)
+    return Audit(sent, (numbers - seen).total(), (seen - numbers).total(), miscounted, wrong)
 
 
 class Ledger:
@@ -92,7 +95,9 @@ class Ledger:
         """What a read_committed consumer finds now."""
         messages = self.kafka.read(self.topics["ENTRIES"])
         entries = [(message.key().decode(), *json.loads(message.value())) for message in messages]
-        return audit(self.sent, entries, self.kafka.counts(self.topics["TOTALS"]))
+        totals = self.kafka.counts(self.topics["TOTALS"])
+        found = audit(self.sent, entries, totals)
+        return audit(self.sent, entries, totals, self._repeats()) if found.doubled else found
 
     def final_audit(self, timeout=90):
         """Wait until all that was sent has come out, or should have."""
@@ -109,6 +114,11 @@ class Ledger:
 
     def wait_until_nothing_is_lost(self):
         wait_until(lambda: self.audit().lost == 0, "every record to come out at least once", interval=0.3)
+
+    def _repeats(self):
+        """Outside a transaction, librdkafka can write a batch twice as a leader changes (its issue 4953)."""
+        written = Counter(int(message.value()) for message in self.kafka.read(self.topics["INPUT"]))
+        return list((written - Counter(written.keys())).elements())
 
     def _flow(self):
         while not self._stop.wait(0.02):

@@ -26,3 +26,11 @@ def test_state_that_fell_behind_is_found():
 
 def test_a_wrong_or_stray_total_is_found():
     assert audit(SENT, ENTRIES, TOTALS | {"account-0": 3, "stray": 1}) == Audit(SENT, 0, 0, 0, 2)
+
+
+def test_a_record_that_the_input_holds_twice_must_come_out_exactly_twice():
+    twice, totals = [*ENTRIES, ("account-0", 3, 0)], TOTALS | {"account-0": 3}
+    assert audit(SENT, twice, totals, repeats=[0]).exact
+    assert audit(SENT, ENTRIES, totals, repeats=[0]) == Audit(SENT, 1, 0, 0, 0)
+    assert audit(SENT, [*twice, ("account-0", 4, 0)], totals, repeats=[0]) == Audit(SENT, 0, 1, 0, 0)
+    assert audit(SENT, twice, totals, repeats=[ACCOUNTS]) == Audit(SENT, 1, 1, 0, 0)
