@@ -19,6 +19,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetS
 from tests.harness.waiting import wait_until
 
 TIMEOUT = 60
+LEADER_CHANGED = (KafkaError.UNKNOWN_LEADER_EPOCH, KafkaError.FENCED_LEADER_EPOCH)
 
 TEST_BROKER_PROPERTIES = {
     "group.min.session.timeout.ms": 1000,
@@ -105,6 +106,8 @@ class Kafka:
                 assert time.monotonic() < deadline, f"partitions {unfinished} of {topic} were not read to their end"
                 for message in consumer.consume(10_000, 0.02):
                     error = message.error()
+                    if error is not None and error.code() in LEADER_CHANGED:
+                        continue
                     if error is not None and error.code() != KafkaError._PARTITION_EOF:
                         raise KafkaException(error)
                     if error is None:
