@@ -3,10 +3,13 @@
 Nothing here runs Python code for each record.
 """
 
+import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import compress, count, groupby
+from operator import lt
+from typing import cast
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
@@ -14,7 +17,10 @@ from tailrace.kafka.clients import Partition, introduce
 from tailrace.kafka.records import partition_of
 from tailrace.kafka.trouble import KafkaTrouble, fetch_trouble
 
+log = logging.getLogger(__name__)
+
 _ERROR, _TOPIC, _PARTITION = Message.error, Message.topic, Message.partition
+_OFFSET = cast(Callable[[Message], int], Message.offset)  # only an event has none
 
 _METADATA_SECONDS = 86_400
 
@@ -29,6 +35,7 @@ class Cursor:
     handle: TopicPartition
     position: int  # the offset after everything handed over, transaction markers included
     end: int  # the high watermark, as last heard
+    last_record: int = -1  # the offset of the last record handed over
     paused: bool = False
     end_when_drained: int | None = None  # `end`, when Kafka last said that nothing more was committed
 
@@ -75,7 +82,7 @@ class Feed:
         self.remove(starts)
         for partition, cursor in cursors.items():
             cursor.handle.offset = cursor.position = starts[partition]
-            cursor.paused, cursor.end_when_drained = False, None
+            cursor.last_record, cursor.paused, cursor.end_when_drained = -1, False, None
         self._assign(cursors)
 
     def pause(self, partition: Partition) -> None:
@@ -144,7 +151,10 @@ class Feed:
         if partition in fetched.stopped:
             return  # these may lie beyond a gap
         cursor = self.cursors[partition]
-        cursor.position = (run[-1].offset() or 0) + 1
+        if not (run := _without_repeats(run, cursor.last_record)):
+            return
+        cursor.last_record = _OFFSET(run[-1])
+        cursor.position = cursor.last_record + 1
         cursor.end_when_drained = None
         fetched.runs.append((partition, run))
         fetched.moved.add(partition)
@@ -166,3 +176,17 @@ class Feed:
 
     def _note_assignment(self) -> None:
         self._one_topic = len({topic for topic, _ in self.cursors}) <= 1
+
+
+def _without_repeats(run: list[Message], last: int) -> list[Message]:
+    """librdkafka has been known to go back unasked, as a leader changes or a partition resumes (its 4261 and 4637)."""
+    offsets = list(map(_OFFSET, run))
+    if last < offsets[0] and all(map(lt, offsets, offsets[1:])):
+        return run
+    fresh = []
+    for offset, message in zip(offsets, run, strict=True):
+        if offset > last:
+            fresh.append(message)
+            last = offset
+    log.warning("Leaving out %d records of %s/%d that came twice.", len(run) - len(fresh), *partition_of(run[0]))
+    return fresh

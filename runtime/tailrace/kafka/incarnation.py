@@ -18,6 +18,8 @@ from tailrace.kafka.clients import Clients, Partition, introduce
 from tailrace.kafka.trouble import error_of
 
 _FENCED = (KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH)
+# The request may yet arrive, and join a later transaction of the same producer.
+_UNANSWERED = (KafkaError._TIMED_OUT, KafkaError._MSG_TIMED_OUT, KafkaError._TRANSPORT, KafkaError.REQUEST_TIMED_OUT)
 _SLICE = 0.5
 _OFFSETS_TIMEOUT = 15.0
 
@@ -46,7 +48,7 @@ def outcome_of(exception: KafkaException) -> TransactionFailed:
         KafkaError._UNKNOWN_PARTITION,
         KafkaError.TOPIC_AUTHORIZATION_FAILED,
     )
-    if abortable and not error.fatal() and error.code() not in _FENCED:
+    if abortable and not error.fatal() and error.code() not in (*_FENCED, *_UNANSWERED):
         return AbortNeeded(error)
     return IncarnationLost(error)
 

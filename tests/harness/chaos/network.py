@@ -91,15 +91,18 @@ class RelayedCluster(Broker):
             from_broker, to_broker = await asyncio.open_connection(LOOPBACK, node.ports[LISTENER])
             writers.add(to_broker)
             self._connections[pod] |= writers
-            await asyncio.gather(
-                self._pump(pod, from_client, to_broker, header + client_id), self._pump(pod, from_broker, to_client)
-            )
+            await self._carry(pod, (from_client, to_client), (from_broker, to_broker), header + client_id)
         except (OSError, EOFError, asyncio.CancelledError):
             pass
         finally:
             self._connections[pod] -= writers
             for writer in writers:
                 writer.close()
+
+    async def _carry(self, pod, client, broker, start):
+        """Each side is a reader and a writer. `start` has been read from the client already."""
+        (from_client, to_client), (from_broker, to_broker) = client, broker
+        await asyncio.gather(self._pump(pod, from_client, to_broker, start), self._pump(pod, from_broker, to_client))
 
     async def _pump(self, pod, reader, writer, data=b""):
         with suppress(OSError):

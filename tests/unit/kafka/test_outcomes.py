@@ -1,0 +1,21 @@
+import pytest
+from confluent_kafka import KafkaError, KafkaException
+
+from tailrace.kafka.incarnation import AbortNeeded, IncarnationLost, outcome_of
+
+
+@pytest.mark.parametrize(
+    ("code", "outcome"),
+    [
+        ("MSG_SIZE_TOO_LARGE", AbortNeeded),
+        ("GROUP_AUTHORIZATION_FAILED", AbortNeeded),
+        ("_FENCED", IncarnationLost),
+        ("_TIMED_OUT", IncarnationLost),
+        ("_MSG_TIMED_OUT", IncarnationLost),
+        ("_TRANSPORT", IncarnationLost),
+        ("REQUEST_TIMED_OUT", IncarnationLost),
+    ],
+)
+def test_of_abortable_errors_only_a_refusal_lets_the_producer_be_used_again(code, outcome):
+    error = KafkaError(getattr(KafkaError, code), txn_requires_abort=True)
+    assert type(outcome_of(KafkaException(error))) is outcome
