@@ -20,7 +20,7 @@ from tailrace.coordination.term import Term
 from tailrace.coordination.threads import Threads
 from tailrace.coordination.upgrades import check_upgrade, layout_of
 from tailrace.kafka.admin import Admin
-from tailrace.kafka.clients import Clients
+from tailrace.kafka.clients import IDLE_POLL, Clients
 from tailrace.kafka.membership import HEARTBEAT_INTERVAL_MS, Displaced, Membership, evict
 from tailrace.kafka.plan_log import PlanReader, plan_topic
 from tailrace.kafka.report_log import ReportWriter, report_topic
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 _Producer = TypeVar("_Producer")
 
-_POLL = 0.1  # only bounds how long a thread takes to stop: records and rebalances end the wait at once
+_POLL = HEARTBEAT_INTERVAL_MS / 1000  # a member sends heartbeats no more often than it is polled
 _LONGEST_RENEWAL_PAUSE = 1.0
 _FAREWELL_TIMEOUT = 5.0
 _ABSENCE = 1.0  # long enough for the others to choose a leader among themselves
@@ -204,7 +204,7 @@ class Coordinator:
                     if data is not None:
                         self._see(follower, decode(data, Plan))
                     self._lease.read_up_to(position)
-                data = reader.next(_POLL)
+                data = reader.next(IDLE_POLL)
 
     def _renew_lease(self) -> None:
         log_of_plans = plan_topic(self._config).name, 0

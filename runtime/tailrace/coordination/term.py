@@ -14,7 +14,7 @@ from tailrace.coordination.roster import Settings
 from tailrace.coordination.saved_offsets import each_partition, still_valid, to_save
 from tailrace.coordination.threads import Threads
 from tailrace.kafka.admin import Committed
-from tailrace.kafka.clients import Clients, Partition
+from tailrace.kafka.clients import IDLE_POLL, Clients, Partition
 from tailrace.kafka.fencing import fence
 from tailrace.kafka.membership import GroupAdmin
 from tailrace.kafka.plan_log import PlanReader, PlanWriter, Superseded
@@ -167,7 +167,7 @@ class Term:
                     self._events.put(self._leader.reports_replayed)
                     self._threads.recovered()
                     announced = True
-                if received := reader.read(0.1):
+                if received := reader.read(IDLE_POLL):
                     self._events.put(partial(self._note_reports, received, time.monotonic()))
 
     def _note_reports(self, received: Iterable[Received], now: float) -> None:

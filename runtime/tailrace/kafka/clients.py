@@ -16,6 +16,10 @@ from tailrace.spec.status import Reason
 Partition = tuple[str, int]
 """A topic and a partition's number."""
 
+IDLE_POLL = 0.2
+"""How long to wait for a record that may not come. Waking is most of an idle worker's cost, and confluent-kafka wakes
+this often however long it is told to wait."""
+
 _Client = TypeVar("_Client")
 
 _SAID_ELSEWHERE = ("FAIL", "FATAL", "GETPID", "TERMINATE", "TXNERR")
