@@ -87,7 +87,7 @@ class Pod:
         watching = asyncio.create_task(self._watch(self._config))
         try:
             while True:
-                endings = await asyncio.gather(*(slot.run(self._give_up) for slot in self.slots))
+                endings = await asyncio.gather(*(slot.run(self._give_up, self._log_if_news) for slot in self.slots))
                 if self.stopping:
                     break
                 await self._start_afresh(self._config)
@@ -204,6 +204,11 @@ class Pod:
         self._mistake = self._mistake or words
         self.stop()
         return True
+
+    def _log_if_news(self, words: LastWords) -> None:
+        """The other workers may meet the mistake that ends the run before they hear that it has ended."""
+        if self._mistake is None or words.problem != self._mistake.problem:
+            log.error("%s", words.problem.message)
 
     def _leave_termination_message(self, problem: Problem) -> None:
         """If the kubelet ends this container, `kubectl describe` and the operator still learn why."""

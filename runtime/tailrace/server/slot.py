@@ -45,14 +45,14 @@ class Slot:
     def tasks(self) -> set[str]:
         return {task.id for task in self.report.status.tasks}
 
-    async def run(self, give_up: Callable[[LastWords], bool]) -> bool:
+    async def run(self, give_up: Callable[[LastWords], bool], failed_in_stopping: Callable[[LastWords], None]) -> bool:
         """Keep a worker running until `stop`, or until `give_up` says so. Returns whether the last one ended well."""
         delay = 0.0
         while True:
             words = await self._until_exit()
             if self._stopping.is_set():
                 if words is not None:
-                    log.error("%s", words.problem.message)
+                    failed_in_stopping(words)
                 return words is None
             self._last_words = words = words or _unexplained(self.launch.slot, 0)
             if give_up(words):

@@ -30,6 +30,14 @@ COUNTING = """
     words.group_by_key().count(name="counts").to_stream().to(os.environ["OUTPUT"], value=serdes.Long)
 """
 BROKEN = "import os\nraise KeyError('s3cr3t' + '-text')\n"
+# Each worker waits for the other, and fails by itself even though the first failure has it told to stop.
+BROKEN_IN_BOTH = """\
+import glob, os, signal, time
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+open(f"{os.getpid()}.arrived", "w").close()
+while len(glob.glob("*.arrived")) < 2: time.sleep(0.01)
+raise KeyError('s3cr3t' + '-text')
+"""
 WORDS = [f"word-{number % 40}" for number in range(200)]
 
 
@@ -51,10 +59,10 @@ def run_arguments(kafka, module):
 
 
 def test_at_a_terminal_a_mistake_is_said_once_however_many_workers_meet_it(kafka, tmp_path):
-    (tmp_path / "broken.py").write_text(BROKEN)
+    (tmp_path / "broken.py").write_text(BROKEN_IN_BOTH)
     arguments = (*run_arguments(kafka, "broken"), "--workers", 2, "--state-dir", tmp_path)
     said = tailrace(*arguments, cwd=tmp_path, status=1).stderr
-    assert said.count(f"Importing broken raised KeyError at {tmp_path}/broken.py:2") == 1
+    assert said.count(f"Importing broken raised KeyError at {tmp_path}/broken.py:5") == 1
     assert said.count("KeyError: 's3cr3t-text'") == 1
     said = tailrace(*arguments, "--config", "comit.interval.ms=5", cwd=tmp_path, status=1).stderr
     assert said == "error: 'comit.interval.ms' is not a property. Did you mean 'commit.interval.ms'?\n"
