@@ -59,7 +59,7 @@ class Config:
     key_serde: str | None = _property("default.key.serde", java.serde_name, None)
     value_serde: str | None = _property("default.value.serde", java.serde_name, None)
     offset_reset: OffsetReset | None = _property("auto.offset.reset", one_of(_RESETS), None)
-    dead_letter_topic: str | None = _property("errors.dead.letter.queue.topic.name", topic_name, None)
+    named_dead_letter_topic: str | None = _property("errors.dead.letter.queue.topic.name", topic_name, None)
 
     commit_interval_ms: int = _property("commit.interval.ms", integer(0, 400_000), 100)
     transaction_timeout_ms: int = _property("transaction.timeout.ms", integer(1000, 2**31 - 1), 60_000)
@@ -131,6 +131,10 @@ class Config:
 
     def __repr__(self) -> str:
         return f"Config({ {key: shown(key, value) for key, value in sorted(self.properties.items())} })"
+
+    @property
+    def dead_letter_topic(self) -> str:
+        return self.named_dead_letter_topic or f"{self.application_id}-dead-letters"
 
     @property
     def folding(self) -> bool:

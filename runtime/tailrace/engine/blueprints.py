@@ -19,5 +19,11 @@ def blueprint_for(topology: Topology, config: Config) -> Blueprint:
 
 def written_topics(blueprint: Blueprint, config: Config) -> tuple[str, ...]:
     """The user's topics that the application writes by name."""
-    dead_letters = () if config.dead_letter_topic is None else (config.dead_letter_topic,)
+    dead_letters = () if config.named_dead_letter_topic is None else (config.named_dead_letter_topic,)
     return tuple(dict.fromkeys((*blueprint.output_topics, *dead_letters)))
+
+
+def default_dead_letter_topic(blueprint: Blueprint, config: Config) -> str | None:
+    """The topic that the application creates if its `on_error` can ask for a dead letter and no property names one."""
+    can_ask = blueprint.topology.on_error not in ("fail", "skip")
+    return config.dead_letter_topic if can_ask and config.named_dead_letter_topic is None else None

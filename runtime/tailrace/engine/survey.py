@@ -10,6 +10,7 @@ from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Plan
 from tailrace.engine.blueprints import written_topics
 from tailrace.engine.copies.lookups import Ends
+from tailrace.engine.dead_letters import DeadLetterTopic
 from tailrace.engine.pacing import Every
 from tailrace.engine.topics import Assessment, Setup, assess, unsafe_settings
 from tailrace.kafka.admin import Admin, TopicInfo
@@ -49,6 +50,7 @@ class Survey:
     ) -> None:
         self._config, self._admin, self._blueprint = clients.config, admin, blueprint
         self._assignment, self._on_change = assignment, on_change
+        self._dead_letters = DeadLetterTopic(admin, blueprint, self._config)
         self.watch = Watch()
         self.assessment: Assessment | None = None
         self.trouble: KafkaTrouble | None = None
@@ -110,6 +112,7 @@ class Survey:
         if assignment is None or assignment.refusal is not None:
             self._publish(None)
             return
+        self._dead_letters.ensure()
         assessment = self._assess(assignment.plan)
         if assessment.setup is not None and (
             self._settings_check.due(time.monotonic()) or assessment != self.assessment
@@ -139,7 +142,7 @@ class Survey:
         blueprint = self._blueprint
         names = {*blueprint.input_topics, *written_topics(blueprint, self._config), *blueprint.internal_topics}
         if patterns := [pattern for sub in blueprint.subtopologies for pattern in sub.patterns]:
-            own = {f"{self._config.application_id}-{suffix}" for suffix in ("plan", "reports")}
+            own = {f"{self._config.application_id}-{suffix}" for suffix in ("plan", "reports", "dead-letters")}
             listed = self._admin.partition_counts().keys() - own
             names |= {name for name in listed if any(pattern.fullmatch(name) for pattern in patterns)}
         return self._admin.describe(names)

@@ -32,7 +32,7 @@ def least_acls(blueprint: Blueprint, config: Config, *, create_topics: bool = Tr
         *(Acl("topic", topic, ("Read",), "input") for topic in blueprint.input_topics),
         *(_matching(pattern) for sub in blueprint.subtopologies for pattern in sub.patterns),
         *(Acl("topic", topic, ("Write",), "output") for topic in blueprint.output_topics),
-        *(Acl("topic", topic, ("Write",), "dead letters") for topic in filter(None, [config.dead_letter_topic])),
+        *_dead_letters(blueprint, config, create_topics),
         *(Acl("topic", f"{app}-{suffix}", own, "coordination") for suffix in ("plan", "reports")),
         # A repartition topic is purged. A changelog's settings say how long a stale disk can be trusted.
         *(
@@ -48,6 +48,14 @@ def caveats(blueprint: Blueprint) -> Iterator[str]:
     for node, sink in blueprint.graph.sinks():
         if blueprint.topic_of(sink) is None:
             yield f"Step {node.name} chooses a topic for each record: add Write on every topic that it may choose."
+
+
+def _dead_letters(blueprint: Blueprint, config: Config, create_topics: bool) -> Iterator[Acl]:
+    if config.named_dead_letter_topic is not None:
+        yield Acl("topic", config.dead_letter_topic, ("Write",), "dead letters")
+    elif blueprint.topology.on_error not in ("fail", "skip"):
+        operations = ("Write", "Create") if create_topics else ("Write",)
+        yield Acl("topic", config.dead_letter_topic, operations, "dead letters")
 
 
 def _matching(pattern: re.Pattern[str]) -> Acl:

@@ -90,7 +90,7 @@ def test_an_example_killed_midway(kafka, app, tmp_path, name):
     config = Config.parse({"application.id": "example", "bootstrap.servers": kafka.bootstrap, **spec.config})
     topology = load_topology(spec.topology, EXAMPLES / name)
     blueprint = blueprint_for(topology, config)
-    outputs = [*blueprint.output_topics, *filter(None, [config.dead_letter_topic])]
+    outputs = [*blueprint.output_topics, *filter(None, [config.named_dead_letter_topic])]
     tables = {topic for _, source in blueprint.graph.sources() if source.preload for topic in source.topics}
     tables |= set(blueprint.graph.global_topics.values())
     samples = recent_samples(EXAMPLES / name / "samples")

@@ -6,7 +6,6 @@ from datetime import timedelta
 import pytest
 
 from tailrace import (
-    ConfigError,
     MutationError,
     ProcessingError,
     Processor,
@@ -127,12 +126,14 @@ def test_a_dead_letter_has_the_input_bytes_and_javas_headers():
     }
 
 
-def test_dead_letters_need_a_topic():
-    builder = StreamsBuilder(on_error="dead_letter")
-    builder.stream("in").to("out")
+@pytest.mark.parametrize("on_error", ["dead_letter", lambda failure: "dead_letter"])
+def test_dead_letters_have_a_topic_by_default(on_error):
+    builder = StreamsBuilder(on_error=on_error)
+    builder.stream("in").map_values(invert).to("out")
 
-    with pytest.raises(ConfigError, match=r"errors\.dead\.letter\.queue\.topic\.name"):
-        TopologyTestDriver(builder)
+    with TopologyTestDriver(builder) as driver:
+        pipe(driver, "a=0 b=2")
+        assert (pairs(driver), pairs(driver, "test-dead-letters")) == ([("b", 0.5)], [(b"a", b"0")])
 
 
 def test_a_function_decides_by_stage():
@@ -146,7 +147,7 @@ def test_a_function_decides_by_stage():
     assert stages == [("deserialization", 0), ("processing", 1), ("production", 2)]
 
 
-@pytest.mark.parametrize("handler", [lambda failure: "ignore", lambda failure: 1 / 0, lambda failure: "dead_letter"])
+@pytest.mark.parametrize("handler", [lambda failure: "ignore", lambda failure: 1 / 0])
 def test_a_handler_that_fails_loses_no_record(handler):
     builder = StreamsBuilder(on_error=handler)
     builder.stream("in").map_values(invert).to("out")

@@ -5,7 +5,7 @@ import typer
 from tailrace.cli.apps import App, connect
 from tailrace.cli.options import DEFAULT_MANIFEST, AppArgument, AsJson, Connection
 from tailrace.cli.output.terminal import out, print_json, table
-from tailrace.engine.blueprints import written_topics
+from tailrace.engine.blueprints import default_dead_letter_topic, written_topics
 from tailrace.kafka.admin import Admin, TopicSpec
 from tailrace.kafka.clients import Clients
 
@@ -42,6 +42,8 @@ def topics(
         count = partitions or max(inputs, default=_DEFAULT_PARTITIONS)
         admin.create([TopicSpec(name, count) for name in uses if name not in existing])
     uses |= {name: topic.kind for name, topic in blueprint.internal_topics.items()}
+    if (dead_letters := default_dead_letter_topic(blueprint, settings)) is not None:
+        uses[dead_letters] = "dead letters"
     counts = {name: topic.partitions for name, topic in admin.describe(uses).items()}
     if as_json:
         print_json([{"topic": name, "use": use, "partitions": counts.get(name)} for name, use in uses.items()])

@@ -10,7 +10,7 @@ from tailrace.cli.records.files import Reading, send_files
 from tailrace.cli.records.topic_serdes import topic_text
 from tailrace.config import Config
 from tailrace.coordination import administration
-from tailrace.engine.blueprints import written_topics
+from tailrace.engine.blueprints import default_dead_letter_topic, written_topics
 from tailrace.errors import ConfigError
 from tailrace.kafka.admin import Admin, TopicSpec
 from tailrace.kafka.clients import Clients, Partition
@@ -29,7 +29,9 @@ class Topics:
         self._admin = Admin(Clients(config))
         self._files = self._input_files(directory)
         self.inputs = sorted({*blueprint.input_topics, *self._files, *filter(self._is_read, setting.topics)})
-        self.outputs = sorted({*written_topics(blueprint, config), *(set(setting.topics) - set(self.inputs))})
+        dead_letters = filter(None, [default_dead_letter_topic(blueprint, config)])
+        written = (*written_topics(blueprint, config), *dead_letters)
+        self.outputs = sorted({*written, *(set(setting.topics) - set(self.inputs))})
 
     def prepare(self) -> None:
         ours = sorted({*self.inputs, *self.outputs})

@@ -34,7 +34,7 @@ Offsets: TypeAlias = Mapping[str, tuple[int, str]]
 @dataclass(frozen=True)
 class TaskOptions:
     max_task_idle_ms: int = 0
-    dead_letter_topic: str | None = None
+    dead_letter_topic: str = "dead-letters"
     largest_record_bytes: int = 1_000_000
     transaction_timeout_ms: int = 60_000
     epoch_stand_in: int = 1

@@ -43,8 +43,6 @@ class Counts:
 
 def check_options(blueprint: Blueprint, options: TaskOptions) -> None:
     """Raises `ConfigError` if the topology cannot run with these options."""
-    if blueprint.topology.on_error == "dead_letter" and options.dead_letter_topic is None:
-        raise ConfigError("on_error='dead_letter' needs a topic: set errors.dead.letter.queue.topic.name")
     for node in blueprint.graph.nodes.values():
         if 2 * node.operator.longest_call_ms > options.transaction_timeout_ms:
             raise ConfigError(

@@ -37,7 +37,7 @@ class Verdict:
 
 
 class Verdicts:
-    def __init__(self, on_error: OnError, dead_letter_topic: str | None) -> None:
+    def __init__(self, on_error: OnError, dead_letter_topic: str) -> None:
         self.by_offset: dict[str, dict[int, Verdict]] = {}
         self.by_release: dict[Hashable, Verdict] = {}
         self.dead_letter_topic = dead_letter_topic
@@ -54,8 +54,6 @@ class Verdicts:
             response = self._on_error(failure) if callable(self._on_error) else self._on_error
             if response not in ("fail", "skip", "dead_letter"):
                 raise ProcessingError(f"it returned {response!r}, not 'fail', 'skip' or 'dead_letter'")
-            if response == "dead_letter" and self.dead_letter_topic is None:
-                raise ProcessingError("a dead letter needs the property errors.dead.letter.queue.topic.name")
         except Exception as error:
             return self._unhandled(failure, "on_error", error)
         return Verdict("park" if response == "fail" else response, failure)
@@ -63,7 +61,7 @@ class Verdicts:
     def discard(self, verdict: Verdict, context: TaskContext) -> Verdict:
         """Carries out a skip or a dead letter. Gives the verdict back, or one to park if the letter cannot be sent."""
         failure, topic = verdict.failure, self.dead_letter_topic
-        if verdict.action == "dead_letter" and failure is not None and topic is not None:
+        if verdict.action == "dead_letter" and failure is not None:
             timestamp = max(failure.timestamp or context.stream_time, context.epoch_stand_in)
             headers = dead_letter_headers(failure)
             try:
