@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tailrace.config import Config
+from tailrace.kafka.patterns import names_matching
 from tailrace.topology import Blueprint
-
-_LITERAL_START = re.compile(r"\^?((?:(?:[\w-]|\\[.-])(?![?*{]))*)")
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ def least_acls(blueprint: Blueprint, config: Config, *, create_topics: bool = Tr
         Acl("group", app, ("Read", "Delete") if reset else ("Read",), "membership and offsets"),
         Acl("transactionalId", f"{app}-", ("Write",), "commits and fencing", prefixed=True),
         *(Acl("topic", topic, ("Read",), "input") for topic in blueprint.input_topics),
-        *(_matching(pattern) for sub in blueprint.subtopologies for pattern in sub.patterns),
+        *(acl for pattern in _patterns(blueprint) for acl in _matching(pattern)),
         *(Acl("topic", topic, ("Write",), "output") for topic in blueprint.output_topics),
         *_dead_letters(blueprint, config, create_topics),
         *(Acl("topic", f"{app}-{suffix}", own, "coordination") for suffix in ("plan", "reports")),
@@ -48,6 +47,12 @@ def caveats(blueprint: Blueprint) -> Iterator[str]:
     for node, sink in blueprint.graph.sinks():
         if blueprint.topic_of(sink) is None:
             yield f"Step {node.name} chooses a topic for each record: add Write on every topic that it may choose."
+    for pattern in _patterns(blueprint):
+        if names_matching(pattern) is None:
+            yield (
+                f"Nothing is granted for the pattern {pattern.pattern}: its matches have no fixed start, so only Read "
+                "on every topic would cover them. Add Read on each topic that it should match."
+            )
 
 
 def _dead_letters(blueprint: Blueprint, config: Config, create_topics: bool) -> Iterator[Acl]:
@@ -58,12 +63,13 @@ def _dead_letters(blueprint: Blueprint, config: Config, create_topics: bool) -> 
         yield Acl("topic", config.dead_letter_topic, operations, "dead letters")
 
 
-def _matching(pattern: re.Pattern[str]) -> Acl:
-    """ACLs have prefixes but no patterns, so this is the longest prefix that every match must have."""
-    start = _LITERAL_START.match(pattern.pattern)
-    plain = "|" not in re.sub(r"\([^()]*\)", "", pattern.pattern) and not pattern.flags & re.IGNORECASE
-    prefix = start[1].replace("\\", "") if start is not None and plain else ""
-    return Acl("topic", prefix or "*", ("Read",), f"input matching {pattern.pattern}", prefixed=bool(prefix))
+def _patterns(blueprint: Blueprint) -> list[re.Pattern[str]]:
+    return [pattern for sub in blueprint.subtopologies for pattern in sub.patterns]
+
+
+def _matching(pattern: re.Pattern[str]) -> Iterator[Acl]:
+    for name in names_matching(pattern) or ():
+        yield Acl("topic", name.text, ("Read",), f"input matching {pattern.pattern}", name.prefixed)
 
 
 def _merged(acls: list[Acl]) -> list[Acl]:

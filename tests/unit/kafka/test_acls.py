@@ -1,6 +1,8 @@
 import re
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tailrace import StreamsBuilder
 from tailrace.config import Config
@@ -33,19 +35,48 @@ def test_a_word_count():
     assert acls(builder, reset=True)["app-n-repartition"] == "Read Write Create Delete"
 
 
-@pytest.mark.parametrize(
-    ("pattern", "name"),
-    [
-        (r"sensor-.*", "sensor-*"),
-        (r"^eu\.shop\.(a|b)", "eu.shop.*"),
-        (r"logs?-\d+", "log*"),
-        (r"a-.*|b-.*", "*"),
-        (r"(?i)audit", "*"),
-        (r".*-events", "*"),
-    ],
-)
-def test_a_pattern_gets_the_prefix_that_all_its_matches_have(pattern, name):
+def reading(pattern):
     builder = StreamsBuilder()
     builder.stream(re.compile(pattern)).to(lambda key, _: key, name="route")
-    assert acls(builder)[name] == "Read"
-    assert ["Step route" in caveat for caveat in caveats(blueprint_for(builder.build(), CONFIG))] == [True]
+    blueprint = blueprint_for(builder.build(), CONFIG)
+    granted = [acl for acl in least_acls(blueprint, CONFIG) if "input" in acl.purpose]
+    assert all(acl.operations == ("Read",) for acl in granted)
+    return granted, list(caveats(blueprint))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "names"),
+    [
+        (r"orders|refunds", "orders refunds"),
+        (r"^(?:orders|order-lines)$", "order-lines orders"),
+        (r"orders", "orders"),
+        (r"sensor-.*", "sensor-*"),
+        (r"^eu\.shop\.(a|b)", "eu.shop.a eu.shop.b"),
+        (r"(eu|us)-(orders|refunds)", "eu-orders eu-refunds us-orders us-refunds"),
+        (r"logs?-\d+", "log-* logs-*"),
+        (r"a-.*|b-.*|a-b", "a-* b-*"),
+        (r"shard-[1-3]", "shard-1 shard-2 shard-3"),
+        (r"orders(-\w+)*", "orders orders-*"),
+    ],
+)
+def test_a_pattern_gets_the_names_or_prefixes_that_it_spells_out(pattern, names):
+    granted, notes = reading(pattern)
+    assert " ".join(acl.name + "*" * acl.prefixed for acl in granted) == names
+    assert ["Step route" in note for note in notes] == [True]
+
+
+@pytest.mark.parametrize("pattern", [r"(?i)audit", r"(?i:a)udit", r".*-events", r"orders|\w+-events", r"[^_].*", r".*"])
+def test_a_pattern_with_no_fixed_start_is_granted_nothing(pattern):
+    granted, notes = reading(pattern)
+    assert granted == []
+    assert f"Nothing is granted for the pattern {pattern}:" in notes[1]
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"a(b|cd){1,3}e?", r"x\d{4}-[a-c]+", r"(ab)+c|d(e|)", r"(a|b)\1", r"a(?!b)[a-c]", r"(?x) a b* \. c"]
+)
+@given(st.data())
+def test_every_match_of_a_pattern_can_be_read(pattern, data):
+    topic = data.draw(st.from_regex(pattern, fullmatch=True, alphabet="abcdex-.0123456789"))
+    granted, _ = reading(pattern)
+    assert any(topic.startswith(acl.name) if acl.prefixed else topic == acl.name for acl in granted)
