@@ -1,55 +1,52 @@
 """Java's `.properties` format, and `KEY=VALUE` flags. No error here quotes a line, which may hold a password."""
 
-import codecs
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Self
+
+import javaproperties
+from w3lib.encoding import read_bom
 
 from tailrace.errors import ConfigError
 
-_BLANKS = " \t\f"
-_ENTRY = re.compile(r"((?:\\.|[^\\=: \t\f])*)[ \t\f]*[=:]?[ \t\f]*(.*)", re.DOTALL)
-_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
-_UNESCAPED = {"t": "\t", "n": "\n", "r": "\r", "f": "\f"}
-_ESCAPED = {
-    "\\": "\\\\",
-    "\0": "\\u0000",
-    "\ufeff": "\\ufeff",
-    **{plain: f"\\{letter}" for letter, plain in _UNESCAPED.items()},
-}
-_IN_VALUES = str.maketrans(_ESCAPED)
-_IN_KEYS = str.maketrans({**_ESCAPED, **{special: f"\\{special}" for special in " =:#!"}})
+_NOT_TEXT = re.compile("[\ud800-\udfff]")
+
+
+class KeyInFile(str):
+    """A key that knows its line, so that an error can point at one that it must not quote."""
+
+    file: str
+    line: int
+
+    @classmethod
+    def at(cls, key: str, file: Path | str, line: int) -> Self:
+        made = cls(key)
+        made.file, made.line = str(file), line
+        return made
 
 
 def read_properties(path: Path | str) -> dict[str, str]:
-    """Read a properties file as Java would, whichever editor saved it."""
+    """Read a properties file with Java's syntax. It is UTF-8 unless it has a byte order mark."""
+    properties: dict[str, str] = {}
+    line = 1
     try:
-        data = Path(path).read_bytes()
-    except OSError as error:
-        raise ConfigError(f"Cannot read the properties file {path}: {error.strerror}.") from None
-    text = _decode(data)
-    if "\0" in text:  # read on, an error about a garbled name could quote a password
-        raise ConfigError(f"{path} is not text, or is UTF-16 with no byte order mark. Save it as UTF-8.")
-    properties = {}
-    for number, line in _logical_lines(text):
-        entry = _ENTRY.fullmatch(line)
-        assert entry is not None  # every part of the pattern is optional
-        try:
-            properties[_unescape(entry[1])] = _unescape(entry[2])
-        except ValueError:
-            raise ConfigError(
-                f"{path}, line {number}: \\u must be followed by four hex digits. Write a backslash as \\\\."
-            ) from None
+        for element in javaproperties.parse(_read_text(path)):
+            if isinstance(element, javaproperties.KeyValue):
+                if _NOT_TEXT.search(element.key + element.value):
+                    raise ConfigError(f"{path}, line {line}: it is not UTF-8 text. Save it as UTF-8.")
+                properties[KeyInFile.at(element.key, path, line)] = element.value
+            line += len(element.source.encode(errors="replace").splitlines())
+    except javaproperties.InvalidUEscapeError:
+        raise ConfigError(
+            f"{path}, line {line}: \\u must be followed by four hex digits. Write a backslash as \\\\."
+        ) from None
     return properties
 
 
 def write_properties(properties: Mapping[str, str]) -> str:
-    """The text from which `read_properties` reads exactly these properties."""
-    lines = []
-    for key, value in sorted(properties.items()):
-        guard = "\\" if value.startswith(" ") else ""
-        lines.append(f"{key.translate(_IN_KEYS)}={guard}{value.translate(_IN_VALUES)}\n")
-    return "".join(lines)
+    """The text from which `read_properties` reads exactly these properties. It is ASCII, so Java reads it too."""
+    return javaproperties.dumps(properties, timestamp=False, sort_keys=True)
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
@@ -63,34 +60,15 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
     return properties
 
 
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
+def _read_text(path: Path | str) -> str:
+    """Bytes that are not text become lone surrogates, since they do no harm in a comment."""
     try:
-        return data.decode("utf-8-sig")
+        data = Path(path).read_bytes()
+        text = data.decode(read_bom(data)[0] or "utf-8", "surrogateescape")
+    except OSError as error:
+        raise ConfigError(f"Cannot read the properties file {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
-        return data.decode("latin-1")  # what Java's Properties.store writes
-
-
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Each entry with the number of its last line, comments dropped and continuations joined."""
-    pending = ""
-    for number, physical in enumerate([*re.split(r"\r\n|\r|\n", text), ""], start=1):
-        line = physical.removeprefix("\ufeff").lstrip(_BLANKS)  # joining files keeps their byte order marks
-        if not pending and (not line or line[0] in "#!"):
-            continue
-        if (len(line) - len(line.rstrip("\\"))) % 2:
-            pending += line[:-1]
-        else:
-            yield number, pending + line
-            pending = ""
-
-
-def _unescape(text: str) -> str:
-    def replace(escape: re.Match[str]) -> str:
-        if escape[1].startswith("u"):
-            return chr(int(escape[1][1:], 16))
-        return _UNESCAPED.get(escape[1], escape[1])
-
-    # Java escapes a character beyond the basic plane as two surrogates.
-    return _ESCAPE.sub(replace, text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        raise ConfigError(f"{path} is not the text that its byte order mark says. Save it as UTF-8.") from None
+    if "\0" in text:
+        raise ConfigError(f"{path} is not text, or is UTF-16 with no byte order mark. Save it as UTF-8.")
+    return text.replace("\ufeff", "")  # anywhere, since joining files keeps their marks

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from tailrace.config import java, librdkafka, roles
+from tailrace.config.files import KeyInFile
 from tailrace.config.memory import DEFAULT_PER_WORKER, MemoryShares, container_limit
 from tailrace.config.roles import Role
 from tailrace.config.sorting import Sorted
@@ -103,11 +104,10 @@ class Config:
     @classmethod
     def parse(cls, properties: Mapping[str, object]) -> "Config":
         """Check every property, and raise one ConfigError that lists every mistake. Reads no file."""
-        raw = {str(key).strip(): _as_text(value) for key, value in properties.items() if value is not None}
+        raw = {_as_name(key): _as_text(value) for key, value in properties.items() if value is not None}
         declared = {each.metadata["name"]: each for each in dataclasses.fields(cls) if each.metadata}
         found = Sorted({name: each.metadata["read"] for name, each in declared.items()})
-        for key in sorted(raw, key=lambda key: "consumer." in key or "producer." in key):  # a prefixed name wins
-            found.add(key, raw[key])
+        found.add_all(raw)
         given = {java.SYNONYMS.get(key, key) for key in raw}
         found.errors += [f"{name} is required." for name in _REQUIRED if name not in given]
         if not found.errors:
@@ -115,7 +115,7 @@ class Config:
             values.setdefault("transaction_timeout_ms", max(60_000, 2 * values.get("commit_interval_ms", 0)))
             config = cls(
                 **values,
-                properties=raw,
+                properties={str(key): value for key, value in raw.items()},
                 warnings=tuple(found.warnings),
                 topic_settings=found.topics,
                 _clients=found.clients,
@@ -252,6 +252,11 @@ class Config:
             ),
         }
         return [message for message, broken in rules.items() if broken]
+
+
+def _as_name(key: object) -> str:
+    name = str(key).strip()
+    return KeyInFile.at(name, key.file, key.line) if isinstance(key, KeyInFile) else name
 
 
 def _as_text(value: object) -> str:

@@ -6,9 +6,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from tailrace.config import java, librdkafka
+from tailrace.config.files import KeyInFile
 from tailrace.config.values import brokers, shown
 
 _CLIENT_PREFIX = re.compile(r"((?:(?:main|restore|global)\.)?consumer\.|producer\.|admin\.|)(.*)", re.DOTALL)
+# What may be quoted as a name. In a file, a line of a pasted key or password is read as a name too.
+_NAME = re.compile(r"[\w. -]{1,100}")
+_DOTTED_NAME = re.compile(r"[a-z][a-z0-9_-]*(\.[a-z0-9_-]+)+")
 _CLIENT_READERS = librdkafka.COMMON | librdkafka.CONSUMER | librdkafka.PRODUCER
 _REGISTRY = {
     f"{prefix}{name}": name
@@ -43,12 +47,15 @@ class Sorted:
     topics: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
+    _stray_lines: dict[str, list[int]] = field(default_factory=dict)  # by file
 
-    def add(self, key: str, value: str) -> None:
-        try:
-            self._add(key, value)
-        except ValueError as wanted:
-            self.errors.append(f"{key} {wanted}; it is {shown(key, value)!r}.")
+    def add_all(self, properties: Mapping[str, str]) -> None:
+        for key in sorted(properties, key=lambda key: "consumer." in key or "producer." in key):  # a prefixed name wins
+            try:
+                self._add(key, properties[key])
+            except ValueError as wanted:
+                self.errors.append(f"{key} {wanted}; it is {shown(key, properties[key])!r}.")
+        self.errors += [_stray(file, sorted(lines)) for file, lines in self._stray_lines.items()]
 
     def _add(self, key: str, value: str) -> None:
         parts = _CLIENT_PREFIX.fullmatch(key)
@@ -77,7 +84,7 @@ class Sorted:
         elif key in _TOPIC_NAMES:
             self.topics[key.removeprefix("topic.")] = value.strip()
         else:
-            self.errors.append(self._unknown(key, prefix, name))
+            self._refuse_unknown(key, value, prefix, name)
 
     def _add_client_property(self, prefix: str, name: str, value: str) -> None:
         if name in librdkafka.PRODUCER and prefix not in ("", "producer."):
@@ -92,9 +99,24 @@ class Sorted:
         read = _CLIENT_READERS[name]
         self.clients.setdefault(prefix, {})[name] = read(java_forms.get((name, value.strip()), value))
 
-    def _unknown(self, key: str, prefix: str, name: str) -> str:
+    def _refuse_unknown(self, key: str, value: str, prefix: str, name: str) -> None:
         known = [*self.readers, *_CLIENT_READERS, *java.SYNONYMS, *java.FIXED, *java.NO_EFFECT, "sasl.jaas.config"]
         spelt = re.sub(r"[_-]", ".", name.lower())
         close = difflib.get_close_matches(spelt, [*known, *_REGISTRY, *_TOPIC_NAMES], n=1, cutoff=0.7)
         advice = f"Did you mean {prefix + close[0]!r}?" if close else "docs/properties.md lists them all."
-        return f"{key!r} is not a property. {advice}"
+        if not isinstance(key, KeyInFile):
+            subject = repr(key) if _NAME.fullmatch(key) else f"A name of {len(key)} characters, not shown,"
+            self.errors.append(f"{subject} is not a property. {advice}")
+        elif value and _NAME.fullmatch(key) and (close or _DOTTED_NAME.fullmatch(key)):
+            self.errors.append(f"{key.file}, line {key.line}: {key!r} is not a property. {advice}")
+        else:
+            self._stray_lines.setdefault(key.file, []).append(key.line)
+
+
+def _stray(file: str, lines: list[int]) -> str:
+    is_run = len(lines) > 2 and lines[-1] - lines[0] == len(lines) - 1
+    numbers = f"{lines[0]} to {lines[-1]}" if is_run else ", ".join(map(str, lines))
+    return (
+        f"{file}, {'line' if len(lines) == 1 else 'lines'} {numbers}: not NAME=VALUE with a property's name. "
+        "If a value goes on over several lines, as a PEM key does, end each but the last with \\n\\"
+    )

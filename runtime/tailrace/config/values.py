@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 T = TypeVar("T")
 
 _SECRET = re.compile(r"password|secret|passphrase|jaas|\.key\.pem|keystore\.key|user\.info|\.token$|bearer\.config")
+# A key pasted where its path belongs, or the next line, joined to this one by a stray backslash.
+_SECRET_INSIDE = re.compile(rf"PRIVATE KEY|({_SECRET.pattern}|\.token)[\w.]*\s*[=:]", re.IGNORECASE)
 _URL_CREDENTIALS = re.compile(r"[^/\s]*:[^/\s]*@")
 _BROKER = re.compile(r"(?:\w+://)?(?P<host>\[[0-9a-fA-F:.]+(?:%\w+)?\]|[\w.-]+)(?::(?P<port>[0-9]{1,5}))?/?")
 _SIZE = re.compile(r"(\d{1,20}) ?([KMGT]i?)?B?", re.IGNORECASE | re.ASCII)
@@ -21,7 +23,7 @@ def is_secret(name: str) -> bool:
 
 def shown(name: str, value: str) -> str:
     """The value as it may appear in a log, an error or a repr."""
-    if is_secret(name):
+    if is_secret(name) or _SECRET_INSIDE.search(value):
         return "[hidden]"
     return _URL_CREDENTIALS.sub("[hidden]@", value)
 

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
+from tailrace.config import write_properties
 from tailrace.dev import jvm
 from tailrace.dev.child import Child
 from tailrace.dev.jvm import QUICK_START
@@ -170,9 +171,8 @@ class Broker:
             if not is_free(port):
                 raise BrokerError(f"Port {port} is in use. Stop what listens there, or choose another port.")
         node.directory.mkdir(parents=True, exist_ok=True)
-        # Java reads this file as Latin-1, with backslash escapes.
-        lines = (f"{name}={_java_text(value)}\n" for name, value in self._settings(node).items())
-        node.properties_file.write_text("".join(lines))
+        settings = {name: str(value) for name, value in self._settings(node).items()}
+        node.properties_file.write_text(write_properties(settings))
         if (node.directory / "data" / "meta.properties").exists():
             return
         arguments = ["--cluster-id", self._cluster_id(), "--config", str(node.properties_file), *self._format_options]
@@ -218,8 +218,3 @@ class Broker:
 
 def _without_stack_traces(lines: list[str]) -> str:
     return "\n".join([line for line in lines if not line.startswith("\t")][-10:])
-
-
-def _java_text(value: object) -> str:
-    units = memoryview(str(value).encode("utf-16")[2:]).cast("H")
-    return "".join(chr(unit) if 32 <= unit < 127 and unit != ord("\\") else f"\\u{unit:04x}" for unit in units)

@@ -4,18 +4,12 @@ import codecs
 import io
 from collections.abc import Iterator
 
+from w3lib.encoding import read_bom
+
 from tailrace.errors import TailraceError
 
 LONGEST_LINE = 16 * 2**20
 """In characters: far above Kafka's default record limit of 1 MB, and a bound on memory for a file with no newline."""
-
-_MARKS = {  # UTF-32's come first, because one of them starts like UTF-16's
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
 
 # A decoder works a block ahead. Marking the bad spot, instead of raising there, lets us name its line.
 _UNDECODABLE = "\udcff"
@@ -28,8 +22,7 @@ class InputError(TailraceError):
 
 def read_lines(file: io.BufferedReader, name: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:
     """Each line that is not blank, with its number and without its line ending. A byte order mark beats `encoding`."""
-    start = file.peek(4)
-    encoding = next((named for mark, named in _MARKS.items() if start.startswith(mark)), encoding or "utf-8")
+    encoding = read_bom(file.peek(4))[0] or encoding or "utf-8"
     try:
         text = io.TextIOWrapper(file, encoding, errors="tailrace.mark")
     except LookupError:
