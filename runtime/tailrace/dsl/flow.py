@@ -102,6 +102,8 @@ class Flow:
     def by_key(self, name: str, *, keeps_null_keys: bool = False) -> Flow:
         """The same records, each in the task that owns its key: through `<name>-repartition` if need be."""
         if not self.needs_repartition:
+            # Records that were merged from several topics meet by key only if those have equally many partitions.
+            self.graph.copartitioned.append((self.node,))
             return self
         return self.through_internal(f"{name}-repartition", keeps_null_keys=keeps_null_keys)
 

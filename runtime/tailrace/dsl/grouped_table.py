@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import Any, Generic, TypeVar, Unpack
 
 from tailrace.dsl.aggregation import serde_of_initializer, serde_of_totals
-from tailrace.dsl.flow import Flow, table_layout
-from tailrace.dsl.options import TableOptions, check_options
+from tailrace.dsl.flow import Flow
+from tailrace.dsl.options import StoreOptions, check_options
 from tailrace.dsl.table import KTable, aggregated
+from tailrace.errors import TopologyError
 from tailrace.processors.aggregations.aggregate import Aggregate
 from tailrace.processors.aggregations.regroup import UNCOUNT, ChangeCombiner
 from tailrace.processors.aggregations.totals import COUNT, Combiner, Reducer
@@ -18,6 +19,7 @@ from tailrace.serdes.base import Serde
 from tailrace.serdes.builtin import Long
 from tailrace.serdes.changes import ChangeSerde
 from tailrace.serdes.choice import choose
+from tailrace.state.key_value import KeyValueLayout
 from tailrace.topology.arguments import function
 
 K = TypeVar("K")
@@ -34,7 +36,7 @@ class KGroupedTable(Generic[K, V]):
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
 
-    def count(self, **store: Unpack[TableOptions]) -> KTable[K, int]:
+    def count(self, **store: Unpack[StoreOptions]) -> KTable[K, int]:
         """A group that loses its last row keeps a count of 0."""
         return _aggregate(self._flow, "count", COUNT, UNCOUNT, Long, store)
 
@@ -42,7 +44,7 @@ class KGroupedTable(Generic[K, V]):
         self,
         adder: Callable[[V, V], V | Delete],
         subtractor: Callable[[V, V], V | Delete],
-        **store: Unpack[TableOptions],
+        **store: Unpack[StoreOptions],
     ) -> KTable[K, V]:
         """Both take `(total, value)`; a group's first value is its first total."""
         add = Reducer(None, function(adder, "reduce", "total", "value"))
@@ -55,7 +57,7 @@ class KGroupedTable(Generic[K, V]):
         initializer: Callable[[], T],
         adder: Callable[[K, V, T], T | Delete],
         subtractor: Callable[[K, V, T], T | Delete],
-        **store: Unpack[TableOptions],
+        **store: Unpack[StoreOptions],
     ) -> KTable[K, T]:
         """Both take `(key, value, total)`. A class given as the initializer is also the serde."""
         function(initializer, "aggregate's initializer")
@@ -65,12 +67,18 @@ class KGroupedTable(Generic[K, V]):
 
 
 def _aggregate(
-    flow: Flow, kind: str, adder: Combiner, subtractor: Combiner, totals: Serde[Any], options: TableOptions
+    flow: Flow, kind: str, adder: Combiner, subtractor: Combiner, totals: Serde[Any], options: StoreOptions
 ) -> KTable[Any, Any]:
-    check_options(options, TableOptions)
+    others = dict(options)
+    if others.pop("ttl", None) is not None:
+        raise TopologyError(
+            f"{kind} of a grouped table takes no ttl=: a total would expire while its rows remain, and their later "
+            "changes would be subtracted from nothing. Put ttl= on the table before group_by, so that the rows expire"
+        )
+    check_options(others, StoreOptions)
     name = flow.state_name(f"table-{kind}", options.get("name"))
     key, totals = choose(options.get("key"), flow.key), serde_of_totals(options, totals, adder)
-    store = flow.add_store(name, table_layout(options), key, totals, options)
+    store = flow.add_store(name, KeyValueLayout(), key, totals, options)
     flow = replace(flow, key=key, value=ChangeSerde(flow.value)).through_internal(f"{store}-repartition")
     flow = flow.then("KTABLE-AGGREGATE", Aggregate(store, ChangeCombiner(adder, subtractor)), store, [store])
     return aggregated(replace(flow, value=totals).from_state(store), store)

@@ -11,7 +11,7 @@ from typing import IO, Any, Generic, TypeVar, Unpack, overload
 from tailrace.dsl import stream_joins, stream_steps, table_steps
 from tailrace.dsl.flow import Flow, same_builder
 from tailrace.dsl.grouped import KGroupedStream
-from tailrace.dsl.joining import How, Joiner, refuse
+from tailrace.dsl.joining import How, Joiner, key_formats, refuse
 from tailrace.dsl.options import StepOptions, StoreOptions, VersionedOptions, check_options
 from tailrace.dsl.table import GlobalKTable, KTable
 from tailrace.errors import TopologyError
@@ -110,7 +110,9 @@ class KStream(Generic[K, V]):
         flows = [other._flow for other in others]
         merged = self._flow.then("KSTREAM-MERGE", stateless.Pass(), step.get("name"), others=flows)
         key, value = (common([getattr(flow, half) for flow in (merged, *flows)]) for half in ("key", "value"))
-        return KStream(replace(merged, key=key, value=value).with_serdes(step))
+        # Equal keys that were written in different formats are in different partitions.
+        rekeyed = merged.rekeyed or len(key_formats([self._flow, *flows])) > 1
+        return KStream(replace(merged, key=key, value=value, rekeyed=rekeyed).with_serdes(step))
 
     def repartition(
         self, partitions: int | None = None, *, partitioner: Partitioner | None = None, **step: Unpack[StepOptions]

@@ -90,14 +90,15 @@ def _merged(groups: list[list[str]]) -> list[list[str]]:
 def _derive_repartitions(
     blueprint: Blueprint, inputs: Mapping[int, tuple[str, ...]], groups: list[list[str]], counts: dict[str, int]
 ) -> None:
-    """A repartition topic takes the count of what it is joined with, or else the highest of its writer's inputs."""
+    """A repartition topic takes the count of the topics that it meets, or else the highest of its writer's inputs."""
     for group in groups:
         fixed = [topic for topic in group if topic in counts]
         for topic in fixed[1:]:
             if counts[topic] != counts[fixed[0]]:
                 raise TopicMismatchError(
-                    f"{fixed[0]} has {counts[fixed[0]]} partitions and {topic} has {counts[topic]}, but they are "
-                    "joined by key, so need equally many. Pass one through .repartition(), or recreate it"
+                    f"{fixed[0]} has {counts[fixed[0]]} partitions and {topic} has {counts[topic]}, but their "
+                    "records must meet by key, so they need equally many. Add .repartition() to one side of the join, "
+                    "or after the merge or the source that reads both; or recreate a topic"
                 )
         if fixed:
             counts.update(dict.fromkeys(group, counts[fixed[0]]))

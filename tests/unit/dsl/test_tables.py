@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tailrace import DELETE, Processor, SerdeError, SessionWindows, StreamsBuilder, TimeWindows, stores
+from tailrace import DELETE, Processor, SerdeError, SessionWindows, StreamsBuilder, TimeWindows, TopologyError, stores
 from tailrace.testing import TopologyTestDriver
 from tailrace.topology import Blueprint
 from tests.harness.driving import FOLDING, as_one_batch, ms, pairs, pipe, values, windows
@@ -55,7 +55,7 @@ EXPIRING = {
     "foreign key": lambda builder, **store: builder.table("in").left_join(
         builder.table("r"), lambda a, _: a, on=lambda key, _: key, **store
     ),
-    "group_by": lambda builder, **store: builder.table("in").group_by(both).reduce(max, min, **store),
+    "group_by": lambda builder, **store: builder.table("in").group_by(both).reduce(max, min).map_values(int, **store),
 }
 
 
@@ -186,3 +186,30 @@ def test_dropped_updates_are_counted_by_reason():
         driver.input("in").pipe(None, 1)
         pipe(driver, "a@20 a@15 a@9")
         assert driver.dropped == {"null_key": 1, "out_of_order": 1, "late": 1}
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        lambda grouped, **store: grouped.count(**store),
+        lambda grouped, **store: grouped.reduce(max, min, **store),
+        lambda grouped, **store: grouped.aggregate(int, lambda k, v, n: n + 1, lambda k, v, n: n - 1, **store),
+    ],
+    ids=["count", "reduce", "aggregate"],
+)
+def test_the_totals_of_a_grouped_table_cannot_expire_under_their_rows(total):
+    grouped = StreamsBuilder().table("in").group_by(lambda _key, row: ("all", row))
+
+    with pytest.raises(TopologyError, match=r"no ttl=.*before group_by"):
+        total(grouped, ttl=ms(10))
+
+
+def test_rows_that_expire_leave_their_group_once():
+    builder = StreamsBuilder()
+    builder.table("in", ttl=ms(10)).group_by(lambda _key, row: ("all", row)).count(name="sizes")
+
+    with TopologyTestDriver(builder) as driver:
+        pipe(driver, "a@1 b@1 c@1 d@50")
+        for key in "abc":
+            driver.input("in").pipe(key, None, 51)
+        assert driver.store("sizes").get("all") == 1
