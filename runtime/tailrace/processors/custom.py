@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
@@ -15,8 +15,10 @@ from tailrace.processors.schedules import Schedule, Schedules
 from tailrace.processors.step import Step
 from tailrace.processors.timers import STREAM, WALL, Timers
 from tailrace.records import Record
+from tailrace.state.key_value import KeyValueLayout
+from tailrace.state.layout import Layout
 from tailrace.state.logged import LoggedStore
-from tailrace.times import duration_ms, instant_ms
+from tailrace.times import UNKNOWN, duration_ms, instant_ms
 
 ClockName = Literal["stream", "wall"]
 
@@ -104,8 +106,8 @@ class ProcessorContext:
         if self._fixed_key and self._record is not None and record.key != self._record.key:
             raise ProcessingError("process_values may not change the key: use process")
         timestamp = instant_ms(record.timestamp)
-        if timestamp < 0:
-            raise ProcessingError(f"a forwarded record's timestamp must not be negative, but is {timestamp}")
+        if timestamp < UNKNOWN:
+            raise ProcessingError(f"a forwarded record's timestamp cannot be negative, except -1 for none: {timestamp}")
         task = self._task
         outer, task.headers = task.headers, list(record.headers) if record.headers else None
         try:
@@ -222,6 +224,10 @@ class Custom(Operator):
     stores: tuple[str, ...]
     timer_store: str | None
     fixed_key: bool
+
+    def needs_time(self, stores: Sequence[Layout]) -> bool:
+        """Timers, and every kind of store but the plain one, go by time."""
+        return not all(isinstance(layout, KeyValueLayout) for layout in stores)
 
     def bind(self, step: Step) -> Forward:
         return self.bind_to(step, step.forward)

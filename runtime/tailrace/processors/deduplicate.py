@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from tailrace.processors.operator import Forward, Operator
 from tailrace.processors.step import Step
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
+from tailrace.state.layout import Layout
 
 _KEY_HEADER = "tailrace.key"
 
@@ -21,6 +22,9 @@ class Deduplicate(Operator):
     """A record with no id is nobody's repeat, and passes."""
 
     store: str
+
+    def needs_time(self, stores: Sequence[Layout]) -> bool:
+        return True
 
     def bind(self, step: Step) -> Forward:
         store, forward = step.store(self.store), step.forward()

@@ -6,13 +6,14 @@ Records pass between nodes as plain calls: `forward(key, value, timestamp)` on a
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
     from tailrace.processors.code import Code, Names, Next
     from tailrace.processors.sink import Sink
     from tailrace.processors.step import Step
+    from tailrace.state.layout import Layout
 
 Forward: TypeAlias = Callable[..., None]
 
@@ -43,6 +44,10 @@ class Operator:
     def holds_ms(self) -> int:
         """How far behind its clock a result that it has yet to release can be dated."""
         return 0
+
+    def needs_time(self, stores: Sequence[Layout]) -> bool:
+        """Whether a record with no timestamp would give a wrong result, given the layouts of the step's stores."""
+        return False
 
     def bind(self, step: Step) -> Forward:
         raise NotImplementedError

@@ -35,6 +35,8 @@ class Traits:
     """It writes a repartition topic before a step that wants records with no key."""
     gives_old: bool = True
     """Some child reads the old values of its table."""
+    needs_time: bool = False
+    """A record with no timestamp must fail before it gets here."""
     carries_time: bool = False
     """It defers, and the state is after it, so stream time moves as its results come in."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -13,6 +14,7 @@ from tailrace.processors.step import Step
 from tailrace.state.cache import Row
 from tailrace.state.held import Held
 from tailrace.state.keys import TIME_BYTES
+from tailrace.state.layout import Layout
 from tailrace.state.logged import LoggedStore
 from tailrace.times import NEVER, UNKNOWN
 
@@ -28,6 +30,9 @@ class Suppress(Operator):
     @property
     def holds_ms(self) -> int:
         return self.wait_ms
+
+    def needs_time(self, stores: Sequence[Layout]) -> bool:
+        return True
 
     def bind(self, step: Step) -> Forward:
         context, store, release = step.context, step.store(self.store), step.releaser()

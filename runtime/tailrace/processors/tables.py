@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
@@ -10,6 +10,8 @@ from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.expiry import expire_rows
 from tailrace.processors.operator import Forward, InlineOperator, Operator
 from tailrace.processors.step import Step
+from tailrace.state.key_value import ExpiringLayout
+from tailrace.state.layout import Layout
 from tailrace.state.versioned import VersionedLayout
 
 SUPERSEDED: Final = object()
@@ -39,6 +41,9 @@ class Materialize(Operator):
     """Whether a delete of a row that is not there goes no further. It tells only while it `gives_old`."""
 
     gives_changes = True
+
+    def needs_time(self, stores: Sequence[Layout]) -> bool:
+        return isinstance(stores[0], ExpiringLayout | VersionedLayout)
 
     def bind(self, step: Step) -> Forward:
         store = step.store(self.store)

@@ -63,6 +63,7 @@ class Structure:
             follows_processor=node.operator.defers and self._follows_processor(node),
             keeps_null_keys=node in self._readers and any(n.operator.joins_null_keys for n in self.downstream(node)),
             gives_old=any(not isinstance(child.operator, ToStream) for child in self.children[node]),
+            needs_time=node.operator.needs_time([self.graph.stores[store].layout for store in node.stores]),
             carries_time=node.operator.defers and self._has_state_after(node),
         )
 

@@ -68,10 +68,10 @@ def test_a_doubtful_timestamp_is_refused(timestamp, cause):
 
 def test_drops_are_counted_by_reason_and_only_none_is_a_null_key():
     with TopologyTestDriver(windowed_count(TimeWindows(ms(10)))) as driver:
-        for key, time in [(None, 20), ("", 20), ("0", 20), ("a", -1), ("a", 3)]:
+        for key, time in [(None, 20), ("", 20), ("0", 20), ("a", 3)]:
             driver.input("in").pipe(key, 0, time)
         assert [window[0] for window in windows(driver)] == ["", "0"]
-        assert driver.dropped == {"null_key": 1, "bad_timestamp": 1, "late": 1}
+        assert driver.dropped == {"null_key": 1, "late": 1}
 
 
 def test_inputs_are_merged_by_time_however_they_were_fetched():

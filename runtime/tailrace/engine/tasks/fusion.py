@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from tailrace.engine.tasks.inputs import Input
+from tailrace.errors import ProcessingError
 from tailrace.processors.code import Code, Names
 from tailrace.processors.context import Event, Message, TaskContext
 from tailrace.processors.operator import Forward, InlineOperator
@@ -22,6 +23,10 @@ from tailrace.topology.graph import Node, reach
 
 _DEEPEST_BLOCK = 12  # CPython refuses 20 nested loops and try blocks
 _LONGEST_CHAIN = 50  # inlining recurses
+_NO_TIMESTAMP = (
+    "this step goes by time, but the record has no timestamp, or one before 1970: "
+    "have its producer set one, or pass timestamp= to its source"
+)
 
 
 class Program:
@@ -88,8 +93,7 @@ class Program:
             else:
                 code.line(f"timestamp = {code.constant('stamp', stamper)}(message, {key}, {value})")
             with code.block("if timestamp < 0"):
-                code.line(f"{code.constant('drop', step.drop)}('bad_timestamp')")
-                code.line("continue")
+                code.line(f"timestamp = {UNKNOWN}")  # Kafka's mark for a record that has none
             self._process(node, code, Names(key, value, encoded_key=(key_bytes, keys)))
         with code.block("finally"):
             code.line(f"{clock}.time = latest")
@@ -125,6 +129,9 @@ class Program:
         for node in nodes:
             fits = len(node.parents) == 1 and code.depth < _DEEPEST_BLOCK and self._chain < _LONGEST_CHAIN
             with code.writing(self.steps[node]):
+                if self.steps[node].traits.needs_time:
+                    with code.block(f"if {record.timestamp} < 0"):
+                        code.line(f"raise {code.constant('error', ProcessingError)}({_NO_TIMESTAMP!r})")
                 if isinstance(node.operator, InlineOperator) and fits:
                     self._inline(node, node.operator, code, record)
                 else:

@@ -62,7 +62,8 @@ class Verdicts:
         """Carries out a skip or a dead letter. Gives the verdict back, or one to park if the letter cannot be sent."""
         failure, topic = verdict.failure, self.dead_letter_topic
         if verdict.action == "dead_letter" and failure is not None:
-            timestamp = max(failure.timestamp or context.stream_time, context.epoch_stand_in)
+            time = context.stream_time if failure.timestamp is None else failure.timestamp
+            timestamp = time or context.epoch_stand_in
             headers = dead_letter_headers(failure)
             try:
                 context.output.produce(topic, failure.value, failure.key, ANY_PARTITION, None, None, timestamp, headers)

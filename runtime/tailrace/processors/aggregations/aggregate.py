@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tailrace.processors.aggregations.counting_ahead import take_weight
@@ -10,6 +11,8 @@ from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.expiry import expire_rows
 from tailrace.processors.operator import InlineOperator
 from tailrace.processors.step import Step
+from tailrace.state.key_value import ExpiringLayout
+from tailrace.state.layout import Layout
 
 
 @dataclass
@@ -21,6 +24,9 @@ class Aggregate(InlineOperator):
 
     stateless = False
     gives_changes = True
+
+    def needs_time(self, stores: Sequence[Layout]) -> bool:
+        return isinstance(stores[0], ExpiringLayout)
 
     def prepare(self, step: Step) -> Totals:
         store = step.store(self.store)

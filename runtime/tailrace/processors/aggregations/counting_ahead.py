@@ -18,6 +18,7 @@ from tailrace.serdes.base import format_of
 from tailrace.serdes.builtin import String
 from tailrace.serdes.codec import Codec
 from tailrace.serdes.windowed_keys import WindowedSerde
+from tailrace.times import UNKNOWN
 
 WEIGHT: Final = "tailrace.weight"
 
@@ -58,7 +59,7 @@ class Tallies:
                     code.line(f"{code.constant('check', self._keys.encode)}({key})")
             tallies, now = code.constant("tallies", self._tallies), record.timestamp
             # Popped and put back, so that keys leave in the order of their last updates.
-            last = code.assign("tally", f"{tallies}.pop({key}, (0, 0))")
+            last = code.assign("tally", f"{tallies}.pop({key}, (0, {UNKNOWN}))")
             latest = f"{now} if {now} > {last}[1] else {last}[1]"
             code.line(f"{tallies}[{key}] = {last}[0] + 1, {latest}, {record.value}, context.headers")
             code.note_effect()

@@ -7,7 +7,7 @@ forwarded as it closes. T and how far closing has got are committed with the off
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -19,6 +19,7 @@ from tailrace.processors.sink import Sink
 from tailrace.processors.step import Step
 from tailrace.records import Windowed
 from tailrace.state.keys import time_at
+from tailrace.state.layout import Layout
 from tailrace.state.logged import LoggedStore
 from tailrace.state.segments import SegmentedLayout
 
@@ -49,6 +50,9 @@ class WindowAggregate(Operator, Generic[W]):
     @property
     def holds_ms(self) -> int:
         return self.lifetime_ms + 1 if self.on_close else 0
+
+    def needs_time(self, stores: Sequence[Layout]) -> bool:
+        return True
 
     def bounds(self, row_key: bytes) -> tuple[int, int]:
         """The start and end of a row's window."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,8 @@ from tailrace.processors.operator import Forward, InlineOperator, Operator
 from tailrace.processors.step import Step
 from tailrace.state.held import GraceLayout, Held
 from tailrace.state.keys import TIME_BYTES
+from tailrace.state.layout import Layout
+from tailrace.state.versioned import VersionedLayout
 
 
 @dataclass
@@ -25,6 +27,9 @@ class LookupJoin(InlineOperator):
     """Gives the key to look up, if it is not the record's own."""
 
     stateless = False
+
+    def needs_time(self, stores: Sequence[Layout]) -> bool:
+        return any(isinstance(layout, VersionedLayout) for layout in stores)
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         drop = code.constant("drop", step.drop)
@@ -62,6 +67,9 @@ class PatientLookupJoin(Operator):
     @property
     def holds_ms(self) -> int:
         return self.grace_ms
+
+    def needs_time(self, stores: Sequence[Layout]) -> bool:
+        return True
 
     def bind(self, step: Step) -> Forward:
         context, store, grace = step.context, step.store(self.store), self.grace_ms

@@ -8,7 +8,7 @@ appears without one.
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -21,6 +21,7 @@ from tailrace.processors.step import Step
 from tailrace.state.held import UnmatchedLayout
 from tailrace.state.join_side import JoinSide
 from tailrace.state.keys import TIME_BYTES
+from tailrace.state.layout import Layout
 from tailrace.state.logged import LoggedStore
 from tailrace.windows import JoinWindows
 
@@ -60,6 +61,9 @@ class StreamJoinSide(InlineOperator):
     def holds_ms(self) -> int:
         waits = self.side in self.join.kept_alone
         return max(0, self.join.reach(self.side)[1]) + self.join.windows.grace_ms + 1 if waits else 0
+
+    def needs_time(self, stores: Sequence[Layout]) -> bool:
+        return True
 
     def prepare(self, step: Step) -> _Side:
         join, store = self.join, step.store(self.join.stores[self.side])
