@@ -146,6 +146,7 @@ class Flow:
             queryable=queryable,
             is_table=True,
             numbered=name.numbered,
+            asks_to_fold=options.get("cache", False),
         )
         return self.graph.add_store(spec)
 

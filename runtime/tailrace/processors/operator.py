@@ -22,7 +22,11 @@ class Operator:
     """A description, shared by all tasks. `bind` gives each task its own function, which holds its own state."""
 
     stateless = False
-    """Whether its result for a record depends on that record alone. Only such steps may follow a folded forward."""
+    """Whether its result for a record depends on that record alone."""
+    sees_each_update = True
+    """Whether its results, or its effects, would show that a key's earlier updates were folded into its last."""
+    forwards_updates = True
+    """False for an aggregation that gives only final results, so that no step can tell whether it folds."""
     defers = False
     """Whether its results come later than its inputs."""
     takes_changes = False

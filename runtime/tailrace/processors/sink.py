@@ -33,6 +33,9 @@ class Sink(InlineOperator):
     internal: bool = False
     keeps_null_keys: bool = True
 
+    def __post_init__(self) -> None:
+        self.sees_each_update = callable(self.topic) or self.partitioner is not None
+
     def prepare(self, step: Step) -> Tallies | None:
         return Tallies(step, *self._target(step, str(self.topic))) if step.traits.folds else None
 

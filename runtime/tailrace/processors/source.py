@@ -43,6 +43,7 @@ class Source(Operator):
     """A table's record goes before a stream's that has the same timestamp, so that the stream's finds it."""
 
     stateless = True
+    sees_each_update = False
 
     def stamper(self, step: Step) -> Callable[[Message, Any, Any], int] | None:
         """From a message and its decoded key and value to its timestamp. `None` if that is simply its own."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dis
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from types import FunctionType
 from typing import Any, Final
 
 from tailrace.errors import ProcessingError
@@ -21,6 +23,8 @@ def _call(step: Step, code: Code, function: Callable[..., Any], *arguments: str)
 
 class Pass(InlineOperator):
     """A node with no work of its own, such as a merge."""
+
+    sees_each_update = False
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         forward(record)
@@ -59,6 +63,8 @@ class Map(InlineOperator):
 class MapValues(InlineOperator):
     mapper: Callable[[Any], Any]
 
+    sees_each_update = False
+
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         forward(record.with_value(code.assign("value", _call(step, code, self.mapper, record.value))))
 
@@ -66,6 +72,10 @@ class MapValues(InlineOperator):
 @dataclass
 class SelectKey(InlineOperator):
     selector: Callable[[Any, Any], Any]
+
+    def __post_init__(self) -> None:
+        # A key that is chosen by the value sorts the updates, as a branch does.
+        self.sees_each_update = not _ignores_second_argument(self.selector)
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         forward(record.with_key(code.assign("key", _call(step, code, self.selector, record.key, record.value))))
@@ -134,9 +144,19 @@ class BranchArm(InlineOperator):
 
 class ToStream(InlineOperator):
     takes_changes = True
+    sees_each_update = False
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         forward(replace(record, old=None))
+
+
+def _ignores_second_argument(function: Callable[..., Any]) -> bool:
+    """True only if that is certain: it is a plain function, and none of its instructions names that parameter."""
+    if not isinstance(function, FunctionType) or function.__code__.co_argcount < 2:
+        return False
+    operands = [instruction.argval for instruction in dis.get_instructions(function)]
+    names = [name for operand in operands for name in (operand if isinstance(operand, tuple) else [operand])]
+    return {function.__code__.co_varnames[1], "locals", "vars"}.isdisjoint(name for name in names if type(name) is str)
 
 
 def _unpack(code: Code, record: Names, pair: str) -> Names:

@@ -22,6 +22,7 @@ class AsChanges(InlineOperator):
     """Reads a stream as a table that nothing looks up, and whose old values nothing needs."""
 
     gives_changes = True
+    sees_each_update = False
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         with code.block(f"if {record.key} is None"):
@@ -109,6 +110,8 @@ class RowStep(InlineOperator):
 
 
 class MapRows(RowStep):
+    sees_each_update = False
+
     def result(self, function: str, key: str, value: str) -> str:
         return f"{function}({value})"
 

@@ -27,6 +27,8 @@ class StoreSpec:
     """Whether a table of the DSL keeps it, and so announces the rows that expire."""
     numbered: bool = False
     """Whether its name is generated, and tells it from a twin only by which of them was declared first."""
+    asks_to_fold: bool = False
+    """Whether the user has said that the steps after it need only each key's last update of a commit."""
 
 
 @dataclass(frozen=True, eq=False)

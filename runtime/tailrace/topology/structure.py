@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
+from tailrace.processors.aggregations.session_windows import SessionAggregate
 from tailrace.processors.custom import Custom
 from tailrace.processors.operator import InlineOperator
 from tailrace.processors.sink import Sink
 from tailrace.processors.source import Source
-from tailrace.processors.stateless import Branch, FlatMap, FlatMapValues, ToStream
+from tailrace.processors.stateless import Branch, DropNulls, FlatMap, FlatMapValues, SelectKey, ToStream
 from tailrace.processors.step import Traits
 from tailrace.topology.graph import Graph, Node, reach
 
@@ -98,12 +99,15 @@ class Structure:
         if node in self._readers:
             count = self.weighted_reader(node)
             return count is not None and self._may_fold(count)
-        # A step that reads the store, or state that follows the results, would see when the commits fall.
-        return (
-            bool(node.stores)
-            and all(self.graph.stores[store].cached and self._users[store] == [node] for store in node.stores)
-            and all(later.operator.stateless for later in self.downstream(node))
-        )
+        stores = [self.graph.stores[name] for name in node.stores]
+        if not stores or not all(store.cached and self._users[store.name] == [node] for store in stores):
+            return False  # another step that reads the store would see when the commits fall
+        downstream = self.downstream(node)
+        if not all(later.operator.stateless for later in downstream):
+            return False  # and so would state that follows the results
+        if not node.operator.forwards_updates or all(store.asks_to_fold for store in stores):
+            return True
+        return not any(later.operator.sees_each_update and not _drops_retractions(later) for later in downstream)
 
     def _shares_input(self, node: Node) -> bool:
         def shares(earlier: Node) -> bool:
@@ -121,3 +125,13 @@ class Structure:
         """Before any other step that defers, which would then be the one to move time on."""
         after = reach(self.children[node], lambda later: () if later.operator.defers else self.children[later])
         return any(not later.operator.stateless for later in after)
+
+
+def _drops_retractions(node: Node) -> bool:
+    """Whether it is a `drop_nulls` on a stream of sessions, which keeps the sessions that replace those it drops."""
+    if not isinstance(node.operator, DropNulls):
+        return False
+    (earlier,) = node.parents
+    while isinstance(earlier.operator, ToStream | SelectKey):
+        (earlier,) = earlier.parents
+    return isinstance(earlier.operator, SessionAggregate)

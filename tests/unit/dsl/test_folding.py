@@ -60,7 +60,7 @@ def test_cache_false_gives_every_update():
 def test_a_forwarded_total_is_not_changed_by_later_records():
     kept = []
     builder = StreamsBuilder()
-    builder.stream("in").group_by_key().aggregate(list, append).to_stream().foreach(
+    builder.stream("in").group_by_key().aggregate(list, append, cache=True).to_stream().foreach(
         lambda _k, total: kept.append(total)
     )
 
@@ -192,3 +192,95 @@ def test_a_skip_after_a_count_costs_one_record_and_not_all_that_were_counted_wit
     with TopologyTestDriver(builder, FOLDING) as driver:
         as_one_batch(driver, "a a a a a")
         assert driver.store("c").get("a") == 4
+
+
+BALANCE = "a=100 a=-150 a=200"
+
+
+def balances(builder, **store):
+    return builder.stream("in").group_by_key().reduce(lambda total, change: total + change, **store)
+
+
+def overdrawn(_account, total):
+    return total < 0
+
+
+def by_sign(*record):
+    return "out" if record[1] < 0 else "fine"
+
+
+async def echo(total):
+    return total
+
+
+ALERTS = {
+    "filter": lambda t: t.to_stream().filter(overdrawn).to("out"),
+    "filter of the table": lambda t: t.filter(overdrawn).to_stream().drop_nulls().to("out"),
+    "branch": lambda t: t.to_stream().branch(overdrawn)[0].to("out"),
+    "flat_map": lambda t: t.to_stream().flat_map(lambda k, n: [(k, n)] * (n < 0)).to("out"),
+    "flat_map_values": lambda t: t.to_stream().flat_map_values(lambda n: [n] * (n < 0)).to("out"),
+    "drop_nulls": lambda t: t.to_stream().map_values(lambda n: n if n < 0 else None).drop_nulls().to("out"),
+    "routed": lambda t: t.to_stream().to(by_sign),
+    "partitioner": lambda t: t.to_stream().to("out", partitioner=lambda _k, n, _count: [0] * (n < 0)),
+    "past a topic": lambda t: t.to_stream().repartition().filter(overdrawn).to("out"),
+}
+
+
+@pytest.mark.parametrize("config", [{}, FOLDING], ids=["the driver's defaults", "a worker's"])
+@pytest.mark.parametrize("step", ALERTS)
+def test_a_balance_that_dips_between_two_commits_raises_its_alert(step, config):
+    builder = StreamsBuilder()
+    ALERTS[step](balances(builder))
+
+    with TopologyTestDriver(builder, config) as driver:
+        as_one_batch(driver, BALANCE)
+        assert values(driver) == [-50]
+
+
+@pytest.mark.parametrize(
+    ("step", "expected"),
+    [
+        (lambda s: s.peek(overdrawn), [100, -50, 150]),
+        (lambda s: s.map(lambda k, n: (k, n)), [100, -50, 150]),
+        (lambda s: s.map_async(echo), [100, -50, 150]),
+        (lambda s: s.select_key(lambda k, n: k + str(n)), [100, -50, 150]),
+        (lambda s: s.select_key(lambda _k, n: "".join(str(n) for _ in "a")), [100, -50, 150]),
+        (lambda s: s.select_key(by_sign), [100, -50, 150]),
+        (lambda s: s.select_key(lambda key, _total: key.upper()), [150]),
+        (lambda s: s.map_values(abs), [150]),
+    ],
+)
+def test_updates_are_folded_only_before_steps_that_cannot_tell(step, expected):
+    builder = StreamsBuilder()
+    step(balances(builder).to_stream()).to("out")
+
+    with TopologyTestDriver(builder, FOLDING) as driver:
+        as_one_batch(driver, BALANCE)
+        assert values(driver) == expected
+
+
+def test_cache_true_folds_before_a_filter():
+    builder = StreamsBuilder()
+    balances(builder, cache=True).to_stream().filter_not(overdrawn).to("out")
+
+    with TopologyTestDriver(builder, FOLDING) as driver:
+        as_one_batch(driver, BALANCE)
+        assert values(driver) == [150]
+
+
+def test_a_count_before_a_filter_is_not_counted_ahead():
+    builder, counts = word_count()
+    counts.to_stream().filter(lambda _word, count: count == 2).to("out")
+
+    with TopologyTestDriver(builder, FOLDING) as driver:
+        driver.input("in").pipe(None, ["a", "a", "a"])
+        assert pairs(driver) == [("a", 2)]
+
+
+def test_sessions_are_folded_before_their_retractions_are_dropped():
+    builder = StreamsBuilder()
+    builder.stream("in").group_by_key().windowed_by(SessionWindows(ms(5))).count().to_stream().drop_nulls().to("out")
+
+    with TopologyTestDriver(builder, FOLDING) as driver:
+        as_one_batch(driver, "a@1 a@2 a@3")
+        assert windows(driver) == [("a", 1, 3, 3)]

@@ -101,7 +101,7 @@ def test_a_row_that_would_not_come_back_equal_is_refused():
 
 def test_a_folded_count_reaches_its_sink_through_table_steps():
     builder = StreamsBuilder()
-    counts = builder.stream("in").group_by_key().count()
+    counts = builder.stream("in").group_by_key().count(cache=True)
     counts.filter(lambda _key, count: count < 3).map_values(lambda count: -count).to_stream().to("out")
     with TopologyTestDriver(builder, FOLDING) as driver:
         as_one_batch(driver, "a a b b b")

@@ -39,6 +39,9 @@ class WindowAggregate(Operator, Generic[W]):
 
     gives_changes = True
 
+    def __post_init__(self) -> None:
+        self.forwards_updates = not self.on_close
+
     @classmethod
     def layout(cls, windows: W, retention_ms: int, *, on_close: bool) -> SegmentedLayout:
         raise NotImplementedError
