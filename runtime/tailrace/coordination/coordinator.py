@@ -18,7 +18,7 @@ from tailrace.coordination.peers import PeerWatch
 from tailrace.coordination.roster import Settings
 from tailrace.coordination.term import Term
 from tailrace.coordination.threads import Threads
-from tailrace.coordination.upgrades import check_upgrade, layout_of
+from tailrace.coordination.upgrades import check_upgrade, layout_of, lock_document
 from tailrace.kafka.admin import Admin
 from tailrace.kafka.clients import IDLE_POLL, Clients
 from tailrace.kafka.membership import HEARTBEAT_INTERVAL_MS, Displaced, Membership, evict
@@ -51,8 +51,9 @@ class Coordinator:
             session_timeout=config.session_timeout_ms / 1000,
             report_interval=min(5.0, config.session_timeout_ms / 2000),
         )
+        lock, random_id = blueprint.lock(), partial(secrets.token_hex, 6)
         self._follower = Follower(
-            config.application_id, identity, blueprint.lock().fingerprint, self._settings, partial(secrets.token_hex, 6)
+            config.application_id, identity, lock.fingerprint, lock_document(lock), self._settings, random_id
         )
         self._lease = Lease(self._settings, (config.heartbeat_interval_ms or HEARTBEAT_INTERVAL_MS) / 1000)
         self._changed = threading.Condition()  # guards the follower, the lease, the report writer and the term
@@ -239,11 +240,13 @@ class Coordinator:
                 plan = self._follower.plan_to_check()
             if plan is None or self._closed.is_set():
                 return
-            left_over = self._follower.has_been_current
-            verdict = check_upgrade(self._clients, self._admin, self._blueprint, plan, left_over=left_over)
+            left_over, at_work = self._follower.has_been_current, self._follower.is_at_work
+            verdict = check_upgrade(
+                self._clients, self._admin, self._blueprint, plan, left_over=left_over, at_work=at_work
+            )
             self._threads.recovered()
             with self._updating() as follower:
-                follower.checked(verdict, plan.epoch)
+                follower.checked(verdict, plan)
 
     def _stay_in_group(self) -> None:
         self._topics_exist.wait()

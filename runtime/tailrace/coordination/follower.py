@@ -10,8 +10,8 @@
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
-from typing import Literal
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
@@ -28,12 +28,14 @@ class Follower:
         application_id: str,
         identity: Identity,
         fingerprint: str,
+        lock: Mapping[str, Any],
         settings: Settings,
         random_id: Callable[[], str],
     ) -> None:
         self._application_id = application_id
         self._identity = identity
         self._fingerprint = fingerprint
+        self._lock = lock
         self._settings = settings
         self._random_id = random_id
         self.assignment: Assignment | None = None
@@ -48,6 +50,7 @@ class Follower:
         self._fenced = False
         self._verdict: Verdict | None = None
         self._verdict_epoch = 0
+        self._verdict_lock: Mapping[str, Any] | None = None
         self._offer: Offer | None = None
         self._has_offered = False
         self._holdings: Holdings | None = None
@@ -74,17 +77,30 @@ class Follower:
         self._refresh()
 
     def plan_to_check(self) -> Plan | None:
-        """The plan whose state this worker's code has yet to be checked against, if there is one."""
+        """The plan whose state this worker's code has yet to be checked against, if there is one.
+
+        The plan's lock can change under one fingerprint, when code with other nested fields joins. The last verdict
+        stays in force until the next is in.
+        """
         plan = self.plan
         if plan is None or plan.layout is None or plan.owner != self._identity.owner or plan.unfinished_reset:
             return None
+        is_own = plan.layout.fingerprint == self._fingerprint and plan.layout.lock == self._lock
         if (verdict := self._verdict_on(plan)) is not None:
+            if plan.layout.lock != self._verdict_lock and (verdict.objections or not is_own):
+                return plan
             return plan if plan.is_idle and verdict.as_of not in (None, plan.number) else None
         proven = self._has_offered or self._identity.revision in (None, *plan.revisions[-1:])
-        return None if plan.layout.fingerprint == self._fingerprint and proven else plan
+        return None if is_own and proven else plan
 
-    def checked(self, verdict: Verdict, epoch: int) -> None:
-        self._verdict, self._verdict_epoch = verdict, epoch
+    @property
+    def is_at_work(self) -> bool:
+        """Whether it has been found fit to run tasks, and has asked for some."""
+        return self._offer is not None and self.assignment is not None and self.assignment.refusal is None
+
+    def checked(self, verdict: Verdict, plan: Plan) -> None:
+        assert plan.layout is not None
+        self._verdict, self._verdict_epoch, self._verdict_lock = verdict, plan.epoch, plan.layout.lock
         self._refresh()
 
     def offered(self, offer: Offer | None) -> None:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -123,8 +124,26 @@ def _record_offers(plan: Plan, cohorts: Iterable[_Cohort]) -> Plan:
                 )
         if _offers(report, layout) and halted is None:
             layout = _extended(layout, offered)
-    revisions = _proven(plan, [report for report in reports if _offers(report, layout)])
-    return replace(plan, layout=layout, topics=topics, revisions=revisions, halted=halted)
+    current = [report for report in reports if _offers(report, layout)]
+    layout = replace(layout, lock=_latest_lock(plan, current))
+    return replace(plan, layout=layout, topics=topics, revisions=_proven(plan, current), halted=halted)
+
+
+def _latest_lock(plan: Plan, reports: Sequence[Report]) -> dict[str, Any]:
+    """Locks with one fingerprint can differ in nested fields, and each upgrade must be compared with the last.
+
+    So the plan takes the lock of a worker that has been found fit: as it joins, or once nobody runs the plan's own.
+    """
+    assert plan.layout is not None
+    held, fingerprint = plan.layout.lock, plan.layout.fingerprint
+    members = {member.incarnation for member in plan.members if member.fingerprint == fingerprint}
+    offered = [(report, report.offer.layout.lock) for report in reports if report.offer is not None]
+    is_in_use = any(lock == held for _, lock in offered)
+    for report, lock in offered:
+        is_checked = report.verdict is not None and report.verdict.against == fingerprint
+        if is_checked and lock != held and (report.incarnation not in members or not is_in_use):
+            return lock
+    return held
 
 
 def _proven(plan: Plan, reports: Sequence[Report]) -> tuple[str, ...]:

@@ -1,7 +1,8 @@
 """Decide whether new code may take over an application's state."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
 
 import msgspec
 from confluent_kafka import Message
@@ -16,31 +17,43 @@ from tailrace.kafka.trouble import KafkaTrouble
 from tailrace.spec.status import Reason
 from tailrace.topology import Blueprint, Lock, Partitioning
 from tailrace.topology.differences import Difference, differences
+from tailrace.topology.samples import Sample, samples_for
 
 log = logging.getLogger(__name__)
 
-SAMPLE_OFFSETS = 100  # from the end of each changelog partition
+SAMPLE_OFFSETS = 100  # from the end of each partition
+
+
+def lock_document(lock: Lock) -> dict[str, Any]:
+    """The lock as it will come back from the plan."""
+    document: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(lock))
+    return document
 
 
 def layout_of(blueprint: Blueprint, partitioning: Partitioning) -> Layout:
     lock = blueprint.lock()
     return Layout(
         fingerprint=lock.fingerprint,
-        lock=msgspec.json.decode(msgspec.json.encode(lock)),  # as it will come back from the plan
+        lock=lock_document(lock),
         tasks=dict(partitioning.tasks),
         stateful=tuple(sub.id for sub in blueprint.subtopologies if any(s.changelog is not None for s in sub.stores)),
         partitions={topic: partitioning.topics[topic] for topics in partitioning.inputs.values() for topic in topics},
     )
 
 
-def check_upgrade(clients: Clients, admin: Admin, blueprint: Blueprint, plan: Plan, *, left_over: bool) -> Verdict:
+def check_upgrade(
+    clients: Clients, admin: Admin, blueprint: Blueprint, plan: Plan, *, left_over: bool, at_work: bool = False
+) -> Verdict:
     """Compare the locks, and decode a sample of what is stored, since a lock cannot see inside a serde.
 
-    A worker that is `left_over` from before a switch finds the new topics empty only because it looks so soon.
+    A worker that is `left_over` from before a switch finds the new topics empty only because it looks so soon. One that
+    is `at_work` when newer code joins it does not stop for rows that it might fail to decode, only for those that it
+    does fail to, or would misread in silence. Otherwise one more value in an enum would stop every old pod at once.
     """
     assert plan.layout is not None
     old, new, against = msgspec.convert(plan.layout.lock, Lock), blueprint.lock(), plan.layout.fingerprint
-    losses = [each for each in differences(old, new) if each.loses_state]
+    is_joined = at_work and new.fingerprint == against
+    losses = [each for each in differences(old, new) if each.loses_state and not (is_joined and each.raises)]
     recorded = plan.topics.keys() & {name for name, t in blueprint.internal_topics.items() if t.kind == "changelog"}
     going_back, as_of = new.fingerprint in plan.retired, None
     if going_back:
@@ -55,7 +68,9 @@ def check_upgrade(clients: Clients, admin: Admin, blueprint: Blueprint, plan: Pl
             for name, store in new.stores.items()
             if (topic := store.changelog) in leftovers
         ]
-    losses += _unreadable(blueprint, _sample(clients, admin, recorded - {each.topic for each in losses}))
+    samples = samples_for(blueprint, old, new)
+    sampled = (samples.keys() & plan.topics.keys()) - {each.topic for each in losses}
+    losses += _misread(samples, _sample(clients, admin, sampled))
     if not losses:
         return Verdict(against, as_of=as_of)
     objections = tuple(f"{each.message[0].upper()}{each.message[1:].rstrip('.')}." for each in losses)
@@ -89,24 +104,25 @@ def _sample(clients: Clients, admin: Admin, topics: Iterable[str]) -> list[Messa
     return [message for message in latest.values() if message.value() is not None]
 
 
-def _unreadable(blueprint: Blueprint, sample: Iterable[Message]) -> Iterator[Difference]:
-    """One difference for each store that cannot decode a record. It names the place, never the contents."""
-    stores = {store.changelog: store for store in blueprint.stores.values()}
-    for message in sample:
+def _misread(samples: Mapping[str, Sample], messages: Iterable[Message]) -> Iterator[Difference]:
+    """At most one difference for each topic. It names the place or the field, never the contents."""
+    readable = dict(samples)
+    for message in messages:
         topic, partition = partition_of(message)
-        if (store := stores.get(topic)) is None:
+        if (sample := readable.get(topic)) is None:
             continue
         try:
-            store.decode_changelog(message.key() or b"", message.value() or b"")
+            sample.add(message.key(), message.value() or b"")
         except UnavailableError as error:
             # A serde's own words may quote a record or a credential, and the status is open to all.
-            log.warning("Cannot check store %s yet: %s", store.name, error)
-            problem = f"A service that the serdes of store {store.name} need is unavailable. The log says why."
+            log.warning("Cannot check %s yet: %s", sample.name, error)
+            problem = f"A service that the serdes of {sample.name} need is unavailable. The log says why."
             raise KafkaTrouble(Reason.BROKER_UNREACHABLE, problem) from None
         except SerdeError as error:
             place = f"{topic}/{partition}@{message.offset()}"
             log.error("Cannot decode %s: %s", place, error)
-            del stores[topic]
-            yield Difference(
-                f"store {store.name} holds a record that its serdes cannot decode, at {place}", True, topic
-            )
+            del readable[topic]
+            yield Difference(f"{sample.name} holds a record that its serdes cannot decode, at {place}", True, topic)
+    for topic, sample in readable.items():
+        if (reason := sample.misreading()) is not None:
+            yield Difference(f"{sample.name} is retyped: {reason}", True, topic)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from tailrace.errors import SerdeError
 from tailrace.serdes.base import Serde, SerdeContext, bind, format_of
+from tailrace.serdes.builtin import Bytes
+from tailrace.serdes.shapes import Shape, Shaped, as_written, shape_of
 
 _OLD, _NEW, _BOTH = b"\x00", b"\x01", b"\x02"
 
@@ -15,7 +17,7 @@ class Change(NamedTuple):
     old: Any
 
 
-class ChangeSerde:
+class ChangeSerde(Shaped):
     def __init__(self, inner: Serde[Any]) -> None:
         self.inner = inner
 
@@ -25,6 +27,13 @@ class ChangeSerde:
 
     def bind(self, context: SerdeContext) -> Serde[Change]:
         return ChangeSerde(bind(self.inner, context))
+
+    def shape(self) -> Shape:
+        return Shape(self.format, outlines=shape_of(self.inner).outlines)
+
+    def as_written(self, data: bytes) -> list[Any]:
+        halves = [half for half in ChangeSerde(Bytes).deserialize(data) if half is not None]
+        return [value for half in halves for value in as_written(self.inner, half)]
 
     def serialize(self, change: Change) -> bytes:
         write = self.inner.serialize

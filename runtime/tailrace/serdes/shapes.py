@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tailrace.serdes.base import Serde, format_of
-from tailrace.serdes.typed_json import JsonSerde, json_schema_of
+from tailrace.serdes.evolution import Changes, changes_between
+from tailrace.serdes.outlines import Field, Outline, Part, Parts, Types
+from tailrace.serdes.stored_fields import changes_in
 
 
 class Shape(Struct, frozen=True, omit_defaults=True):
@@ -18,48 +22,85 @@ class Shape(Struct, frozen=True, omit_defaults=True):
     types: tuple[str, ...] = ()
     fields: dict[str, tuple[str, ...]] = {}
     required: tuple[str, ...] = ()
+    outlines: tuple[Outline, ...] = ()
+    """Every depth: that of the schema that reads the bytes, of the type that they become, or of both in that order."""
+
+    @property
+    def summary(self) -> Shape:
+        """What the fingerprint covers, which must stay the same for an unchanged topology in every release."""
+        return replace(self, outlines=())
+
+    def outline(self, language: str) -> Outline | None:
+        return next((outline for outline in self.outlines if outline.language == language), None)
+
+
+class Shaped(ABC):
+    """A serde that knows the structure of its bytes. One that does not is compared by its `format` alone."""
+
+    @abstractmethod
+    def shape(self) -> Shape: ...
+
+    @abstractmethod
+    def as_written(self, data: bytes) -> list[Any]:
+        """Each value in `data` as dicts and lists, with the fields that its writer gave it and no others."""
 
 
 def shape_of(serde: Serde[Any]) -> Shape:
-    if not isinstance(serde, JsonSerde):
-        return Shape(format_of(serde))
-    try:
-        schema = json_schema_of(serde.kind)
-    except (TypeError, ValueError, msgspec.MsgspecError):  # a type that has no schema is taken on trust
-        return Shape(serde.format)
-    root = _resolved(schema, schema)
-    fields = {name: _types(field, schema) for name, field in root.get("properties", {}).items()}
-    return Shape(serde.format, _types(root, schema), fields, tuple(sorted(root.get("required", ()))))
+    return serde.shape() if isinstance(serde, Shaped) else Shape(format_of(serde))
 
 
-def misreading(old: Shape, new: Shape, *, exactly: bool = False) -> str | None:
-    """Why `new` cannot read what `old` wrote. Keys must match `exactly`, as other bytes are another key."""
+def as_written(serde: Serde[Any], data: bytes) -> list[Any]:
+    return serde.as_written(data) if isinstance(serde, Shaped) else []
+
+
+def changes(old: Shape, new: Shape, *, exactly: bool = False) -> Changes:
+    """What `new` would make of what `old` wrote. Keys must match `exactly`, as other bytes are another key."""
     if old.format != new.format:
-        return f"{old.format} becomes {new.format}"
-    if not _fits(old.types, new.types):
-        return f"{' or '.join(old.types)} becomes {' or '.join(new.types)}"
-    for name, types in new.fields.items():
-        if name in old.fields and not _fits(old.fields[name], types):
-            return f"field {name} goes from {' or '.join(old.fields[name])} to {' or '.join(types)}"
-        if old.fields and name not in old.fields and (exactly or name in new.required):
-            return f"field {name} is new{'' if exactly else ' and has no default'}"
-    gone = sorted(old.fields.keys() - new.fields.keys()) if exactly and new.fields else []
-    return f"field {gone[0]} is gone" if gone else None
+        return Changes(misread=[f"{old.format} becomes {new.format}"])
+    for after in new.outlines:
+        if (before := old.outline(after.language)) is None:
+            break
+        # An alias in a schema also renames the field for the type behind it, so the first change is the one to judge.
+        if before != after:
+            return changes_between(before, after, exactly=exactly)
+    else:
+        if new.outlines:
+            return Changes()
+    return changes_between(_top_level(old), _top_level(new), exactly=exactly)
 
 
-def _fits(old: tuple[str, ...], new: tuple[str, ...]) -> bool:
-    """No types means any. Only a sample of the data can tell whether that fits a narrower type."""
-    return not old or not new or all(kind in new or (kind == "integer" and "number" in new) for kind in old)
+def sampled_changes(old: Shape, new: Shape, rows: Iterable[Any]) -> Changes:
+    """What `rows`, as written, add to `changes`."""
+    if not new.outlines or old.outlines == new.outlines:
+        return Changes()
+    after = new.outlines[0]
+    return changes_in(rows, old.outline(after.language) or _top_level(old), after)
 
 
-def _resolved(schema: dict[str, Any], root: dict[str, Any]) -> dict[str, Any]:
-    reference = schema.get("$ref")
-    return schema if reference is None else root["$defs"][reference.rpartition("/")[2]]
+def is_unchecked(old: Shape, new: Shape) -> bool:
+    """Whether `new` has fields of which `old` says nothing, so that only stored rows can tell if they fit."""
+    if old.outlines or not new.outlines:
+        return False
+    outline = new.outlines[0]
+    records = {name for name, part in outline.parts.items() if part.kind == "object"}
+    return bool(records - set(outline.root if old.fields else ()))
 
 
-def _types(schema: dict[str, Any], root: dict[str, Any]) -> tuple[str, ...]:
-    schema = _resolved(schema, root)
-    options = [_types(option, root) for option in schema.get("anyOf", ())]
-    if options:
-        return tuple(sorted({kind for option in options for kind in option})) if all(options) else ()
-    return (schema["type"],) if isinstance(schema.get("type"), str) else ()
+def _top_level(shape: Shape) -> Outline:
+    """The summary as an outline, with what the full outline knows of how the top-level fields are read."""
+    parts = Parts()
+
+    def drawn(types: Types) -> Types:
+        return tuple(parts.add(Part("map"))[0] if name == "object" else name for name in types)
+
+    if not shape.fields:
+        return Outline("json", drawn(shape.types), parts.drawn)
+    full = shape.outline("json")
+    record = full.part(full.root[0]) if full is not None and full.root else Part("object")
+    # The summary has a field under the first name by which it is read, which need not be the one that is written.
+    groups = [(key, *field.other_names) for key, field in record.fields.items()]
+    names = {name: group for group in groups for name in group}
+    fields = {
+        name: Field(drawn(types), name in shape.required, names.get(name, ())) for name, types in shape.fields.items()
+    }
+    return Outline("json", parts.add(Part("object", fields, closed=record.closed)), parts.drawn)

@@ -12,9 +12,13 @@ from functools import cache, partial
 from typing import Any, TypeVar, get_args, get_origin, overload
 
 import msgspec
+from msgspec.structs import replace
 
 from tailrace.errors import SerdeError
 from tailrace.serdes.base import NativeSerde, Serde, SerdeContext
+from tailrace.serdes.json_summary import summary_of
+from tailrace.serdes.shapes import Shape, Shaped
+from tailrace.serdes.type_outlines import outline_of
 
 T = TypeVar("T")
 
@@ -33,7 +37,7 @@ def json(kind: Any = Any) -> Serde[Any]:
     return JsonSerde(kind)
 
 
-class JsonSerde(NativeSerde[T]):
+class JsonSerde(NativeSerde[T], Shaped):
     format = "json"
 
     def __init__(self, kind: Any, *, canonical: bool = False) -> None:
@@ -55,6 +59,18 @@ class JsonSerde(NativeSerde[T]):
 
     def bind(self, context: SerdeContext) -> Serde[T]:
         return JsonSerde(self.kind, canonical=True) if context.is_key else self
+
+    def shape(self) -> Shape:
+        try:
+            summary = summary_of(self.format, json_schema_of(self.kind))
+        except (TypeError, ValueError, msgspec.MsgspecError):  # a type can have an outline and no JSON Schema
+            summary = Shape(self.format)
+        outline = outline_of(self.kind)
+        says_more = bool(outline.parts) or outline.root != summary.types
+        return replace(summary, outlines=(outline,)) if says_more else summary
+
+    def as_written(self, data: bytes) -> list[Any]:
+        return [JsonSerde[Any](Any).deserialize(data)]
 
     def serialize(self, obj: T) -> bytes:
         try:

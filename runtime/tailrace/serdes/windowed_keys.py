@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from tailrace.errors import SerdeError
 from tailrace.records import Windowed
 from tailrace.serdes.base import Serde, SerdeContext, bind, format_of
+from tailrace.serdes.shapes import Shape, Shaped, as_written, shape_of
 
 K = TypeVar("K")
 
@@ -15,7 +16,7 @@ _START = struct.Struct(">q")
 _END_AND_START = struct.Struct(">qq")
 
 
-class WindowedSerde(Generic[K]):
+class WindowedSerde(Shaped, Generic[K]):
     """`size_ms` is `None` for sessions, whose keys hold both bounds. A window store's changelog keys have `padding`."""
 
     def __init__(self, inner: Serde[K], size_ms: int | None, *, padding: bytes = b"") -> None:
@@ -36,6 +37,12 @@ class WindowedSerde(Generic[K]):
 
     def bind(self, context: SerdeContext) -> Serde[Any]:
         return WindowedSerde(bind(self.inner, context), self._size_ms, padding=self._padding)
+
+    def shape(self) -> Shape:
+        return Shape(self.format, outlines=shape_of(self.inner).outlines)
+
+    def as_written(self, data: bytes) -> list[Any]:
+        return as_written(self.inner, data[: -self.suffix_bytes])
 
     def serialize(self, obj: Windowed[K]) -> bytes:
         if not isinstance(obj, Windowed):

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from tailrace.serdes.shapes import misreading
-from tailrace.topology.lock import Lock, RepartitionLock, StoreLock
+from tailrace.serdes.shapes import changes, is_unchecked
+from tailrace.topology.lock import Entry, Lock, RepartitionLock, StoreLock, summarized
 
 
 class Difference(Struct, frozen=True):
@@ -19,14 +19,27 @@ class Difference(Struct, frozen=True):
     """An internal topic that is left behind, where its records are all that is lost."""
     needs_reset: bool = False
     """Whether allowing state loss is not enough."""
+    raises: bool = False
+    """Whether all that is wrong is that some rows may fail to decode, which cannot pass unnoticed."""
 
 
 def differences(old: Lock, new: Lock) -> list[Difference]:
     """What going from `old` to `new` changes, with all that loses or misreads state first."""
     found = [*_store_differences(old, new), *_repartition_differences(old, new), *_input_differences(old, new)]
-    if not found and old != new:
+    if not found and old.fingerprint != new.fingerprint:
         found.append(Difference("the sub-topologies or types are arranged differently, and all state still fits"))
     return sorted(found, key=lambda difference: not difference.loses_state)
+
+
+def unchecked_stores(old: Lock, new: Lock) -> list[str]:
+    """The stores with fields that `old` does not record, so that only their rows can tell whether they fit."""
+    return [
+        name
+        for name, after in new.stores.items()
+        if (before := old.stores.get(name)) is not None
+        and not after.is_global
+        and (is_unchecked(before.key, after.key) or is_unchecked(before.value, after.value))
+    ]
 
 
 def _store_differences(old: Lock, new: Lock) -> Iterator[Difference]:
@@ -45,8 +58,11 @@ def _store_differences(old: Lock, new: Lock) -> Iterator[Difference]:
                 orphan=before.changelog if durable and not before.numbered else None,
             )
         elif (reason := _store_misreading(before, after)) is not None:
-            yield Difference(f"store {name} {reason}", not before.is_global, before.changelog if durable else None)
-        elif before != after:
+            topic = before.changelog if durable else None
+            yield Difference(f"store {name} {reason}", not before.is_global, topic, raises=_only_raises(before, after))
+        elif dropped := changes(before.value, after.value).dropped:
+            yield Difference(f"store {name} no longer reads field {', '.join(dropped)}, and the rest still fits")
+        elif summarized(before) != summarized(after):
             yield Difference(f"store {name} changes, in a way that its state still fits")
     for name in added:
         first = name.rpartition("-")[0]
@@ -61,7 +77,7 @@ def _store_differences(old: Lock, new: Lock) -> Iterator[Difference]:
 
 
 def _alike(one: StoreLock, other: StoreLock) -> bool:
-    return (one.holds, one.key, one.value) == (other.holds, other.key, other.value)
+    return (one.holds, one.key.summary, one.value.summary) == (other.holds, other.key.summary, other.value.summary)
 
 
 def _store_misreading(before: StoreLock, after: StoreLock) -> str | None:
@@ -79,11 +95,16 @@ def _store_misreading(before: StoreLock, after: StoreLock) -> str | None:
 
 
 def _serde_misreading(before: StoreLock | RepartitionLock, after: StoreLock | RepartitionLock) -> str | None:
-    if (reason := misreading(before.key, after.key, exactly=True)) is not None:
+    if (reason := changes(before.key, after.key, exactly=True).objection) is not None:
         return f"is retyped: in its keys, {reason}"
-    if (reason := misreading(before.value, after.value)) is not None:
+    if (reason := changes(before.value, after.value).objection) is not None:
         return f"is retyped: in its values, {reason}"
     return None
+
+
+def _only_raises(before: Entry, after: Entry) -> bool:
+    found = changes(before.key, after.key, exactly=True) + changes(before.value, after.value)
+    return summarized(before) == summarized(after) and found.silent_loss is None
 
 
 def _repartition_differences(old: Lock, new: Lock) -> Iterator[Difference]:
@@ -96,7 +117,7 @@ def _repartition_differences(old: Lock, new: Lock) -> Iterator[Difference]:
             message = f"repartition topic {topic} changes its partition count, which needs a reset"
             yield Difference(message, True, topic, needs_reset=True)
         elif (reason := _serde_misreading(before, after)) is not None:
-            yield Difference(f"repartition topic {topic} {reason}", True, topic)
+            yield Difference(f"repartition topic {topic} {reason}", True, topic, raises=_only_raises(before, after))
         elif before.weighted and not after.weighted:
             yield Difference(f"repartition topic {topic} holds folded counts, which only count() reads", True, topic)
     for topic in sorted(new.repartitions.keys() - old.repartitions.keys()):

@@ -1,16 +1,18 @@
 """The lock: all of a topology that stored data depends on.
 
 It is stored in the plan and in users' repositories. Fields are only ever added, with a default, and a field at its
-default is left out of the fingerprint, so that an upgrade of Tailrace does not change it.
+default is left out of the fingerprint, so that an upgrade of Tailrace does not change it. For the same reason the
+shapes' outlines are left out: two locks with one fingerprint may differ below their types' top level.
 """
 
 from __future__ import annotations
 
 import hashlib
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tailrace.serdes.shapes import Shape, shape_of
 from tailrace.topology.graph import sources_of
@@ -49,7 +51,17 @@ class Lock(Struct, frozen=True, omit_defaults=True):
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()[:16]
+        stores = {name: summarized(store) for name, store in self.stores.items()}
+        repartitions = {topic: summarized(each) for topic, each in self.repartitions.items()}
+        covered = replace(self, stores=stores, repartitions=repartitions)
+        return hashlib.sha256(msgspec.json.encode(covered, order="sorted")).hexdigest()[:16]
+
+
+Entry = TypeVar("Entry", StoreLock, RepartitionLock)
+
+
+def summarized(entry: Entry) -> Entry:
+    return replace(entry, key=entry.key.summary, value=entry.value.summary)
 
 
 def lock_of(blueprint: Blueprint) -> Lock:

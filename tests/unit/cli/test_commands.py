@@ -109,6 +109,41 @@ def test_check_against_a_lock_passes_stateless_edits_and_refuses_lost_state(tail
     tailrace("check", "--against", "old.lock", "-c", "tailrace.allow.state.loss=true")
 
 
+NESTED = """
+from dataclasses import dataclass
+
+from tailrace import StreamsBuilder
+
+@dataclass
+class Payment:
+    cents: int = 0
+
+@dataclass
+class Total:
+    payment: Payment
+
+builder = StreamsBuilder()
+builder.stream("in", value=Total).to_table(name="totals")
+"""
+
+
+def test_check_refuses_a_renamed_nested_field_and_says_when_the_lock_is_too_old_to_tell(tailrace, app, here):
+    app.write_text(NESTED)
+    lock = json.loads(tailrace("describe", "--format", "lock").out)
+    (here / "old.lock").write_text(json.dumps(lock))
+    assert tailrace("check", "--against", "old.lock").err == ""
+
+    app.write_text(NESTED.replace("cents", "paid"))
+    refused = tailrace("check", "--against", "old.lock", "-c", "tailrace.allow.state.loss=true", status=1)
+    assert "field payment.cents is gone and field payment.paid is new" in " ".join(refused.out.split())
+    assert "give the store a new name" in " ".join(refused.err.split())
+
+    del lock["stores"]["totals"]["value"]["outlines"]
+    (here / "old.lock").write_text(json.dumps(lock))
+    [warning] = json.loads(tailrace("check", "--against", "old.lock", "--json").out)["warnings"]
+    assert "does not record all the fields of totals" in warning
+
+
 def test_check_refuses_another_partition_count_even_if_state_loss_is_allowed(tailrace, app, here):
     source = app.read_text()
     app.write_text(source.replace(".to_stream()", '.to_stream().repartition(name="spread", partitions=2)'))

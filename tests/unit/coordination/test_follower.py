@@ -19,7 +19,7 @@ PLAN = Plan(version=1, number=5, epoch=1, layout=V1, members=(MINE,))
 
 def follower(plan=PLAN, identity=ME, **settings):
     ids = map(str, itertools.count())
-    made = Follower("app", identity, "v1", Settings(**settings), ids.__next__)
+    made = Follower("app", identity, "v1", V1.lock, Settings(**settings), ids.__next__)
     made.opened(made.begin_incarnation(), 0)
     made.saw_plan(plan)
     return made
@@ -99,7 +99,7 @@ def test_another_topology_gets_no_assignment_until_it_is_checked_and_a_reset_voi
     plan = replace(PLAN, layout=V2)
     worker = follower(plan)
     assert (worker.assignment, worker.plan_to_check()) == (None, plan)
-    worker.checked(Verdict("v2", objections=("Store counts is removed.",)), plan.epoch)
+    worker.checked(Verdict("v2", objections=("Store counts is removed.",)), plan)
     assert "Store counts is removed." in worker.assignment.refusal.message
     assert worker.plan_to_check() is None
     worker.saw_plan(replace(plan, epoch=2))
@@ -149,9 +149,25 @@ def test_a_revision_is_checked_again_once_another_has_run():
 
 def test_a_verdict_that_rests_on_empty_topics_is_renewed_once_nothing_runs():
     worker = follower(replace(PLAN, layout=V2))
-    worker.checked(Verdict("v2", as_of=0), PLAN.epoch)
+    worker.checked(Verdict("v2", as_of=0), worker.plan)
     assert worker.plan_to_check() is None
     worker.saw_plan(idle := replace(PLAN, layout=V2, number=6, members=(OTHER,)))
     assert worker.plan_to_check() == idle
-    worker.checked(Verdict("v2", as_of=6), PLAN.epoch)
+    worker.checked(Verdict("v2", as_of=6), idle)
     assert worker.plan_to_check() is None
+
+
+def test_other_nested_fields_under_the_same_fingerprint_are_checked_with_or_without_a_revision():
+    plan = replace(PLAN, layout=replace(V1, lock={"nested": "cents"}))
+    worker = follower(plan)
+    assert (worker.assignment, worker.plan_to_check(), worker.is_at_work) == (None, plan, False)
+
+
+def test_a_worker_is_checked_again_when_the_lock_changes_and_keeps_its_verdict_meanwhile():
+    worker = working()
+    worker.saw_plan(newer := replace(PLAN, number=6, layout=replace(V1, lock={"nested": "paid"})))
+    assert (worker.plan_to_check(), worker.is_at_work, worker.assignment.active) == (newer, True, {TASK})
+    worker.checked(Verdict("v1", objections=("Field paid is gone.",)), newer)
+    assert (worker.plan_to_check(), worker.assignment.active) == (None, frozenset())
+    worker.saw_plan(back := replace(PLAN, number=7))
+    assert (worker.plan_to_check(), worker.assignment.active) == (back, frozenset())

@@ -310,3 +310,18 @@ def test_a_verdict_that_rests_on_empty_topics_counts_only_for_a_plan_under_which
     office.report("b", verdict=Verdict("v1", as_of=office.plan.number))
     office.settle()
     assert (office.plan.layout, office.loads) == (V2, {"a": 0, "b": 4})
+
+
+def test_the_plan_holds_the_lock_of_the_last_worker_to_be_found_fit_for_as_long_as_it_runs():
+    office, newer = Office("a"), replace(V1, lock={"nested": "tip"})
+    office.report("a", verdict=Verdict("v1"))
+    office.join("unchecked", replace(V1, lock={"nested": "paid"}), verdict=None)
+    office.settle()
+    assert office.plan.layout == V1
+    office.join("b", newer)
+    office.settle()
+    assert (office.plan.layout, office.plan.retired) == (newer, ())
+    office.vanish("b")
+    office.now += 60
+    office.settle()
+    assert office.plan.layout == V1

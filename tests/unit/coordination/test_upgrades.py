@@ -1,6 +1,7 @@
 """The verdict on new code, given what the topics hold."""
 
 from types import SimpleNamespace
+from typing import Literal
 
 import pytest
 
@@ -12,6 +13,7 @@ from tailrace.errors import UnavailableError
 from tailrace.kafka.admin import TopicInfo
 from tailrace.kafka.trouble import KafkaTrouble
 from tailrace.topology import Blueprint, TaskId
+from tests.harness.shapes import dataclass_of
 
 CHANGELOG = "app-rows-changelog"
 
@@ -27,7 +29,7 @@ def topology(value=None, partitions=2):
 
 @pytest.fixture
 def check(monkeypatch):
-    def run(old, new, *, allow=False, going_back=False, filled=True, allowed=None, members=(), left_over=False):
+    def run(old, new, *, allow=False, going_back=False, filled=True, allowed=None, members=(), **state):
         record = SimpleNamespace(
             topic=lambda: CHANGELOG, partition=lambda: 0, offset=lambda: 0, key=lambda: b"k", value=lambda: b"1"
         )
@@ -49,7 +51,7 @@ def check(monkeypatch):
         properties = {"application.id": "app", "bootstrap.servers": "127.0.0.1:1", "tailrace.allow.state.loss": allow}
         admin = SimpleNamespace(describe=lambda names: dict.fromkeys(names, TopicInfo(2, "id", allowed)))
         return upgrades.check_upgrade(
-            SimpleNamespace(config=Config.parse(properties)), admin, new, plan, left_over=left_over
+            SimpleNamespace(config=Config.parse(properties)), admin, new, plan, **{"left_over": False, **state}
         )
 
     return run
@@ -102,3 +104,14 @@ def test_what_an_unavailable_serde_says_is_logged_and_kept_out_of_the_status(che
         check(topology(Remote()), topology(Remote()))
     assert "hunter2" not in str(raised.value)
     assert "hunter2" in caplog.text
+
+
+def test_a_worker_at_work_stops_for_what_it_would_misread_but_not_for_what_it_might_fail_to_decode(check):
+    def holding(**fields):
+        return topology(dataclass_of(payment=dataclass_of(**fields)))
+
+    newer, own = holding(state=Literal["new", "paid"]), holding(state=Literal["new"])
+    assert "can no longer be" in check(newer, own, filled=False).objections[0]
+    assert check(newer, own, filled=False, at_work=True).objections == ()
+    renamed = check(holding(paid=(int, 0)), holding(cents=(int, 0)), filled=False, at_work=True)
+    assert "payment.paid is gone" in renamed.objections[0]

@@ -11,7 +11,7 @@ from tailrace.cli.output.terminal import err, out, plural, print_json, printable
 from tailrace.config import Config
 from tailrace.errors import ConfigError, TailraceError
 from tailrace.spec.properties import app_properties
-from tailrace.topology.differences import differences
+from tailrace.topology.differences import differences, unchecked_stores
 from tailrace.topology.lock import FORMAT_VERSION, Lock
 
 
@@ -37,26 +37,37 @@ def check(
         settings = Config.parse(app_properties(found.manifest) | given.properties())
     blueprint = found.blueprint(settings)
     lock = blueprint.lock()
-    changes = [] if against is None else differences(_read_lock(against), lock)
+    deployed = lock if against is None else _read_lock(against)
+    changes, warnings = differences(deployed, lock), list(settings.warnings)
+    if unchecked := unchecked_stores(deployed, lock):
+        warnings.append(
+            f"{against} does not record all the fields of {', '.join(unchecked)}, so only the upgrade itself can check "
+            "those, against stored rows. If the deployed code has types for them, print its lock again."
+        )
+    loses_state = any(change.loses_state for change in changes)
+    # With one fingerprint there is no switch at which to lose the state: old and new would write side by side.
+    needs_new_name = loses_state and deployed.fingerprint == lock.fingerprint
     needs_reset = any(change.needs_reset for change in changes)
-    fits = not needs_reset and (settings.allow_state_loss or not any(change.loses_state for change in changes))
+    fits = not loses_state or (settings.allow_state_loss and not needs_reset and not needs_new_name)
     if as_json:
         print_json(
             {
                 "ok": fits,
                 "fingerprint": lock.fingerprint,
-                "warnings": settings.warnings,
+                "warnings": warnings,
                 "differences": [{"message": each.message, "loses_state": each.loses_state} for each in changes],
             }
         )
     else:
-        for warning in settings.warnings:
+        for warning in warnings:
             err.print(f"warning: {printable(warning)}", style="yellow")
         for change in changes:
             label, style = ("loses state", "red") if change.loses_state else ("safe", None)
             out.print(f"{label}: {printable(change.message)}", style=style)
     if not fits:
         way = "reset the application" if needs_reset else "accept the loss with upgrade.allowStateLoss"
+        if needs_new_name:
+            way = f"give the store a new name and {way}"
         raise TailraceError(
             f"{app} does not fit the state of {against}. Undo what loses state, start afresh under a new application "
             f"id, or {way}."

@@ -9,7 +9,10 @@ import msgspec
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 
 from tailrace.errors import TopologyError
+from tailrace.serdes.outlines import Outline
+from tailrace.serdes.registry.avro_outline import avro_outline
 from tailrace.serdes.registry.framing import BY_TOPIC, Convert, schema_text
+from tailrace.serdes.type_outlines import outline_of
 
 # What fastavro reads and writes by itself, for Avro's bytes and logical types.
 _NATIVE = (bytes, datetime.datetime, datetime.date, datetime.time, decimal.Decimal, uuid.UUID)
@@ -17,6 +20,7 @@ _NATIVE = (bytes, datetime.datetime, datetime.date, datetime.time, decimal.Decim
 
 class AvroFormat:
     name = "avro"
+    keeps_unknown_fields = False
 
     def __init__(self, schema: object, kind: Any) -> None:
         self.schema = schema_text(schema)
@@ -34,6 +38,14 @@ class AvroFormat:
         to_kind = None if self._kind is None else self._to_kind
         convert: Convert = AvroDeserializer(registry, self.schema, to_kind, conf=dict(BY_TOPIC))
         return convert
+
+    def raw_deserializer(self, registry: Any) -> Convert:
+        convert: Convert = AvroDeserializer(registry, conf=dict(BY_TOPIC))
+        return convert
+
+    def outlines(self) -> tuple[Outline, ...]:
+        of_schema = () if self.schema is None else (avro_outline(json.loads(self.schema)),)
+        return of_schema if self._kind is None else (*of_schema, outline_of(self._kind))
 
     def from_plain(self, plain: Any) -> Any:
         if self._kind is None:

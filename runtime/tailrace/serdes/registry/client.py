@@ -69,6 +69,10 @@ class Registry:
         return "Schema Registry at " + re.sub(r"//[^/,]*@", "//", self._config.registry_url or "")
 
 
+def is_not_found(error: UnavailableError) -> bool:
+    return isinstance(error.__cause__, SchemaRegistryError) and error.__cause__.http_status_code == 404
+
+
 def registry_for(properties: Mapping[str, str]) -> Registry:
     """One client for all the serdes of an application, so that they share its cache."""
     if "schema.registry.url" not in properties:

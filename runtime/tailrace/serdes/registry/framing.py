@@ -11,6 +11,8 @@ from typing import Any, Protocol
 
 from tailrace.errors import SerdeError, TopologyError, UnavailableError
 from tailrace.serdes.base import SerdeContext
+from tailrace.serdes.outlines import Outline
+from tailrace.serdes.shapes import Shape, Shaped
 
 Convert = Callable[[Any, Any], Any]
 """One of confluent-kafka's serializers or deserializers: called with the thing to convert, and a context."""
@@ -26,6 +28,8 @@ class Format(Protocol):
     name: str
     schema: str | None
     """A text that changes when the schema does, or None if the serde uses the registry's latest."""
+    keeps_unknown_fields: bool
+    """Whether a field that the schema lacks is read along with the rest, and written again."""
 
     def serializer(self, registry: Any, settings: dict[str, Any]) -> Convert: ...
 
@@ -33,14 +37,20 @@ class Format(Protocol):
 
     def from_plain(self, plain: Any) -> Any: ...
 
+    def outlines(self) -> tuple[Outline, ...]: ...
 
-class RegistrySerde:
+    def raw_deserializer(self, registry: Any) -> Convert:
+        """Gives a record as dicts and lists, with the fields that it was written with."""
+
+
+class RegistrySerde(Shaped):
     """Nothing connects until the first record, so an app can be described and checked without its registry."""
 
     def __init__(self, form: Format, settings: Mapping[str, Any] | None, context: SerdeContext | None = None) -> None:
         self._form = form
         self._settings = dict(settings or {})
         self._context = context
+        self._is_registered: bool | None = None
         if context is None:
             self._check_settings()
 
@@ -53,6 +63,33 @@ class RegistrySerde:
 
     def bind(self, context: SerdeContext) -> RegistrySerde:
         return RegistrySerde(self._form, self._settings, context)
+
+    def shape(self) -> Shape:
+        return Shape(self.format, outlines=self._form.outlines())
+
+    def as_written(self, data: bytes) -> list[Any]:
+        # Such a row may hold fields that came with an input record. They look like a rename, but cannot be one if this
+        # very schema is what writes here.
+        if self._form.keeps_unknown_fields and self._has_written_here(data):
+            return []
+        return [self._convert(self._raw_deserializer, data)]
+
+    def _has_written_here(self, data: bytes) -> bool:
+        from tailrace.serdes.registry.client import is_not_found
+
+        if self._is_registered is None:
+            settings = self._serializer_settings() | {"auto.register.schemas": False}
+            try:
+                self._convert(self._form.serializer(self._registry, settings), self.deserialize(data))
+            except SerdeError:
+                return False
+            except UnavailableError as error:
+                if not is_not_found(error):
+                    raise
+                self._is_registered = False
+            else:
+                self._is_registered = True
+        return self._is_registered
 
     def serialize(self, obj: Any) -> bytes:
         data: bytes = self._convert(self._serializer, obj)
@@ -84,6 +121,10 @@ class RegistrySerde:
     @cached_property
     def _deserializer(self) -> Convert:
         return self._form.deserializer(self._registry)
+
+    @cached_property
+    def _raw_deserializer(self) -> Convert:
+        return self._form.raw_deserializer(self._registry)
 
     @cached_property
     def _place(self) -> Any:

@@ -6,7 +6,10 @@ from jsonschema import SchemaError
 from jsonschema.validators import validator_for
 
 from tailrace.errors import TopologyError
+from tailrace.serdes.outlines import Outline
 from tailrace.serdes.registry.framing import BY_TOPIC, Convert, schema_text
+from tailrace.serdes.registry.json_outline import json_outline
+from tailrace.serdes.type_outlines import outline_of
 from tailrace.serdes.typed_json import JsonSerde
 
 
@@ -18,6 +21,7 @@ class JsonFormat:
         if self.schema is not None:
             _check(json.loads(self.schema))
         self._json: JsonSerde[Any] = JsonSerde(Any if kind is None else kind, canonical=True)
+        self.keeps_unknown_fields = kind is None
 
     def serializer(self, registry: Any, settings: dict[str, Any]) -> Convert:
         convert: Convert = JSONSerializer(
@@ -29,6 +33,15 @@ class JsonFormat:
         # A record is checked against the schema that wrote it. Whether that suits this reader is for `kind` to say.
         convert: Convert = JSONDeserializer(None, lambda plain, _: self.from_plain(plain), registry, dict(BY_TOPIC))
         return convert
+
+    def raw_deserializer(self, registry: Any) -> Convert:
+        convert: Convert = JSONDeserializer(None, None, registry, dict(BY_TOPIC))
+        return convert
+
+    def outlines(self) -> tuple[Outline, ...]:
+        if self._json.kind is not Any:
+            return (outline_of(self._json.kind),)
+        return () if self.schema is None else (json_outline(json.loads(self.schema)),)
 
     def from_plain(self, plain: Any) -> Any:
         return plain if self._json.kind is Any else self._json.deserialize(json.dumps(plain).encode())

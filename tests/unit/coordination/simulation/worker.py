@@ -32,7 +32,7 @@ class Worker(Process):
         self.world, self.identity, self.fingerprint = world, identity, fingerprint
         self.clock, self.kafka = world.clock, world.kafka
         self.disk = world.disks[identity.pod]
-        self.follower = self.follower_rules("app", identity, fingerprint, world.settings, world.random_id)
+        self.follower = self.follower_rules("app", identity, fingerprint, {}, world.settings, world.random_id)
         self.leader = self.producer = None
         self.suspects = frozenset()
         self.unheard_until = self.drain_until = 0.0
@@ -59,7 +59,7 @@ class Worker(Process):
                     self.leader_event.set()
                 if self.follower.plan_to_check() is not None:
                     discards = (CHANGELOG,) if self.world.lossy_upgrade else ()
-                    self.follower.checked(Verdict(plan.layout.fingerprint, discards=discards), plan.epoch)
+                    self.follower.checked(Verdict(plan.layout.fingerprint, discards=discards), plan)
                 self.assigned.set()
             self.send_report()
             yield self.new_plan.wait(0.5)
