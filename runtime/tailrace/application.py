@@ -6,6 +6,7 @@ import threading
 from collections.abc import Mapping
 from typing import Any, Self
 
+from tailrace import logs
 from tailrace.config import Config
 from tailrace.dsl.builder import StreamsBuilder
 from tailrace.engine.copies.directory import StateDirectory
@@ -27,6 +28,8 @@ class Application:
 
     def __init__(self, topology: Topology | StreamsBuilder, config: Mapping[str, object]) -> None:
         given = Config.parse(config)
+        logs.hide(given.secrets)
+        logs.redact_own_records()
         for warning in given.warnings:
             log.warning("%s", warning)
         if (given.workers or 1) > 1:

@@ -1,5 +1,6 @@
 """Logs that are readable at a terminal and JSON in a pod, name the app and task, and hold no credential."""
 
+import functools
 import json
 import logging
 import os
@@ -12,10 +13,12 @@ from tailrace.errors import ConfigError
 
 HIDDEN = "[hidden]"
 
+_SECRET_NAME = r"(?:passw(?:or)?d|passphrase|secret|token|user\.info|(?:api|access|secret)[-_]?key|signature|[?&]sig)"
 _CREDENTIALS = (
     re.compile(r"(://[^/\s:@]*:)[^/\s]+(?=@)"),
-    re.compile(r"""((?:password|secret|token|user\.info)["']?\s*[=:]\s*)(?:"[^"]+"|'[^']+')""", re.IGNORECASE),
-    re.compile(r"((?:password|secret|token|user\.info)=)[^\s,;&\"']+", re.IGNORECASE),
+    re.compile(r"(https?://)[^/\s:@]+(?=@)"),
+    re.compile(rf"""({_SECRET_NAME}["']?\s*[=:]\s*)(?:"[^"]+"|'[^']+')""", re.IGNORECASE),
+    re.compile(rf"({_SECRET_NAME}=)[^\s,;&\"']+", re.IGNORECASE),
     re.compile(r"(\bAuthorization\W+(?:Bearer|Basic) )[\w.~+/=-]+", re.IGNORECASE),
     re.compile(r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)[^-]+"),
 )
@@ -64,6 +67,22 @@ def redact(text: str) -> str:
     for pattern in _CREDENTIALS:
         text = pattern.sub(rf"\g<1>{HIDDEN}", text)
     return text
+
+
+@functools.cache
+def redact_own_records() -> None:
+    """For a process whose log handlers are the user's: redact Tailrace's records as they are made, and no others."""
+    make_record = logging.getLogRecordFactory()
+
+    def make_redacted(*arguments: object, **options: object) -> logging.LogRecord:
+        record = make_record(*arguments, **options)
+        if str(record.name).partition(".")[0] == "tailrace":
+            record.msg, record.args = redact(record.getMessage()), ()
+            if record.exc_info:
+                record.exc_text = redact(logging.Formatter().formatException(record.exc_info))
+        return record
+
+    logging.setLogRecordFactory(make_redacted)
 
 
 def printable(text: str) -> str:

@@ -66,6 +66,11 @@ def test_known_secrets_leave_messages_and_tracebacks(capsys, style):
         "{'sasl.password': 's3cr3t'}",
         "sasl.oauthbearer.client.secret=s3cr3t",
         "Authorization: Bearer s3cr3t",
+        "https://s3cr3t@host/project",
+        "https://host/v1?user=a&api_key=s3cr3t",
+        "https://host/blob?se=2027&sig=s3cr3t",
+        "https://host/object?X-Amz-Signature=s3cr3t",
+        "{'X-Api-Key': 's3cr3t'}",
         "-----BEGIN RSA PRIVATE KEY-----\ns3cr3t\n-----END RSA PRIVATE KEY-----",
     ],
 )

@@ -15,6 +15,7 @@ from tailrace.config import Config
 from tailrace.engine.worker import Worker
 from tailrace.errors import ConfigError, StateError, TailraceError, TopologyError
 from tailrace.loading import LoadError, UserCodeError, load_topology
+from tailrace.server import breakpoints
 from tailrace.server.answering import Channel, answer_queries, answer_requests
 from tailrace.server.frames import UNASKED
 from tailrace.server.messages import LastWords, Launch
@@ -38,6 +39,7 @@ def main(control_descriptor: int, queries_descriptor: int) -> int:
     try:
         config = Config.parse(launch.properties)
         logs.configure(config.application_id, worker=launch.slot, secrets=config.secrets)
+        breakpoints.pass_over_unless_debuggable()
         worker = Worker(load_topology(launch.module, launch.search_path), config, slot=launch.slot)
         if launch.paused:
             worker.pause()

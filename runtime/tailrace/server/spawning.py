@@ -31,8 +31,10 @@ def spawn(launch: Launch) -> Spawned:
         command = [sys.executable, "-P", "-u", "-m", "tailrace.server.child", *map(str, descriptors)]
         # Ctrl-C reaches every process of the terminal, and only the supervisor should act on it. The mask is inherited.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        # The terminal is for a `breakpoint()`. Only one worker gets it, or several would compete for each typed line.
+        has_terminal = launch.slot == 0 and os.isatty(0)
         try:
-            process = subprocess.Popen(command, pass_fds=descriptors, stdin=subprocess.DEVNULL)
+            process = subprocess.Popen(command, pass_fds=descriptors, stdin=0 if has_terminal else subprocess.DEVNULL)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         control.sendall(frame(UNASKED, launch))

@@ -45,3 +45,21 @@ def test_the_applications_own_pattern_does_not_read_it(kafka, instances):
     wait_for_value(lambda: values(kafka, sink), [0.5])
     assert values(kafka, letters) == [0]
     assert letters not in {topic for topic, _ in kafka.committed(instances.id)}
+
+
+def test_an_application_keeps_credentials_out_of_the_headers_and_out_of_its_hosts_log(kafka, instances, caplog):
+    password = kafka.unique("hunter")
+
+    def call(_value):
+        raise ConnectionError(f"https://svc:hunter2@host/?token=hunter3 refused {password}")
+
+    source, builder = kafka.create_topic(), StreamsBuilder(on_error="dead_letter")
+    builder.stream(source).foreach(lambda _key, value: call(value))
+    kafka.produce(source, [("a", "1")])
+    instances(builder, {"ssl.key.password": password})
+
+    (letter,) = wait_until(lambda: kafka.read(f"{instances.id}-dead-letters"))
+    redacted = "https://svc:[hidden]@host/?token=[hidden] refused [hidden]"
+    assert dict(letter.headers())["__streams.errors.message"] == redacted.encode()
+    assert redacted in caplog.text
+    assert password not in f"{letter.headers()} {caplog.text}"

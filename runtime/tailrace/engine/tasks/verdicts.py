@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import logging
 import traceback
+from bdb import BdbQuit
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +16,7 @@ from typing import Literal
 
 from tailrace.errors import MutationError, ProcessingError, UnavailableError
 from tailrace.failure import Failure, OnError
+from tailrace.logs import redact
 from tailrace.processors.context import ANY_PARTITION, TaskContext
 from tailrace.processors.deferred.map_batch import MisalignedBatchError
 from tailrace.records import Headers
@@ -50,6 +52,8 @@ class Verdicts:
             return Verdict("retry", failure)
         if isinstance(failure.error, MutationError | MisalignedBatchError):  # bugs that no policy may hide
             return Verdict("park", failure)
+        if _is_a_debugger_quitting(failure.error):
+            return Verdict("park", replace(failure, error=_debugger_quit(failure.error)))
         try:
             response = self._on_error(failure) if callable(self._on_error) else self._on_error
             if response not in ("fail", "skip", "dead_letter"):
@@ -108,14 +112,34 @@ class Verdicts:
         self._carried_out.clear()
 
 
+def _is_a_debugger_quitting(error: BaseException | None) -> bool:
+    """Looks through the errors that a serde, or the user's own `except`, has wrapped around it."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, BdbQuit):
+            return True
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def _debugger_quit(cause: Exception) -> ProcessingError:
+    error = ProcessingError("a debugger was quit, or had no terminal. The record is not at fault: restart to go on")
+    error.__cause__ = cause
+    return error
+
+
 def dead_letter_headers(failure: Failure) -> Headers:
-    """The record's own headers, and those that Java adds."""
+    """The record's own headers, and those that Java adds.
+
+    The error's text is redacted before it is cut short, since half of a credential would not be recognised.
+    """
     error = failure.error
     kind = type(error)
     about = {
         "exception": kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}",
-        "message": str(error),
-        "stacktrace": "".join(traceback.format_exception(error))[-_LONGEST_HEADER:],
+        "message": redact(str(error)),
+        "stacktrace": redact("".join(traceback.format_exception(error)))[-_LONGEST_HEADER:],
         "topic": failure.topic,
         "partition": failure.partition,
         "offset": failure.offset,
