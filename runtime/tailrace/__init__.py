@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tailrace.errors import (
         ConfigError,
         MutationError,
+        NotLocalError,
         ProcessingError,
         SerdeError,
         StateError,
@@ -43,6 +44,7 @@ _MODULES = {
     "errors": [
         "ConfigError",
         "MutationError",
+        "NotLocalError",
         "ProcessingError",
         "SerdeError",
         "StateError",
@@ -72,6 +74,7 @@ __all__ = [
     "KStream",
     "KTable",
     "MutationError",
+    "NotLocalError",
     "ProcessingError",
     "Processor",
     "ProcessorContext",

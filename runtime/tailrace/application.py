@@ -10,11 +10,10 @@ from tailrace import logs
 from tailrace.config import Config
 from tailrace.dsl.builder import StreamsBuilder
 from tailrace.engine.copies.directory import StateDirectory
+from tailrace.engine.store_reads import StoreReads
 from tailrace.engine.worker import Worker
-from tailrace.errors import StateError, TailraceError
-from tailrace.spec.status import Role, State, WorkerStatus
-from tailrace.state import LoggedStore
-from tailrace.state.combined import combine
+from tailrace.errors import TailraceError
+from tailrace.spec.status import State, WorkerStatus
 from tailrace.topology import Topology
 
 log = logging.getLogger(__name__)
@@ -114,29 +113,16 @@ class Application:
         """Tasks, lag, restoration and problems, as `/status` shows them."""
         return self._worker.status()
 
-    def store(self, name: str) -> Any:
-        """A read-only view of a store's committed rows, over the partitions that this instance runs at each read.
+    def store(self, name: str, *, local: bool = False) -> Any:
+        """A read-only view of a store's committed rows.
+
+        A read whose answer depends on a partition that another instance runs raises NotLocalError, which says where
+        to ask. With `local`, the view is of only the partitions that this instance runs at each read.
 
         A read raises StateError while one of those is being restored, and while the instance is out of touch with
         Kafka, since they may then have moved.
         """
-        worker, schema = self._worker, self._worker.blueprint.readable_store(name)
-
-        def parts() -> list[LoggedStore]:
-            if (state := self.state) not in (State.RUNNING, State.PAUSED, State.RESTORING, State.DRAINING):
-                raise StateError(f"store {name} cannot be read while the application is {state}")
-            own = [task for task in sorted(worker.active_tasks) if task.subtopology == schema.subtopology]
-            found = []
-            for task in [None] if schema.subtopology is None else own:
-                with worker.reading(task, name) as held:
-                    if held is None or held.restoring or held.role != Role.ACTIVE:
-                        raise StateError(f"store {name} is being restored: try again when the state is running")
-                    if not held.leased:
-                        raise StateError(f"store {name} cannot be read while this instance is out of touch with Kafka")
-                    found.append(held.store)
-            return found
-
-        return combine(schema, parts)
+        return StoreReads(self._worker, name, lambda: self.state).view(local=local)
 
     def _use(self) -> None:
         if self._used:

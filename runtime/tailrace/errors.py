@@ -1,5 +1,6 @@
 """The errors that Tailrace raises on purpose. Each message names the cause and, where there is one, the remedy."""
 
+from collections.abc import Mapping
 from typing import Final
 
 import msgspec
@@ -30,6 +31,17 @@ class MutationError(TailraceError):
 
 class StateError(TailraceError):
     """A store cannot be opened, read or trusted."""
+
+
+class NotLocalError(StateError):
+    """A read needs partitions of a store that other instances run.
+
+    `owners` gives each one's `application.server`, or None if that is unknown. A key's likeliest partition comes first.
+    """
+
+    def __init__(self, message: str, owners: Mapping[int, str | None] | None = None) -> None:
+        super().__init__(message)
+        self.owners = dict(owners or {})
 
 
 class ProcessingError(TailraceError):

@@ -18,11 +18,17 @@ from tailrace.state.window import WindowLayout, WindowStore
 from tailrace.times import NEVER
 
 _Scan: TypeAlias = Iterator[tuple[Windowed[Any], Any]]
+_Parts: TypeAlias = Callable[[], Sequence[LoggedStore]]
+_AllFor: TypeAlias = Callable[[bytes | None], Sequence[LoggedStore]]
 
 
-def combine(schema: StoreSchema, parts: Callable[[], Sequence[LoggedStore]]) -> Any:
-    """The typed store over the committed rows of whichever partitions `parts` gives at each read."""
-    rows, layout = _CombinedRows(schema, parts), schema.layout
+def combine(schema: StoreSchema, parts: _Parts, all_for: _AllFor | None = None) -> Any:
+    """The typed store over the committed rows of whichever partitions `parts` gives at each read.
+
+    If those may not be all that there are, a row found in them is an answer, but an absence, a scan or a count is not.
+    These are read from `all_for`, which gives every partition that could hold a key (with None, any key), or raises.
+    """
+    rows, layout = _CombinedRows(schema, parts, all_for), schema.layout
     if isinstance(layout, WindowLayout):
         return _CombinedWindows(rows, layout)
     if isinstance(layout, SessionLayout):
@@ -33,25 +39,34 @@ def combine(schema: StoreSchema, parts: Callable[[], Sequence[LoggedStore]]) -> 
 class _CombinedRows(ReadOnlyRows):
     """A key is looked for in every part, since a custom partitioner or a processor may have put it in any."""
 
-    def __init__(self, schema: StoreSchema, parts: Callable[[], Sequence[LoggedStore]]) -> None:
+    def __init__(self, schema: StoreSchema, parts: _Parts, all_for: _AllFor | None) -> None:
         self.schema = schema
-        self._stores = parts
-
-    def _parts(self) -> list[CommittedRows]:
-        return [CommittedRows(store) for store in self._stores()]
+        self._parts = parts
+        self._all_for = all_for
 
     def get(self, key: bytes) -> bytes | None:
-        return next((row for part in self._parts() if (row := part.get(key)) is not None), None)
+        row: bytes | None = self.find(key, lambda store: CommittedRows(store).get(key))
+        return row
 
     def scan(self, low: bytes, high: bytes, reverse: bool = False) -> Iterator[Item]:
-        return heapq.merge(*(part.scan(low, high, reverse) for part in self._parts()), key=first, reverse=reverse)
+        scans = (CommittedRows(store).scan(low, high, reverse) for store in self._whole(None))
+        return heapq.merge(*scans, key=first, reverse=reverse)
 
     def count(self) -> int:
-        return sum(part.count() for part in self._parts())
+        return sum(CommittedRows(store).count() for store in self._whole(None))
 
-    def views(self) -> list[Any]:
+    def find(self, key: bytes, read: Callable[[LoggedStore], Any]) -> Any:
+        found = _found(map(read, self._parts()))
+        if found is None and self._all_for is not None:
+            return _found(map(read, self._all_for(key)))
+        return found
+
+    def views(self, key: bytes | None = None) -> list[Any]:
         """For reads that depend on time. Each partition has its own, so what has expired in one has not in another."""
-        return [store.reader() for store in self._stores()]
+        return [store.reader() for store in self._whole(key)]
+
+    def _whole(self, key: bytes | None) -> Sequence[LoggedStore]:
+        return self._parts() if self._all_for is None else self._all_for(key)
 
     def by_key_and_time(self, scans: Iterable[_Scan], reverse: bool = False) -> _Scan:
         def place(item: tuple[Windowed[Any], Any]) -> tuple[bytes, int, int]:
@@ -68,10 +83,11 @@ class _CombinedWindows(WindowStore[Any, Any]):
     _rows: _CombinedRows
 
     def get(self, key: Any, start: int | datetime) -> Any:
-        return _found(view.get(key, start) for view in self._rows.views())
+        return self._rows.find(self._rows.encode_key(key), lambda store: store.reader().get(key, start))
 
     def fetch(self, key: Any, lo: int | datetime = 0, hi: int | datetime = NEVER, reverse: bool = False) -> _Scan:
-        return self._rows.by_key_and_time((view.fetch(key, lo, hi, reverse) for view in self._rows.views()), reverse)
+        views = self._rows.views(self._rows.encode_key(key))
+        return self._rows.by_key_and_time((view.fetch(key, lo, hi, reverse) for view in views), reverse)
 
     def all(self, lo: int | datetime = 0, hi: int | datetime = NEVER, reverse: bool = False) -> _Scan:
         return self._rows.by_key_and_time((view.all(lo, hi, reverse) for view in self._rows.views()), reverse)
@@ -81,7 +97,8 @@ class _CombinedSessions(SessionStore[Any, Any]):
     _rows: _CombinedRows
 
     def find(self, key: Any, earliest_end: int | datetime, latest_start: int | datetime) -> _Scan:
-        return self._rows.by_key_and_time(view.find(key, earliest_end, latest_start) for view in self._rows.views())
+        views = self._rows.views(self._rows.encode_key(key))
+        return self._rows.by_key_and_time(view.find(key, earliest_end, latest_start) for view in views)
 
     def all(self) -> _Scan:
         return self._rows.by_key_and_time(view.all() for view in self._rows.views())
@@ -91,4 +108,4 @@ class _CombinedVersions(VersionedStore[Any, Any]):
     _rows: _CombinedRows
 
     def get(self, key: Any, as_of: int | datetime | None = None) -> Any:
-        return _found(view.get(key, as_of) for view in self._rows.views())
+        return self._rows.find(self._rows.encode_key(key), lambda store: store.reader().get(key, as_of))

@@ -41,8 +41,8 @@ def long(number):
     return number.to_bytes(8)
 
 
-def contents(instance, store="counts"):
-    return wait_until(lambda: [dict(instance.store(store).all())], ignoring=(StateError,))[0]
+def contents(instance, store="counts", **options):
+    return wait_until(lambda: [dict(instance.store(store, **options).all())], ignoring=(StateError,))[0]
 
 
 def problem(instance, reason, containing=""):

@@ -175,7 +175,7 @@ def test_a_standby_follows_and_takes_over_without_restoring(job):
     job.expect(a=3, b=1)
     changes = len(job.kafka.read(job.changelog))
     wait_until(lambda: restored(second) == changes and [t.changelog_lag for t in tasks(second, "standby")] == [0])
-    assert contents(second) == {}, "a standby's rows are not this instance's"
+    assert contents(second, local=True) == {}, "a standby's rows are not this instance's"
 
     first.close()
     job.send("b")

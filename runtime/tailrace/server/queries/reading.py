@@ -2,26 +2,23 @@
 
 from contextlib import suppress
 
+from tailrace.engine.store_reads import is_partitioned_by_key
 from tailrace.engine.worker import Worker
 from tailrace.errors import StateError, UnavailableError
 from tailrace.partitioner import partition_of
-from tailrace.processors.custom import Custom
-from tailrace.processors.source import Source as SourceStep
-from tailrace.serdes.windowed_keys import WindowedSerde
 from tailrace.server.queries.model import Locate, Location, Part, Query, Read, Source
 from tailrace.server.queries.rows import find_store, read_part, select
 from tailrace.server.refusals import Refused, bad_request, unavailable
 from tailrace.spec.status import Role
 from tailrace.state import StoreSchema
-from tailrace.topology import Blueprint, TaskId
-from tailrace.topology.graph import reach
+from tailrace.topology import TaskId
 
 
 class Reader:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         blueprint = worker.blueprint
-        self._hashed = {name for name, store in blueprint.stores.items() if _partitioned_by_key(blueprint, store)}
+        self._hashed = {name for name, store in blueprint.stores.items() if is_partitioned_by_key(blueprint, store)}
 
     def answer(self, request: Locate | Read) -> Location | Part:
         try:
@@ -74,18 +71,3 @@ class Reader:
         if partitioning is None or partitioning.tasks[schema.subtopology] == 0:
             raise unavailable("The app has not found its topics yet: see /status.")
         return partitioning.tasks[schema.subtopology]
-
-
-def _partitioned_by_key(blueprint: Blueprint, store: StoreSchema) -> bool:
-    """Whether every row is sure to lie where its key hashes to: the app's own repartition topic feeds it directly."""
-    if store.subtopology is None or isinstance(store.keys.serde, WindowedSerde):
-        return False
-    sub = blueprint.subtopologies[store.subtopology]
-    users = [node for node in sub.nodes if store.name in node.stores]
-    sources = [node.operator for node in reach(users, lambda node: node.parents) if node not in users]
-    return (
-        len(sub.sources) == 1
-        and all(isinstance(each, SourceStep) and each.internal and each.key is store.spec.key for each in sources)
-        and not any(isinstance(node.operator, Custom) for node in users)
-        and not any(sink.internal and sink.partitioner is not None for _, sink in blueprint.graph.sinks())
-    )
