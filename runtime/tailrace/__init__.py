@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from tailrace.dsl.table import GlobalKTable, KTable
     from tailrace.errors import (
         ConfigError,
-        MutationError,
         NotLocalError,
         ProcessingError,
         SerdeError,
@@ -43,7 +42,6 @@ _MODULES = {
     "dsl.table": ["GlobalKTable", "KTable"],
     "errors": [
         "ConfigError",
-        "MutationError",
         "NotLocalError",
         "ProcessingError",
         "SerdeError",
@@ -73,7 +71,6 @@ __all__ = [
     "KGroupedTable",
     "KStream",
     "KTable",
-    "MutationError",
     "NotLocalError",
     "ProcessingError",
     "Processor",

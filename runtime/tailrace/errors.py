@@ -25,10 +25,6 @@ class SerdeError(TailraceError, ValueError):
     """A key or value cannot be turned into bytes, or back."""
 
 
-class MutationError(TailraceError):
-    """A function changed an argument that it may only read."""
-
-
 class StateError(TailraceError):
     """A store cannot be opened, read or trusted."""
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from traceback import walk_tb
 from typing import Literal, TypeAlias
 
-from tailrace.errors import MutationError, ProcessingError, SerdeError, StateError, TailraceError, UnavailableError
+from tailrace.errors import ProcessingError, SerdeError, StateError, TailraceError, UnavailableError
 from tailrace.records import Headers
 
 
@@ -44,7 +44,7 @@ class Failure:
 
     def as_error(self) -> TailraceError:
         """An error to raise that tells the whole story, and is of the cause's kind if that is one of ours."""
-        kinds = (SerdeError, MutationError, StateError, UnavailableError)
+        kinds = (SerdeError, StateError, UnavailableError)
         error = next((kind for kind in kinds if isinstance(self.error, kind)), ProcessingError)(str(self))
         error.__cause__ = self.error
         return error

@@ -11,6 +11,7 @@ from functools import lru_cache
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from tailrace.processors.copying import IMMUTABLE, private_copy
 from tailrace.serdes.codec import Codec
 from tailrace.serdes.typed_json import JsonSerde
 
@@ -38,6 +39,11 @@ class Names:
 
     def with_value(self, value: str) -> Names:
         return replace(self, value=value, encoded_value=None)
+
+    def lent(self) -> Names:
+        """The same, once a user's function has been given the value: bytes that were made before may be stale."""
+        is_safe = self.encoded_value is None or self.encoded_value[1].frozen
+        return self if is_safe else replace(self, encoded_value=None)
 
     def __str__(self) -> str:
         return ", ".join(name for name in (self.key, self.value, self.old, self.timestamp) if name is not None)
@@ -116,6 +122,18 @@ class Code:
         self.step, self.stage = step, stage
         yield
         self.step, self.stage = outer
+
+    def copy(self, variable: str) -> str:
+        """A variable with a private copy of another's object."""
+        immutable, copy = self.constant("immutable", IMMUTABLE), self.constant("copy", private_copy)
+        return self.assign("own", f"{variable} if type({variable}) in {immutable} else {copy}({variable})")
+
+    def copy_record(self, record: Names, *, value: bool) -> Names:
+        """A record with its own key; and with `value`, its own value and old value too."""
+        record = replace(record, key=self.copy(record.key))
+        if not value:
+            return record
+        return replace(record, value=self.copy(record.value), old=record.old and self.copy(record.old))
 
     def decode(self, codec: Codec, data: str, hint: str) -> str:
         return self._convert(hint, data, codec.quick_decode if codec.native else None, codec.decode)

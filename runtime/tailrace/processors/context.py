@@ -138,7 +138,6 @@ class TaskContext:
         """The releases to leave out because they failed before, each with what to do in its place."""
         self.epoch_stand_in = 0
         """What is written for timestamp 0, which librdkafka takes to mean "now"."""
-        self.guard: Callable[[Callable[..., Any], int | None], Callable[..., Any]] | None = None
 
     @property
     def may_postpone(self) -> bool:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, Protocol
 
 from tailrace.errors import ProcessingError, TopologyError
+from tailrace.processors.copying import private_copy
 from tailrace.processors.expiry import expire_rows
 from tailrace.processors.operator import Forward, Operator
 from tailrace.processors.schedules import Schedule, Schedules
@@ -110,8 +111,10 @@ class ProcessorContext:
             raise ProcessingError(f"a forwarded record's timestamp cannot be negative, except -1 for none: {timestamp}")
         task = self._task
         outer, task.headers = task.headers, list(record.headers) if record.headers else None
+        # The processor may keep the record, change it or forward it again.
+        value = private_copy(record.value) if self._step.traits.lends_value else record.value
         try:
-            self._forwards[to](record.key, record.value, timestamp)
+            self._forwards[to](private_copy(record.key), value, timestamp)
         except Exception as error:
             self._downstream_error = error
             raise
@@ -244,7 +247,7 @@ class Custom(Operator):
         def start() -> None:
             nonlocal processor, process
             processor = self.factory()
-            process = step.user(processor.process)
+            process = processor.process
             # Also set here, so that an init() of the user's own need not call ours.
             if isinstance(processor, Processor):
                 processor.context = context

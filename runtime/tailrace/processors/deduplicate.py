@@ -23,6 +23,8 @@ class Deduplicate(Operator):
 
     store: str
 
+    uses_value = False
+
     def needs_time(self, stores: Sequence[Layout]) -> bool:
         return True
 
@@ -58,7 +60,7 @@ class SwapKey(Operator):
     stateless = True
 
     def bind(self, step: Step) -> Forward:
-        context, forward, identify = step.context, step.forward(), step.user(self.identify)
+        context, forward, identify = step.context, step.forward(), self.identify
         keys = _key_codec(step, self.key, self.topic)
 
         def swap(key: Any, value: Any, timestamp: int) -> None:
@@ -76,6 +78,7 @@ class RestoreKey(Operator):
     topic: str
 
     stateless = True
+    uses_value = False
 
     def bind(self, step: Step) -> Forward:
         context, forward, keys = step.context, step.forward(), _key_codec(step, self.key, self.topic)

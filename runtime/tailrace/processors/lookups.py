@@ -8,6 +8,7 @@ from typing import Any, Final, TypeAlias
 
 from tailrace.errors import ProcessingError
 from tailrace.processors.code import Code, Names
+from tailrace.processors.copying import row_reader
 from tailrace.processors.step import Step
 from tailrace.records import Windowed
 from tailrace.state.cache import Row
@@ -22,7 +23,8 @@ from tailrace.times import UNKNOWN
 Read: TypeAlias = Callable[[Any, int], Row]
 """Takes a key, and the time as of which to read a versioned table: `NEVER` for its newest version.
 
-The row's value is `None` if there is no such row, and its `data` is `None` too if no store holds the value as it is.
+The row's value is the caller's own. It is `None` if there is no such row, and `data` is `None` too if no store holds
+the value as it is.
 """
 
 NO_ROW: Final = Row(None, UNKNOWN, None)
@@ -54,14 +56,25 @@ class InStore(Lookup):
 class ByKey(InStore):
     def bind(self, step: Step) -> Read:
         store = step.store(self.store)
-        encode, row = store.schema.keys.encode_present, store.cache.row
-        return lambda key, _as_of: row(encode(key))
+        encode, cached, own = store.schema.keys.encode_present, store.cache.row, row_reader(store.schema.values)
+
+        def read(key: Any, _as_of: int) -> Row:
+            row = cached(encode(key))
+            return Row(own(row), row.timestamp, row.data)
+
+        return read
 
     def inline(self, step: Step, code: Code, record: Names) -> str:
         store = step.store(self.store)
         cache, key = code.constant("cache", store.cache), code.encode_key(store.schema.keys, record)
         code.line(f"{cache}.lookups += 1")
-        return f"({code.constant('cached', store.cache.young.get)}({key}) or {cache}.load({key})).value"
+        row = code.assign("row", f"{code.constant('cached', store.cache.young.get)}({key}) or {cache}.load({key})")
+        values = store.schema.values
+        if values.frozen:
+            return f"{row}.value"
+        if values.native:  # as `row_reader` would, without its call
+            return code.decode(values, code.assign("data", f"{row}.data"), "own")
+        return f"{code.constant('own', row_reader(values))}({row})"
 
 
 class ByVersion(InStore):
@@ -69,12 +82,13 @@ class ByVersion(InStore):
         store = step.store(self.store)
         layout = store.schema.layout
         assert isinstance(layout, VersionedLayout)
+        own = row_reader(store.schema.values)
 
         def read(key: Any, as_of: int) -> Row:
             row_key = store.encode_key(key)
             newest = store.cache.row(row_key)
             if as_of >= (layout.deleted_at(store, row_key) if newest.data is None else newest.timestamp):
-                return newest
+                return Row(own(newest), newest.timestamp, newest.data)
             return _decoded(store, layout.older_version(store, row_key, as_of))
 
         return read
@@ -114,7 +128,7 @@ class Filtered(Derived):
     keep: bool = True
 
     def bind(self, step: Step) -> Read:
-        parent, predicate, keep = self.parent.bind(step), step.user(self.function), self.keep
+        parent, predicate, keep = self.parent.bind(step), self.function, self.keep
 
         def read(key: Any, as_of: int) -> Row:
             row = parent(key, as_of)
@@ -125,7 +139,7 @@ class Filtered(Derived):
 
 class Mapped(Derived):
     def bind(self, step: Step) -> Read:
-        parent, mapper = self.parent.bind(step), step.user(self.function)
+        parent, mapper = self.parent.bind(step), self.function
 
         def read(key: Any, as_of: int) -> Row:
             row = parent(key, as_of)

@@ -27,6 +27,10 @@ class Operator:
     """Whether its results, or its effects, would show that a key's earlier updates were folded into its last."""
     forwards_updates = True
     """False for an aggregation that gives only final results, so that no step can tell whether it folds."""
+    uses_value = True
+    """False if it neither shows a record's value to a user's function nor keeps it for one."""
+    passes_value = True
+    """False if its results have nothing of its input's value, as with a count."""
     defers = False
     """Whether its results come later than its inputs."""
     takes_changes = False
@@ -38,11 +42,6 @@ class Operator:
     """Whether it counts its records by their weights, so that they may be counted ahead of a repartition."""
     longest_call_ms = 0
     """How long it may wait on one record, if it sets a limit."""
-
-    @property
-    def repeats_input(self) -> bool:
-        """Whether it gives one value to its aggregator more than once."""
-        return False
 
     @property
     def holds_ms(self) -> int:

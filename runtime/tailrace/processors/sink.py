@@ -34,7 +34,7 @@ class Sink(InlineOperator):
     keeps_null_keys: bool = True
 
     def __post_init__(self) -> None:
-        self.sees_each_update = callable(self.topic) or self.partitioner is not None
+        self.sees_each_update = self.uses_value = callable(self.topic) or self.partitioner is not None
 
     def prepare(self, step: Step) -> Tallies | None:
         return Tallies(step, *self._target(step, str(self.topic))) if step.traits.folds else None
@@ -86,8 +86,8 @@ class Sink(InlineOperator):
         context, output = step.context, step.context.output
         produce = output.produce
         fixed = self.topic if isinstance(self.topic, str) else None
-        choose_topic = None if isinstance(self.topic, str) else step.user(self.topic)
-        partitioner = None if self.partitioner is None else step.user(self.partitioner)
+        choose_topic = None if isinstance(self.topic, str) else self.topic
+        partitioner = None if self.partitioner is None else self.partitioner
 
         @cache
         def target(name: str) -> tuple[str, Codec, Codec, list[int]]:

@@ -43,7 +43,7 @@ class Source(Operator):
     """A table's record goes before a stream's that has the same timestamp, so that the stream's finds it."""
 
     stateless = True
-    sees_each_update = False
+    sees_each_update = uses_value = False
 
     def stamper(self, step: Step) -> Callable[[Message, Any, Any], int] | None:
         """From a message and its decoded key and value to its timestamp. `None` if that is simply its own."""
@@ -65,7 +65,7 @@ class Source(Operator):
 
     def _chooser(self, step: Step) -> Callable[[Message, Any, Any], int]:
         if callable(self.timestamp):
-            return _extractor(step.user(self.timestamp))
+            return _extractor(self.timestamp)
         if self.timestamp == "processing":
             return lambda _message, _key, _value: step.context.wall_time
         if self.timestamp == "ingestion":

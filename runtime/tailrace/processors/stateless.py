@@ -17,14 +17,14 @@ MAX_FAN_OUT: Final = 1_000_000
 """How many results one record may give. They share one transaction, so an endless generator must end in an error."""
 
 
-def _call(step: Step, code: Code, function: Callable[..., Any], *arguments: str) -> str:
-    return f"{code.constant('function', step.user(function))}({', '.join(arguments)})"
+def _call(code: Code, function: Callable[..., Any], *arguments: str) -> str:
+    return f"{code.constant('function', function)}({', '.join(arguments)})"
 
 
 class Pass(InlineOperator):
     """A node with no work of its own, such as a merge."""
 
-    sees_each_update = False
+    sees_each_update = uses_value = False
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         forward(record)
@@ -40,12 +40,14 @@ class Filter(InlineOperator):
     keep: bool = True
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
-        test = _call(step, code, self.predicate, record.key, record.value)
+        test = _call(code, self.predicate, record.key, record.value)
         with code.block(f"if {test}" if self.keep else f"if not {test}"):
             forward(record)
 
 
 class DropNulls(InlineOperator):
+    uses_value = False
+
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         with code.block(f"if {record.value} is not None"):
             forward(record)
@@ -56,7 +58,7 @@ class Map(InlineOperator):
     mapper: Callable[[Any, Any], tuple[Any, Any]]
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
-        forward(_unpack(code, record, code.assign("pair", _call(step, code, self.mapper, record.key, record.value))))
+        forward(_unpack(code, record, code.assign("pair", _call(code, self.mapper, record.key, record.value))))
 
 
 @dataclass
@@ -66,7 +68,7 @@ class MapValues(InlineOperator):
     sees_each_update = False
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
-        forward(record.with_value(code.assign("value", _call(step, code, self.mapper, record.value))))
+        forward(record.with_value(code.assign("value", _call(code, self.mapper, record.value))))
 
 
 @dataclass
@@ -78,7 +80,7 @@ class SelectKey(InlineOperator):
         self.sees_each_update = not _ignores_second_argument(self.selector)
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
-        forward(record.with_key(code.assign("key", _call(step, code, self.selector, record.key, record.value))))
+        forward(record.with_key(code.assign("key", _call(code, self.selector, record.key, record.value))))
 
 
 @dataclass
@@ -86,10 +88,11 @@ class FlatMap(InlineOperator):
     mapper: Callable[[Any, Any], Iterable[tuple[Any, Any]]]
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
-        pairs = _bounded(code, _call(step, code, self.mapper, record.key, record.value))
+        pairs = _bounded(code, _call(code, self.mapper, record.key, record.value))
         pair = code.variable("pair")
         with code.loop(f"for {pair} in {pairs}"):
-            forward(_unpack(code, record, pair))
+            # The results may share parts, or be one object.
+            forward(code.copy_record(_unpack(code, record, pair), value=step.traits.lends_value))
 
 
 @dataclass
@@ -97,10 +100,10 @@ class FlatMapValues(InlineOperator):
     mapper: Callable[[Any], Iterable[Any]]
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
-        values = _bounded(code, _call(step, code, self.mapper, record.value))
+        values = _bounded(code, _call(code, self.mapper, record.value))
         value = code.variable("value")
         with code.loop(f"for {value} in {values}"):
-            forward(record.with_value(value))
+            forward(code.copy_record(record.with_value(value), value=step.traits.lends_value))
 
 
 @dataclass
@@ -108,7 +111,7 @@ class Peek(InlineOperator):
     action: Callable[[Any, Any], object]
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
-        code.line(_call(step, code, self.action, record.key, record.value))
+        code.line(_call(code, self.action, record.key, record.value))
         forward(record)
 
 
@@ -119,12 +122,12 @@ class Branch(InlineOperator):
     predicates: Sequence[Callable[[Any, Any], object]]
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
-        arm = code.variable("arm")
+        arm = code.assign("arm", str(unmatched := len(self.predicates)))
         for number, predicate in enumerate(self.predicates):
-            with code.block(f"{'elif' if number else 'if'} {_call(step, code, predicate, record.key, record.value)}"):
-                code.line(f"{arm} = {number}")
-        with code.block("else"):
-            code.line(f"{arm} = {len(self.predicates)}")
+            with code.block(f"if {arm} == {unmatched}"):
+                tested = code.copy_record(record, value=True)  # a predicate that declines it must leave it as it was
+                with code.block(f"if {_call(code, predicate, tested.key, tested.value)}"):
+                    code.line(f"{arm} = {number}")
         # The number travels where a table's old value does, so that it also crosses into another function.
         forward(replace(record, old=arm))
 
@@ -136,6 +139,7 @@ class BranchArm(InlineOperator):
     number: int
 
     takes_changes = True
+    uses_value = False
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         with code.block(f"if {record.old} == {self.number}"):
@@ -144,7 +148,7 @@ class BranchArm(InlineOperator):
 
 class ToStream(InlineOperator):
     takes_changes = True
-    sees_each_update = False
+    sees_each_update = uses_value = False
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         forward(replace(record, old=None))

@@ -6,19 +6,18 @@ import re
 from bisect import insort
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from tailrace.errors import TopologyError
 from tailrace.processors.code import Code, Names
 from tailrace.processors.context import Clock, Event, Hook, ReleaseFailed, TaskContext
+from tailrace.processors.copying import private_copy
 from tailrace.processors.operator import Forward
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
 from tailrace.state.logged import LoggedStore
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -27,10 +26,10 @@ class Traits:
 
     folds: bool = False
     """It may delay its updates until the commit, and then give only each key's last."""
-    shares_input: bool = False
-    """A value that it is given may also be held by another step, or be given to it again."""
-    follows_processor: bool = False
-    """A processor of the user's comes before it, and may change a value once it has forwarded it."""
+    uses_value: bool = True
+    """It, or a later step, may look at the value that it is given, and so may change it."""
+    lends_value: bool = True
+    """A later step may do that with the value that it forwards."""
     keeps_null_keys: bool = False
     """It writes a repartition topic before a step that wants records with no key."""
     gives_old: bool = True
@@ -92,11 +91,6 @@ class Step:
     def drop(self, reason: str) -> None:
         self.context.dropped[reason] += 1
 
-    def user(self, function: F, *, may_change: int | None = None) -> F:
-        """A user's function, which the test driver wraps to see that it changes no argument but `may_change`."""
-        guard = self.context.guard
-        return function if guard is None else guard(function, may_change)  # type: ignore[return-value]
-
     def at_start(self, callback: Callable[[], None]) -> None:
         self._hook("start", callback)
 
@@ -146,6 +140,8 @@ class Step:
         Skipping the record that moved time on would not do: the next would release it again, and be skipped too.
         """
         context, excused = self.context, self.context.excused
+        # The action may change them before it fails, and a replay must know them again.
+        key, value = private_copy(key), private_copy(value)
         if excused and (instead := excused.get(self._identity(key, value, timestamp))) is not None:
             instead()
             return

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Final
 
 from tailrace.processors.code import Code, Names, Next
+from tailrace.processors.copying import lender
 from tailrace.processors.expiry import expire_rows
 from tailrace.processors.operator import Forward, InlineOperator, Operator
 from tailrace.processors.step import Step
@@ -22,7 +23,7 @@ class AsChanges(InlineOperator):
     """Reads a stream as a table that nothing looks up, and whose old values nothing needs."""
 
     gives_changes = True
-    sees_each_update = False
+    sees_each_update = uses_value = False
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         with code.block(f"if {record.key} is None"):
@@ -57,6 +58,7 @@ class Materialize(Operator):
         store, forward = step.store(self.store), step.forward()
         encode, read, write = store.schema.keys.encode_present, store.cache.row, store.cache.write
         gives_old, omits = self.gives_old, self.gives_old and self.omits_needless_deletes
+        lend = lender(step, store.schema.values)
 
         def update(key: Any, value: Any, timestamp: int) -> None:
             if key is None:
@@ -65,7 +67,7 @@ class Materialize(Operator):
             row_key = encode(key)
             old = read(row_key).value if gives_old else None
             if not (omits and old is None and value is None):
-                forward(key, write(row_key, value, timestamp), old, timestamp)
+                forward(key, lend(write(row_key, value, timestamp)), old, timestamp)
 
         return update
 
@@ -101,7 +103,7 @@ class RowStep(InlineOperator):
         raise NotImplementedError
 
     def _changed(self, step: Step, code: Code, record: Names) -> Names:
-        function, superseded = code.constant("function", step.user(self.function)), code.constant("old", SUPERSEDED)
+        function, superseded = code.constant("function", self.function), code.constant("old", SUPERSEDED)
         key, value, old = record.key, record.value, code.assign("old", str(record.old))
         new = code.assign("value", f"None if {value} is None else {self.result(function, key, value)}")
         with code.block(f"if {old} is not None and {old} is not {superseded}"):

@@ -7,8 +7,8 @@ from typing import Any
 
 from tailrace.errors import SerdeError, UnavailableError
 from tailrace.serdes.base import NativeSerde, Serde, SerdeContext, bind, format_of
-
-IMMUTABLE = frozenset({int, float, str, bytes, bool, type(None)})
+from tailrace.serdes.kinds import is_frozen
+from tailrace.serdes.typed_json import JsonSerde
 
 
 class Codec:
@@ -23,6 +23,8 @@ class Codec:
         self.quick_encode: Callable[[Any], Any] = self.encode if native is None else native.quick_serialize
         self.quick_decode: Callable[[bytes], Any] = self.decode if native is None else native.quick_deserialize
         self.native = native is not None
+        self.frozen = self.exact or (isinstance(self.serde, JsonSerde) and is_frozen(self.serde.kind))
+        """Whether what it reads cannot be changed, so that one object may be given to many steps."""
 
     def encode(self, obj: Any) -> bytes | None:
         return None if obj is None else self.encode_present(obj)

@@ -36,7 +36,7 @@ class Row:
 
 
 class RowCache:
-    """A row's value is shared between its readers, so they must not change it."""
+    """A row's value is the cache's own: a user's function gets a copy, by `processors.copying.row_reader`."""
 
     def __init__(self, store: LoggedStore, budget: MemoryBudget) -> None:
         self.young: dict[bytes, Row] = {}
@@ -77,8 +77,8 @@ class RowCache:
     def size_of(self, row: Row) -> int:
         return 0 if row.data is None else DECODED_GROWTH * len(row.data)
 
-    def write(self, key: bytes, value: Any, timestamp: int) -> Any:
-        """Stores a value, or deletes for `None`. Returns a copy that nothing will change, to pass downstream."""
+    def write(self, key: bytes, value: Any, timestamp: int) -> Row:
+        """Stores a value, or deletes for `None`. Returns the row, whose value is as its serde reads it."""
         data = None
         if value is not None:
             data, value = self._values.round_trip(value)
@@ -87,8 +87,8 @@ class RowCache:
         replaced = self.young.get(key)
         before = -ROW_OVERHEAD - len(key) if replaced is None else DECODED_GROWTH * len(replaced.data or b"")
         self.charge(DECODED_GROWTH * len(data or b"") - before)
-        self.young[key] = Row(value, UNKNOWN if data is None else timestamp, data)
-        return value
+        row = self.young[key] = Row(value, UNKNOWN if data is None else timestamp, data)
+        return row
 
     def forget(self, key: bytes) -> None:
         if self.in_use:

@@ -21,7 +21,6 @@ from tailrace.serdes.choice import choose
 from tailrace.serdes.codec import Codec
 from tailrace.state import LoggedStore, MemoryBudget
 from tailrace.state.combined import combine
-from tailrace.testing.mutation import forbid_mutation
 from tailrace.testing.routes import watch_routes
 from tailrace.testing.runner import Runner
 from tailrace.testing.topics import InputTopic, OutputTopic
@@ -63,9 +62,7 @@ class TopologyTestDriver:
         )
         self._routes = watch_routes(self._blueprint.graph)
         # No record is ever on its way, so there is nothing to wait for.
-        options = replace(
-            TaskOptions.of(self._config), max_task_idle_ms=0, epoch_stand_in=0, idle_tick_ms=1, guard=forbid_mutation
-        )
+        options = replace(TaskOptions.of(self._config), max_task_idle_ms=0, epoch_stand_in=0, idle_tick_ms=1)
         check_options(self._blueprint, options)
         budget = MemoryBudget(cache_bytes=self._config.cache_bytes, uncommitted_bytes=self._config.uncommitted_bytes)
         self._directory = tempfile.TemporaryDirectory(prefix="tailrace-test-")

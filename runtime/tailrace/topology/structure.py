@@ -6,11 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from tailrace.processors.aggregations.session_windows import SessionAggregate
-from tailrace.processors.custom import Custom
-from tailrace.processors.operator import InlineOperator
 from tailrace.processors.sink import Sink
 from tailrace.processors.source import Source
-from tailrace.processors.stateless import Branch, DropNulls, FlatMap, FlatMapValues, SelectKey, ToStream
+from tailrace.processors.stateless import DropNulls, SelectKey, ToStream
 from tailrace.processors.step import Traits
 from tailrace.topology.graph import Graph, Node, reach
 
@@ -60,8 +58,8 @@ class Structure:
         """`discards` is whether `on_error` may leave a record out."""
         return Traits(
             folds=folding and self._may_fold(node) and not (discards and self._counts_ahead_of_user_code(node)),
-            shares_input=node.operator.repeats_input or self._shares_input(node),
-            follows_processor=node.operator.defers and self._follows_processor(node),
+            uses_value=self._use_value([node]),
+            lends_value=self._use_value(self._next(node)),
             keeps_null_keys=node in self._readers and any(n.operator.joins_null_keys for n in self.downstream(node)),
             gives_old=any(not isinstance(child.operator, ToStream) for child in self.children[node]),
             needs_time=node.operator.needs_time([self.graph.stores[store].layout for store in node.stores]),
@@ -109,17 +107,9 @@ class Structure:
             return True
         return not any(later.operator.sees_each_update and not _drops_retractions(later) for later in downstream)
 
-    def _shares_input(self, node: Node) -> bool:
-        def shares(earlier: Node) -> bool:
-            operator = earlier.operator
-            forks = len(self.children[earlier]) > 1 and not isinstance(operator, Branch)
-            repeats = isinstance(operator, FlatMap | FlatMapValues)
-            return forks or repeats or not (operator.stateless and isinstance(operator, InlineOperator | Source))
-
-        return any(map(shares, reach(node.parents, lambda earlier: earlier.parents)))
-
-    def _follows_processor(self, node: Node) -> bool:
-        return any(isinstance(each.operator, Custom) for each in reach(node.parents, lambda earlier: earlier.parents))
+    def _use_value(self, nodes: Iterable[Node]) -> bool:
+        reached = reach(nodes, lambda node: self._next(node) if node.operator.passes_value else ())
+        return any(node.operator.uses_value for node in reached)
 
     def _has_state_after(self, node: Node) -> bool:
         """Before any other step that defers, which would then be the one to move time on."""

@@ -6,7 +6,6 @@ from datetime import timedelta
 import pytest
 
 from tailrace import (
-    MutationError,
     ProcessingError,
     Processor,
     Record,
@@ -223,7 +222,6 @@ def test_an_outage_is_waited_for_and_never_skipped():
             StateError,
             "b'a' in store s",
         ),
-        (lambda s: s.map_values(lambda n: [n]).peek(lambda _k, v: v.clear()), MutationError, "changed the list"),
         (lambda s: s.map_values(lambda _n: float("nan")).to("out"), SerdeError, "NaN"),
         (lambda s: s.to("out", partitioner=lambda _k, _v, count: count), ProcessingError, "partitions 0 to 0"),
     ],

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tailrace import JoinWindows, MutationError, StreamsBuilder, serdes
+from tailrace import JoinWindows, StreamsBuilder, serdes
 from tailrace.testing import TopologyTestDriver
 from tailrace.topology import Blueprint
 from tailrace.topology.partitioning import TopicMismatchError
@@ -249,12 +249,3 @@ def test_a_row_that_reaches_a_reducer_is_not_changed_in_the_table():
         driver.input("right").pipe("a", [1])
         as_one_batch(driver, "a a a")
         assert driver.store("all").get("a") == [1, 1, 1]
-
-
-def test_a_joiner_that_changes_a_row_is_caught():
-    builder = StreamsBuilder()
-    builder.stream("in").join(builder.table("right"), lambda left, row: row.append(left)).to("out")
-    with TopologyTestDriver(builder) as driver:
-        driver.input("right").pipe("a", [])
-        with pytest.raises(MutationError):
-            pipe(driver, "a")

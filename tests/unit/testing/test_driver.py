@@ -1,10 +1,8 @@
 """The test driver itself: what it reads back, and what it catches."""
 
-import asyncio
-
 import pytest
 
-from tailrace import MutationError, SessionWindows, StateError, StreamsBuilder, TimeWindows, TopologyError, serdes
+from tailrace import SessionWindows, StateError, StreamsBuilder, TimeWindows, TopologyError, serdes
 from tailrace.testing import TopologyTestDriver
 from tests.harness.driving import ms, pipe, values
 
@@ -61,26 +59,6 @@ def test_a_suppress_step_says_how_to_read_what_it_lets_through():
             driver.store("calm")
         with pytest.raises(StateError, match="only for its own step"):
             driver.store("calm-store")
-
-
-@pytest.mark.parametrize("then_fails", [False, True])
-def test_an_async_function_that_changes_its_value_is_caught_and_not_tried_again(then_fails):
-    calls = []
-
-    async def enrich(order):
-        calls.append(order)
-        await asyncio.sleep(0)
-        order["paid"] = True
-        if then_fails:
-            raise ConnectionError
-        return order
-
-    builder = StreamsBuilder(on_error="skip")
-    builder.stream("in").map_async(enrich, retries=2).to("out")
-
-    with TopologyTestDriver(builder) as driver, pytest.raises(MutationError, match=r"test_driver\.py.*the dict"):
-        driver.input("in").pipe("a", {})
-    assert len(calls) == 1
 
 
 def test_a_partition_that_cannot_exist_is_refused():

@@ -6,7 +6,7 @@ with state are closures that the loop calls, and what follows each of those is f
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from tailrace.engine.tasks.inputs import Input
@@ -15,6 +15,7 @@ from tailrace.processors.code import Code, Names
 from tailrace.processors.context import Event, Message, TaskContext
 from tailrace.processors.operator import Forward, InlineOperator
 from tailrace.processors.source import Source
+from tailrace.processors.stateless import BranchArm
 from tailrace.processors.step import Step
 from tailrace.serdes.codec import Codec
 from tailrace.times import UNKNOWN
@@ -125,10 +126,13 @@ class Program:
             code.note_effect()
             code.line(f"{code.constant(event, hook.call)}()")
 
-    def _pass_on(self, nodes: Iterable[Node], code: Code, record: Names) -> None:
-        for node in nodes:
+    def _pass_on(self, nodes: Sequence[Node], code: Code, given: Names) -> None:
+        for number, node in enumerate(nodes, 1):
             fits = len(node.parents) == 1 and code.depth < _DEEPEST_BLOCK and self._chain < _LONGEST_CHAIN
             with code.writing(self.steps[node]):
+                # The last child may have the original. So may each arm of a branch, as only one takes the record.
+                is_shared = number < len(nodes) and not isinstance(node.operator, BranchArm)
+                record = code.copy_record(given, value=self.steps[node].traits.uses_value) if is_shared else given
                 if self.steps[node].traits.needs_time:
                     with code.block(f"if {record.timestamp} < 0"):
                         code.line(f"raise {code.constant('error', ProcessingError)}({_NO_TIMESTAMP!r})")
@@ -140,6 +144,7 @@ class Program:
 
     def _inline(self, node: Node, operator: InlineOperator, code: Code, record: Names) -> None:
         self._chain += 1
+        record = record.lent() if operator.uses_value else record
         operator.inline(self.steps[node], code, record, partial(self._pass_on, self._children[node], code))
         self._chain -= 1
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
@@ -40,8 +40,6 @@ class TaskOptions:
     epoch_stand_in: int = 1
     """What is written for timestamp 0, which librdkafka takes to mean "now"."""
     idle_tick_ms: int = 500
-    guard: Callable[[Callable[..., Any], int | None], Callable[..., Any]] | None = None
-    """Wraps every function of the user's."""
 
     @classmethod
     def of(cls, config: Config) -> TaskOptions:
@@ -76,7 +74,6 @@ class TaskRun:
 
         context = self.context = TaskContext(task_id, {**global_stores, **state.stores}, output, marks)
         context.epoch_stand_in = options.epoch_stand_in
-        context.guard = options.guard
         for store in state.stores.values():
             store.attach(partial(self._log, store), fold=folding, largest_record=options.largest_record_bytes)
         self.program = Program(blueprint, self._subtopology, context, folding=folding)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from tailrace.errors import MutationError, ProcessingError, UnavailableError
+from tailrace.errors import ProcessingError, UnavailableError
 from tailrace.failure import Failure, OnError
 from tailrace.logs import redact
 from tailrace.processors.context import ANY_PARTITION, TaskContext
@@ -50,7 +50,7 @@ class Verdicts:
     def judge(self, failure: Failure) -> Verdict:
         if isinstance(failure.error, UnavailableError):
             return Verdict("retry", failure)
-        if isinstance(failure.error, MutationError | MisalignedBatchError):  # bugs that no policy may hide
+        if isinstance(failure.error, MisalignedBatchError):  # bugs that no policy may hide
             return Verdict("park", failure)
         if _is_a_debugger_quitting(failure.error):
             return Verdict("park", replace(failure, error=_debugger_quit(failure.error)))

@@ -25,6 +25,9 @@ class Aggregate(InlineOperator):
     stateless = False
     gives_changes = True
 
+    def __post_init__(self) -> None:
+        self.uses_value = self.passes_value = self.combiner.uses_value
+
     def needs_time(self, stores: Sequence[Layout]) -> bool:
         return isinstance(stores[0], ExpiringLayout)
 

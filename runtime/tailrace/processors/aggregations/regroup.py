@@ -26,7 +26,7 @@ class Regroup(Operator):
     stateless = takes_changes = True
 
     def bind(self, step: Step) -> Forward:
-        selector, forward = step.user(self.selector), step.forward()
+        selector, forward = self.selector, step.forward()
 
         def place(key: Any, row: Any) -> tuple[Any, Any]:
             group, value = (None, None) if row is None else as_pair(selector(key, row))
@@ -61,8 +61,12 @@ class ChangeCombiner(Combiner):
     adder: Combiner
     subtractor: Combiner
 
-    def bind(self, step: Step) -> tuple[Callable[[Any, Any], Any], Combine]:
-        (start, add), (_, subtract) = self.adder.bind(step), self.subtractor.bind(step)
+    @property
+    def uses_value(self) -> bool:
+        return self.adder.uses_value
+
+    def functions(self) -> tuple[Callable[[Any, Any], Any], Combine]:
+        (start, add), (_, subtract) = self.adder.functions(), self.subtractor.functions()
 
         def first(key: Any, change: Change) -> Any:
             return DELETE if change.new is None else start(key, change.new)

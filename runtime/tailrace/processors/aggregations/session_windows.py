@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from tailrace.errors import ProcessingError
@@ -70,10 +71,11 @@ class _Sessions:
         self.reach = layout.retention_ms + (0 if operator.on_close else self.gap)
         self.on_close = operator.on_close
         self.initializer, self.counts = operator.combiner.initializer, operator.combiner is COUNT
-        self.copies_input = step.traits.folds and step.traits.shares_input and not self.counts
-        self.first, self.add = operator.combiner.bind(step)
-        self.merge = step.user(operator.merger, may_change=1)
+        self.first, self.add = operator.combiner.functions()
+        self.merge = operator.merger
         self.forward, self.drop_late = operator.updates(step), operator.dropper(step)
+        if self.forward is not None and not self.keys.frozen:
+            self.forward = partial(_with_own_key, self.forward)  # a record's retractions and update have one key
         self.clock, self.close = operator.clock(step, self.store, self.flush)
 
     def take(self, key: Any, value: Any, timestamp: int) -> None:
@@ -119,8 +121,6 @@ class _Sessions:
             self.close()
 
     def total(self, key: Any, value: Any, merged: list[_Session]) -> Any:
-        if self.copies_input:
-            value = private_copy(value)
         if not merged:
             return settled(self.first(key, value))
         if self.counts:
@@ -148,6 +148,10 @@ class _Sessions:
 
     def flush(self) -> None:
         """Puts what is held back in the store."""
+
+
+def _with_own_key(forward: Forward, key: Windowed[Any], new: Any, old: Any, timestamp: int) -> None:
+    forward(private_copy(key), new, old, timestamp)
 
 
 def _within_length(sessions: list[_Session], first: int, last: int, at: int, max_length: int) -> tuple[int, int]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from tailrace.processors.aggregations.totals import settled
 from tailrace.processors.aggregations.windowing import WindowAggregate
+from tailrace.processors.copying import private_copy
 from tailrace.processors.operator import Forward
 from tailrace.processors.step import Step
 from tailrace.records import Windowed
@@ -77,7 +78,7 @@ class SlidingAggregate(WindowAggregate[SlidingWindows]):
         layout, keys, values = store.schema.layout, store.schema.keys, store.schema.values
         assert isinstance(layout, WindowLayout)
         size, lifetime = self.windows.size_ms, self.lifetime_ms
-        first, add = self.combiner.bind(step)
+        first, add = self.combiner.functions()
         forward, drop_late, gives_old = self.updates(step), self.dropper(step), step.traits.gives_old
         clock, close = self.clock(step, store, lambda: None)
 
@@ -96,7 +97,9 @@ class SlidingAggregate(WindowAggregate[SlidingWindows]):
                 for row_key, row in layout.of_key(store, encoded, timestamp - 2 * size, timestamp + 1)
             }
             for change in _changes(existing, timestamp, size):
-                apply(encoded, key, value, timestamp, change, existing.get(change.start), change.start >= oldest_open)
+                own = private_copy(value) if self.uses_value else value
+                is_open = change.start >= oldest_open
+                apply(encoded, private_copy(key), own, timestamp, change, existing.get(change.start), is_open)
             close()
 
         def apply(

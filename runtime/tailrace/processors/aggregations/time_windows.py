@@ -31,10 +31,6 @@ class TimeWindowAggregate(WindowAggregate[TimeWindows], InlineOperator):
     def lifetime_ms(self) -> int:
         return self.windows.size_ms + self.windows.grace_ms - 1
 
-    @property
-    def repeats_input(self) -> bool:
-        return self.windows.advance_ms < self.windows.size_ms
-
     def bounds(self, row_key: bytes) -> tuple[int, int]:
         (start,) = unpack_time(row_key, len(row_key) - _SUFFIX)
         return start, start + self.windows.size_ms
@@ -64,7 +60,9 @@ class TimeWindowAggregate(WindowAggregate[TimeWindows], InlineOperator):
                 code.line(f"{windows}.move({record})")
             suffix = code.variable("suffix")
             with code.loop(f"for {suffix} in {windows}.suffixes"):
-                state.totals.update(code, code.assign("row_key", f"{key} + {suffix}"), record)
+                overlap = self.windows.advance_ms < self.windows.size_ms
+                own = code.copy_record(record, value=self.uses_value) if overlap else record
+                state.totals.update(code, code.assign("row_key", f"{key} + {suffix}"), own)
             if self.on_close:
                 code.line(f"{code.constant('close', state.close)}()")
 

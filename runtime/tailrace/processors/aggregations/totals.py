@@ -13,7 +13,7 @@ from typing import Any, Final, TypeAlias
 
 from tailrace.errors import ProcessingError
 from tailrace.processors.code import Code, Names
-from tailrace.processors.copying import private_copy
+from tailrace.processors.copying import lender, private_copy, row_reader
 from tailrace.processors.step import Step
 from tailrace.records import DELETE, Windowed
 from tailrace.state.cache import DECODED_GROWTH, Row
@@ -34,36 +34,49 @@ class Combiner:
     initializer: Callable[[], Any] | None
     aggregator: Callable[..., Any]
 
-    def bind(self, step: Step) -> tuple[Callable[[Any, Any], Any], Combine]:
+    @property
+    def uses_value(self) -> bool:
+        return True
+
+    def functions(self) -> tuple[Callable[[Any, Any], Any], Combine]:
         """A function of the key and value for a row's first record, and one that also takes the total."""
         initializer = self.initializer
-        add = step.user(self.aggregator, may_change=2)
+        add = self.aggregator
         assert initializer is not None
         return lambda key, value: add(key, value, initializer()), add
 
-    def expression(self, step: Step, code: Code, key: str, value: str, total: str) -> str:
+    def expression(self, code: Code, key: str, value: str, total: str) -> str:
         """The second of those functions, as fused code."""
-        return f"{code.constant('aggregator', self.bind(step)[1])}({key}, {value}, {total})"
+        return f"{code.constant('aggregator', self.functions()[1])}({key}, {value}, {total})"
 
 
 class Reducer(Combiner):
     """It has no initializer: the first value is the total. Its function takes the total first, and no key."""
 
-    def bind(self, step: Step) -> tuple[Callable[[Any, Any], Any], Combine]:
-        reduce: Callable[..., Any] = step.user(self.aggregator, may_change=0)
-        return lambda _key, value: DELETE if value is None else value, lambda _key, value, total: reduce(total, value)
+    def functions(self) -> tuple[Callable[[Any, Any], Any], Combine]:
+        reduce = self.aggregator
 
-    def expression(self, step: Step, code: Code, key: str, value: str, total: str) -> str:
-        return f"{code.constant('reducer', step.user(self.aggregator, may_change=0))}({total}, {value})"
+        def first(_key: Any, value: Any) -> Any:
+            # The value may be an object that the user's code keeps, and the reducer may change its total in place.
+            return DELETE if value is None else private_copy(value)
+
+        return first, lambda _key, value, total: reduce(total, value)
+
+    def expression(self, code: Code, key: str, value: str, total: str) -> str:
+        return f"{code.constant('reducer', self.aggregator)}({total}, {value})"
 
 
 class Counting(Combiner):
     """It adds one, or if it is `SUM` the record's value."""
 
-    def bind(self, step: Step) -> tuple[Callable[[Any, Any], Any], Combine]:
+    @property
+    def uses_value(self) -> bool:
+        return False
+
+    def functions(self) -> tuple[Callable[[Any, Any], Any], Combine]:
         return lambda key, value: self.aggregator(key, value, 0), self.aggregator
 
-    def expression(self, step: Step, code: Code, key: str, value: str, total: str) -> str:
+    def expression(self, code: Code, key: str, value: str, total: str) -> str:
         return f"{total} + {value if self is SUM else 1}"
 
 
@@ -86,7 +99,7 @@ class Totals:
     ) -> None:
         self._step, self._store, self._combiner = step, store, combiner
         self._forwards, self._window_ms = forwards and bool(step.children), window_ms
-        self._first, self._add = combiner.bind(step)
+        self._first, self._add = combiner.functions()
         self._changed: dict[bytes, Row] = {}
         if step.traits.folds:
             self._flush_rows = self._fuse_flush()
@@ -103,8 +116,6 @@ class Totals:
             return
         cache, changed = self._store.cache, code.constant("changed", self._changed)
         key, value, timestamp = record.key, record.value, record.timestamp
-        if self._step.traits.shares_input and not isinstance(self._combiner, Counting):
-            value = code.assign("value", f"{code.constant('copy', private_copy)}({value})")
         row, total = code.variable("row"), code.variable("total")
         cached = (
             f"{code.constant('cached', cache.young)}.get({row_key}) or {code.constant('load', cache.load)}({row_key})"
@@ -117,7 +128,7 @@ class Totals:
             code.line(f"{total} = {code.constant('first', self._first)}({key}, {value})")
             code.line(f"{row}.timestamp = {timestamp}")
         with code.block("else"):
-            code.line(f"{total} = {self._combiner.expression(self._step, code, key, value, total)}")
+            code.line(f"{total} = {self._combiner.expression(code, key, value, total)}")
             with code.block(f"if {timestamp} > {row}.timestamp"):
                 code.line(f"{row}.timestamp = {timestamp}")
         if not isinstance(self._combiner, Counting):
@@ -165,19 +176,20 @@ class Totals:
         first, add, window_ms = self._first, self._add, self._window_ms
         cache, values = self._store.cache, self._store.schema.values
         forward = self._step.forward() if self._forwards else None
+        own, lend = row_reader(values), lender(self._step, values)
 
         def update(row_key: bytes, key: Any, value: Any, timestamp: int) -> None:
             row = cache.row(row_key)
             if row.data is None:
                 total = first(key, value)
             else:
-                total = add(key, value, row.value if values.exact else values.decode(row.data))
+                total = add(key, value, own(row))
                 timestamp = max(timestamp, row.timestamp)
-            new = cache.write(row_key, settled(total), timestamp)
+            written = cache.write(row_key, settled(total), timestamp)
             if forward is not None:
                 if window_ms is not None:
                     (start,) = unpack_time(row_key, -_WINDOW_SUFFIX)
                     key = Windowed(key, start, start + window_ms)
-                forward(key, new, row.value, timestamp)
+                forward(key, lend(written), row.value, timestamp)
 
         return update

@@ -41,6 +41,7 @@ class WindowAggregate(Operator, Generic[W]):
 
     def __post_init__(self) -> None:
         self.forwards_updates = not self.on_close
+        self.uses_value = self.passes_value = self.combiner.uses_value
 
     @classmethod
     def layout(cls, windows: W, retention_ms: int, *, on_close: bool) -> SegmentedLayout:

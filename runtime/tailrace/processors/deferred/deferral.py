@@ -43,8 +43,6 @@ class WaitingRecords:
 
     def hold(self, key: Any, value: Any, timestamp: int) -> None:
         context = self.step.context
-        if self.step.traits.follows_processor:
-            key, value = private_copy(key), private_copy(value)
         at_hand = context.message, context.topic, context.headers, context.release
         self.waiting.append(Waiting(key, value, timestamp, at_hand, context.wall_time))
 
@@ -66,6 +64,8 @@ class WaitingRecords:
         context = self.step.context
         if error is not None:
             self._fail(error)
+        if self.step.traits.lends_value:
+            result = private_copy(result)  # the function may give one object for many records, as from a cache
         if not self.step.traits.carries_time:
             self._forward(record.key, result, record.timestamp)
             return

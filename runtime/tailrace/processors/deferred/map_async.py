@@ -8,11 +8,12 @@ import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from tailrace.errors import MutationError, ProcessingError, TailraceError
+from tailrace.errors import ProcessingError, TailraceError
+from tailrace.processors.copying import private_copy
 from tailrace.processors.deferred.deferral import WaitingRecords
 from tailrace.processors.operator import Forward, Operator
 from tailrace.processors.step import Step
@@ -42,7 +43,7 @@ class MapAsync(Operator):
         self.longest_call_ms = self.timeout_ms * self.attempts
 
     def bind(self, step: Step) -> Forward:
-        return _Calls(step, replace(self, function=step.user(self.function))).take
+        return _Calls(step, self).take
 
     async def call(self, value: Any) -> Any:
         """An attempt that fails early waits, with backoff, within its own time, so the total stays bounded."""
@@ -50,8 +51,8 @@ class MapAsync(Operator):
         for attempt in range(self.attempts - 1):
             deadline = loop.time() + timeout
             try:
-                return await self._attempt(value, timeout)
-            except (_NotAwaitable, MutationError):
+                return await self._attempt(private_copy(value), timeout)  # the next attempt needs it as it was
+            except _NotAwaitable:
                 raise
             except Exception:
                 await asyncio.sleep(min(_FIRST_BACKOFF_SECONDS * 2**attempt, deadline - loop.time()))
@@ -89,7 +90,7 @@ class _Calls(WaitingRecords):
         while self.pending >= self._most_pending:
             self._settle_first()
         self.hold(key, value, timestamp)
-        self._futures.append(asyncio.run_coroutine_threadsafe(self._call(self.waiting[-1].value), self._loop))
+        self._futures.append(asyncio.run_coroutine_threadsafe(self._call(value), self._loop))
 
     async def _call(self, value: Any) -> Any:
         """While calls are quick, a second round waits here, so that no slot stands idle until the task refills it.

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from tailrace.errors import ProcessingError, UnavailableError
+from tailrace.processors.copying import private_copy
 from tailrace.processors.deferred.deferral import WaitingRecords
 from tailrace.processors.operator import Forward, Operator
 from tailrace.processors.step import Step
@@ -29,7 +30,7 @@ class _Batch(WaitingRecords):
     def __init__(self, step: Step, operator: MapBatch) -> None:
         super().__init__(step)
         self._operator = operator
-        self._call = step.own(step.user(operator.function))
+        self._call = step.own(operator.function)
 
     def take(self, key: Any, value: Any, timestamp: int) -> None:
         self.hold(key, value, timestamp)
@@ -46,8 +47,10 @@ class _Batch(WaitingRecords):
 
     def _settle(self, count: int) -> None:
         """The first `count` waiting records."""
+        # If the call fails, its halves need the values as they were.
+        values = [private_copy(record.value) for record in islice(self.waiting, count)]
         try:
-            results = list(self._call([record.value for record in islice(self.waiting, count)]))
+            results = list(self._call(values))
             if len(results) != count:
                 raise MisalignedBatchError(f"map_batch's function was given {count} values and returned {len(results)}")
         except Exception as error:

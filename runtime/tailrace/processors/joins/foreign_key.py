@@ -86,7 +86,7 @@ class Subscribe(Operator):
 
     def bind(self, step: Step) -> Forward:
         join, forward, partition = self.join, step.forward(), step.context.task_id[1]
-        on, read, (keys, values) = step.user(join.on), join.left.table.bind(step), join.left.codecs(step)
+        on, read, (keys, values) = join.on, join.left.table.bind(step), join.left.codecs(step)
         topic = step.application.internal_topic(join.left.topic)
         encode = step.application.codec(join.right.key, topic, is_key=True, place="that on= gives").encode
 
@@ -96,9 +96,10 @@ class Subscribe(Operator):
                 return
             if new is None and old is None:
                 return
+            # Before `on`, which may change the row.
+            hashed, encoded = _fingerprint(new, read(key, NEVER), values), keys.encode_present(key)
             target, former = (None if row is None else on(key, row) for row in (new, old))
             moved = former is not None and encode(former) != encode(target)
-            hashed, encoded = _fingerprint(new, read(key, NEVER), values), keys.encode_present(key)
 
             def send(foreign_key: Any, instruction: Instruction) -> None:
                 forward(foreign_key, Subscription(instruction, hashed, encoded, partition), timestamp)
@@ -175,11 +176,11 @@ class Resolve(Operator):
 
     def bind(self, step: Step) -> Forward:
         join, forward, subscribe = self.join, step.forward(), self.subscriptions.sender(step)
-        on, joiner, read = step.user(join.on), step.user(join.joiner), join.left.table.bind(step)
+        on, joiner, read = join.on, join.joiner, join.left.table.bind(step)
         (keys, left_values), (_, right_values) = join.left.codecs(step), join.right.codecs(step)
 
         def ask_again(key: Any, encoded: bytes, row: Row, hashed: bytes | None, timestamp: int) -> None:
-            target = None if row.value is None else on(key, row.value)
+            target = None if row.value is None else on(key, read(key, NEVER).value)
             if target is None:
                 forward(key, None, timestamp)
                 return

@@ -38,7 +38,7 @@ class LookupJoin(InlineOperator):
         with code.block("else"):
             wanted, row = record, code.variable("row")
             if self.on is not None:
-                on = code.constant("on", step.user(self.on))
+                on = code.constant("on", self.on)
                 wanted = record.with_key(code.assign("key", f"{on}({record.key}, {record.value})"))
             with code.block(f"if {wanted.key} is None"):
                 code.line(f"{row} = None")
@@ -46,7 +46,7 @@ class LookupJoin(InlineOperator):
                     code.line(f"{drop}('null_key')")
             with code.block("else"):
                 code.line(f"{row} = {self.table.inline(step, code, wanted)}")
-            joined = f"{code.constant('joiner', step.user(self.joiner))}({record.value}, {row})"
+            joined = f"{code.constant('joiner', self.joiner)}({record.value}, {row})"
             if self.joins_null_keys:
                 forward(record.with_value(code.assign("value", joined)))
             else:
@@ -74,7 +74,7 @@ class PatientLookupJoin(Operator):
     def bind(self, step: Step) -> Forward:
         context, store, grace = step.context, step.store(self.store), self.grace_ms
         clock, sequence = step.clock(f"{self.store} time"), step.clock(f"{self.store} sequence")
-        read, joiner, forward = self.table.bind(step), step.user(self.joiner), step.forward()
+        read, joiner, forward = self.table.bind(step), self.joiner, step.forward()
         index, keeps_unmatched = store.indexes[0], self.joins_null_keys
 
         def join(key: Any, value: Any, timestamp: int) -> None:

@@ -90,13 +90,13 @@ class StreamJoinSide(InlineOperator):
     def _pair(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         side: _Side = step.prepared
         join, now, other_side = self.join, record.timestamp, RIGHT if self.side == LEFT else LEFT
-        own, other = (step.store(join.stores[each]).schema for each in (self.side, other_side))
+        mine, other = (step.store(join.stores[each]).schema for each in (self.side, other_side))
         back, ahead = join.reach(self.side)
-        key = code.encode_key(own.keys, record)
+        key = code.encode_key(mine.keys, record)
         data = (
-            code.encode(own.values, record.value, "data")
+            code.encode(mine.values, record.value, "data")
             if self.as_read
-            else code.round_trip(own.values, record.value)[0]
+            else code.round_trip(mine.values, record.value)[0]
         )
         if side.unmatched is not None:
             with code.block(f"if {now} == {code.constant('clock', side.clock)}.time"):
@@ -108,10 +108,13 @@ class StreamJoinSide(InlineOperator):
             if side.unmatched is not None and other_side in join.kept_alone:
                 code.line(f"{code.constant('forget', side.unmatched.forget)}({other_side}, {key}, {time}, {now})")
             partner = code.decode(other.values, stored, "partner")
-            pair = (record.value, partner) if self.side == LEFT else (partner, record.value)
-            joined = code.assign("value", f"{code.constant('joiner', step.user(join.joiner))}({', '.join(pair)})")
+            own = replace(record, key=code.copy(record.key), value=code.assign("own", record.value))
+            with code.block(f"if len({partners}) > 1"):
+                code.line(f"{own.value} = {code.decode(mine.values, data, 'own')}")
+            pair = (own.value, partner) if self.side == LEFT else (partner, own.value)
+            joined = code.assign("value", f"{code.constant('joiner', join.joiner)}({', '.join(pair)})")
             later = code.assign("timestamp", f"{time} if {time} > {now} else {now}")
-            forward(replace(record.with_value(joined), timestamp=later))
+            forward(replace(own.with_value(joined), timestamp=later))
         with code.block(f"if not {partners}"):
             code.line(f"{code.constant('take_alone', side.take_alone)}({record}, {key}, {data})")
         sequence = f"{code.constant('sequence', side.sequence)}.time"
@@ -158,7 +161,7 @@ class _Unmatched:
 
     def __init__(self, step: Step, join: StreamJoin, store: LoggedStore) -> None:
         self._step, self._store = step, store
-        self._joiner, self._forward = step.user(join.joiner), step.forward()
+        self._joiner, self._forward = join.joiner, step.forward()
         self._values = {side: step.store(name).schema.values for side, name in join.stores.items()}
         self._waits = [(store.indexes[side], join.reach(side)[1] + join.windows.grace_ms) for side in join.kept_alone]
 
@@ -186,7 +189,6 @@ class _Unmatched:
             assert row is not None
             store.record(row_key, None, now)
             side, encoded = UnmatchedLayout.side_and_user_key(row_key)
-            key = store.schema.keys.decode(encoded)
             for data in UnmatchedLayout.items(row[TIME_BYTES:]):
-                value = self._values[side].decode(data)
+                key, value = store.schema.keys.decode(encoded), self._values[side].decode(data)
                 self._step.attempt(key, value, timestamp, self.give_alone, side, key, value, timestamp)

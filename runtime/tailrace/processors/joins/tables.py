@@ -31,7 +31,7 @@ class TableJoin(Lookup):
 
     def combiner(self, step: Step) -> Callable[[Any, Any], Any]:
         """From the two sides' values to the result's, with `None` for no row."""
-        joiner, keeps_left, keeps_right = step.user(self.joiner), self.keeps_left, self.keeps_right
+        joiner, keeps_left, keeps_right = self.joiner, self.keeps_left, self.keeps_right
 
         def combine(left: Any, right: Any) -> Any:
             if left is None:
@@ -74,7 +74,7 @@ class TableJoinSide(Operator):
             other = partner.value
             if other is None and (needs_partner or (new is None and old is None)):
                 return
-            was = combine(old, other) if gives_old else None
+            was = combine(old, read(key, NEVER).value) if gives_old else None  # read again, as the joiner may change it
             forward(key, combine(new, other), was, max(timestamp, partner.timestamp))
 
         return update

@@ -1,0 +1,62 @@
+"""What a type that is read from JSON promises about its values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import inspect
+
+_ATOMS = (
+    inspect.NoneType,
+    inspect.BoolType,
+    inspect.IntType,
+    inspect.FloatType,
+    inspect.StrType,
+    inspect.BytesType,
+    inspect.DateTimeType,
+    inspect.DateType,
+    inspect.TimeType,
+    inspect.TimeDeltaType,
+    inspect.UUIDType,
+    inspect.DecimalType,
+    inspect.EnumType,
+    inspect.LiteralType,
+)
+_FIXED_HOLDERS = (
+    inspect.TupleType,
+    inspect.VarTupleType,
+    inspect.NamedTupleType,
+    inspect.FrozenSetType,
+    inspect.UnionType,
+    inspect.Metadata,
+)
+
+
+def is_frozen(kind: Any) -> bool:
+    """Whether no part of such a value can be changed."""
+    return all(map(_cannot_change, _parts(kind)))
+
+
+def _cannot_change(part: inspect.Type) -> bool:
+    if isinstance(part, inspect.StructType):
+        return bool(part.cls.__struct_config__.frozen)
+    if isinstance(part, inspect.DataclassType):
+        # attrs classes are described the same way, but have no such parameters.
+        return bool(getattr(getattr(part.cls, "__dataclass_params__", None), "frozen", False))
+    return isinstance(part, _ATOMS + _FIXED_HOLDERS)
+
+
+def _parts(kind: Any) -> list[inspect.Type]:
+    """The type, and every type within it. A type may hold itself, so each is visited once."""
+    found: dict[int, inspect.Type] = {}
+    pending: list[object] = [inspect.type_info(kind)]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, tuple):
+            pending += item
+        elif isinstance(item, inspect.Field):
+            pending.append(item.type)
+        elif isinstance(item, inspect.Type) and id(item) not in found:
+            found[id(item)] = item
+            pending += (getattr(item, name) for name in item.__struct_fields__)
+    return list(found.values())
