@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from tailrace.spec.fields import ANY_FIELDS, INT_OR_STRING, VALIDATIONS
-from tailrace_operator import crd
+from tailrace_operator import admission, crd
 from tools import ROOT
 
 CHART = ROOT / "charts/tailrace"
@@ -31,11 +31,13 @@ _CONSTRAINTS: dict[str, Schema] = {
 def generated() -> dict[Path, str]:
     definition = crd.definition()
     manifest = f"# {NOTICE}\n" + yaml.dump(json.loads(json.dumps(definition)), sort_keys=False, width=120)
+    policy = f"# {NOTICE}\n" + yaml.dump_all(admission.policy(), sort_keys=False, width=120)
     values = _values_schema()
     values["properties"]["global"] = {"type": "object"}  # which Helm hands to every subchart
     return {
-        ROOT / "crds/streamapps.yaml": manifest,
+        ROOT / "crds/streamapps.yaml": f"{manifest}---\n{policy}",
         CHART / "files/streamapps.yaml": manifest,
+        CHART / "files/plain-secrets.yaml": policy,
         CHART / "values.schema.json": json.dumps({"$comment": NOTICE, **values}, indent=2) + "\n",
         ROOT / "docs/streamapp.md": _streamapp_page(definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]),
         ROOT / "docs/chart.md": _chart_page(_values_schema()),
@@ -131,7 +133,8 @@ spec:
 
 `kubectl apply` and `tailrace check` both refuse an unknown field, a value of the wrong form, and these:
 
-{rules}
+{rules}- a [secret](security.md#secret-properties) in `config`, or a password in `kafka.schemaRegistry.url`
+
 Only `tailrace check` can see a misspelt property or a module that does not import. Only the operator can see a fault
 inside `podTemplate`, `resources`, `envFrom` or `valueFrom`. In a cluster, both kinds show in the `Degraded` condition.
 `tailrace check` also refuses a key that is written twice, of which `kubectl` silently keeps the last.

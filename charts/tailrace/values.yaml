@@ -24,7 +24,7 @@ watchNamespaces: []
 logLevel: info
 
 crds:
-  # Whether this release installs and upgrades the CRD. `helm uninstall` always keeps it.
+  # Whether this release installs and upgrades the CRD and its admission policy. `helm uninstall` always keeps them.
   install: true
 rbac:
   # Whether to create the operator's roles and bindings.

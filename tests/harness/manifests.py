@@ -30,6 +30,11 @@ VALID = {
     "empty fields": manifest("replicas:\n  storage:\n  env: []", kafka="tls: {}"),
     "a date for an id": manifest("reset: {id: 2026-12-01, to: 2026-12-01T00:00:00Z}"),
     "numbers for tokens": manifest("reset: {id: 7}\n  restartNonce: 3\n  replicas: 2.0"),
+    "a secret property": manifest("secretConfig: [{name: sasl.oauthbearer.client.secret, secret: oauth, key: k}]"),
+    "what only looks like a secret": manifest(
+        "config: {tailrace.file.ssl.key.password: /a, tailrace.sasl.password.file: /b, ssl.key.password: '', "
+        "sasl.password: , sasl.oauthbearer.token.endpoint.url: 'https://idp:443/token', debug: [{a: 1}, null]}"
+    ),
     "the longest name": manifest(name="a" * 52),
     "a pod template": manifest("podTemplate: {spec: {nodeSelector: {disk: ssd}}}\n  resources: {limits: {cpu: 0.5}}"),
 }
@@ -57,6 +62,30 @@ INVALID = {
     "no user": (manifest(kafka="sasl: {mechanism: PLAIN, secret: s}"), "username"),
     "an id in config": (manifest("config: {application.id: x}"), "spec.applicationId"),
     "workers set twice": (manifest("workers: 2\n  config: {num.stream.threads: 3}"), "num.stream.threads"),
+    "a secret property twice": (
+        manifest("secretConfig: [{name: a.b, secret: s, key: k}, {name: a.b, secret: t, key: k}]"),
+        "secretConfig may name a property only once",
+    ),
+    "a path for a secret property": (
+        manifest("secretConfig: [{name: ../a, secret: s, key: k}]"),
+        "spec.secretConfig[0].name",
+    ),
     "an unquoted variable": (manifest("env: [{name: A, value: 1}]"), "spec.env[0].value"),
     "a name with a dot": (manifest(name="word.count"), "metadata.name"),
 }
+
+_DEEPEST = "main.consumer.sasl.oauthbearer.client.credentials.client.secret"
+
+PLAIN_SECRETS = {
+    "spec.config.sasl.oauthbearer.client.secret": manifest("config: {sasl.oauthbearer.client.secret: hunter2}"),
+    "spec.config.producer.sasl.password": manifest("config: {producer: {sasl.password: 20261231}}"),
+    f"spec.config.{_DEEPEST}": manifest(f"config: {{{_DEEPEST.replace('.', ': {')}: hunter2{'}' * 8}"),
+    "spec.config.sasl.jaas.config": manifest("config: {sasl.jaas.config: 'PlainLoginModule password=hunter2;'}"),
+    "spec.config.basic.auth.user.info": manifest("config: {basic.auth.user.info: 'app:hunter2'}"),
+    "spec.config.bearer.auth.token": manifest("config: {bearer.auth.token: hunter2}"),
+    "spec.config.SSL_KEY_PASSWORD": manifest("config: {SSL_KEY_PASSWORD: hunter2}"),
+    "spec.config.ssl.key.location": manifest('config: {ssl.key.location: "-----BEGIN PRIVATE KEY-----\\nhunter2"}'),
+    "spec.config.schema.registry.url": manifest("config: {schema.registry.url: ['http://a', 'http://u:hunter2@b']}"),
+    "spec.kafka.schemaRegistry.url": manifest(kafka="schemaRegistry: {url: 'https://app:hunter2@registry'}"),
+}
+"""By the field that a refusal must name. These can be read, since stored ones must keep running."""

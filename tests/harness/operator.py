@@ -1,6 +1,7 @@
 """The operator as a process beside a bare API server, with only the rights that its chart gives it."""
 
 import contextlib
+import json
 import random
 import sys
 import threading
@@ -13,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tailrace.dev.child import Child
 from tailrace.dev.ports import free_port
 from tailrace.spec.status import encode
+from tests.harness.cluster.programs import ProgramError
 
 CHART = Path(__file__).parents[2] / "charts/tailrace"
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -31,6 +33,17 @@ def install_chart(server, release, *flags, chart=CHART):
     """Installs or upgrades a release, in a namespace of its name."""
     server.helm("upgrade", "--install", release, chart, f"--namespace={release}", "--create-namespace", *flags)
     server.kubectl("wait", "--for=condition=Established", "crd/streamapps.tailrace.dev")
+
+
+def refuses_plain_secrets(server):
+    """Whether the chart's admission policy is in force, which takes a moment after it is applied or deleted."""
+    trial = stream_app("trial", "default", config={"sasl.password": "x"})
+    try:
+        server.kubectl("create", "--dry-run=server", "--filename=-", input=json.dumps(trial))
+    except ProgramError as error:
+        assert "secretConfig" in error.stderr
+        return True
+    return False
 
 
 class Operator:

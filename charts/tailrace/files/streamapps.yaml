@@ -82,7 +82,8 @@ spec:
               kafka:
                 properties:
                   bootstrapServers:
-                    description: '`host:port`, or several with commas between. A prefix such as `PLAINTEXT://` is ignored.'
+                    description: '`host:port`, or several with commas between. The prefix `SSL://` or `SASL_SSL://` turns
+                      TLS on.'
                     maxLength: 2048
                     type: string
                     x-kubernetes-validations:
@@ -132,7 +133,7 @@ spec:
                   sasl:
                     properties:
                       mechanism:
-                        description: For any other mechanism, set librdkafka's properties in `config`.
+                        description: For any other mechanism, set librdkafka's properties in `config` and `secretConfig`.
                         enum:
                         - PLAIN
                         - SCRAM-SHA-256
@@ -263,7 +264,8 @@ spec:
                 type: string
                 description: 'Default: `exactly_once`, which `exactly_once_v2` also means.'
               config:
-                description: Kafka Streams' and librdkafka's properties. Numbers and booleans need no quotes.
+                description: Kafka Streams' and librdkafka's properties. Numbers and booleans need no quotes. Secrets are
+                  refused.
                 properties:
                   application.id:
                     x-kubernetes-int-or-string: true
@@ -283,6 +285,38 @@ spec:
                     x-kubernetes-int-or-string: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              secretConfig:
+                description: Properties whose values are in Secrets, which the pods get as files.
+                items:
+                  properties:
+                    name:
+                      description: The property, such as `sasl.oauthbearer.client.secret`.
+                      maxLength: 100
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a property's name, such as ssl.key.password
+                        rule: self.matches(r'^([a-z]+([.][a-z]+)+)$')
+                    secret:
+                      description: The Secret with its value. A change to it rolls the pods.
+                      maxLength: 253
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'must be an object''s name: lower-case letters, digits, ''-'' and ''.'''
+                        rule: self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$')
+                    key:
+                      description: The Secret's key for the value.
+                      maxLength: 253
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'must be a Secret''s key: letters, digits, ''-'', ''_'' and ''.'''
+                        rule: self.matches(r'^([-._a-zA-Z0-9]+)$')
+                  required:
+                  - name
+                  - secret
+                  - key
+                  type: object
+                maxItems: 32
+                type: array
               storage:
                 properties:
                   size:
@@ -480,6 +514,9 @@ spec:
                 claims'
               rule: '(has(self.storage) && has(self.storage.storageClassName) ? self.storage.storageClassName : '''') == (has(oldSelf.storage)
                 && has(oldSelf.storage.storageClassName) ? oldSelf.storage.storageClassName : '''')'
+            - message: secretConfig may name a property only once
+              rule: '!has(self.secretConfig) || self.secretConfig.all(one, self.secretConfig.exists_one(other, other.name
+                == one.name))'
             - message: 'config may not hold application.id: set spec.applicationId'
               rule: '!(has(self.config) && has(self.config.application__dot__id))'
             - message: 'config may not hold bootstrap.servers: set spec.kafka.bootstrapServers'

@@ -139,7 +139,7 @@ def _volumes(app: StreamApp, revision: str, source: str | None) -> dict[str, Obj
         volumes[_SOURCE_DIRECTORY] = {"name": "source", "configMap": {"name": source}}
     if secrets := [
         {"secret": {"name": each.secret, "items": [{"key": each.key, "path": each.file}]}}
-        for each in credentials(app.spec.kafka)
+        for each in credentials(app.spec)
     ]:
         volumes[CREDENTIALS_DIRECTORY] = {"name": "credentials", "projected": {"sources": secrets}}
     return volumes

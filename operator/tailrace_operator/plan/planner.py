@@ -5,6 +5,7 @@ from datetime import timedelta
 from tailrace.errors import ConfigError
 from tailrace.spec.app import StreamApp
 from tailrace.spec.manifest import parse_app
+from tailrace.spec.plain_secrets import plain_secrets
 from tailrace_operator import names
 from tailrace_operator.names import Kind
 from tailrace_operator.objects import workload
@@ -97,6 +98,8 @@ def _plan_running(seen: Observation, app: StreamApp) -> Plan:
         found.changes.append(Note("Applying", "the StatefulSet is being updated"))
     found.background += filter(None, [growth.progress])
     found.warnings += filter(None, [growth.fault])
+    if (exposed := plain_secrets(spec)) is not None:
+        found.advice.append(Note("PlainSecret", exposed))
     found.stopped = Note("Suspended", "spec.suspend is set") if spec.suspend else None
     if scaling is not None and last.desired_replicas not in (None, replicas):
         found.decisions.append(Note(scaling.reason, scaling.message))
@@ -127,12 +130,33 @@ def _describe_revision(
         source = names.source_config_map(seen.name, seen.source)
         if seen.child(Kind.CONFIG_MAP, source) is None:
             actions += seen.ensure(immutable_config_map(source, seen.source))
-    name = revision_name(app, source, nonce)
+    name = _following_tls_prefix(seen, app, revision_name(app, source, nonce), found)
     revision = seen.revision(name)
     if revision is None:
         revision = Revision.build(app, name, seen.runtime_image, source)
         actions += seen.ensure(revision.config_map(seen.name))
     return revision, actions
+
+
+def _following_tls_prefix(seen: Observation, app: StreamApp, name: str, found: Findings) -> str:
+    """A prefix is no part of a revision's name, so one that turns TLS on must change the name here.
+
+    The exception is a revision that has run well in plaintext. Its brokers cannot speak TLS on the same ports, so a
+    rollout could only stop the app.
+    """
+    kafka, stored = app.spec.kafka, seen.revision(name)
+    if kafka.tls is not None or not kafka.uses_tls or "security.protocol" in app.spec.config:
+        return name
+    rollout = seen.status.rollout
+    is_soaking = rollout is not None and (rollout.revision, rollout.phase) == (name, Phase.SOAKING)
+    if stored is None or not (is_soaking or name == seen.status.stable_revision):
+        return names.digest(name, "tls")
+    message = (
+        "spec.kafka.bootstrapServers asks for TLS, but the app runs on these brokers without it, and the next change "
+        "or restart turns it on: name their TLS port, or remove the prefix"
+    )
+    found.advice.append(Note("NotEncrypted", message))
+    return name
 
 
 def _recreating(seen: Observation) -> bool:

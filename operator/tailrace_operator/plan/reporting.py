@@ -22,6 +22,8 @@ class Findings:
     """Not Ready, and Degraded."""
     warnings: list[Note] = field(default_factory=list)
     """Degraded."""
+    advice: list[Note] = field(default_factory=list)
+    """Degraded too, but it may stand for weeks, so any other fault is shown first."""
     changes: list[Note] = field(default_factory=list)
     """Not Ready, and Progressing."""
     background: list[Note] = field(default_factory=list)
@@ -37,7 +39,7 @@ def conclude(seen: Observation, status: AppStatus, found: Findings, actions: lis
     pods, revision = seen.pods, None if status.rollout is None else status.rollout.revision
     errors = [*found.errors, *(pod.fault for pod in pods if pod.fault is not None)]
     warnings = [pod.describe(each) for pod in pods for each in pod.problems if each.severity != Severity.ERROR]
-    degraded = _worst([*errors, *found.warnings, *warnings])
+    degraded = _worst([*errors, *found.warnings, *warnings, *found.advice])
     progressing = next(iter([*found.changes, *found.background]), None)
     unready = next(iter([*errors, *found.changes]), found.stopped)
     running = Note("Running", f"{len(pods)} of {len(pods)} pods are ready") if pods else Note("ScaledToZero", "")

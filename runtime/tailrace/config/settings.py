@@ -15,12 +15,11 @@ from tailrace.config import java, librdkafka, roles
 from tailrace.config.files import KeyInFile
 from tailrace.config.memory import DEFAULT_PER_WORKER, MemoryShares, container_limit
 from tailrace.config.roles import Role
-from tailrace.config.sorting import Sorted
+from tailrace.config.sorting import Sorted, split_name
 from tailrace.config.values import (
     boolean,
     brokers,
     integer,
-    is_secret,
     one_of,
     path,
     shown,
@@ -30,6 +29,7 @@ from tailrace.config.values import (
     urls,
 )
 from tailrace.errors import ConfigError
+from tailrace.secrecy import FILE_PREFIX, asks_for_tls, is_secret
 from tailrace.times import DAY_MS
 
 OffsetReset = Literal["earliest", "latest", "none"]
@@ -39,6 +39,7 @@ _TEMPORARY = Path(os.environ.get("TMPDIR") or "/tmp")  # tempfile would write th
 _GUARANTEES = {"exactly_once": True, "exactly_once_v2": True, "at_least_once": False}
 _RESETS = {"earliest": "earliest", "latest": "latest", "none": "none", "error": "none"}
 _TLS_FILES = ("ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "ssl.keystore.location")
+_TLS_TEXTS = ("ssl.ca.pem", "ssl.certificate.pem", "ssl.key.pem")
 
 
 def _property(name: str, read: Callable[[str], object], default: object = MISSING) -> Any:
@@ -100,6 +101,7 @@ class Config:
     topic_settings: Mapping[str, str]  # for internal topics, from `topic.*`
     _clients: Mapping[str, Mapping[str, object]]
     _registry: Mapping[str, str]
+    _files: Mapping[str, Path]  # from `tailrace.file.*`
 
     @classmethod
     def parse(cls, properties: Mapping[str, object]) -> "Config":
@@ -108,6 +110,7 @@ class Config:
         declared = {each.metadata["name"]: each for each in dataclasses.fields(cls) if each.metadata}
         found = Sorted({name: each.metadata["read"] for name, each in declared.items()})
         found.add_all(raw)
+        _follow_tls_prefix(raw, found)
         given = {java.SYNONYMS.get(key, key) for key in raw}
         found.errors += [f"{name} is required." for name in _REQUIRED if name not in given]
         if not found.errors:
@@ -120,6 +123,7 @@ class Config:
                 topic_settings=found.topics,
                 _clients=found.clients,
                 _registry=found.registry,
+                _files=found.files,
             )
             found.errors += config._contradictions()
             if not found.errors:
@@ -153,7 +157,7 @@ class Config:
 
     def client(self, role: Role) -> dict[str, Any]:
         """librdkafka's settings for one kind of client, with the credentials that are in their files now."""
-        settings = roles.defaults(role, self.memory.fetching) | self._chosen(role)
+        settings = roles.defaults(role, self.memory.fetching) | self._with_files_read()._chosen(role)
         settings["bootstrap.servers"] = self.bootstrap_servers
         settings["client.id"] = f"{self.client_id or self.application_id}-{role}"
         if role not in ("admin", "producer"):
@@ -178,7 +182,7 @@ class Config:
         """Settings for confluent-kafka's SchemaRegistryClient, or None if no registry is named."""
         if self.registry_url is None:
             return None
-        settings = {"url": self.registry_url, **self._registry}
+        settings = {"url": self.registry_url, **self._with_files_read()._registry}
         if self.registry_username_file is not None and self.registry_password_file is not None:
             files = (self.registry_username_file, self.registry_password_file)
             settings["basic.auth.user.info"] = ":".join(map(_read_secret, files))
@@ -189,19 +193,29 @@ class Config:
         """The files that Kafka clients read once, so that a change needs new clients."""
         named = {str(each[name]) for each in self._clients.values() for name in _TLS_FILES if name in each}
         own = {file for file in (self.username_file, self.password_file) if file is not None}
-        return sorted(own | {Path(name) for name in named - {"probe"}})
+        return sorted(own | set(self._files.values()) | {Path(name) for name in named - {"probe"}})
 
     @property
     def secrets(self) -> set[str]:
         """Every credential, so that a log can be kept clean of them."""
         found = {value for key, value in self.properties.items() if is_secret(key)}
         found |= {str(value) for each in self._clients.values() for key, value in each.items() if is_secret(key)}
+        if self._files:
+            with contextlib.suppress(ConfigError):
+                found |= self._with_files_read().secrets
         for file in (self.password_file, self.registry_password_file):
             with contextlib.suppress(ConfigError):
                 found |= set() if file is None else {_read_secret(file)}
         found |= {value.partition(":")[2] for key, value in self._registry.items() if key == "basic.auth.user.info"}
         found |= {urlsplit(url).password or "" for url in (self.registry_url or "").split(",")}
         return found - {""}
+
+    def _with_files_read(self) -> "Config":
+        """With what each `tailrace.file.*` holds now, in place of its path."""
+        if not self._files:
+            return self
+        others = {key: value for key, value in self.properties.items() if not key.startswith(FILE_PREFIX)}
+        return Config.parse(others | {key: _read_secret(file) for key, file in self._files.items()})
 
     def _chosen(self, role: Role) -> dict[str, object]:
         own = {"admin": {}, "producer": librdkafka.PRODUCER}.get(role, librdkafka.CONSUMER)
@@ -215,8 +229,9 @@ class Config:
     def _contradictions(self) -> list[str]:
         producer = self._chosen("producer")
         protocol, mechanism = str(producer.get("security.protocol", "plaintext")), producer.get("sasl.mechanism")
-        has_user = self.username_file is not None or "sasl.username" in producer
-        has_password = self.password_file is not None or "sasl.password" in producer
+        named = {*producer, *(split_name(key)[1] for key in self._files)}
+        has_user = self.username_file is not None or bool(named & {"sasl.username", "sasl.jaas.config"})
+        has_password = self.password_file is not None or bool(named & {"sasl.password", "sasl.jaas.config"})
         rules = {
             "application.id leaves no room for its internal topics' names: use 200 characters at most.": (
                 len(self.application_id) > 200
@@ -245,13 +260,27 @@ class Config:
                 mechanism not in (None, "OAUTHBEARER") and not (has_user and has_password)
             ),
             "Certificates are set, but security.protocol is not SSL or SASL_SSL, so nothing would be encrypted.": (
-                not protocol.endswith("ssl") and any(name in producer for name in (*_TLS_FILES, "ssl.ca.pem"))
+                not protocol.endswith("ssl") and bool(named & {*_TLS_FILES, *_TLS_TEXTS})
             ),
             "tailrace.schema.registry.username.file and tailrace.schema.registry.password.file go together.": (
                 (self.registry_username_file is None) != (self.registry_password_file is None)
             ),
         }
         return [message for message, broken in rules.items() if broken]
+
+
+def _follow_tls_prefix(raw: Mapping[str, str], found: Sorted) -> None:
+    """Whoever writes `SASL_SSL://host` expects encryption, so the prefix chooses the protocol or must agree with it."""
+    servers = " ".join(value for key, value in raw.items() if split_name(key) == ("", "bootstrap.servers"))
+    if not asks_for_tls(servers):
+        return
+    common = found.clients.setdefault("", {})
+    common.setdefault("security.protocol", "sasl_ssl" if "sasl.mechanism" in common else "ssl")
+    found.errors += [
+        f"The prefix in bootstrap.servers asks for TLS, but {prefix}security.protocol has none. Remove one of the two."
+        for prefix, settings in found.clients.items()
+        if str(settings.get("security.protocol")).endswith("plaintext")
+    ]
 
 
 def _as_name(key: object) -> str:

@@ -4,10 +4,12 @@ import difflib
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tailrace.config import java, librdkafka
 from tailrace.config.files import KeyInFile
-from tailrace.config.values import brokers, shown
+from tailrace.config.values import brokers, path, shown
+from tailrace.secrecy import FILE_PREFIX
 
 _CLIENT_PREFIX = re.compile(r"((?:(?:main|restore|global)\.)?consumer\.|producer\.|admin\.|)(.*)", re.DOTALL)
 # What may be quoted as a name. In a file, a line of a pasted key or password is read as a name too.
@@ -26,6 +28,9 @@ _REGISTRY = {
     f"schema.registry.{name}": name
     for name in ("ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "ssl.key.password", "proxy")
 }
+# Only free text may come from a file, so that all else can be checked without reading one.
+_CLIENT_TEXTS = {name for name, read in _CLIENT_READERS.items() if read in (str, str.strip)}
+_CLIENT_TEXTS |= {"sasl.jaas.config", "ssl.truststore.password"}
 _TOPIC_SETTINGS = """
     cleanup.policy compression.gzip.level compression.lz4.level compression.type compression.zstd.level
     delete.retention.ms file.delete.delay.ms flush.messages flush.ms index.interval.bytes local.retention.bytes
@@ -45,6 +50,7 @@ class Sorted:
     clients: dict[str, dict[str, object]] = field(default_factory=dict)  # by prefix
     registry: dict[str, str] = field(default_factory=dict)
     topics: dict[str, str] = field(default_factory=dict)
+    files: dict[str, Path] = field(default_factory=dict)  # by the property whose value each holds
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     _stray_lines: dict[str, list[int]] = field(default_factory=dict)  # by file
@@ -55,13 +61,14 @@ class Sorted:
                 self._add(key, properties[key])
             except ValueError as wanted:
                 self.errors.append(f"{key} {wanted}; it is {shown(key, properties[key])!r}.")
+        self.errors += [f"{key} is given both as a value and as a secret." for key in self.files if key in properties]
         self.errors += [_stray(file, sorted(lines)) for file, lines in self._stray_lines.items()]
 
     def _add(self, key: str, value: str) -> None:
-        parts = _CLIENT_PREFIX.fullmatch(key)
-        assert parts is not None  # the prefix may be empty
-        prefix, name = parts[1], java.SYNONYMS.get(parts[2], parts[2])
-        if prefix and name == "bootstrap.servers":
+        prefix, name = split_name(key)
+        if key.startswith(FILE_PREFIX):
+            self._add_file(key.removeprefix(FILE_PREFIX), path(value))
+        elif prefix and name == "bootstrap.servers":
             brokers(value)
             self.warnings.append(f"{key} has no effect: every client uses bootstrap.servers.")
         elif name in self.readers:
@@ -85,6 +92,14 @@ class Sorted:
             self.topics[key.removeprefix("topic.")] = value.strip()
         else:
             self._refuse_unknown(key, value, prefix, name)
+
+    def _add_file(self, key: str, file: Path) -> None:
+        if key in _REGISTRY or split_name(key)[1] in _CLIENT_TEXTS:
+            self.files[key] = file
+            return
+        close = difflib.get_close_matches(key, [*_CLIENT_TEXTS, *_REGISTRY], n=1, cutoff=0.7)
+        advice = f"Did you mean {close[0]!r}?" if close else "Only credentials and other text for a client can."
+        self.errors.append(f"{key!r} cannot come from a Secret or a {FILE_PREFIX}* property. {advice}")
 
     def _add_client_property(self, prefix: str, name: str, value: str) -> None:
         if name in librdkafka.PRODUCER and prefix not in ("", "producer."):
@@ -111,6 +126,13 @@ class Sorted:
             self.errors.append(f"{key.file}, line {key.line}: {key!r} is not a property. {advice}")
         else:
             self._stray_lines.setdefault(key.file, []).append(key.line)
+
+
+def split_name(key: str) -> tuple[str, str]:
+    """The prefix that narrows a property down to one client, which may be empty, and the property's canonical name."""
+    parts = _CLIENT_PREFIX.fullmatch(key)
+    assert parts is not None
+    return parts[1], java.SYNONYMS.get(parts[2], parts[2])
 
 
 def _stray(file: str, lines: list[int]) -> str:

@@ -6,19 +6,16 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
 
+from tailrace.secrecy import SECRET_NAME, is_secret
+
 T = TypeVar("T")
 
-_SECRET = re.compile(r"password|secret|passphrase|jaas|\.key\.pem|keystore\.key|user\.info|\.token$|bearer\.config")
 # A key pasted where its path belongs, or the next line, joined to this one by a stray backslash.
-_SECRET_INSIDE = re.compile(rf"PRIVATE KEY|({_SECRET.pattern}|\.token)[\w.]*\s*[=:]", re.IGNORECASE)
+_SECRET_INSIDE = re.compile(rf"PRIVATE KEY|({SECRET_NAME}|\.token)[\w.]*\s*[=:]", re.IGNORECASE)
 _URL_CREDENTIALS = re.compile(r"[^/\s]*:[^/\s]*@")
 _BROKER = re.compile(r"(?:\w+://)?(?P<host>\[[0-9a-fA-F:.]+(?:%\w+)?\]|[\w.-]+)(?::(?P<port>[0-9]{1,5}))?/?")
 _SIZE = re.compile(r"(\d{1,20}) ?([KMGT]i?)?B?", re.IGNORECASE | re.ASCII)
 _TOPIC = re.compile(r"[a-zA-Z0-9._-]{1,249}")
-
-
-def is_secret(name: str) -> bool:
-    return _SECRET.search(name) is not None and not name.endswith(".file")
 
 
 def shown(name: str, value: str) -> str:
@@ -77,7 +74,7 @@ def topic_name(value: str) -> str:
 
 
 def brokers(value: str) -> str:
-    """A broker list as librdkafka wants it. As in Java, a `PLAINTEXT://` prefix means nothing."""
+    """A broker list as librdkafka wants it. A prefix such as `PLAINTEXT://` is dropped."""
     addresses = []
     for entry in value.replace(",", " ").split() or [""]:
         match = _BROKER.fullmatch(entry)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
-from tailrace.spec.fields import ANY_FIELDS, INT_OR_STRING, FreeObject, Matches, Model, ObjectName, Rule, Token
+from tailrace.spec.fields import ANY_FIELDS, INT_OR_STRING, DataKey, FreeObject, Matches, Model, ObjectName, Rule, Token
 from tailrace.spec.kafka import Kafka
 from tailrace.spec.lifecycle import Autoscaling, DeletionPolicy, Reset, Storage, Upgrade
 
@@ -137,6 +137,17 @@ class EnvVar(Model):
     """Where its value comes from, as in a container."""
 
 
+class SecretProperty(Model):
+    name: Annotated[
+        str, Field(max_length=100), Matches("[a-z]+([.][a-z]+)+", "must be a property's name, such as ssl.key.password")
+    ]
+    """The property, such as `sasl.oauthbearer.client.secret`."""
+    secret: ObjectName
+    """The Secret with its value. A change to it rolls the pods."""
+    key: DataKey
+    """The Secret's key for the value."""
+
+
 class Resources(Model):
     requests: FreeObject | None = None
     """Such as `{cpu: 1, memory: 1Gi}`."""
@@ -156,6 +167,12 @@ class Spec(Model):
         Rule(
             f"{_storage_class('self')} == {_storage_class('oldSelf')}",
             "storage.storageClassName cannot change, since a volume cannot move: recreate the StreamApp and its claims",
+        ),
+        Rule(
+            "!has(self.secretConfig)"
+            " || self.secretConfig.all(one, self.secretConfig.exists_one(other, other.name == one.name))",
+            "secretConfig may name a property only once",
+            lambda spec: len({each.name for each in spec.secret_config}) == len(spec.secret_config),
         ),
         *(_reserved(name, remedy) for name, remedy in RESERVED_PROPERTIES.items()),
         *(_set_once(name, field) for name, field in TWIN_PROPERTIES.items()),
@@ -180,7 +197,9 @@ class Spec(Model):
     processing_guarantee: Literal["exactly_once", "exactly_once_v2", "at_least_once"] | None = None
     """Default: `exactly_once`, which `exactly_once_v2` also means."""
     config: _Properties = Field(default_factory=dict)
-    """Kafka Streams' and librdkafka's properties. Numbers and booleans need no quotes."""
+    """Kafka Streams' and librdkafka's properties. Numbers and booleans need no quotes. Secrets are refused."""
+    secret_config: Annotated[list[SecretProperty], Field(max_length=32)] = Field(default_factory=list)
+    """Properties whose values are in Secrets, which the pods get as files."""
     storage: Storage = Field(default_factory=Storage)
     """Each pod's volume."""
     resources: Resources | None = None

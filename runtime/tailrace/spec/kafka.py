@@ -3,8 +3,9 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import Field, PlainSerializer
 
+from tailrace.secrecy import asks_for_tls
 from tailrace.spec.fields import DataKey, Matches, Model, ObjectName, Rule
 
 _PORT = "([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])"  # 1 to 65535
@@ -23,7 +24,7 @@ _Servers = Annotated[
         f"{_SEPARATOR}*{_SERVER}({_SEPARATOR}+{_SERVER})*{_SEPARATOR}*",
         "must be HOST:PORT, or several with commas between, such as kafka:9092",
     ),
-    AfterValidator(_as_plain_list),
+    PlainSerializer(_as_plain_list),  # so that respelling the same brokers makes no new revision
 ]
 _Url = Annotated[str, Field(max_length=2048), Matches("https?://[!-~]+", "must start with http:// or https://")]
 
@@ -51,7 +52,7 @@ class Sasl(Model):
     )
 
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
-    """For any other mechanism, set librdkafka's properties in `config`."""
+    """For any other mechanism, set librdkafka's properties in `config` and `secretConfig`."""
     secret: ObjectName
     """The Secret with the password. A change to it rolls the pods."""
     username: Annotated[str, Field(min_length=1, max_length=253)] | None = None
@@ -75,10 +76,18 @@ class SchemaRegistry(Model):
 
 class Kafka(Model):
     bootstrap_servers: _Servers
-    """`host:port`, or several with commas between. A prefix such as `PLAINTEXT://` is ignored."""
+    """`host:port`, or several with commas between. The prefix `SSL://` or `SASL_SSL://` turns TLS on."""
     tls: Tls | None = None
     """Turns TLS on; `{}` is enough for a broker with a public certificate."""
     sasl: Sasl | None = None
     """Logs in with a password."""
     schema_registry: SchemaRegistry | None = None
     """For the Avro, Protobuf and JSON Schema serdes."""
+
+    @property
+    def addresses(self) -> str:
+        return _as_plain_list(self.bootstrap_servers)
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.tls is not None or asks_for_tls(self.bootstrap_servers)

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from tailrace.spec.app import StreamApp
-from tailrace.spec.kafka import Kafka
+from tailrace.errors import ConfigError
+from tailrace.secrecy import FILE_PREFIX
+from tailrace.spec.app import Spec, StreamApp
 
 CREDENTIALS_DIRECTORY = "/etc/tailrace/credentials"
 ALLOW_STATE_LOSS = "tailrace.allow.state.loss"
@@ -21,7 +22,8 @@ class Credential:
     file: str
 
 
-def credentials(kafka: Kafka) -> list[Credential]:
+def credentials(spec: Spec) -> list[Credential]:
+    kafka = spec.kafka
     found: list[tuple[str, str | None, str | None, str]] = []
     if (tls := kafka.tls) is not None:
         found += [
@@ -39,6 +41,7 @@ def credentials(kafka: Kafka) -> list[Credential]:
             ("tailrace.schema.registry.username.file", registry.secret, registry.username_key, "registry-username"),
             ("tailrace.schema.registry.password.file", registry.secret, registry.password_key, "registry-password"),
         ]
+    found += [(FILE_PREFIX + each.name, each.secret, each.key, f"config-{each.name}") for each in spec.secret_config]
     return [
         Credential(name, secret, key, file)
         for name, secret, key, file in found
@@ -47,16 +50,16 @@ def credentials(kafka: Kafka) -> list[Credential]:
 
 
 def app_properties(app: StreamApp, bootstrap_servers: str | None = None) -> dict[str, str]:
-    """The app's properties. With `bootstrap_servers` they are for that plain broker, and `spec.kafka` is ignored."""
+    """The app's properties. With `bootstrap_servers` they are for that plain broker, and need none of its Secrets."""
     spec = app.spec
     properties = dict(spec.config)
     if bootstrap_servers is None:
-        properties = _connection(spec.kafka) | properties
+        properties = _connection(spec) | properties
     else:
         properties = {name: value for name, value in properties.items() if not name.startswith(_CONNECTION_PREFIXES)}
     own = {
         "application.id": app.application_id,
-        "bootstrap.servers": bootstrap_servers or spec.kafka.bootstrap_servers,
+        "bootstrap.servers": bootstrap_servers or spec.kafka.addresses,
         "tailrace.owner": app.owner,
         "processing.guarantee": spec.processing_guarantee,
         "num.standby.replicas": spec.standby_replicas,
@@ -66,15 +69,24 @@ def app_properties(app: StreamApp, bootstrap_servers: str | None = None) -> dict
     return properties | {name: str(value) for name, value in own.items() if value is not None}
 
 
-def _connection(kafka: Kafka) -> dict[str, str]:
-    properties = {each.property_name: f"{CREDENTIALS_DIRECTORY}/{each.file}" for each in credentials(kafka)}
+def _connection(spec: Spec) -> dict[str, str]:
+    kafka = spec.kafka
+    properties = {each.property_name: f"{CREDENTIALS_DIRECTORY}/{each.file}" for each in credentials(spec)}
+    if kafka.uses_tls:
+        _refuse_plaintext(spec.config)
+        logs_in = kafka.sasl is not None or bool(spec.config.keys() & {"sasl.mechanism", "sasl.mechanisms"})
+        properties["security.protocol"] = "SASL_SSL" if logs_in else "SSL"
     if kafka.sasl is not None:
-        properties["security.protocol"] = "SASL_PLAINTEXT" if kafka.tls is None else "SASL_SSL"
+        properties.setdefault("security.protocol", "SASL_PLAINTEXT")
         properties["sasl.mechanism"] = kafka.sasl.mechanism
         if kafka.sasl.username is not None:
             properties["sasl.username"] = kafka.sasl.username
-    elif kafka.tls is not None:
-        properties["security.protocol"] = "SSL"
     if kafka.schema_registry is not None:
         properties["schema.registry.url"] = kafka.schema_registry.url
     return properties
+
+
+def _refuse_plaintext(config: dict[str, str]) -> None:
+    for name, value in config.items():
+        if name.endswith("security.protocol") and "PLAINTEXT" in value.upper():
+            raise ConfigError(f"spec.kafka asks for TLS, but spec.config's {name} has none: remove one of the two")

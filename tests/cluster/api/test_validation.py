@@ -12,6 +12,8 @@ from tailrace.spec.manifest import load_manifest, parse_app
 from tailrace.spec.properties import app_properties
 from tests.harness.cluster.programs import ProgramError
 from tests.harness.manifests import INVALID, VALID
+from tests.harness.operator import refuses_plain_secrets
+from tests.harness.waiting import wait_until
 
 ROOT = Path(__file__).parents[3]
 
@@ -19,6 +21,7 @@ ROOT = Path(__file__).parents[3]
 @pytest.fixture(scope="module")
 def verdicts(server, tmp_path_factory):
     """By case: its file, and the StreamApp as the server would store it, or the refusal."""
+    wait_until(lambda: refuses_plain_secrets(server))
     directory = tmp_path_factory.mktemp("manifests")
     manifests = VALID | {case: data for case, (data, _) in INVALID.items()}
 

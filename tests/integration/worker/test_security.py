@@ -10,6 +10,9 @@ from tailrace.config import Config
 from tailrace.coordination import administration
 from tailrace.engine.blueprints import blueprint_for
 from tailrace.kafka.acls import least_acls
+from tailrace.spec.manifest import parse_app
+from tailrace.spec.properties import CREDENTIALS_DIRECTORY, app_properties, credentials
+from tests.harness.operator import stream_app
 from tests.harness.waiting import wait_for_value, wait_until
 from tests.integration.worker.counting import problem
 from tests.integration.worker.secured import PASSWORD, USER, secured_kafka, token_endpoint
@@ -147,7 +150,40 @@ def changed_credential_files_are_taken_up_without_a_restart(kafka, running, _url
     job.works()
 
 
+def a_streamapp_logs_in_over_tls_by_its_prefix_with_secrets_from_files(kafka, running, url):
+    """The listener speaks only TLS, and the manifests have neither `tls` nor `security.protocol`."""
+    secrets = {"password": PASSWORD, "ca": (kafka.directory / "ca.crt").read_text()}
+    servers = {"bootstrapServers": f"SASL_SSL://{kafka.sasl['bootstrap.servers']}"}
+    trust = {"name": "ssl.ca.pem", "secret": "s", "key": "ca"}
+    with_password = {
+        "kafka": servers | {"sasl": {"mechanism": "PLAIN", "secret": "s", "username": USER}},
+        "secretConfig": [trust],
+    }
+    with_oauth = {
+        "kafka": servers,
+        "config": {"sasl": {"mechanism": "OAUTHBEARER", "oauthbearer": {"token.endpoint.url": url, "client.id": USER}}},
+        "secretConfig": [trust, {"name": "sasl.oauthbearer.client.secret", "secret": "s", "key": "password"}],
+    }
+    for spec in (with_password, with_oauth):
+        app = parse_app(stream_app("shop", **spec))
+        properties = app_properties(app)
+        del properties["application.id"]
+        for each in credentials(app.spec):  # the kubelet's part
+            assert properties[each.property_name] == f"{CREDENTIALS_DIRECTORY}/{each.file}"
+            file = properties[each.property_name] = kafka.directory / each.file
+            file.write_text(secrets[each.key])
+        WordCount(kafka, running, properties).start().works()
+
+
+def properties_log_in_over_tls_by_their_prefix(kafka, running, _url):
+    properties = kafka.plain | {"bootstrap.servers": f"SASL_SSL://{kafka.sasl['bootstrap.servers']}"}
+    del properties["security.protocol"]
+    WordCount(kafka, running, properties).start().works()
+
+
 PARTS = [
+    a_streamapp_logs_in_over_tls_by_its_prefix_with_secrets_from_files,
+    properties_log_in_over_tls_by_their_prefix,
     every_way_to_log_in_works_with_exactly_the_printed_acls,
     topics_made_beforehand_need_no_create,
     the_acls_for_a_reset_are_enough_for_one,

@@ -74,7 +74,7 @@ def test_a_broker_list_is_the_same_in_a_property_and_in_a_manifest(addresses, pr
     plain = [f"{host}:{port}" for host, port in addresses]
     typed = " " + "".join(prefix + address + separator for address in plain)
 
-    assert brokers(typed) == Kafka(bootstrapServers=typed).bootstrap_servers == ",".join(plain)
+    assert brokers(typed) == Kafka(bootstrapServers=typed).addresses == ",".join(plain)
 
 
 @few

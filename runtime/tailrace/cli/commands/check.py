@@ -10,6 +10,7 @@ from tailrace.cli.options import DEFAULT_MANIFEST, AppArgument, AsJson, Properti
 from tailrace.cli.output.terminal import err, out, plural, print_json, printable
 from tailrace.config import Config
 from tailrace.errors import ConfigError, TailraceError
+from tailrace.spec.plain_secrets import plain_secrets
 from tailrace.spec.properties import app_properties
 from tailrace.topology.differences import differences, unchecked_stores
 from tailrace.topology.lock import FORMAT_VERSION, Lock
@@ -33,6 +34,8 @@ def check(
     found = App.find(app)
     if found.manifest is None:
         settings = found.offline_config(given.properties())
+    elif (exposed := plain_secrets(found.manifest.spec)) is not None:
+        raise ConfigError(f"{app} is not a valid StreamApp: {exposed}")
     else:
         settings = Config.parse(app_properties(found.manifest) | given.properties())
     blueprint = found.blueprint(settings)
