@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from tailrace.errors import SerdeError
 from tailrace.serdes.base import NativeSerde, Serde, SerdeContext
+from tailrace.serdes.complaints import complaint
 from tailrace.serdes.json_summary import summary_of
 from tailrace.serdes.shapes import Shape, Shaped
 from tailrace.serdes.type_outlines import outline_of
@@ -76,7 +77,7 @@ class JsonSerde(NativeSerde[T], Shaped):
         try:
             data = self._encode(obj)
         except (TypeError, ValueError, msgspec.EncodeError) as error:
-            raise SerdeError(f"cannot write this {type(obj).__name__} as JSON: {error}") from None
+            raise SerdeError(f"cannot write this {type(obj).__name__} as JSON: {why_unwritable(error)}") from None
         except RecursionError:
             raise SerdeError("cannot write as JSON a value that holds itself, or is nested this deeply") from None
         if data.find(b"null") >= 0 and _holds_non_finite(obj):
@@ -101,10 +102,17 @@ class JsonSerde(NativeSerde[T], Shaped):
         if isinstance(error, UnicodeDecodeError):
             return "the JSON is not valid UTF-8"
         if isinstance(error, msgspec.ValidationError) or not isinstance(error, msgspec.DecodeError):
-            return f"the JSON does not fit {getattr(self.kind, '__name__', self.kind)}: {error}"
+            return f"the JSON does not fit {getattr(self.kind, '__name__', self.kind)}: {complaint(error, self.kind)}"
         if BARE_NON_FINITE.search(data):
             return "NaN and Infinity are not JSON: have the producer write null, or a string"
         return f"{error}; if this is plain text, pass value=str"
+
+
+def why_unwritable(error: Exception) -> str:
+    """msgspec's own errors tell only of types, and so does pydantic's for one that it does not know."""
+    if isinstance(error, TypeError | msgspec.EncodeError) or str(error).startswith("Unable to serialize unknown type"):
+        return str(error)
+    return complaint(error)
 
 
 def _is_model(kind: Any) -> bool:
@@ -138,17 +146,17 @@ def _from_plain(kind: Any, plain: Any) -> Any:
         return kind.model_validate_json(msgspec.json.encode(plain))
     concrete = get_origin(kind) or kind
     if not (isinstance(concrete, type) and issubclass(concrete, dict | list | set | deque)):
-        raise TypeError(f"{kind!r} is no dataclass, Struct, pydantic model or plain type; give it a serde")
+        raise SerdeError(f"{kind!r} is no dataclass, Struct, pydantic model or plain type; give it a serde")
     container: Any = dict if issubclass(concrete, dict) else list
     if not isinstance(plain, container):
-        raise TypeError(f"expected {'an object' if container is dict else 'an array'}, got {type(plain).__name__}")
+        raise SerdeError(f"expected {'an object' if container is dict else 'an array'}, got {type(plain).__name__}")
     held = get_args(kind)
     if held and not (_SCALARS.issuperset(held) and (container is list or held[0] is str)):
         plain = _parts_decoder(container[(*held, Any) if concrete is Counter else held])(msgspec.json.encode(plain))
     if concrete is not defaultdict:
         return concrete(plain)
     if not held:
-        raise TypeError("a defaultdict needs the type of its defaults, as in defaultdict[str, int]")
+        raise SerdeError("a defaultdict needs the type of its defaults, as in defaultdict[str, int]")
     return defaultdict(_default_factory(held[1]), plain)
 
 

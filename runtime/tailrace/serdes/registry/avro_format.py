@@ -8,11 +8,14 @@ import fastavro
 import msgspec
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 
-from tailrace.errors import TopologyError
+from tailrace.errors import SerdeError, TopologyError, UnavailableError
+from tailrace.serdes.complaints import complaint
 from tailrace.serdes.outlines import Outline
+from tailrace.serdes.registry.avro_complaints import avro_complaint, unfit_field
 from tailrace.serdes.registry.avro_outline import avro_outline
 from tailrace.serdes.registry.framing import BY_TOPIC, Convert, schema_text
 from tailrace.serdes.type_outlines import outline_of
+from tailrace.serdes.typed_json import why_unwritable
 
 # What fastavro reads and writes by itself, for Avro's bytes and logical types.
 _NATIVE = (bytes, datetime.datetime, datetime.date, datetime.time, decimal.Decimal, uuid.UUID)
@@ -48,16 +51,26 @@ class AvroFormat:
         return of_schema if self._kind is None else (*of_schema, outline_of(self._kind))
 
     def from_plain(self, plain: Any) -> Any:
-        if self._kind is None:
-            return plain
-        if hasattr(self._kind, "model_validate"):
-            return self._kind.model_validate(plain)
-        return msgspec.convert(plain, self._kind)
+        return plain if self._kind is None else self._as_kind(plain, native=())
+
+    def complaint(self, error: Exception, written: Any) -> str:
+        if written is None or self.schema is None:
+            return avro_complaint(error)
+        return unfit_field(_to_avro(written, None), json.loads(self.schema)) or avro_complaint(error)
 
     def _to_kind(self, record: Any, _: object) -> Any:
-        if hasattr(self._kind, "model_validate"):
-            return self._kind.model_validate(record)
-        return msgspec.convert(record, self._kind, builtin_types=_NATIVE)
+        return self._as_kind(record, native=_NATIVE)
+
+    def _as_kind(self, record: Any, *, native: tuple[type, ...]) -> Any:
+        try:
+            if hasattr(self._kind, "model_validate"):
+                return self._kind.model_validate(record)
+            return msgspec.convert(record, self._kind, builtin_types=native)
+        except UnavailableError:
+            raise
+        except Exception as error:
+            name = getattr(self._kind, "__name__", self._kind)
+            raise SerdeError(f"the Avro record does not fit {name}: {complaint(error, self._kind)}") from None
 
 
 def _check(schema: Any) -> None:
@@ -70,4 +83,13 @@ def _check(schema: Any) -> None:
 def _to_avro(obj: Any, _: object) -> Any:
     if type(obj) is dict:
         return obj
-    return msgspec.to_builtins(obj, builtin_types=_NATIVE, enc_hook=lambda model: model.model_dump(by_alias=True))
+    try:
+        return msgspec.to_builtins(obj, builtin_types=_NATIVE, enc_hook=_dumped)
+    except Exception as error:
+        raise SerdeError(f"cannot write this {type(obj).__name__} as Avro: {why_unwritable(error)}") from None
+
+
+def _dumped(model: Any) -> Any:
+    if not hasattr(model, "model_dump"):
+        raise TypeError(f"{type(model).__name__} is no dataclass, Struct, pydantic model or plain type")
+    return model.model_dump(by_alias=True)

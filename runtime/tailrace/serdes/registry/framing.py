@@ -37,6 +37,9 @@ class Format(Protocol):
 
     def from_plain(self, plain: Any) -> Any: ...
 
+    def complaint(self, error: Exception, written: Any) -> str:
+        """Why a conversion failed, with nothing of the record's content. `written` is None unless it was a write."""
+
     def outlines(self) -> tuple[Outline, ...]: ...
 
     def raw_deserializer(self, registry: Any) -> Convert:
@@ -92,7 +95,7 @@ class RegistrySerde(Shaped):
         return self._is_registered
 
     def serialize(self, obj: Any) -> bytes:
-        data: bytes = self._convert(self._serializer, obj)
+        data: bytes = self._convert(self._serializer, obj, written=obj)
         return data
 
     def deserialize(self, data: bytes) -> Any:
@@ -104,14 +107,14 @@ class RegistrySerde(Shaped):
     def from_plain(self, plain: Any) -> Any:
         return self._convert(lambda plain, _: self._form.from_plain(plain), plain)
 
-    def _convert(self, convert: Convert, thing: Any) -> Any:
+    def _convert(self, convert: Convert, thing: Any, *, written: Any = None) -> Any:
         place = self._place
         try:
             return convert(thing, place)
         except (SerdeError, UnavailableError):
             raise
         except Exception as error:
-            reason = str(error).partition("\n")[0] or type(error).__name__
+            reason = self._form.complaint(error, written)
             raise SerdeError(f"does not fit its {self._form.name} schema: {reason}") from None
 
     @cached_property

@@ -1,16 +1,22 @@
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from confluent_kafka.schema_registry.json_schema import JSONDeserializer, JSONSerializer
-from jsonschema import SchemaError
+from confluent_kafka.serialization import SerializationError
+from jsonschema import SchemaError, ValidationError
 from jsonschema.validators import validator_for
+from referencing.exceptions import Unresolvable
 
 from tailrace.errors import TopologyError
+from tailrace.serdes.complaints import complaint
 from tailrace.serdes.outlines import Outline
 from tailrace.serdes.registry.framing import BY_TOPIC, Convert, schema_text
 from tailrace.serdes.registry.json_outline import json_outline
 from tailrace.serdes.type_outlines import outline_of
 from tailrace.serdes.typed_json import JsonSerde
+
+_LONGEST_RULE = 200
 
 
 class JsonFormat:
@@ -46,8 +52,31 @@ class JsonFormat:
     def from_plain(self, plain: Any) -> Any:
         return plain if self._json.kind is Any else self._json.deserialize(json.dumps(plain).encode())
 
+    def complaint(self, error: Exception, written: Any) -> str:
+        # The library keeps only the text of jsonschema's error, which quotes the value and does not name its field.
+        broken = error if isinstance(error, ValidationError) else error.__context__
+        if isinstance(broken, ValidationError):
+            return _broken_rule(broken)
+        if isinstance(error, SerializationError | json.JSONDecodeError | Unresolvable):
+            return str(error).partition("\n")[0]
+        return complaint(error)
+
     def _to_plain(self, obj: Any, _: object) -> Any:
         return json.loads(self._json.serialize(obj))
+
+
+def _broken_rule(error: ValidationError) -> str:
+    field = _field_of(error.absolute_schema_path)
+    if error.validator == "required":
+        return f"in field {field}, {error.message}" if field else error.message
+    rule = json.dumps({error.validator: error.validator_value})[:_LONGEST_RULE]
+    return f"{f'field {field}' if field else 'it'} breaks the rule {rule}"
+
+
+def _field_of(schema_path: Iterable[str | int]) -> str:
+    """From the way through the schema, since the way through the record has the keys of its maps."""
+    steps = iter(schema_path)
+    return ".".join(str(next(steps, "")) for step in steps if step == "properties")
 
 
 def _check(schema: Any) -> None:

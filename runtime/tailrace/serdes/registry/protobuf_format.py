@@ -1,13 +1,16 @@
+import re
 from typing import Any
 
 from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer, ProtobufSerializer
-from google.protobuf.json_format import ParseDict
+from google.protobuf.json_format import ParseDict, ParseError
 from google.protobuf.message import Message
 
 from tailrace.errors import TopologyError
 from tailrace.serdes.outlines import Outline
 from tailrace.serdes.registry.framing import BY_TOPIC, Convert
 from tailrace.serdes.registry.protobuf_outline import fields_by_number, protobuf_outline
+
+_NAMES_THE_FIELD = re.compile(r'Failed to parse \w+ field|Message type "[\w.]+" has no field named "[^\W\d]\w*"')
 
 
 class ProtobufFormat:
@@ -35,6 +38,12 @@ class ProtobufFormat:
 
     def outlines(self) -> tuple[Outline, ...]:
         return (protobuf_outline(self._message.DESCRIPTOR),)
+
+    def complaint(self, error: Exception, written: Any) -> str:
+        if isinstance(error, ParseError):  # the only one that quotes a value
+            named = _NAMES_THE_FIELD.match(str(error))
+            return "it is not this message in JSON" if named is None else named[0]
+        return str(error).partition("\n")[0] or type(error).__name__
 
     def from_plain(self, plain: Any) -> Any:
         return ParseDict(plain, self._message())
