@@ -99,7 +99,7 @@ class _Msgspec:
 
     def _custom(self, kind: Any, containers: list[Any]) -> Types:
         """What the JSON serde reads by a hook: pydantic's models, and containers such as `Counter`."""
-        if hasattr(kind, "__pydantic_core_schema__"):
+        if hasattr(kind, "__pydantic_generic_metadata__"):  # which every model has, and BaseModel itself has not
             return _Pydantic(self._parts).model(kind)
         stated = next((each for each in containers if (get_origin(each) or each) is kind), None)
         if stated is None:

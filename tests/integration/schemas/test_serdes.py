@@ -192,3 +192,11 @@ def test_a_rotated_password_is_picked_up(codec, registry, tmp_path):
     with pytest.raises(UnavailableError):
         bound.encode({"cents": 5})
     assert bound.decode(bound.encode({"cents": 5})) == {"cents": 5}
+
+
+def test_unknown_protobuf_fields_tell_of_a_rename_only_if_this_schema_has_not_written_them(codec):
+    old, new = message_class("cents", "tip"), message_class("cents")
+    data = codec(protobuf(old)).encode(old(cents=5, tip=1))
+
+    assert codec(protobuf(old)).serde.as_written(data) == []
+    assert codec(protobuf(new)).serde.as_written(data) == [{"1": 5, "#2": None}]

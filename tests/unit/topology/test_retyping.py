@@ -220,6 +220,7 @@ def test_a_key_may_not_change_its_bytes_even_as_a_value_may(new):
         (Tree, "b8cb4a9a330700a6"),
         (ModelTree, "b8cb4a9a330700a6"),
         (Counter[str], "61ca56cd282ad058"),
+        (list[pydantic.BaseModel], "61ca56cd282ad058"),
         (dataclass_of(at=datetime, amount=Decimal, note=(Any, None), tags=list[str] | None), "56f8bd4eef06b527"),
         (AVRO_CENTS, "5d010cdb1830c603"),
         (json_schema("cents"), "ddd2e3674fc77b18"),
