@@ -152,7 +152,11 @@ def _from_plain(kind: Any, plain: Any) -> Any:
         raise SerdeError(f"expected {'an object' if container is dict else 'an array'}, got {type(plain).__name__}")
     held = get_args(kind)
     if held and not (_SCALARS.issuperset(held) and (container is list or held[0] is str)):
-        plain = _parts_decoder(container[(*held, Any) if concrete is Counter else held])(msgspec.json.encode(plain))
+        parts = container[(*held, Any) if concrete is Counter else held]
+        try:
+            plain = _parts_decoder(parts)(msgspec.json.encode(plain))
+        except msgspec.ValidationError as error:  # msgspec adds the container's own place only to errors of other kinds
+            raise SerdeError(complaint(error, parts)) from None
     if concrete is not defaultdict:
         return concrete(plain)
     if not held:

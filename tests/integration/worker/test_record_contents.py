@@ -5,7 +5,6 @@ import json
 import pytest
 
 from tests.harness.waiting import wait_until
-from tests.harness.workers import app  # noqa: F401
 
 CARD = "4111222233334444"
 PAYING = """
@@ -31,12 +30,12 @@ builder.{read}
     ],
     ids=["serde", "step"],
 )
-def test_neither_holds_the_record(kafka, app, read, told):  # noqa: F811
+def test_neither_holds_the_record(kafka, app, read, told):
     source = kafka.create_topic()
     kafka.produce(source, [("ada", json.dumps({"card": f"{CARD}x"}))])
 
     pod = app(PAYING.format(read=read), INPUT=source).start()
 
-    pod.wait_for(lambda status: any("offset 0" in problem.message for problem in status.problems))
+    pod.wait_for(lambda status: any(problem.failure is not None for problem in status.problems))
     wait_until(lambda: told in pod.log, "the log to say what is wrong")
     assert CARD[:8] not in pod.log + pod.get("/status").decode()

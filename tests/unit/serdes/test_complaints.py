@@ -210,7 +210,7 @@ def test_a_dead_letters_headers_name_the_field_only():
     builder.stream("in", value=Payment).to("out")
 
     with TopologyTestDriver(builder, config={"errors.dead.letter.queue.topic.name": "dead"}) as driver:
-        driver.input("in", value=str).pipe("ada", json.dumps({"card": TEXT}))
+        driver.input("in").pipe("ada", {"card": TEXT})
         [letter] = driver.output("dead").read(raw=True)
 
     headers = dict(letter.headers)
