@@ -22,6 +22,11 @@ _CREDENTIALS = (
     re.compile(r"(\bAuthorization\W+(?:Bearer|Basic) )[\w.~+/=-]+", re.IGNORECASE),
     re.compile(r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)[^-]+"),
 )
+# pydantic quotes the value at fault in its errors and warnings, also in those that a user's own step brings about.
+_QUOTED_BY_PYDANTIC = (
+    re.compile(r"(\binput_value=).*(?=, input_type=)"),
+    re.compile(r"(with value `).*(?=` - serialized value may not be as expected)"),
+)
 _COLOURS = {"WARNING": "33", "ERROR": "31", "CRITICAL": "1;31", "DEBUG": "2"}
 
 _secrets: list[str] = []
@@ -61,10 +66,10 @@ def hide(secrets: Iterable[str]) -> None:
 
 
 def redact(text: str) -> str:
-    """Remove the known secrets, and whatever is written like a credential."""
+    """Remove the known secrets, whatever is written like a credential, and the values that pydantic quotes."""
     for secret in _secrets:
         text = text.replace(secret, HIDDEN)
-    for pattern in _CREDENTIALS:
+    for pattern in (*_CREDENTIALS, *_QUOTED_BY_PYDANTIC):
         text = pattern.sub(rf"\g<1>{HIDDEN}", text)
     return text
 

@@ -1,6 +1,7 @@
 import json
 import logging
 
+import pydantic
 import pytest
 
 from tailrace import logs
@@ -87,3 +88,16 @@ def test_advice_about_credentials_is_left_alone():
 def test_a_bad_setting_is_named(variable):
     with pytest.raises(ConfigError, match=f"{variable} is 'loud'"):
         logs.configure(environment={variable: "loud"})
+
+
+def test_the_values_that_pydantic_quotes_are_hidden():
+    model = pydantic.create_model("Payment", card=(int, ...), cents=(int, ...))
+    with pytest.raises(pydantic.ValidationError) as raised:
+        model(card="4111, input_type=4111")
+    with pytest.warns(UserWarning, match="4111") as warned:
+        model.model_construct(card="4111", cents=1).model_dump()
+
+    shown = logs.redact(f"{raised.value}\n{warned[0].message}")
+
+    assert "4111" not in shown
+    assert "cents\n  Field required" in shown
