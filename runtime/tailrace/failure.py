@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from traceback import walk_tb
 from typing import Literal, TypeAlias
 
 from tailrace.errors import ProcessingError, SerdeError, StateError, TailraceError, UnavailableError
@@ -56,12 +55,6 @@ def _advice(error: Exception) -> str:
         return (
             ". A value that was read from a topic or a store, or has been repartitioned, is a dict unless its class is "
             "stated: pass value= to the step that makes or reads it"
-        )
-    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
-    if isinstance(error, KeyError) and frames and {"Counter", "defaultdict"} & set(frames[-1].f_code.co_names):
-        return (
-            ". A Counter or defaultdict comes back from a store as a plain dict unless the store is given its type, "
-            "as in value=Counter or value=defaultdict[str, int]"
         )
     return ""
 

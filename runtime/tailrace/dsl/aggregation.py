@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias, get_origin
+from typing import Any, TypeAlias
 
 from tailrace.dsl.flow import Flow, table_layout
 from tailrace.dsl.joining import shared_key
@@ -23,8 +23,8 @@ from tailrace.processors.sink import Sink
 from tailrace.processors.stateless import PassChanges
 from tailrace.serdes.base import Serde
 from tailrace.serdes.builtin import Long
-from tailrace.serdes.choice import UNSTATED, choose, windowed
-from tailrace.serdes.totals import keeping_defaults
+from tailrace.serdes.choice import choose, windowed
+from tailrace.serdes.totals import serde_of_totals
 from tailrace.serdes.windowed_keys import WindowedSerde
 from tailrace.times import optional_ms
 from tailrace.topology.arguments import function, one_of
@@ -59,8 +59,8 @@ class Aggregation:
     kind: str
     inputs: Sequence[tuple[Flow, Combiner]]
     """More than one for a cogroup."""
-    value: Serde[Any]
-    """The serde of the totals, unless the options state another."""
+    value: Serde[Any] | None
+    """The serde of the totals, unless the options state another. `None` if the initializer tells."""
     merger: Merger | None = None
 
     @classmethod
@@ -84,7 +84,7 @@ class Aggregation:
         if merger is not None:
             function(merger, "merger=", "key", "a", "b")
         combiners = [(flow, Combiner(initializer, function(fn, kind, "key", "value", "total"))) for flow, fn in inputs]
-        return cls(kind, combiners, serde_of_initializer(initializer), merger)
+        return cls(kind, combiners, None, merger)
 
     def table(self, options: TableOptions) -> KTable[Any, Any]:
         check_options(options, TableOptions)
@@ -124,7 +124,11 @@ class Aggregation:
         return aggregated(replace(result, key=windowed(flows[0].key, windows), value=value), store, windows)
 
     def _totals(self, options: StoreOptions) -> Serde[Any]:
-        return serde_of_totals(options, self.value, self.inputs[0][1])
+        if self.value is not None:
+            return choose(options.get("value"), self.value)
+        initializer = self.inputs[0][1].initializer
+        assert initializer is not None
+        return serde_of_totals(initializer, options.get("value"))
 
     def _name(self, kind: str, options: StoreOptions, detail: str = "") -> StateName:
         first, *others = (flow for flow, _ in self.inputs)
@@ -152,14 +156,3 @@ class Aggregation:
         ]
         first.graph.copartitioned.append(tuple(part.node for part in parts))
         return first.then("COGROUPKSTREAM-MERGE", PassChanges(), store, others=others).from_state(store)
-
-
-def serde_of_totals(options: StoreOptions, unless_stated: Serde[Any], combiner: Combiner) -> Serde[Any]:
-    serde = choose(options.get("value"), unless_stated)
-    return serde if combiner.initializer is None else keeping_defaults(serde, combiner.initializer)
-
-
-def serde_of_initializer(initializer: Callable[[], Any]) -> Serde[Any]:
-    """A class with its own `serialize` and `deserialize` is not JSON, and leaves the choice to `value=`."""
-    is_class = isinstance(get_origin(initializer) or initializer, type)
-    return choose(initializer) if is_class and not isinstance(initializer, Serde) else UNSTATED

@@ -19,7 +19,7 @@ from tailrace.state.layout import Layout
 from tailrace.state.schema import StoreSpec
 from tailrace.times import optional_ms
 from tailrace.topology import arguments
-from tailrace.topology.graph import Graph, Node, check_step_name
+from tailrace.topology.graph import Graph, Node, check_step_name, declared_at
 
 Half = Literal["key", "value", "both", "neither"]
 
@@ -40,6 +40,8 @@ class Flow:
     """Whether a step that defers stands between it and earlier state, so that no more state may follow in this task."""
     label: str = ""
     """The names given to calls that add no step, such as `windowed_by`. The aggregating step's name starts with it."""
+    value_maker: Node | None = None
+    """The last step that replaced the values, which is where their serde is best stated."""
 
     @classmethod
     def start(cls, graph: Graph, namer: Namer, source: Source, name: str | None) -> Flow:
@@ -83,7 +85,14 @@ class Flow:
     def with_serdes(self, options: StepOptions, replaces: Half = "neither") -> Flow:
         key = choose(options.get("key"), UNSTATED if replaces in ("key", "both") else self.key)
         value = choose(options.get("value"), UNSTATED if replaces in ("value", "both") else self.value)
-        return replace(self, key=key, value=value)
+        value_maker = self.node if replaces in ("value", "both") else self.value_maker
+        return replace(self, key=key, value=value, value_maker=value_maker)
+
+    @property
+    def maker(self) -> str:
+        """`value_maker`, for a message."""
+        node = self.value_maker
+        return "the step that makes it" if node is None else f"step {node.name}{declared_at(node)}"
 
     def state_name(self, kind: str, given: str | None, detail: str = "", others: Sequence[Flow] = ()) -> StateName:
         for other in others:
@@ -119,9 +128,11 @@ class Flow:
             arguments.whole_number(partitions, "partitions")
         self.graph.add_internal_topic(topic, partitions)
         sink = arguments.sink(topic, self.key, self.value, partitioner)
-        self.then("KSTREAM-SINK", replace(sink, internal=True, keeps_null_keys=keeps_null_keys), f"{topic}-sink")
+        sink = replace(sink, internal=True, keeps_null_keys=keeps_null_keys, maker=self.maker)
+        self.then("KSTREAM-SINK", sink, f"{topic}-sink")
         source = Source((topic,), self.key, self.value, internal=True, offset_reset="earliest")
-        return replace(Flow.start(self.graph, self.namer, source, f"{topic}-source"), lineage=self.lineage)
+        flow = Flow.start(self.graph, self.namer, source, f"{topic}-source")
+        return replace(flow, lineage=self.lineage, value_maker=self.value_maker)
 
     def add_store(
         self,

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Generic, TypeVar, Unpack
 
-from tailrace.dsl.aggregation import serde_of_initializer, serde_of_totals
 from tailrace.dsl.flow import Flow
 from tailrace.dsl.options import StoreOptions, check_options
 from tailrace.dsl.table import KTable, aggregated
@@ -19,6 +18,7 @@ from tailrace.serdes.base import Serde
 from tailrace.serdes.builtin import Long
 from tailrace.serdes.changes import ChangeSerde
 from tailrace.serdes.choice import choose
+from tailrace.serdes.totals import serde_of_totals
 from tailrace.state.key_value import KeyValueLayout
 from tailrace.topology.arguments import function
 
@@ -38,7 +38,7 @@ class KGroupedTable(Generic[K, V]):
 
     def count(self, **store: Unpack[StoreOptions]) -> KTable[K, int]:
         """A group that loses its last row keeps a count of 0."""
-        return _aggregate(self._flow, "count", COUNT, UNCOUNT, Long, store)
+        return _aggregate(self._flow, "count", COUNT, UNCOUNT, choose(store.get("value"), Long), store)
 
     def reduce(
         self,
@@ -63,7 +63,8 @@ class KGroupedTable(Generic[K, V]):
         function(initializer, "aggregate's initializer")
         add = Combiner(initializer, function(adder, "aggregate", "key", "value", "total"))
         subtract = Combiner(initializer, function(subtractor, "subtractor=", "key", "value", "total"))
-        return _aggregate(self._flow, "aggregate", add, subtract, serde_of_initializer(initializer), store)
+        totals = serde_of_totals(initializer, store.get("value"))
+        return _aggregate(self._flow, "aggregate", add, subtract, totals, store)
 
 
 def _aggregate(
@@ -77,7 +78,7 @@ def _aggregate(
         )
     check_options(others, StoreOptions)
     name = flow.state_name(f"table-{kind}", options.get("name"))
-    key, totals = choose(options.get("key"), flow.key), serde_of_totals(options, totals, adder)
+    key = choose(options.get("key"), flow.key)
     store = flow.add_store(name, KeyValueLayout(), key, totals, options)
     flow = replace(flow, key=key, value=ChangeSerde(flow.value)).through_internal(f"{store}-repartition")
     flow = flow.then("KTABLE-AGGREGATE", Aggregate(store, ChangeCombiner(adder, subtractor)), store, [store])

@@ -112,7 +112,8 @@ class KStream(Generic[K, V]):
         key, value = (common([getattr(flow, half) for flow in (merged, *flows)]) for half in ("key", "value"))
         # Equal keys that were written in different formats are in different partitions.
         rekeyed = merged.rekeyed or len(key_formats([self._flow, *flows])) > 1
-        return KStream(replace(merged, key=key, value=value, rekeyed=rekeyed).with_serdes(step))
+        merged = replace(merged, key=key, value=value, rekeyed=rekeyed, value_maker=merged.node)
+        return KStream(merged.with_serdes(step))
 
     def repartition(
         self, partitions: int | None = None, *, partitioner: Partitioner | None = None, **step: Unpack[StepOptions]
@@ -129,7 +130,8 @@ class KStream(Generic[K, V]):
         check_options(step, StepOptions)
         flow = self._flow.with_serdes(step)
         source = replace(arguments.source(topic, None, None), key=flow.key, value=flow.value)
-        flow.then("KSTREAM-SINK", arguments.sink(topic, flow.key, flow.value, partitioner), step.get("name"))
+        sink = replace(arguments.sink(topic, flow.key, flow.value, partitioner), maker=flow.maker)
+        flow.then("KSTREAM-SINK", sink, step.get("name"))
         return KStream(replace(Flow.start(flow.graph, flow.namer, source, None), lineage=flow.lineage))
 
     def to(

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tailrace.processors.copying import IMMUTABLE, private_copy
 from tailrace.serdes.codec import Codec
+from tailrace.serdes.losses import SCALARS
 from tailrace.serdes.typed_json import JsonSerde
 
 if TYPE_CHECKING:
@@ -162,9 +163,19 @@ class Code:
         if codec.exact:
             return data, value
         copy = self.decode(codec, data, "copy")
-        with self.block(f"if {copy} != {value}" if codec.native else f"if {value} is not None"):
+        doubtful = f"{copy} != {value}" if codec.native else f"{value} is not None"
+        if codec.loose:
+            doubtful = f"type({value}) not in {self.constant('scalars', SCALARS)} or {doubtful}"
+        with self.block(f"if {doubtful}"):
             self.line(f"{self.constant('check', codec.check_same)}({value}, {copy}, {data})")
         return data, copy
+
+    def check_types(self, codec: Codec, value: str, data: str, maker: str) -> None:
+        """As `Codec.check_types`, for a value that has been encoded."""
+        if codec.loose:
+            with self.block(f"if type({value}) not in {self.constant('scalars', SCALARS)}"):
+                copy = self.decode(codec, data, "copy")
+                self.line(f"{self.constant('check', codec.check_types)}({value}, {copy}, {maker!r})")
 
     def _convert(
         self, hint: str, source: str, quick: Callable[[Any], Any] | None, careful: Callable[[Any], Any]

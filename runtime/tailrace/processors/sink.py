@@ -32,6 +32,8 @@ class Sink(InlineOperator):
     partitioner: Partitioner | None = None
     internal: bool = False
     keeps_null_keys: bool = True
+    maker: str | None = None
+    """The step that made its values, if the topology goes on with them after the topic."""
 
     def __post_init__(self) -> None:
         self.sees_each_update = self.uses_value = callable(self.topic) or self.partitioner is not None
@@ -62,6 +64,8 @@ class Sink(InlineOperator):
             if isinstance(self.topic, str) and self.partitioner is None and not isinstance(self.key, WindowedSerde):
                 topic, keys, values = self._target(step, self.topic)
                 key, value = code.encode_key(keys, record), code.encode_value(values, record)
+                if self.maker is not None and step.traits.lends_value:
+                    code.check_types(values, record.value, value, self.maker)
                 produce = code.constant("produce", step.context.output.produce)
                 timestamp = f"{record.timestamp} or {step.context.epoch_stand_in}"
                 code.line(
@@ -88,6 +92,7 @@ class Sink(InlineOperator):
         fixed = self.topic if isinstance(self.topic, str) else None
         choose_topic = None if isinstance(self.topic, str) else self.topic
         partitioner = None if self.partitioner is None else self.partitioner
+        maker = self.maker if step.traits.lends_value else None
 
         @cache
         def target(name: str) -> tuple[str, Codec, Codec, list[int]]:
@@ -100,6 +105,8 @@ class Sink(InlineOperator):
                 raise ProcessingError(f"expected the name of a topic, but the function gave {type(name).__name__}")
             topic, keys, values, sent = target(name)
             key_bytes, value_bytes = keys.encode(key), values.encode(value)
+            if maker is not None and values.loose and value is not None:
+                values.check_types(value, values.decode(value_bytes), maker)
             partitions: Iterable[int] = (ANY_PARTITION,)
             chosen = None if partitioner is None else partitioner(key, value, output.partitions(topic))
             if chosen is not None:

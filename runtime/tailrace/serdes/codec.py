@@ -7,7 +7,9 @@ from typing import Any
 
 from tailrace.errors import SerdeError, UnavailableError
 from tailrace.serdes.base import NativeSerde, Serde, SerdeContext, bind, format_of
-from tailrace.serdes.kinds import is_frozen
+from tailrace.serdes.changes import ChangeSerde
+from tailrace.serdes.kinds import is_frozen, is_loose
+from tailrace.serdes.losses import SCALARS, LostTypeError, find_loss
 from tailrace.serdes.typed_json import JsonSerde
 
 
@@ -25,6 +27,9 @@ class Codec:
         self.native = native is not None
         self.frozen = self.exact or (isinstance(self.serde, JsonSerde) and is_frozen(self.serde.kind))
         """Whether what it reads cannot be changed, so that one object may be given to many steps."""
+        inner = self.serde.inner if isinstance(self.serde, ChangeSerde) else self.serde
+        self.loose = isinstance(inner, JsonSerde) and is_loose(inner.kind)
+        """Whether it writes values that it cannot read back as they were, so that `check_types` has work to do."""
 
     def encode(self, obj: Any) -> bytes | None:
         return None if obj is None else self.encode_present(obj)
@@ -66,11 +71,21 @@ class Codec:
             self.check_same(obj, copy, data)
         return data, copy
 
+    def check_types(self, obj: Any, copy: Any, maker: str = "the step or the store") -> None:
+        """Raises if a later step would silently get another type than `maker` gave."""
+        pairs = zip(obj, copy, strict=True) if isinstance(self.serde, ChangeSerde) else [(obj, copy)]
+        for value, twin in pairs:
+            if type(value) not in SCALARS and (loss := find_loss(value, twin)) is not None:
+                explanation = f"it {loss.explain(value)} on {maker}"
+                raise LostTypeError(f"{self._what} would not come back equal in type: {explanation}")
+
     def check_same(self, obj: Any, copy: Any, data: bytes) -> None:
+        if self.loose:
+            self.check_types(obj, copy)
         if not self._same(obj, copy, data):
-            raise SerdeError(
+            raise (LostTypeError if self.loose else SerdeError)(
                 f"{self._what} would not come back equal from {self.format}: this {type(obj).__name__} changes on the "
-                "way, as tuples, sets, dates and non-text dict keys do in untyped JSON. Pass value= with its exact type"
+                "way, as tuples and dataclasses do in untyped JSON. Pass value= with its exact type"
             )
 
     def _same(self, obj: Any, copy: Any, data: bytes) -> bool:

@@ -37,6 +37,11 @@ def is_frozen(kind: Any) -> bool:
     return all(map(_cannot_change, _parts(kind)))
 
 
+def is_loose(kind: Any) -> bool:
+    """Whether some part of it takes values that are read back as another type, as `Any` does a Decimal."""
+    return any(isinstance(part, inspect.AnyType | inspect.DictType | inspect.CustomType) for part in _parts(kind))
+
+
 def _cannot_change(part: inspect.Type) -> bool:
     if isinstance(part, inspect.StructType):
         return bool(part.cls.__struct_config__.frozen)

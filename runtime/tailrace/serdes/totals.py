@@ -1,72 +1,52 @@
-"""The serde of totals that hold a `Counter` or a `defaultdict`.
-
-JSON gives those back as plain dicts, which compare equal, so no check notices; but `total[word] += 1` then raises, and
-`total.update(...)` replaces where it had added. So each is made again, after the one in the initializer's own total.
-"""
+"""The serde of an aggregation's totals, from its initializer, where `value=` states none."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import fields, is_dataclass
-from typing import Any
+from collections.abc import Callable
+from types import GenericAlias
+from typing import Any, get_origin
 
-from msgspec import Struct, structs
-
+from tailrace.errors import SerdeError, TopologyError
 from tailrace.serdes.base import Serde
-from tailrace.serdes.choice import UNSTATED
+from tailrace.serdes.choice import UNSTATED, choose
+from tailrace.serdes.losses import find_loss
 from tailrace.serdes.typed_json import JsonSerde
 
 
-def keeping_defaults(serde: Serde[Any], initializer: Callable[[], Any]) -> Serde[Any]:
-    """`serde` itself, unless it is JSON and the initializer's total has such a dict."""
-    if serde is not UNSTATED and not isinstance(serde, JsonSerde):
-        return serde
+def serde_of_totals(initializer: Callable[[], Any], stated: object) -> Serde[Any]:
+    """Raises if the initializer's own total shows that JSON would lose a type, so that no record has to."""
+    # A class with its own `serialize` and `deserialize` is not JSON, and leaves the choice to `value=`.
+    is_class = isinstance(get_origin(initializer) or initializer, type) and not isinstance(initializer, Serde)
+    serde = choose(initializer if stated is None and is_class else stated)
     try:
-        model = initializer()
-        if not _has_defaults(model):
-            return serde
+        total = initializer()
     except Exception:  # the first record will meet this too, where `on_error` has its say
         return serde
-    return _TotalSerde(serde.kind if isinstance(serde, JsonSerde) else Any, model)
+    if serde is UNSTATED and isinstance(total, Counter | defaultdict):
+        serde = choose(_type_of(total))
+    if serde is UNSTATED or isinstance(serde, JsonSerde):
+        _check_defaults(JsonSerde(Any) if serde is UNSTATED else serde, total)
+    return serde
 
 
-class _TotalSerde(JsonSerde[Any]):
-    def __init__(self, kind: Any, model: Any) -> None:
-        super().__init__(kind)
-        decode = self.quick_deserialize
-        self.quick_deserialize = lambda data: _like(model, decode(data))
+def _type_of(total: Any) -> Any:
+    """A defaultdict's type says what its defaults are, which it can only if they are empty or zero."""
+    if not isinstance(total, defaultdict):
+        return type(total)
+    if total.default_factory is None or (default := total.default_factory()) or default is None:
+        raise TopologyError(
+            "the initializer gives a defaultdict whose defaults no type can restore, since they are not empty or zero: "
+            "use a dict with .get(key, default)"
+        )
+    return GenericAlias(defaultdict, (str, _type_of(default)))
 
 
-def _parts(total: Any) -> Mapping[Any, Any]:
-    if isinstance(total, Struct):
-        return structs.asdict(total)
-    if is_dataclass(total):
-        return {field.name: getattr(total, field.name) for field in fields(total)}
-    return total if isinstance(total, dict) else {}
-
-
-def _has_defaults(model: Any) -> bool:
-    parts = model if isinstance(model, list | tuple) else _parts(model).values()
-    return isinstance(model, Counter | defaultdict) or any(map(_has_defaults, parts))
-
-
-def _like(model: Any, total: Any) -> Any:
-    """`total`, which was just decoded and so is ours to change, with dicts of the kinds that `model` has."""
-    if isinstance(model, Counter):
-        return Counter(total) if type(total) is dict else total
-    if isinstance(model, dict) and type(total) is dict:
-        factory = model.default_factory if isinstance(model, defaultdict) else None
-        fresh = None if factory is None else factory()
-        if model or _has_defaults(fresh):
-            total = {key: _like(model.get(key, fresh), part) for key, part in total.items()}
-        return defaultdict(factory, total) if isinstance(model, defaultdict) else total
-    if type(total) is not type(model):
-        return total
-    if type(total) in (list, tuple):
-        return type(total)([*map(_like, model, total), *total[len(model) :]])
-    if isinstance(total, Struct) or is_dataclass(total):
-        assign: Any = structs.force_setattr if isinstance(total, Struct) else object.__setattr__
-        for name, part in _parts(model).items():
-            assign(total, name, _like(part, getattr(total, name)))
-    return total
+def _check_defaults(serde: Serde[Any], total: Any) -> None:
+    """Only a dict with defaults is judged here. Any other part may be replaced before the total is ever stored."""
+    try:
+        loss = find_loss(total, serde.deserialize(serde.serialize(total)))
+    except SerdeError:
+        return
+    if loss is not None and isinstance(loss.part, Counter | defaultdict):
+        raise TopologyError(f"the initializer's total {loss.explain(total)} on the aggregation")

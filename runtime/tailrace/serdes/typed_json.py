@@ -115,14 +115,14 @@ def why_unwritable(error: Exception) -> str:
     return complaint(error)
 
 
-def _is_model(kind: Any) -> bool:
+def is_model(kind: Any) -> bool:
     # If pydantic was never imported there is no model, and a worker is spared the import.
     pydantic = sys.modules.get("pydantic")
     return pydantic is not None and isinstance(kind, type) and issubclass(kind, pydantic.BaseModel)
 
 
 def _decoder(kind: Any) -> Callable[[bytes], Any]:
-    if _is_model(kind):
+    if is_model(kind):
         validate: Callable[[bytes], Any] = kind.model_validate_json
         return validate
     try:
@@ -132,7 +132,7 @@ def _decoder(kind: Any) -> Callable[[bytes], Any]:
 
 
 def _to_plain(obj: Any) -> Any:
-    if _is_model(type(obj)):
+    if is_model(type(obj)):
         return obj.model_dump(mode="json", by_alias=True)
     if isinstance(obj, deque):
         return list(obj)
@@ -142,7 +142,7 @@ def _to_plain(obj: Any) -> Any:
 
 
 def _from_plain(kind: Any, plain: Any) -> Any:
-    if _is_model(kind):
+    if is_model(kind):
         return kind.model_validate_json(msgspec.json.encode(plain))
     concrete = get_origin(kind) or kind
     if not (isinstance(concrete, type) and issubclass(concrete, dict | list | set | deque)):
@@ -192,6 +192,6 @@ def _holds_non_finite(obj: Any) -> bool:
 
 def json_schema_of(kind: Any) -> dict[str, Any]:
     schema: dict[str, Any] = (
-        kind.model_json_schema() if _is_model(kind) else msgspec.json.schema(kind, schema_hook=lambda _kind: {})
+        kind.model_json_schema() if is_model(kind) else msgspec.json.schema(kind, schema_hook=lambda _kind: {})
     )
     return schema

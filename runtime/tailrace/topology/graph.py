@@ -56,7 +56,7 @@ class Graph:
 
     def add(self, name: str, operator: Operator, parents: Sequence[Node] = (), stores: Sequence[str] = ()) -> Node:
         if check_step_name(name) in self.nodes:
-            raise TopologyError(f"there is already a step named {name!r}{_declared_at(self.nodes[name])}")
+            raise TopologyError(f"there is already a step named {name!r}{declared_at(self.nodes[name])}")
         for parent in parents:
             if self.nodes.get(parent.name) is not parent:
                 raise TopologyError(f"step {parent.name!r} belongs to another builder")
@@ -109,7 +109,7 @@ class Graph:
             shared += [topic for topic in other.topics if _matches(pattern, topic)]
             if shared or (pattern is not None and pattern == other.pattern):
                 raise TopologyError(
-                    f"{shared[0] if shared else pattern!r} is already read by {node.name}{_declared_at(node)}. "
+                    f"{shared[0] if shared else pattern!r} is already read by {node.name}{declared_at(node)}. "
                     "A topic can be read in one way only: use that stream or table again"
                 )
 
@@ -149,7 +149,7 @@ def _matches(pattern: re.Pattern[str] | None, topic: str) -> bool:
     return pattern is not None and pattern.fullmatch(topic) is not None
 
 
-def _declared_at(node: Node) -> str:
+def declared_at(node: Node) -> str:
     return "" if node.origin is None else f" (at {node.origin[0]}:{node.origin[1]})"
 
 

@@ -20,6 +20,7 @@ from tailrace.logs import redact
 from tailrace.processors.context import ANY_PARTITION, TaskContext
 from tailrace.processors.deferred.map_batch import MisalignedBatchError
 from tailrace.records import Headers
+from tailrace.serdes.losses import LostTypeError
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ class Verdicts:
     def judge(self, failure: Failure) -> Verdict:
         if isinstance(failure.error, UnavailableError):
             return Verdict("retry", failure)
-        if isinstance(failure.error, MisalignedBatchError):  # bugs that no policy may hide
+        if isinstance(failure.error, LostTypeError | MisalignedBatchError):  # bugs that no policy may hide
             return Verdict("park", failure)
         if _is_a_debugger_quitting(failure.error):
             return Verdict("park", replace(failure, error=_debugger_quit(failure.error)))

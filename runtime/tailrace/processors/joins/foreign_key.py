@@ -64,6 +64,14 @@ class ForeignKeyJoin:
     """The subscriptions, by foreign key and then by primary key."""
 
 
+def _answer_bytes(value: Any, values: Codec) -> bytes | None:
+    """A right row reaches the joiner through a topic, and a table with no store has not yet been checked for that."""
+    data = values.encode(value)
+    if values.loose:
+        values.check_types(value, values.decode(data), "the last step of the right table")
+    return data
+
+
 def _fingerprint(value: Any, row: Row, values: Codec) -> bytes | None:
     """Of the stored bytes if there are any: unlike a fresh encoding, those cannot differ between processes."""
     if value is None:
@@ -136,7 +144,7 @@ class Register(Operator):
                     return
                 row = read(foreign_key, NEVER)
             if row.value is not None or instruction is not Instruction.ANSWER_IF_FOUND:
-                value = None if leaves else values.encode(row.value)
+                value = None if leaves else _answer_bytes(row.value, values)
                 answer = Answer(subscription.fingerprint, value, subscription.partition)
                 forward(subscription.key, answer, max(timestamp, row.timestamp))
 
@@ -159,7 +167,7 @@ class Notify(Operator):
             if old is SUPERSEDED:
                 step.drop("out_of_order")
                 return
-            prefix, value = ROWS + SubscriptionLayout.prefix(store.encode_key(key)), values.encode(new)
+            prefix, value = ROWS + SubscriptionLayout.prefix(store.encode_key(key)), _answer_bytes(new, values)
             for _, row in store.scan(prefix, after_prefix(prefix)):
                 subscription = _SUBSCRIPTIONS.deserialize(row[TIME_BYTES:])
                 forward(subscription.key, Answer(subscription.fingerprint, value, subscription.partition), timestamp)

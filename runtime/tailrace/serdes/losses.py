@@ -1,0 +1,85 @@
+"""Finds the part of a value that JSON gives back as something which behaves differently, yet raises no error.
+
+A Decimal comes back as text, to which `+` appends. A Counter comes back as a dict, whose `update` replaces and does not
+add. A record that comes back as a dict, or a tuple as a list, has the same parts and is let through.
+"""
+
+from __future__ import annotations
+
+import marshal
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import fields, is_dataclass
+from typing import Any, Final, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from tailrace.errors import SerdeError
+from tailrace.serdes.typed_json import is_model
+
+SCALARS: Final = frozenset({str, int, float, bool, type(None)})
+
+
+class LostTypeError(SerdeError):
+    """The program lacks a `value=`. No record is to blame, so none is skipped for it."""
+
+
+class Loss(NamedTuple):
+    part: Any
+    became: str
+
+    def explain(self, value: Any) -> str:
+        """The rest of a sentence about the value that has this part, up to the place where `value=` belongs."""
+        name = type(self.part).__name__
+        change = f"of type {name}, which JSON gives back as {self.became}"
+        if self.part is not value:
+            return f"holds a value {change}. State as value= a type that names it,"
+        stated = "defaultdict[str, int], or whatever its defaults are," if name == "defaultdict" else name
+        return f"is {change}. State value={stated}"
+
+
+def find_loss(value: Any, copy: Any) -> Loss | None:
+    """What `value` has lost in becoming `copy`, if anything."""
+    return None if _is_built_in(value) and value == copy else _first_loss(value, copy)
+
+
+def _is_built_in(value: Any) -> bool:
+    """`marshal` refuses every class but the exact built-in ones, and is many times quicker than a walk in Python."""
+    try:
+        marshal.dumps(value)
+    except ValueError:
+        return False
+    return True
+
+
+def _first_loss(value: Any, copy: Any) -> Loss | None:
+    pairs: Iterable[tuple[Any, Any]]
+    if isinstance(value, dict):
+        has_defaults = hasattr(value, "__missing__")
+        if has_defaults and type(copy) is not type(value):
+            return Loss(value, f"a plain {type(copy).__name__}")
+        if not isinstance(copy, dict):
+            return None  # a stated type has made a record of it
+        if (key := next((key for key in value if key not in copy and not isinstance(key, str)), None)) is not None:
+            return Loss(key, "text, as it is a dict's key")
+        pairs = ((item, copy[key]) for key, item in value.items() if key in copy)
+    elif isinstance(value, list | tuple | deque):
+        pairs = zip(value, copy, strict=False) if isinstance(copy, list | tuple | deque) else ()
+    elif (parts := _fields_of(value)) is not None:
+        twins = copy if isinstance(copy, dict) else _fields_of(copy) or {}
+        pairs = ((item, twins[name]) for name, item in parts.items() if name in twins)
+    elif type(copy) is type(value) or (type(copy) in SCALARS and copy == value):
+        return None
+    else:
+        return Loss(value, "text" if isinstance(copy, str) else f"a plain {type(copy).__name__}")
+    losses = (_first_loss(item, twin) for item, twin in pairs if type(item) not in SCALARS)
+    return next(filter(None, losses), None)
+
+
+def _fields_of(record: Any) -> dict[str, Any] | None:
+    if isinstance(record, Struct):
+        return dict(zip(record.__struct_encode_fields__, astuple(record), strict=True))
+    if is_dataclass(record):
+        return {field.name: getattr(record, field.name) for field in fields(record)}
+    return dict(record) if is_model(type(record)) else None
