@@ -18,6 +18,7 @@ from tailrace.processors.aggregations.sliding_windows import SlidingAggregate
 from tailrace.processors.aggregations.time_windows import TimeWindowAggregate
 from tailrace.processors.aggregations.totals import COUNT, Combiner, Reducer
 from tailrace.processors.aggregations.windowing import WindowAggregate
+from tailrace.processors.joins.closed_windows import Closing
 from tailrace.processors.operator import Operator
 from tailrace.processors.sink import Sink
 from tailrace.processors.stateless import PassChanges
@@ -115,13 +116,18 @@ class Aggregation:
         layout = kind.layout(windows, least if retention_ms is None else retention_ms, on_close=on_close)
         store = flows[0].add_store(name, layout, flows[0].key, value, options)
 
-        def operator(number: int) -> Operator:
+        def operator(number: int) -> WindowAggregate[Any]:
             flow = flows[number]
             late = None if windowing.late is None else Sink(windowing.late, flow.key, flow.value)
             return kind(store, self.inputs[number][1], windows, on_close, late, self.merger, leads=number == 0)
 
         result = self._connect(name, flows, operator)
-        return aggregated(replace(result, key=windowed(flows[0].key, windows), value=value), store, windows)
+        closing = None
+        if on_close:
+            first, size_ms = operator(0), None if isinstance(windows, SessionWindows) else windows.size_ms
+            pace = ([parent.name for parent in result.node.parents], kind, first.lifetime_ms)
+            closing = Closing(store, first.clock_name, first.lifetime_ms, size_ms, pace, (retention_ms or 0) > least)
+        return aggregated(replace(result, key=windowed(flows[0].key, windows), value=value), store, windows, closing)
 
     def _totals(self, options: StoreOptions) -> Serde[Any]:
         if self.value is not None:

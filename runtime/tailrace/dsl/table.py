@@ -14,6 +14,7 @@ from tailrace.dsl.table_plans import TablePlan
 from tailrace.errors import TopologyError
 from tailrace.processors.aggregations.regroup import Regroup
 from tailrace.processors.custom import ProcessorLike
+from tailrace.processors.joins.closed_windows import Closing
 from tailrace.processors.lookups import ByKey, ByWindow
 from tailrace.processors.stateless import ToStream
 from tailrace.state.schema import StoreSpec
@@ -159,6 +160,7 @@ class GlobalKTable(Generic[K, V]):
         self._store = store
 
 
-def aggregated(flow: Flow, store: str, windows: Windows | None = None) -> KTable[K, V]:
+def aggregated(flow: Flow, store: str, windows: Windows | None = None, closing: Closing | None = None) -> KTable[K, V]:
     """The table that an aggregation keeps in `store`."""
-    return KTable(TablePlan(flow, lambda: ByKey(store) if windows is None else ByWindow(store)))
+    lookup = ByKey(store) if windows is None else ByWindow(store)
+    return KTable(TablePlan(flow, lambda: lookup, closings=() if closing is None else (closing,)))

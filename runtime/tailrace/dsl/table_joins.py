@@ -9,6 +9,8 @@ from typing import Any
 from tailrace.dsl.joining import How, Joiner, shared_key
 from tailrace.dsl.options import TableOptions
 from tailrace.dsl.table_plans import DerivedPlan, TablePlan, from_stream, stored, wants_store
+from tailrace.errors import TopologyError
+from tailrace.processors.joins.closed_windows import LEFT, RIGHT, ClosedWindowJoin, ClosedWindowSide
 from tailrace.processors.joins.foreign_key import (
     ForeignKeyJoin,
     Notify,
@@ -21,15 +23,26 @@ from tailrace.processors.joins.foreign_key import (
 from tailrace.processors.joins.tables import TableJoin, TableJoinSide
 from tailrace.processors.sink import Sink
 from tailrace.processors.stateless import Pass, PassChanges
+from tailrace.serdes.base import Serde
 from tailrace.serdes.builtin import Bytes
 from tailrace.serdes.subscriptions import AnswerSerde, SubscriptionSerde
+from tailrace.state.held import UnmatchedLayout
 from tailrace.state.subscriptions import SubscriptionLayout
 from tailrace.topology.arguments import function
+
+_KEEP_CLOSED = "keep its closed windows with .to_stream().to_table(ttl=...)"
 
 
 def by_primary_key(left: TablePlan, right: TablePlan, how: How, joiner: Joiner, options: TableOptions) -> TablePlan:
     key = shared_key(left.flow, right.flow)
     join = TableJoin(left.lookup(), right.lookup(), joiner, keeps_left=how != "join", keeps_right=how == "outer_join")
+    if left.closings and right.closings:
+        return _of_closed_windows(left, right, join, key, options)
+    if left.reads_open_windows() or right.reads_open_windows():
+        raise TopologyError(
+            'only one of these tables has emit="close", so updates of the other would meet its windows half done. '
+            f"Give both the same emit=, or {_KEEP_CLOSED}"
+        )
     # To tell a delete of a row with no partner from a delete of nothing.
     for plan, kept in ((left, join.keeps_left), (right, join.keeps_right)):
         if kept:
@@ -43,10 +56,39 @@ def by_primary_key(left: TablePlan, right: TablePlan, how: How, joiner: Joiner, 
     return DerivedPlan(flow, lambda: join, parents=[left, right], nodes=[this.node, other.node])
 
 
+def _of_closed_windows(
+    left: TablePlan, right: TablePlan, rows: TableJoin, key: Serde[Any], options: TableOptions
+) -> TablePlan:
+    closings = left.closings + right.closings
+    if len({closing.size_ms for closing in closings}) > 1:
+        raise TopologyError("these two tables have windows of different sizes or kinds, so no window is in both")
+    name = left.flow.state_name("join", options.get("name"), others=[right.flow]) if wants_store(options) else None
+    store = None
+    if any(closing.pace != closings[0].pace for closing in closings):
+        prefix = name or left.flow.state_name("window-join", None, others=[right.flow])
+        store_name = prefix._replace(name=f"{prefix.name}-waiting")
+        store = left.flow.add_store(store_name, UnmatchedLayout(), key, Bytes, options, queryable=False)
+    join = ClosedWindowJoin(rows, closings, {LEFT: left.flow.value, RIGHT: right.flow.value}, store)
+    waiting = [] if store is None else [store]
+    this = left.flow.then("KTABLE-JOINTHIS", ClosedWindowSide(join, LEFT), stores=waiting)
+    other = right.flow.then("KTABLE-JOINOTHER", ClosedWindowSide(join, RIGHT), stores=waiting)
+    this.graph.copartitioned.append((this.node, other.node))
+    flow = replace(this.then("KTABLE-MERGE", PassChanges(), others=[other]), key=key).with_serdes(options, "value")
+    # Each window is given once, so there are no old values to work out.
+    plan = TablePlan(flow, lambda: rows) if name is None else stored(flow, name, options)
+    return replace(plan, closings=closings)
+
+
 def by_foreign_key(
     left: TablePlan, right: TablePlan, how: How, joiner: Joiner, on: Callable[[Any, Any], Any], options: TableOptions
 ) -> TablePlan:
     function(on, "on=", "key", "value")
+    is_forgotten = left.reads_open_windows() and not all(closing.is_retained for closing in left.closings)
+    if is_forgotten or right.reads_open_windows():
+        raise TopologyError(
+            'a table with emit="close" keeps its windows while they are open, but a foreign-key join needs them once '
+            f"they have closed. Join its .to_stream().select_key(...) with the other table, or {_KEEP_CLOSED}"
+        )
     name = left.flow.state_name("foreign-key-join", options.get("name"), others=[right.flow])
     prefix, graph = f"{name.name}-subscription", left.flow.graph
     for plan in (left, right):

@@ -7,7 +7,7 @@ the nodes before it. Which tables end up with stores and old values is as in Jav
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -15,6 +15,7 @@ from tailrace.dsl.flow import Flow, table_layout
 from tailrace.dsl.naming import StateName
 from tailrace.dsl.options import TableOptions
 from tailrace.errors import TopologyError
+from tailrace.processors.joins.closed_windows import Closing
 from tailrace.processors.lookups import ByKey, ByVersion, Lookup
 from tailrace.processors.tables import AsChanges, Materialize
 from tailrace.state.versioned import VersionedLayout
@@ -31,6 +32,12 @@ class TablePlan:
     """How a join reads it. Calling this adds whichever stores that takes."""
     history_ms: int | None = None
     """How much history it has, if it is versioned."""
+    closings: tuple[Closing, ...] = field(default=(), kw_only=True)
+    """If its rows are closed windows, each given once: the aggregations that close them."""
+
+    def reads_open_windows(self) -> bool:
+        """Whether a look-up would find windows that it has yet to give, in the store of their aggregation."""
+        return any(closing.store in self.lookup().stores for closing in self.closings)
 
     def give_old(self, *, at_any_cost: bool) -> bool:
         """Asks for old values, and says whether they will come. Only `at_any_cost` is a store added for them."""

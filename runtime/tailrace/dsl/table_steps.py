@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -42,16 +43,19 @@ def filter_rows(parent: TablePlan, fn: Callable[[Any, Any], object], options: Ta
         plan = DerivedPlan(flow, lambda: Filtered(parent.lookup(), fn, keep), parent.history_ms, [parent], [flow.node])
     if parent.give_old(at_any_cost=False):
         plan.give_old(at_any_cost=False)
-    return plan
+    return replace(plan, closings=parent.closings)
 
 
 def map_rows(parent: TablePlan, fn: Callable[[Any], Any], options: TableOptions) -> TablePlan:
     check_options(options, TableOptions)
     operator = MapRows(function(fn, "map_values", "value"))
     flow = parent.flow.then("KTABLE-MAPVALUES", operator).with_serdes(options, "value")
+    plan: TablePlan
     if wants_store(options):
-        return stored(flow, flow.state_name("map-values", options.get("name")), options)
-    return DerivedPlan(flow, lambda: Mapped(parent.lookup(), fn), parent.history_ms, [parent], [flow.node])
+        plan = stored(flow, flow.state_name("map-values", options.get("name")), options)
+    else:
+        plan = DerivedPlan(flow, lambda: Mapped(parent.lookup(), fn), parent.history_ms, [parent], [flow.node])
+    return replace(plan, closings=parent.closings)
 
 
 def process_rows(

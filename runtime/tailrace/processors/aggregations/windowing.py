@@ -52,6 +52,10 @@ class WindowAggregate(Operator, Generic[W]):
         raise NotImplementedError
 
     @property
+    def clock_name(self) -> str:
+        return f"{self.store} time"
+
+    @property
     def holds_ms(self) -> int:
         return self.lifetime_ms + 1 if self.on_close else 0
 
@@ -85,7 +89,7 @@ class WindowAggregate(Operator, Generic[W]):
 
     def clock(self, step: Step, store: LoggedStore, settle: Callable[[], None]) -> tuple[Clock, Callable[[], None]]:
         """The clock, and what to call once it has moved. `settle` puts the totals that are held back in the store."""
-        clock = step.clock(f"{self.store} time")
+        clock = step.clock(self.clock_name)
         close = self._closer(step, store, clock, settle) if self.on_close and step.children else lambda: None
         if self.leads:
             follow_idle_time(step, clock, close)

@@ -29,7 +29,7 @@ class TableJoin(Lookup):
     def stores(self) -> tuple[str, ...]:
         return (*self.left.stores, *self.right.stores)
 
-    def combiner(self, step: Step) -> Callable[[Any, Any], Any]:
+    def combiner(self) -> Callable[[Any, Any], Any]:
         """From the two sides' values to the result's, with `None` for no row."""
         joiner, keeps_left, keeps_right = self.joiner, self.keeps_left, self.keeps_right
 
@@ -41,7 +41,7 @@ class TableJoin(Lookup):
         return combine
 
     def bind(self, step: Step) -> Read:
-        read_left, read_right, combine = self.left.bind(step), self.right.bind(step), self.combiner(step)
+        read_left, read_right, combine = self.left.bind(step), self.right.bind(step), self.combiner()
 
         def read(key: Any, _as_of: int) -> Row:
             left, right = read_left(key, NEVER), read_right(key, NEVER)
@@ -63,7 +63,7 @@ class TableJoinSide(Operator):
         join, gives_old, forward = self.join, self.gives_old, step.forward()
         read = (join.right if self.is_left else join.left).bind(step)
         needs_partner = not (join.keeps_left if self.is_left else join.keeps_right)
-        in_order = join.combiner(step)
+        in_order = join.combiner()
         combine = in_order if self.is_left else lambda right, left: in_order(left, right)
 
         def update(key: Any, new: Any, old: Any, timestamp: int) -> None:
