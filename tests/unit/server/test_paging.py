@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailrace import Processor, Topology, Windowed, stores
+from tailrace import Processor, Topology, Windowed, serdes, stores
 from tailrace.server.queries import model, rows
 from tailrace.server.queries.model import Cursor, Query, Source, merge
 from tailrace.server.refusals import Refused
@@ -23,6 +23,10 @@ SPECS = {
     "windows": stores.window("windows", timedelta(minutes=1), retention=timedelta(minutes=10), store="memory"),
     "sessions": stores.session("sessions", retention=timedelta(minutes=10), store="memory"),
     "versions": stores.versioned("versions", LONG, store="memory"),
+    "json": stores.key_value("json", key=serdes.json(int), store="memory"),
+    "longs": stores.key_value("longs", key=serdes.Long, store="memory"),
+    "doubles": stores.key_value("doubles", key=serdes.Double, store="memory"),
+    "long-windows": stores.window("long-windows", LONG, key=serdes.Long, store="memory"),
 }
 
 
@@ -147,3 +151,30 @@ def test_a_row_that_cannot_be_decoded_is_shown_as_bytes_among_the_rest():
     ((bad, good),) = pages(copies, Query(store="values"))
     assert (bad["key"], bad["value"], good["value"]) == ("b", {"base64": "/w=="}, 1)
     assert "cannot read the value of store values" in bad["error"]
+
+
+@pytest.mark.parametrize("name", ["json", "longs", "doubles", "long-windows"])
+@pytest.mark.parametrize(
+    ("low", "high"), [(1, 20), (9, 100), (-9, 3), (-10, -2), (0, None), (None, 9), (None, -1), (-1, None), (3, 3)]
+)
+def test_a_range_of_numbers_holds_the_numbers_between_its_ends(name, low, high):
+    numbers = [-100, -10, -9, -1, 0, 1, 3, 9, 10, 20, 100, 1000]
+    copies = [LoggedStore(SCHEMAS[name], Path("unused"), MemoryBudget()) for _ in range(3)]
+    for number in numbers:
+        window = [0] if name == "long-windows" else []
+        copies[number % 3].view().put(float(number) if name == "doubles" else number, "value", *window)
+    for copy in copies:
+        copy.commit()
+    ends = {end: str(number) for end, number in (("from_key", low), ("to_key", high)) if number is not None}
+
+    def found(**options):
+        with mock.patch.object(rows, "MOST_EXAMINED", 2):
+            return [row["key"] for page in pages(copies, Query(store=name, limit=2, **ends, **options)) for row in page]
+
+    assert sorted(found()) == [n for n in numbers if (low is None or low <= n) and (high is None or n <= high)]
+    assert found(reverse=True) == found()[::-1]
+
+
+def test_a_range_of_numbers_that_runs_backwards_is_refused():
+    with pytest.raises(Refused, match="from_key is above to_key"):
+        rows.select(SCHEMAS["json"], Query(store="json", from_key="10", to_key="9"))

@@ -9,6 +9,7 @@ import msgspec
 from tailrace.errors import SerdeError
 from tailrace.serdes.readable import parse_text, to_plain
 from tailrace.server.queries.model import PAGE_BYTES, PASSED_OVER, Part, Query, Source
+from tailrace.server.queries.numbers import BINARY, NumberRange, is_number
 from tailrace.server.refusals import Refused, bad_request
 from tailrace.state import LoggedStore, StoreSchema
 from tailrace.state.browsing import BROWSABLE, Entry, HistoryExpired, Selection, browse
@@ -20,7 +21,7 @@ MOST_EXAMINED = 5000
 """Bounds the work for one page, even if few rows match."""
 
 _TIME_PARAMETERS = {"from_time": ("window", "session"), "to_time": ("window", "session"), "as_of": ("versioned",)}
-_FIXED_WIDTH = ("Short", "Integer", "Long", "Float", "Double", "Boolean")
+_FIXED_WIDTH = (*BINARY, "Boolean")
 
 
 def queryable(blueprint: Blueprint) -> dict[str, StoreSchema]:
@@ -46,7 +47,7 @@ def select(schema: StoreSchema, query: Query) -> Selection:
         if getattr(query, name) is not None and schema.kind not in kinds:
             message = f"{name} is for {' and '.join(kinds)} stores, and {schema.name} is a {schema.kind} store."
             raise bad_request("InvalidParameter", message)
-    low, high = _key_range(schema, query)
+    low, high = _key_range(schema, query) if _number_range(schema, query) is None else (b"", None)
     if high is not None and low >= high:
         raise bad_request("InvalidRange", "from_key is after to_key, by their bytes. To go backwards, use reverse.")
     latest = query.to_time if query.as_of is None else query.as_of
@@ -77,10 +78,29 @@ def _after_cursor(store: LoggedStore, query: Query, partition: int) -> Iterator[
             end = after(position) if partition < last else position
         else:
             start = position if partition > last else after(position)
+    selection, numbers = select(store.schema, query), _number_range(store.schema, query)
+    spans = [(selection.low, selection.high)] if numbers is None else numbers.spans()
     try:
-        yield from browse(store, select(store.schema, query), start=start, end=end, reverse=query.reverse)
+        for low, high in reversed(spans) if query.reverse else spans:
+            span = selection._replace(low=low, high=high)
+            for entry in browse(store, span, start=start, end=end, reverse=query.reverse):
+                yield entry if numbers is None or numbers.holds(entry.key) else Entry(entry.position)
     except HistoryExpired as error:
         raise bad_request("HistoryExpired", f"{error} Ask as of a later time.") from None
+
+
+def _number_range(schema: StoreSchema, query: Query) -> NumberRange | None:
+    """The query's range, if it has one and its ends are numbers."""
+    low, high = (
+        None if text is None else schema.keys.decode(_encode(schema, name, text))
+        for name, text in (("from_key", query.from_key), ("to_key", query.to_key))
+    )
+    ends = [end for end in (low, high) if end is not None]
+    if not ends or not all(map(is_number, ends)):
+        return None
+    if ends != sorted(ends):
+        raise bad_request("InvalidRange", "from_key is above to_key. To go backwards, use reverse.")
+    return NumberRange(schema.keys, low, high)
 
 
 def _key_range(schema: StoreSchema, query: Query) -> tuple[bytes, bytes | None]:
