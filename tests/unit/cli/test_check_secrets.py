@@ -36,3 +36,10 @@ def test_a_reference_is_checked_without_its_secret(tailrace, here):
 
     file.write_bytes(manifest(OAUTH % "sasl.oauthbearer.client.secrt", servers=servers))
     assert "Did you mean 'sasl.oauthbearer.client.secret'?" in tailrace("check", status=1).err
+
+
+def test_a_credential_in_the_modules_own_error_is_not_printed(tailrace, here):
+    (here / "wordcount.py").write_text("raise ConnectionError('postgres://app:' + 'hunter' + '2@db is down')")
+    refusal = tailrace("check", "wordcount", status=1).err
+    assert "postgres://app:[hidden]@db is down" in refusal
+    assert "hunter2" not in refusal

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from tailrace.cli.output.escaping import printable_lines
 from tailrace.errors import TailraceError
+from tailrace.logs import redact
 
 FAILED = 1
 INTERRUPTED = 130
@@ -32,5 +33,5 @@ def _report(error: TailraceError) -> None:
     from tailrace.loading import UserCodeError  # not at the top: it loads the whole library
 
     if isinstance(error, UserCodeError):
-        print(printable_lines(error.details()), file=sys.stderr)
-    print(f"error: {printable_lines(str(error))}", file=sys.stderr)
+        print(printable_lines(redact(error.details())), file=sys.stderr)
+    print(f"error: {printable_lines(redact(str(error)))}", file=sys.stderr)
