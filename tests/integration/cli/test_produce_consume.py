@@ -136,3 +136,11 @@ def test_topics_creates_what_is_missing_with_the_inputs_partition_count(kafka, t
     assert [each["partitions"] for each in json.loads(topics("--json").stdout)] == [3, None]
     assert "missing" not in topics("--create").stdout
     assert kafka.partitions(f"{topic}-out") == 3
+
+
+def test_table_says_how_many_records_it_leaves_out_for_having_no_key(kafka, topic, run):
+    kafka.produce(topic, [(None, "1"), ("a", "2"), (None, "3")])
+
+    shown = run("consume", "--table")
+    assert shown.stdout == "a\t2\n"
+    assert "2 records with no key" in shown.stderr

@@ -60,5 +60,12 @@ def consume(
 
 
 def _last_of_each_key(messages: Iterable[Message]) -> list[Message]:
-    last = {key: message for message in messages if (key := message.key()) is not None}
+    last, keyless = {}, 0
+    for message in messages:
+        if (key := message.key()) is None:
+            keyless += 1
+        else:
+            last[key] = message
+    if keyless > 0:
+        err.print(f"Left out of the table: {plural(keyless, 'record')} with no key.")
     return [last[key] for key in sorted(last) if last[key].value() is not None]
