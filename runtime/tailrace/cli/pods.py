@@ -1,6 +1,5 @@
 """How a command reaches a running app."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +8,7 @@ import typer
 
 from tailrace.cli.local.beacon import find_beacon
 from tailrace.cli.program import OptionGroup
+from tailrace.config.files import read_credential
 from tailrace.server.client import Client
 from tailrace.server.supervisor import DEFAULT_LISTEN
 
@@ -31,4 +31,4 @@ class PodAddress(OptionGroup):
         if url is None:
             beacon = find_beacon(Path.cwd())
             url = DEFAULT_LISTEN if beacon is None else beacon.url
-        return Client(url, None if self.token_file is None else os.fsdecode(self.token_file.read_bytes()).strip())
+        return Client(url, None if self.token_file is None else read_credential(self.token_file).strip())

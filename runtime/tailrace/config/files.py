@@ -1,4 +1,4 @@
-"""Java's `.properties` format, and `KEY=VALUE` flags. No error here quotes a line, which may hold a password."""
+"""Java's `.properties` format, `KEY=VALUE` flags and credential files. No error here quotes what may be a password."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -31,7 +31,7 @@ def read_properties(path: Path | str) -> dict[str, str]:
     properties: dict[str, str] = {}
     line = 1
     try:
-        for element in javaproperties.parse(_read_text(path)):
+        for element in javaproperties.parse(_read_text(path, "the properties file")):
             if isinstance(element, javaproperties.KeyValue):
                 if _NOT_TEXT.search(element.key + element.value):
                     raise ConfigError(f"{path}, line {line}: it is not UTF-8 text. Save it as UTF-8.")
@@ -60,13 +60,21 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
     return properties
 
 
-def _read_text(path: Path | str) -> str:
+def read_credential(path: Path) -> str:
+    """The password, key or token that a file holds, without the line ends and blank lines around it."""
+    text = _read_text(path, "the credentials in")
+    if _NOT_TEXT.search(text):
+        raise ConfigError(f"The credentials in {path} are not UTF-8 text.")
+    return re.sub(r"\A\s*\n|\n\s*\Z", "", re.sub(r"\r\n?", "\n", text))
+
+
+def _read_text(path: Path | str, what: str) -> str:
     """Bytes that are not text become lone surrogates, since they do no harm in a comment."""
     try:
         data = Path(path).read_bytes()
         text = data.decode(read_bom(data)[0] or "utf-8", "surrogateescape")
     except OSError as error:
-        raise ConfigError(f"Cannot read the properties file {path}: {error.strerror}.") from None
+        raise ConfigError(f"Cannot read {what} {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not the text that its byte order mark says. Save it as UTF-8.") from None
     if "\0" in text:

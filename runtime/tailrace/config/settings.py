@@ -12,7 +12,7 @@ from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from tailrace.config import java, librdkafka, roles
-from tailrace.config.files import KeyInFile
+from tailrace.config.files import KeyInFile, read_credential
 from tailrace.config.memory import DEFAULT_PER_WORKER, MemoryShares, container_limit
 from tailrace.config.roles import Role
 from tailrace.config.sorting import Sorted, split_name
@@ -172,9 +172,9 @@ class Config:
         if "sasl.oauthbearer.token.endpoint.url" in settings:
             settings.setdefault("sasl.oauthbearer.method", "oidc")  # Java selects it with a class name
         if self.username_file is not None:
-            settings["sasl.username"] = _read_secret(self.username_file)
+            settings["sasl.username"] = read_credential(self.username_file)
         if self.password_file is not None:
-            settings["sasl.password"] = _read_secret(self.password_file)
+            settings["sasl.password"] = read_credential(self.password_file)
         return settings
 
     @property
@@ -185,7 +185,7 @@ class Config:
         settings = {"url": self.registry_url, **self._with_files_read()._registry}
         if self.registry_username_file is not None and self.registry_password_file is not None:
             files = (self.registry_username_file, self.registry_password_file)
-            settings["basic.auth.user.info"] = ":".join(map(_read_secret, files))
+            settings["basic.auth.user.info"] = ":".join(map(read_credential, files))
         return settings
 
     @property
@@ -205,7 +205,7 @@ class Config:
                 found |= self._with_files_read().secrets
         for file in (self.password_file, self.registry_password_file):
             with contextlib.suppress(ConfigError):
-                found |= set() if file is None else {_read_secret(file)}
+                found |= set() if file is None else {read_credential(file)}
         found |= {value.partition(":")[2] for key, value in self._registry.items() if key == "basic.auth.user.info"}
         found |= {urlsplit(url).password or "" for url in (self.registry_url or "").split(",")}
         return found - {""}
@@ -215,7 +215,7 @@ class Config:
         if not self._files:
             return self
         others = {key: value for key, value in self.properties.items() if not key.startswith(FILE_PREFIX)}
-        return Config.parse(others | {key: _read_secret(file) for key, file in self._files.items()})
+        return Config.parse(others | {key: read_credential(file) for key, file in self._files.items()})
 
     def _chosen(self, role: Role) -> dict[str, object]:
         own = {"admin": {}, "producer": librdkafka.PRODUCER}.get(role, librdkafka.CONSUMER)
@@ -296,12 +296,3 @@ def _as_text(value: object) -> str:
     if isinstance(value, list | tuple):
         return ",".join(map(str, value))
     return str(value)
-
-
-def _read_secret(file: Path) -> str:
-    try:
-        return file.read_text(encoding="utf-8-sig").rstrip("\r\n")
-    except OSError as error:
-        raise ConfigError(f"Cannot read the credentials in {file}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"The credentials in {file} are not UTF-8 text.") from None

@@ -56,7 +56,7 @@ class Sorted:
     _stray_lines: dict[str, list[int]] = field(default_factory=dict)  # by file
 
     def add_all(self, properties: Mapping[str, str]) -> None:
-        for key in sorted(properties, key=lambda key: "consumer." in key or "producer." in key):  # a prefixed name wins
+        for key in sorted(properties, key=lambda key: len(split_name(key)[0])):  # the narrowest prefix wins
             try:
                 self._add(key, properties[key])
             except ValueError as wanted:
@@ -71,6 +71,9 @@ class Sorted:
         elif prefix and name == "bootstrap.servers":
             brokers(value)
             self.warnings.append(f"{key} has no effect: every client uses bootstrap.servers.")
+        elif name in self.readers and prefix.startswith(("restore.", "global.")):
+            self.readers[name](value)
+            self.warnings.append(f"{key} has no effect: that client reads whole changelogs, in its own way.")
         elif name in self.readers:
             self.engine[name] = self.readers[name](value)
         elif name in _CLIENT_READERS:

@@ -6,6 +6,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from tailrace import logs
+from tailrace.config.files import read_credential
+from tailrace.errors import ConfigError
 from tailrace.server.refusals import Refused
 
 # Not all of 127/8: service meshes hand outside traffic to a pod from addresses such as 127.0.0.6.
@@ -22,8 +24,8 @@ class Access:
         if self._token_file is None:
             return None
         try:
-            token = self._token_file.read_text().strip()
-        except (OSError, UnicodeDecodeError):
+            token = read_credential(self._token_file).strip()
+        except ConfigError:
             return None
         logs.hide([token])
         return token or None

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace.config import Config, parse_assignments, read_properties, write_properties
+from tailrace.config.files import read_credential
 from tailrace.errors import ConfigError
 
 TEXT = "# a comment\napplication.id=café\n\nbootstrap.servers = a:1,\\\n    b:2\n"
@@ -159,3 +160,17 @@ def test_a_misspelt_name_is_quoted_with_its_line(tmp_path):
     assert refusal(tmp_path, "debug=a,\\\r\n b\r\nlingr.ms=5") == (
         "app.properties, line 6: 'lingr.ms' is not a property. Did you mean 'linger.ms'?"
     )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("form", ["{}", "{}\n", "{}\r\n", "\n{}\n  \n"])
+def test_a_credential_reads_the_same_however_it_was_saved(tmp_path, form, encoding):
+    (tmp_path / "password").write_bytes(form.format(" pä ss ").encode(encoding))
+    assert read_credential(tmp_path / "password") == " pä ss "
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16-le"])
+def test_a_credential_that_would_be_garbled_is_refused(tmp_path, encoding):
+    (tmp_path / "password").write_bytes("päss".encode(encoding))
+    with pytest.raises(ConfigError, match="UTF-8"):
+        read_credential(tmp_path / "password")

@@ -191,3 +191,10 @@ def test_the_docs_list_every_property_of_the_engine():
     page = (Path(__file__).parents[3] / "docs" / "properties.md").read_text()
     names = {field.metadata["name"] for field in Config.__dataclass_fields__.values() if field.metadata}
     assert (names | set(java.FIXED)) - set(re.findall(r"`([a-z.]+)`", page)) == set()
+
+
+def test_where_inputs_start_is_the_main_consumers_setting_alone():
+    others = parse({"restore.consumer.auto.offset.reset": "latest", "global.consumer.auto.offset.reset": "latest"})
+    assert (others.offset_reset, len(others.warnings)) == (None, 2)
+    both = parse({"main.consumer.auto.offset.reset": "earliest", "consumer.auto.offset.reset": "latest"})
+    assert both.offset_reset == "earliest"

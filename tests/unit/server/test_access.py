@@ -53,3 +53,8 @@ def test_a_rotated_token_counts_at_once(token_file):
     token_file.write_text("close-sesame")
     assert verdict(access, authorization="Bearer open-sesame") == (401, "WrongToken")
     assert verdict(access, authorization="Bearer close-sesame") == "allowed"
+
+
+def test_a_byte_order_mark_is_no_part_of_the_token(token_file):
+    token_file.write_text("open-sesame\r\n", "utf-8-sig")
+    assert Access(token_file).token() == "open-sesame"
