@@ -118,10 +118,11 @@ class KStream(Generic[K, V]):
     def repartition(
         self, partitions: int | None = None, *, partitioner: Partitioner | None = None, **step: Unpack[StepOptions]
     ) -> KStream[K, V]:
-        """Sends the records through a topic of the application's own. Those with no key are dropped, as in Java."""
+        """Sends the records through a topic of the application's own. Those with no key go to any partition."""
         check_options(step, StepOptions)
         name = self._flow.state_name("shuffle", step.get("name")).name
-        return KStream(self._flow.with_serdes(step).through_internal(f"{name}-repartition", partitions, partitioner))
+        flow = self._flow.with_serdes(step)
+        return KStream(flow.through_internal(f"{name}-repartition", partitions, partitioner, keeps_null_keys=True))
 
     def through(
         self, topic: str, *, partitioner: Partitioner | None = None, **step: Unpack[StepOptions]

@@ -82,3 +82,8 @@ def a_suppression_retracts_what_it_let_through(_library, builder):
     calm = source_table(builder, "named").suppress(for_=ms(5), name="calm")
     counts = calm.group_by(lambda key, value: (value, key), value=str).count(name="per-value")
     counts.to_stream().map_values(str, value=str).to("out")
+
+
+@case(model=lambda script: [[(send.key, send.value, send.timestamp)] for send in script], edges=("-@1",))
+def a_repartition_keeps_records_with_no_key(_library, builder):
+    text(builder).repartition(name="moved").to("out")

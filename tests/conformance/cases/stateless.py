@@ -109,7 +109,9 @@ def custom_timestamps(_library, builder):
 
 @case()
 def repartition(_library, builder):
-    text(builder).select_key(lambda key, value: value if key == "a" else key).repartition(name="moved").to("out")
+    """Java drops the records that have no key: see defects.py."""
+    rekeyed = text(builder).select_key(lambda key, value: value if key == "a" else key)
+    rekeyed.filter(lambda key, _value: key is not None).repartition(name="moved").to("out")
 
 
 @case(outputs=("out", "between"))

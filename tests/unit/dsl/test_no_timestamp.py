@@ -84,3 +84,13 @@ def test_on_error_decides_and_the_windows_take_the_rest():
         pipe(driver, "a=1@1 a=2@-1 a=3@2")
         assert values(driver) == [1, 2]
         assert [(r.value, r.timestamp) for r in driver.output("test-dead-letters").read()] == [(b"2", -1)]
+
+
+def test_a_timestamp_function_drops_only_a_record_whose_timestamp_it_takes_away():
+    builder = StreamsBuilder()
+    builder.stream("in", timestamp=lambda record: record.value).to("out")
+
+    with TopologyTestDriver(builder) as driver:
+        pipe(driver, "dropped=-1@5 old=-86400000@5 none=-1@-1")
+        assert [(r.key, r.timestamp) for r in driver.output("out").read()] == [("old", -1), ("none", -1)]
+        assert driver.dropped == {"bad_timestamp": 1}

@@ -94,6 +94,10 @@ class Program:
             else:
                 code.line(f"timestamp = {code.constant('stamp', stamper)}(message, {key}, {value})")
             with code.block("if timestamp < 0"):
+                if callable(source.timestamp):  # as in Java, it drops a record by taking its timestamp away
+                    with code.block(f"if timestamp == {UNKNOWN} and message.timestamp()[1] >= 0"):
+                        code.line(f"{code.constant('drop', step.drop)}('bad_timestamp')")
+                        code.line("continue")
                 code.line(f"timestamp = {UNKNOWN}")  # Kafka's mark for a record that has none
             self._process(node, code, Names(key, value, encoded_key=(key_bytes, keys)))
         with code.block("finally"):

@@ -14,6 +14,7 @@ from tailrace.engine.stage import Stage
 from tailrace.engine.upkeep.key_placement import KeyPlacement
 from tailrace.errors import StateError
 from tailrace.kafka.clients import Partition
+from tailrace.serdes.losses import LostTypeError
 from tailrace.spec import status
 from tailrace.spec.status import Problem, Reason, Role, Severity, State, TaskState
 from tailrace.topology import Blueprint, Lock, Partitioning, TaskId
@@ -159,7 +160,7 @@ def _input(replica: Replica, partition: Partition, stage: Stage | None, ends: Ma
         offset, end = span.start if committed is None else committed.offset, max(span.end, end or 0)
     lag = None if offset is None or end is None else max(end - offset, 0)
     oldest = runner.latest_sample if oldest is None and runner is not None else oldest
-    seconds = 0.0 if lag == 0 else None if oldest is None else max(time.time() - oldest / 1000, 0)
+    seconds = 0.0 if lag == 0 else None if oldest is None or oldest < 0 else max(time.time() - oldest / 1000, 0)
     return status.Input(topic=topic, partition=number, offset=offset, lag=lag, lag_seconds=seconds)
 
 
@@ -181,5 +182,7 @@ def _record_problem(runner: Runner) -> Problem:
     else:
         reason = Reason.RECORD_FAILED
         remedy = "Correct the code" + ("" if failure.offset is None else ", skip the record, or set on_error")
+        if isinstance(failure.error, LostTypeError):  # which on_error does not cover
+            remedy = "State value= as the log says"
         message = f"Task {task.id} is parked: {failure.stage} failed with {where}. {remedy}. The log has the details."
     return Problem(reason=reason, message=message, task=str(task.id), failure=where)
