@@ -117,7 +117,7 @@ def _misread(samples: Mapping[str, Sample], messages: Iterable[Message]) -> Iter
             # A serde's own words may quote a record or a credential, and the status is open to all.
             log.warning("Cannot check %s yet: %s", sample.name, error)
             problem = f"A service that the serdes of {sample.name} need is unavailable. The log says why."
-            raise KafkaTrouble(Reason.BROKER_UNREACHABLE, problem) from None
+            raise KafkaTrouble(Reason.SERVICE_UNAVAILABLE, problem) from None
         except SerdeError as error:
             place = f"{topic}/{partition}@{message.offset()}"
             log.error("Cannot decode %s: %s", place, error)
