@@ -6,6 +6,7 @@ from decimal import Decimal
 import pytest
 
 from tailrace import StreamsBuilder, TimeWindows, serdes
+from tailrace.times import wall_clock_ms
 from tests.harness.driving import ms
 from tests.harness.waiting import wait_for_value, wait_until
 from tests.integration.worker.counting import problem
@@ -113,14 +114,16 @@ def test_closed_windows_wait_for_the_slower_side_across_an_abort_and_a_lost_disk
     one.join(other, lambda a, b: [a, b]).to_stream().select_key(lambda window, _pair: window.key).to(sink)
     abort_at(streams[1], "bad")
 
-    kafka.produce(left, [(key, "1", time) for time in (1, 500_000) for key in KEYS])
-    kafka.produce(right, [(key, "1", 2) for key in KEYS])
+    start = wall_clock_ms() // 10 * 10  # retention would delete a window's changelog if it were dated 1970
+    kafka.produce(left, [(key, "1", start + time) for time in (1, 500_000) for key in KEYS])
+    kafka.produce(right, [(key, "1", start + 2) for key in KEYS])
     first = instances(builder)
     wait_for_value(lambda: sum(kafka.committed(instances.id).values()), 300)
     first.close()
     assert kafka.read(sink) == []
 
-    kafka.produce(right, [(key, "1", time) for time in (3, 15) for key in KEYS] + [("bad", "1", 16)])
+    later = [(key, "1", start + time) for time in (3, 15) for key in KEYS]
+    kafka.produce(right, [*later, ("bad", "1", start + 16)])
     instances(builder, disk="another")
     wait_for_value(lambda: sum(kafka.committed(instances.id).values()), 501)
     assert results(kafka, sink) == sorted((key, "[1,2]") for key in KEYS)
