@@ -242,8 +242,10 @@ def test_tasks_go_on_with_a_global_store_that_was_opened_again_after_a_full_disk
     instance = instances(builder)
     wait_until(lambda: len(tasks(instance)) == 2)
 
-    def full(*_):
-        raise DiskFullError("the disk is full")
+    def full(store, messages, *position, original=LoggedStore.restore):
+        if messages:  # the end of the empty topic comes as a batch too, and may come this late
+            raise DiskFullError("the disk is full")
+        original(store, messages, *position)
 
     with monkeypatch.context() as patch:
         patch.setattr(mirror, "RETRY_SECONDS", 0.1)
