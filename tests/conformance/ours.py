@@ -1,7 +1,10 @@
 """Plays a script through Tailrace's test driver, into the same kind of transcript as Java's."""
 
 import tailrace
+from tailrace.state.segments import SegmentedLayout
+from tailrace.state.versioned import VersionedLayout
 from tailrace.testing import TopologyTestDriver
+from tailrace.times import DAY_MS
 from tailrace.topology import Blueprint
 from tests.conformance.cases import Case
 from tests.conformance.cases.case import ms
@@ -10,7 +13,11 @@ from tests.conformance.scripts import Script, Send, Sent, Transcript, Wait
 
 def play(case: Case, script: Script) -> Transcript:
     topology = case.topology(tailrace)
-    internal = {name: dict(topic.config) for name, topic in Blueprint(topology, "test").internal_topics.items()}
+    blueprint = Blueprint(topology, "test")
+    layouts = {store.changelog: store.layout for store in blueprint.stores.values()}
+    internal = {
+        name: _in_javas_terms(each.config, layouts.get(name)) for name, each in blueprint.internal_topics.items()
+    }
     with TopologyTestDriver(topology) as driver:
         steps = []
         for step in script:
@@ -35,3 +42,16 @@ def drain(driver, topics) -> dict[str, list[Sent]]:
         for topic, records in found.items()
         if records
     }
+
+
+def _in_javas_terms(settings, layout):
+    """What Java has the broker keep by the wall clock, our tasks keep for as long by stream time."""
+    settings = dict(settings)
+    if "delete" in settings["cleanup.policy"]:
+        assert (settings["retention.ms"], settings.pop("retention.bytes")) == ("-1", "-1")
+    if isinstance(layout, SegmentedLayout):
+        return settings | {"retention.ms": str(layout.retention_ms + DAY_MS)}
+    if isinstance(layout, VersionedLayout):
+        del settings["retention.ms"]
+        return settings | {"cleanup.policy": "compact", "min.compaction.lag.ms": str(layout.history_ms + DAY_MS)}
+    return settings

@@ -11,6 +11,7 @@ import pytest
 
 import tailrace
 from tailrace.state.session import SessionLayout
+from tailrace.state.versioned import VersionedLayout
 from tailrace.testing import TopologyTestDriver
 from tailrace.topology import Blueprint
 from tests.conformance import ours
@@ -77,7 +78,7 @@ def run(case, script, config, work, *, one_by_one) -> Outcome:
 
 def logged_rows(driver, blueprint, store):
     log = ours.drain(driver, [store.changelog]).get(store.changelog, [])
-    if "min.compaction.lag.ms" in blueprint.internal_topics[store.changelog].config:  # a versioned store
+    if isinstance(store.spec.layout, VersionedLayout):
         return {(record.key, record.timestamp): record for record in log}
     if isinstance(store.spec.layout, SessionLayout):  # a session's time is in its key, and nothing reads the record's
         return compacted(record._replace(timestamp=None) for record in log)

@@ -464,12 +464,13 @@ spec:
                     minLength: 1
                     x-kubernetes-int-or-string: true
                   to:
-                    description: '`earliest`, `latest`, or a time such as `2026-12-01T00:00:00Z`. Default: `earliest`.'
+                    description: '`earliest`, `latest`, or a time such as `2026-12-01T00:00:00Z`. After something else has
+                      moved the offsets, `committed` accepts them, and `processed` moves them back. Default: `earliest`.'
                     maxLength: 40
                     type: string
                     x-kubernetes-validations:
-                    - message: 'must be earliest, latest, or a time with its zone: 2026-12-01T00:00:00Z'
-                      rule: self.matches(r'^(earliest|latest|((19[7-9][0-9]|2[0-9]{3})-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|20([02468][048]|[13579][26])-02-29)T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]([.][0-9]+)?(Z|[-+](0[0-9]|1[0-4]):[0-5][0-9]))$')
+                    - message: 'must be earliest, latest, committed, processed, or a time with its zone: 2026-12-01T00:00:00Z'
+                      rule: self.matches(r'^(earliest|latest|committed|processed|((19[7-9][0-9]|2[0-9]{3})-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|20([02468][048]|[13579][26])-02-29)T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]([.][0-9]+)?(Z|[-+](0[0-9]|1[0-4]):[0-5][0-9]))$')
                   state:
                     description: 'Whether the stores start empty, or keep what they hold. Default: `clear`.'
                     enum:
@@ -479,6 +480,10 @@ spec:
                 required:
                 - id
                 type: object
+                x-kubernetes-validations:
+                - message: 'a reset to committed or processed needs state: keep'
+                  rule: '!has(self.to) || !(self.to in [''committed'', ''processed'']) || (has(self.state) && self.state ==
+                    ''keep'')'
                 description: Stops the app, moves it to another point of its input, and starts it again.
               deletionPolicy:
                 properties:

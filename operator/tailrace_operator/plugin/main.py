@@ -16,7 +16,7 @@ from rich.text import Text
 
 from tailrace.cli.confirming import Yes, confirm
 from tailrace.cli.main import application
-from tailrace.cli.options import AsJson, ResetOptions, StateChoice, parse_position
+from tailrace.cli.options import AsJson, ResetOptions, StateChoice
 from tailrace.cli.output.failures import as_exit_status
 from tailrace.cli.output.terminal import err, out, print_json, printable
 from tailrace.cli.program import OptionGroup, add_command, program
@@ -101,7 +101,7 @@ def reset(target: Target, wanted: ResetOptions, yes: Yes = False) -> None:
 
         kubectl tailrace reset wordcount --to earliest
     """
-    parse_position(wanted.to, "--to")  # so that a slip is told before the question
+    wanted.position()  # so that a slip is told before the question
     app = target.app()
     stores = "Its stores will be emptied." if wanted.state is StateChoice.CLEAR else "Its stores keep what they hold."
     where = "{namespace}/{name}".format(**app.resource()["metadata"])

@@ -13,6 +13,7 @@ from tailrace.config import parse_assignments, read_properties
 from tailrace.times import instant_ms
 
 APP_HELP = "A StreamApp manifest, or `MODULE[:ATTR]` in the working directory."
+_STAYING_HELP = "After something else has moved the offsets: `committed` accepts them, and `processed` moves them back."
 POSITION_HELP = "`earliest`, `latest`, or a time like 2026-01-31T09:00:00Z."
 DEFAULT_MANIFEST = "streamapp.yaml"
 MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
@@ -96,11 +97,18 @@ class Connection(Properties):
 
 @dataclass(frozen=True)
 class ResetOptions(OptionGroup):
-    to: Annotated[str, typer.Option(metavar="WHEN", help=POSITION_HELP)] = "earliest"
+    to: Annotated[str, typer.Option(metavar="WHEN", help=f"{POSITION_HELP} {_STAYING_HELP}")] = "earliest"
     state: Annotated[StateChoice, typer.Option(help="Empty the stores, or keep them.")] = StateChoice.CLEAR
     id: Annotated[
         str | None, typer.Option("--id", metavar="ID", help="A reset runs once for each id. Default: a new one.")
     ] = None
+
+    def position(self) -> Literal["earliest", "latest", "committed", "processed"] | int:
+        if self.to not in ("committed", "processed"):
+            return parse_position(self.to, "--to")
+        if self.state is StateChoice.CLEAR:
+            raise typer.BadParameter(f"{self.to} goes on with the state as it is: add --state keep.", param_hint="--to")
+        return "committed" if self.to == "committed" else "processed"
 
 
 def is_manifest(app: str) -> bool:

@@ -245,7 +245,7 @@ class Config:
             "max.poll.interval.ms must be at least session.timeout.ms.": (
                 self.max_poll_interval_ms < self.session_timeout_ms
             ),
-            "replication.factor must be 1 or more, or -1 for the broker's default.": self.replication_factor == 0,
+            "replication.factor must be 1 or more, or -1 to follow the inputs.": self.replication_factor == 0,
             "max.in.flight.requests.per.connection must be 5 or less, or the producer may reorder records.": (
                 int(str(producer.get("max.in.flight.requests.per.connection", 5))) > 5
             ),

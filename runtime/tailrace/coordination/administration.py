@@ -17,12 +17,16 @@ from msgspec.structs import replace
 from tailrace.config import Config
 from tailrace.coordination import edits
 from tailrace.coordination.formats import Plan, Reset, Skip, decode, encode
-from tailrace.coordination.saved_offsets import each_partition, still_valid, to_save
+from tailrace.coordination.neighbours import claimed_by_others
+from tailrace.coordination.planning import growth_advice
+from tailrace.coordination.rewinding import Uses, afresh, moved, staying
+from tailrace.coordination.saved_offsets import each_partition, reconciled, still_valid, to_save
 from tailrace.errors import TailraceError
 from tailrace.kafka.admin import Committed, TopicInfo, require_deletable
 from tailrace.kafka.clients import Clients, Partition
 from tailrace.kafka.fencing import fence
 from tailrace.kafka.membership import GroupAdmin
+from tailrace.kafka.placement import may_have_moved
 from tailrace.kafka.plan_log import PlanReader, PlanWriter, Superseded, plan_topic
 from tailrace.kafka.records import partition_counts
 from tailrace.kafka.report_log import report_topic
@@ -31,6 +35,8 @@ from tailrace.times import wall_clock_ms
 log = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
+
+Position = Literal["earliest", "latest", "committed", "processed"] | int
 
 MAX_SKIPS = 1000  # a plan must fit in one record
 _TIME_LIMIT = 60.0
@@ -88,41 +94,45 @@ def reset(
     config: Config,
     id: str,
     *,
-    to: Literal["earliest", "latest"] | int = "earliest",
+    to: Position = "earliest",
     state: Literal["clear", "keep"] = "clear",
-    inputs: Collection[str] = (),
-    internal_topics: Collection[str] = (),
+    uses: Uses | None = None,
     owner: str | None = None,
     dry_run: bool = False,
 ) -> ResetOutcome:
     """Move the inputs to `to` and perhaps clear all state, once for each `id`. If it is interrupted, run it again.
 
-    `inputs` and `internal_topics` add to those in the plan, which may be missing or know nothing of them yet.
     Given an `owner`, it refuses to touch another's application.
     """
     if not id.strip():
         raise AdministrationError("A reset needs an id, such as today's date. It runs once for each id.")
-    request = Reset(id, to, state, "started")
+    uses = uses or Uses()
+    if to == "committed" or to == "processed":
+        request = Reset(id, "latest", state, "started", stays=to)
+    else:
+        request = Reset(id, to, state, "started")
     with _connect(config) as app:
         published = app.published_plan()
         plan = published or edits.first_plan(owner or "", wall_clock_ms())
         app.require_owner(plan, owner)
         if _is_done(plan, id):
             return ResetOutcome(already_done=True)
-        partition_counts(app.admin, inputs)  # a misspelt input must stop it before anything has changed
+        partition_counts(app.admin, uses.inputs)  # a misspelt input must stop it before anything has changed
         begun = edits.begin_reset(plan, request)
-        doomed = _to_delete(app, begun, internal_topics)
+        doomed = _to_delete(app, begun, uses)
         require_deletable(doomed)
         _require_internal_offsets(app, begun)
+        outcome, offsets = _foresee(app, begun, uses, fenced=False)
+        _require_keys_in_place(app, begun, uses, offsets)
         if dry_run:
-            return _foresee(app, begun, inputs, internal_topics)[0]
+            return outcome
         if doomed and published is None and app.admin.members(app.id):
             raise AdministrationError(
                 f"Group {app.id} has members that no plan lists, such as a Java application, and a reset cannot stop "
                 "them. Nothing was changed. Stop them first."
             )
-        app.admin.create([app.plan_topic])
-        return app.as_leader(lambda latest: _reset(app, latest, request, inputs, internal_topics), owner or "")
+        app.admin.create([app.plan_topic], inputs=uses.inputs)
+        return app.as_leader(lambda latest: _reset(app, latest, request, uses), owner or "")
 
 
 def delete_topics(config: Config, *, owner: str | None = None, dry_run: bool = False) -> list[str]:
@@ -132,7 +142,7 @@ def delete_topics(config: Config, *, owner: str | None = None, dry_run: bool = F
         if plan is None:
             return []
         app.require_owner(plan, owner)
-        recorded = sorted(app.admin.describe([*plan.topics, report_topic(app.id).name]))
+        recorded = sorted({*app.own(plan.topics), *app.admin.describe([report_topic(app.id).name])})
         if not dry_run:
             # Workers that were killed stay in the group until their sessions time out.
             deadline = time.monotonic() + config.session_timeout_ms / 1000 + 2
@@ -158,6 +168,12 @@ class _Application:
     def published_plan(self) -> Plan | None:
         data = self._reader.latest(stable=True) if self.admin.describe([self.plan_topic.name]) else None
         return None if data is None else decode(data, Plan)
+
+    def own(self, topics: Collection[str]) -> dict[str, TopicInfo]:
+        """Those that exist, but for any that another application uses under the same name."""
+        found = self.admin.describe(topics)
+        claimed = claimed_by_others(self.clients, self.admin, found)
+        return {name: topic for name, topic in found.items() if name not in claimed}
 
     def require_owner(self, plan: Plan, owner: str | None) -> None:
         if owner is not None and owner != plan.owner:
@@ -214,16 +230,14 @@ def _is_done(plan: Plan, id: str) -> bool:
     return any(each.id == id and each.phase == "done" for each in plan.resets)
 
 
-def _reset(
-    app: _Application, plan: Plan, request: Reset, inputs: Collection[str], internal_topics: Collection[str]
-) -> ResetOutcome:
+def _reset(app: _Application, plan: Plan, request: Reset, uses: Uses) -> ResetOutcome:
     if _is_done(plan, request.id):
         return ResetOutcome(already_done=True)
     plan = edits.begin_reset(plan, request)
     app.write(plan)
     log.info("Reset %s: stopping %d workers", request.id, len(plan.members))
     fence(app.clients, [member.incarnation for member in plan.members], threading.Event())
-    outcome, offsets = _foresee(app, plan, inputs, internal_topics)
+    outcome, offsets = _foresee(app, plan, uses, fenced=True)
 
     if outcome.deleted_topics:
         # Deleting is not fenced, so first make sure that nobody has finished this reset meanwhile.
@@ -237,19 +251,24 @@ def _reset(
     return outcome
 
 
-def _to_delete(app: _Application, plan: Plan, internal_topics: Collection[str]) -> dict[str, TopicInfo]:
+def _to_delete(app: _Application, plan: Plan, uses: Uses) -> dict[str, TopicInfo]:
     assert plan.unfinished_reset is not None
-    return app.admin.describe({*plan.topics, *internal_topics} if plan.unfinished_reset.state == "clear" else ())
+    return app.own({*plan.topics, *uses.internal} if plan.unfinished_reset.state == "clear" else ())
 
 
 def _internal_offsets(app: _Application, plan: Plan) -> dict[Partition, Committed]:
     """Those of the repartition topics, if the reset keeps them. No worker may be left to save them."""
-    assert plan.unfinished_reset is not None
-    if plan.unfinished_reset.state == "clear" or plan.layout is None:
+    request = plan.unfinished_reset
+    assert request is not None
+    if request.state == "clear" or plan.layout is None:
         return {}
     topics = app.admin.describe(plan.layout.partitions.keys() & plan.topics.keys())
     partitions = each_partition({name: range(topic.partitions) for name, topic in topics.items()})
-    return still_valid(plan.saved, topics) | app.admin.committed(app.id, partitions)
+    offsets = {}
+    for (topic, number), old in reconciled(plan.saved, app.admin.committed(app.id, partitions), topics).items():
+        if (offset := staying(old, topics[topic].id, as_processed=request.stays != "committed")) is not None:
+            offsets[topic, number] = moved(old, offset, topics[topic].id, consumed_before=True)
+    return offsets
 
 
 def _require_internal_offsets(app: _Application, plan: Plan) -> None:
@@ -267,23 +286,91 @@ def _require_internal_offsets(app: _Application, plan: Plan) -> None:
             )
 
 
+def _require_keys_in_place(app: _Application, plan: Plan, uses: Uses, offsets: Mapping[Partition, Committed]) -> None:
+    """Records from before an input gained partitions lie where their keys used to go."""
+    first_counts = ({} if plan.layout is None else plan.layout.partitions) | plan.first_counts
+    for name, topic in app.admin.describe(first_counts.keys() & uses.keyed).items():
+        first = first_counts[name]
+        partitions = [(name, number) for number in range(topic.partitions) if (name, number) in offsets]
+        if not 0 < first < topic.partitions:
+            continue
+        ranges = {p[1]: (offsets[p].offset, end) for p, end in app.admin.end_offsets(partitions, stable=True).items()}
+        if may_have_moved(app.clients, name, ranges, range(first, topic.partitions + 1)):
+            raise AdministrationError(
+                f"Topic {name} has grown from {first} to {topic.partitions} partitions, and the records to be read "
+                f"again do not all lie where their keys now go. Nothing was changed. {growth_advice(first)}"
+            )
+
+
 def _foresee(
-    app: _Application, plan: Plan, inputs: Collection[str], internal_topics: Collection[str]
+    app: _Application, plan: Plan, uses: Uses, *, fenced: bool
 ) -> tuple[ResetOutcome, dict[Partition, Committed]]:
     request, admin = plan.unfinished_reset, app.admin
     assert request is not None
-    read = {*inputs, *plan.consumed, *(() if plan.layout is None else plan.layout.partitions)}
+    read = {*uses.inputs, *plan.consumed, *(() if plan.layout is None else plan.layout.partitions)}
     topics = admin.describe(read - plan.topics.keys())
     partitions = each_partition({name: range(topic.partitions) for name, topic in sorted(topics.items())})
-    if isinstance(request.to, int):
-        targets = admin.offsets_at(partitions, request.to)
-    elif request.to == "earliest":
-        targets = admin.start_offsets(partitions)
+    # Under many running workers, all the offsets are seldom stable at once.
+    old = reconciled(plan.saved, admin.committed(app.id, partitions, stable=fenced), topics)
+    consumed = set(each_partition(plan.consumed))
+    if request.stays is None:
+        targets = _targets(app, request, partitions, uses, old, topics)
     else:
-        targets = admin.end_offsets(partitions, stable=True)
-    old = still_valid(plan.saved, topics) | admin.committed(app.id, partitions)
-    clearing = request.state == "clear"
-    # An offset's metadata holds the task's clocks, which belong with its state.
-    offsets = {p: Committed(targets[p], "" if clearing or p not in old else old[p].metadata) for p in partitions}
-    changes = tuple(OffsetChange(*p, old[p].offset if p in old else None, targets[p]) for p in partitions)
-    return ResetOutcome(False, changes, tuple(sorted(_to_delete(app, plan, internal_topics)))), offsets
+        targets = _stays(request, [p for p in partitions if p in old or p in consumed], old, topics)
+    offsets = {
+        p: afresh(target, topics[p[0]].id)
+        if request.state == "clear"
+        else moved(old.get(p), target, topics[p[0]].id, consumed_before=p in consumed)
+        for p, target in targets.items()
+    }
+    changes = tuple(OffsetChange(*p, old[p].offset if p in old else None, targets[p]) for p in sorted(targets))
+    return ResetOutcome(False, changes, tuple(sorted(_to_delete(app, plan, uses)))), offsets
+
+
+def _targets(
+    app: _Application,
+    request: Reset,
+    partitions: Collection[Partition],
+    uses: Uses,
+    old: Mapping[Partition, Committed],
+    topics: Mapping[str, TopicInfo],
+) -> dict[Partition, int]:
+    starts = app.admin.start_offsets(partitions)
+    if request.to == "earliest":
+        return starts
+    if request.to == "latest":
+        targets = app.admin.end_offsets(partitions, stable=True)
+    else:
+        targets = app.admin.offsets_at(partitions, request.to)
+    for partition in (partition for partition in partitions if partition[0] in uses.tables):
+        # A table passes over no row that its store does not have.
+        held = (
+            None
+            if request.state == "clear"
+            else staying(old.get(partition), topics[partition[0]].id, as_processed=True)
+        )
+        targets[partition] = max(starts[partition], min(targets[partition], held or 0))
+    return targets
+
+
+def _stays(
+    request: Reset,
+    partitions: Collection[Partition],
+    old: Mapping[Partition, Committed],
+    topics: Mapping[str, TopicInfo],
+) -> dict[Partition, int]:
+    if request.state == "clear":
+        raise AdministrationError(
+            f"A reset to the {request.stays} offsets goes on with the state as it is, so it cannot clear it, or follow "
+            "an unfinished reset that does. Nothing was changed. Keep the state, or choose another place."
+        )
+    targets = {}
+    for topic, number in partitions:
+        offset = staying(old.get((topic, number)), topics[topic].id, as_processed=request.stays == "processed")
+        if offset is None:
+            raise AdministrationError(
+                f"Nothing records the {request.stays} offset of {topic}/{number} any more. Nothing was changed. "
+                "Choose another place, such as a time."
+            )
+        targets[topic, number] = offset
+    return targets

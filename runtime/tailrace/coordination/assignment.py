@@ -34,6 +34,8 @@ class Assignment:
     has_successor: bool = False
     """Another worker could take this one's tasks, so a drain is worth waiting for."""
     warnings: tuple[str, ...] = ()
+    rivalry: str | None = None
+    """What another program is doing under this application id, if that does not keep this one from running."""
 
 
 @dataclass(frozen=True, slots=True)

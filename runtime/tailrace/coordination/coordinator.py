@@ -115,9 +115,15 @@ class Coordinator:
             follower.opened(incarnation, time.monotonic())
         return producer
 
-    def offer(self, epoch: int, partitioning: Partitioning, topic_ids: Mapping[str, str]) -> None:
+    def offer(
+        self,
+        epoch: int,
+        partitioning: Partitioning,
+        topic_ids: Mapping[str, str],
+        global_starts: Mapping[str, tuple[int, ...]] | None = None,
+    ) -> None:
         """Ask for tasks, having checked the topics under the plan's `epoch`."""
-        offer = Offer(epoch, layout_of(self._blueprint, partitioning), dict(topic_ids))
+        offer = Offer(epoch, layout_of(self._blueprint, partitioning), dict(topic_ids), dict(global_starts or {}))
         with self._updating() as follower:
             follower.offered(offer)
 
@@ -192,7 +198,8 @@ class Coordinator:
         with closing(PlanReader(self._clients, self._admin, self._closed, following=True)) as reader:
             topics = (plan_topic(self._config), report_topic(self._config.application_id))
             existing = self._admin.describe(topic.name for topic in topics)
-            self._admin.create([topic for topic in topics if topic.name not in existing])
+            missing = [topic for topic in topics if topic.name not in existing]
+            self._admin.create(missing, inputs=self._blueprint.input_topics)
             self._topics_exist.set()
             asked_at = time.monotonic()
             data = reader.latest(stable=True)

@@ -59,7 +59,8 @@ def finish_reset(plan: Plan, offsets: Saved, now_ms: int) -> Plan:
     reset = plan.unfinished_reset
     assert reset is not None
     if reset.state == "clear":
-        plan = without_topics(plan, plan.topics, now_ms)
+        first_counts = ({} if plan.layout is None else plan.layout.partitions) | plan.first_counts
+        plan = replace(without_topics(plan, plan.topics, now_ms), first_counts=first_counts, global_starts={})
         plan = replace(plan, layout=None, retired=(), revisions=(), halted=None, consumed={})
         plan = replace(plan, saved_offsets=(), saved_topics={})
     # Saved too, because a suspended application may not start before they expire.

@@ -56,6 +56,8 @@ class Follower:
         self._holdings: Holdings | None = None
         self._last_report: Report | None = None
         self._reported_at = 0.0
+        self._kept_out_since: float | None = None
+        self._barred: Refusal | None = None
 
     def begin_incarnation(self) -> str:
         """Give up the present incarnation, and name the next. Nobody hears of it until `opened`."""
@@ -111,6 +113,7 @@ class Follower:
 
     def report_due(self, now: float) -> Report | None:
         """The report to send now, if anything that a leader acts on has changed or it is time for one."""
+        self._bar_if_long_kept_out(now)
         report = self._report(now)
         if report is None:
             return None
@@ -151,7 +154,48 @@ class Follower:
         current = verdict is not None and plan.layout is not None and verdict.against == plan.layout.fingerprint
         return verdict if current and self._verdict_epoch == plan.epoch else None
 
+    def _kept_out(self, plan: Plan) -> Refusal | None:
+        members = [member for member in plan.members if member.fingerprint is not None]
+        if any(member.identity == self._identity for member in members):
+            return None
+        for other in (member.identity for member in members if not member.draining):
+            if other.is_stranger_to(self._identity):
+                return Refusal(
+                    "OwnedByAnother",
+                    f"Application id {self._application_id} is in use on {other.host} by {other.program}. Give this "
+                    "application another id. If it is a new version of that one, stop that one, and then start this.",
+                )
+        return None
+
+    def _bar_if_long_kept_out(self, now: float) -> None:
+        """So that it does not take over when the other restarts. A worker that had died would have been dropped."""
+        if self.plan is None or (refusal := self._kept_out(self.plan)) is None:
+            self._kept_out_since = None
+        elif self._kept_out_since is None:
+            self._kept_out_since = now
+        elif now > self._kept_out_since + 2 * self._settings.session_timeout:
+            self._barred = refusal
+
+    def _rivalry(self, plan: Plan) -> str | None:
+        others = [member for member in plan.members if not member.draining and member.identity.program is not None]
+        for other in (member.identity for member in others):
+            if other.is_stranger_to(self._identity):
+                return (
+                    f"Application id {self._application_id} is also used on {other.host} by {other.program}. "
+                    "That one has been refused: give it another id."
+                )
+        if plan.layout is None or plan.layout.fingerprint == self._fingerprint or not self.has_been_current:
+            return None
+        for other in (member.identity for member in others if member.fingerprint == plan.layout.fingerprint):
+            return (
+                f"Application id {self._application_id} has been taken over on {other.host} by {other.program}, so "
+                "this worker gets no tasks. Stop it, or, if that is no new version, give that one another id."
+            )
+        return None
+
     def _refusal(self, plan: Plan) -> Refusal | None:
+        if (refusal := self._barred or self._kept_out(plan)) is not None:
+            return refusal
         if plan.owner != self._identity.owner:
             return Refusal(
                 "OwnedByAnother",
@@ -186,6 +230,7 @@ class Follower:
             refusal=refusal,
             has_successor=any(other.fingerprint is not None for other in others),
             warnings=self._warnings(plan),
+            rivalry=self._rivalry(plan) if refusal is None else None,
         )
 
     def _warnings(self, plan: Plan) -> tuple[str, ...]:
@@ -227,7 +272,7 @@ class Follower:
             active=() if own is None else tuple(sorted(own.active)),
             copies=() if holdings is None else tuple(sorted(holdings.copies, key=lambda copy: copy.task)),
             consumed={topic: tuple(partitions) for topic, partitions in consumed.items()},
-            offer=None if verdict is not None and verdict.objections else self._offer,
+            offer=None if self._barred or (verdict is not None and verdict.objections) else self._offer,
             verdict=verdict,
             peer_port=self.peer_port,
             phase=self.phase,

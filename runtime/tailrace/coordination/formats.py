@@ -21,6 +21,19 @@ class FormatError(TailraceError):
     """A plan or a report cannot be read."""
 
 
+class Program(Struct, frozen=True, array_like=True):
+    """Enough of a topology to tell another application from another version."""
+
+    name: str
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"{self.name}, which reads {', '.join(self.reads)} and writes {', '.join(self.writes) or 'no named topic'}"
+        )
+
+
 class Identity(Struct, frozen=True, omit_defaults=True):
     """Who and where a worker is."""
 
@@ -36,6 +49,17 @@ class Identity(Struct, frozen=True, omit_defaults=True):
     revision: str | None = None
     owner: str = ""
     """The StreamApp that runs it; empty outside Kubernetes."""
+    program: Program | None = None
+    """Given where there is no owner to go by."""
+
+    def is_stranger_to(self, other: "Identity") -> bool:
+        """Two versions of one application have an input in common, and an output or else a name."""
+        ours, theirs = self.program, other.program
+        if ours is None or theirs is None or ours == theirs:
+            return False
+        if set(ours.reads).isdisjoint(theirs.reads):
+            return True
+        return set(ours.writes).isdisjoint(theirs.writes) if ours.writes and theirs.writes else ours.name != theirs.name
 
 
 class Layout(Struct, frozen=True, omit_defaults=True):
@@ -61,6 +85,8 @@ class Offer(Struct, frozen=True, omit_defaults=True):
     layout: Layout
     topics: dict[str, str] = {}
     """The id of each internal topic."""
+    global_starts: dict[str, tuple[int, ...]] = {}
+    """By topic id, the offsets from which its global stores were loaded."""
 
 
 class Verdict(Struct, frozen=True, omit_defaults=True):
@@ -155,6 +181,8 @@ class Reset(Struct, frozen=True, omit_defaults=True):
     """Where inputs start again; a number is a time in epoch milliseconds."""
     state: Literal["clear", "keep"]
     phase: Literal["started", "done"]
+    stays: Literal["committed", "processed"] | None = None
+    """In place of `to`: the inputs stay at the group's offsets, or at those that the application last committed."""
 
 
 class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -190,6 +218,10 @@ class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
     resets: tuple[Reset, ...] = ()
     halted: str | None = None
     """Why no task may run until someone steps in."""
+    first_counts: dict[str, int] = {}
+    """How many partitions each input had when the application began to read it. A reset keeps them."""
+    global_starts: dict[str, tuple[int, ...]] = {}
+    """By topic id, the offsets from which global stores were first loaded. From later ones they would differ."""
 
     @property
     def unfinished_reset(self) -> Reset | None:
@@ -203,6 +235,10 @@ class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
     def is_idle(self) -> bool:
         """Whether no member may hold a task."""
         return not any(member.active or member.revoked for member in self.members)
+
+    def is_later_partition(self, topic: str, partition: int) -> bool:
+        """Whether all of its records came after the application's first start."""
+        return partition >= self.first_counts.get(topic, partition + 1)
 
     def skips_in(self, topic_ids: Mapping[str, str]) -> list[Skip]:
         """The skips that were ordered for these very topics."""

@@ -62,7 +62,7 @@ class ReadOffsets:
 class WritePlan:
     plan: Plan
     restore: Saved = _NOTHING
-    """Offsets to commit in the same transaction, wherever the group has none."""
+    """Offsets to commit in the same transaction, wherever the group has none of the application's own."""
 
 
 Action = OpenLog | ReadPlan | Fence | DeleteTopics | ReadOffsets | WritePlan

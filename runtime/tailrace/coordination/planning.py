@@ -48,12 +48,13 @@ def revise(
     plan = _record_consumed(plan, present)
     if plan.discarding:
         return plan, Wishes()
-    cohorts = _cohorts(plan, present)
+    admitted = _without_strangers(plan, present)
+    cohorts = _cohorts(plan, admitted)
     if plan.layout is None:
         if not cohorts:
             return plan, Wishes()
         plan = replace(plan, layout=max(cohorts.values(), key=lambda cohort: len(cohort.reports)).layout)
-        cohorts = _cohorts(plan, present)
+        cohorts = _cohorts(plan, admitted)
     plan = _record_offers(plan, cohorts.values())
     assert plan.layout is not None
     wishes = Wishes({r.identity.worker: fingerprint for fingerprint, c in cohorts.items() for r in c.reports})
@@ -76,6 +77,18 @@ def _settle_owner(plan: Plan, present: Sequence[Report], expected: Sequence[Repo
     if plan.members or not owners or plan.owner in (*owners, *(report.identity.owner for report in expected)):
         return plan
     return replace(plan, owner=Counter(owners).most_common(1)[0][0])
+
+
+def _without_strangers(plan: Plan, present: Sequence[Report]) -> list[Report]:
+    """Of two programs that share an application id by mistake, the one that was admitted first goes on."""
+    members = [member for member in plan.members if member.fingerprint is not None]
+    known = {member.incarnation for member in members}
+    admitted, kept = [member.identity for member in members if not member.draining], []
+    for report in present:
+        if report.incarnation in known or not any(map(report.identity.is_stranger_to, admitted)):
+            kept.append(report)
+            admitted += [report.identity] if report.incarnation not in known and report.offer is not None else []
+    return kept
 
 
 def _record_consumed(plan: Plan, present: Iterable[Report]) -> Plan:
@@ -111,22 +124,34 @@ def _record_offers(plan: Plan, cohorts: Iterable[_Cohort]) -> Plan:
     assert plan.layout is not None
     layout, topics, halted = plan.layout, plan.topics, None
     reports = [report for cohort in cohorts for report in cohort.reports]
+    first_counts = layout.partitions | plan.first_counts
+    global_starts: dict[str, tuple[int, ...]] = {}
     for report in reports:
         assert report.offer is not None
+        global_starts |= {id: plan.global_starts.get(id, starts) for id, starts in report.offer.global_starts.items()}
         offered = report.offer.layout
         topics = report.offer.topics | topics
         for topic, count in offered.partitions.items():
             if layout.stateful and count != (pinned := layout.partitions.get(topic, count)):
                 halted = (
                     f"Topic {topic} has {count} partitions, and the state was built on {pinned}, so keys would no "
-                    "longer meet their state. Reset the application with its state cleared, or read from a topic "
-                    f"with {pinned} partitions."
+                    f"longer meet their state. {growth_advice(pinned)}"
                 )
         if _offers(report, layout) and halted is None:
             layout = _extended(layout, offered)
     current = [report for report in reports if _offers(report, layout)]
     layout = replace(layout, lock=_latest_lock(plan, current))
-    return replace(plan, layout=layout, topics=topics, revisions=_proven(plan, current), halted=halted)
+    plan = replace(plan, layout=layout, topics=topics, revisions=_proven(plan, current), halted=halted)
+    first_counts = dict.fromkeys(layout.partitions, 0) | first_counts  # a topic that has come to match a pattern
+    return replace(plan, first_counts=first_counts, global_starts=global_starts or plan.global_starts)
+
+
+def growth_advice(pinned: int) -> str:
+    return (
+        "To build the state again, add .repartition() where the topology reads it, so that each key's old and new "
+        "records meet, and run `tailrace reset`. Or reset to a time after the change, or read from a topic with "
+        f"{pinned} partitions."
+    )
 
 
 def _latest_lock(plan: Plan, reports: Sequence[Report]) -> dict[str, Any]:

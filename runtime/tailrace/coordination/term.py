@@ -11,7 +11,7 @@ from functools import partial
 from tailrace.coordination.formats import FormatError, Identity, Plan, Report, Saved, decode, encode
 from tailrace.coordination.leader import Action, DeleteTopics, Fence, Leader, OpenLog, ReadOffsets, ReadPlan, WritePlan
 from tailrace.coordination.roster import Settings
-from tailrace.coordination.saved_offsets import each_partition, still_valid, to_save
+from tailrace.coordination.saved_offsets import each_partition, reconciled, still_valid, to_save
 from tailrace.coordination.threads import Threads
 from tailrace.kafka.admin import Committed
 from tailrace.kafka.clients import IDLE_POLL, Clients, Partition
@@ -151,13 +151,13 @@ class Term:
                 return to_save(self._admin.committed(self._group, each_partition(partitions)), topics)
             case WritePlan(plan, restore):
                 assert self._writer is not None
-                self._writer.write(encode(plan), self._expired(restore), reader.group_metadata)
+                self._writer.write(encode(plan), self._to_restore(restore), reader.group_metadata)
         return None
 
-    def _expired(self, saved: Saved) -> dict[Partition, Committed]:
-        offsets = still_valid(saved, self._admin.describe(each.topic for each in saved.offsets))
-        kept = self._admin.committed(self._group, offsets)
-        return {partition: committed for partition, committed in offsets.items() if partition not in kept}
+    def _to_restore(self, saved: Saved) -> dict[Partition, Committed]:
+        topics = self._admin.describe(each.topic for each in saved.offsets)
+        found = self._admin.committed(self._group, still_valid(saved, topics))
+        return {p: each for p, each in reconciled(saved, found, topics).items() if each != found.get(p)}
 
     def _read_reports(self) -> None:
         with closing(ReportReader(self._clients, self._admin, _REPORTS_TO_REPLAY)) as reader:

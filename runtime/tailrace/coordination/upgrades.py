@@ -53,7 +53,7 @@ def check_upgrade(
     assert plan.layout is not None
     old, new, against = msgspec.convert(plan.layout.lock, Lock), blueprint.lock(), plan.layout.fingerprint
     is_joined = at_work and new.fingerprint == against
-    losses = [each for each in differences(old, new) if each.loses_state and not (is_joined and each.raises)]
+    losses = [each for each in differences(old, new, blueprint) if each.loses_state and not (is_joined and each.raises)]
     recorded = plan.topics.keys() & {name for name, t in blueprint.internal_topics.items() if t.kind == "changelog"}
     going_back, as_of = new.fingerprint in plan.retired, None
     if going_back:

@@ -12,7 +12,6 @@ def blueprint_for(topology: Topology, config: Config) -> Blueprint:
         key_serde=None if config.key_serde is None else getattr(serdes, config.key_serde),
         value_serde=None if config.value_serde is None else getattr(serdes, config.value_serde),
         folding=config.folding,
-        extra_retention_ms=config.extra_retention_ms,
         properties=config.properties,
     )
 

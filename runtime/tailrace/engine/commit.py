@@ -1,9 +1,9 @@
 """The commit cycle. One transaction holds the outputs, changelog records and input offsets of all a worker's tasks.
 
-    1. Each task flushes what it has held back, and gives its offsets.
+    1. Each task flushes what it has held back, and gives its offsets, on which its ledger puts its notes.
     2. Under at_least_once, the outputs, which are outside the transaction, are delivered.
     3. The offsets join the transaction.
-    4. The transaction commits.
+    4. The transaction commits, if the inputs are still the same topics.
     5. Each store's buffer goes to disk, with the changelog position that it reflects.
 
 A crash before 4 leaves nothing behind. After it, a disk is at worst one commit behind its changelog.
@@ -47,8 +47,9 @@ class Committer:
         self._careful_until: Mapping[Partition, int] = {}
 
     def is_due(self, processing: Processing, now: float) -> bool:
-        if self._refresh.due(now):
-            for runner in processing.runners:
+        refresh = self._refresh.due(now)
+        for runner in processing.runners:
+            if refresh or (runner.ledger.has_work and _can_flush(runner)):
                 runner.touched = runner.offsets_due = True
         touched = [runner for runner in processing.runners if runner.touched]
         if not touched:
@@ -73,15 +74,19 @@ class Committer:
             return False
         started = time.monotonic()
         pool_counts(runner.task for runner in changed)
-        offsets = {runner: self._prepare(runner) for runner in changed}
+        offsets, noted = {}, {}
+        for runner in changed:
+            offsets[runner], noted[runner] = self._prepare(runner)
+        moved = {t for r, each in offsets.items() for t, (offset, _) in each.items() if offset != r.resume_from[t]}
         self.incarnation.commit(
-            {r.partition(topic): Committed(*offset) for r, each in offsets.items() for topic, offset in each.items()},
+            {r.partition(topic): committed for r, each in noted.items() for topic, committed in each.items()},
             processing.group_metadata,
+            processing.check.ask(moved),
         )
-        self._counters.commits += any(o != r.resume_from[t] for r in offsets for t, (o, _) in offsets[r].items())
+        self._counters.commits += bool(moved)
         self.saved_new_input = any(each.keys() - runner.saved for runner, each in offsets.items())
         for runner, each in offsets.items():
-            self._finish(runner, each)
+            self._finish(runner, each, noted[runner])
             runner.wakeup_ms = runner.task.next_wakeup_ms
         finished = time.monotonic()
         self._counters.commit_latency.observe(finished - started)
@@ -115,21 +120,25 @@ class Committer:
         _add(counters.dropped, counts.dropped)
         _add(counters.errors, counts.errors)
 
-    def _prepare(self, runner: Runner) -> Offsets:
+    def _prepare(self, runner: Runner) -> tuple[Offsets, Mapping[str, Committed]]:
         try:
-            return runner.task.prepare_commit()
+            offsets = runner.ledger.positions(runner.task.prepare_commit())
+            return offsets, runner.ledger.prepare(offsets)
         except BackendError as error:
             runner.trouble = error
             raise ReplayNeeded(str(error)) from None
 
-    def _finish(self, runner: Runner, offsets: Offsets) -> None:
+    def _finish(self, runner: Runner, offsets: Offsets, noted: Mapping[str, Committed]) -> None:
         runner.resume_from |= {topic: offset for topic, (offset, _) in offsets.items()}
         runner.saved |= offsets.keys()
         runner.touched = runner.offsets_due = False
         try:
             runner.task.finish_commit()
+            runner.ledger.finish(noted)
         except BackendError as error:
             runner.trouble = error  # Kafka has it all, so the task catches up from its changelogs
+        if fills := runner.ledger.fills:
+            runner.relaunch = all(runner.resume_from[topic] >= fill.committed.offset for topic, fill in fills.items())
         self.count(runner)
         if runner.sampled_timestamp is not None:
             self._counters.end_to_end_latency.observe(max(time.time() - runner.sampled_timestamp / 1000, 0))

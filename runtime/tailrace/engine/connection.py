@@ -3,7 +3,7 @@
 import hashlib
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from tailrace.engine.blueprints import written_topics
 from tailrace.engine.copies.lookups import Lookups
 from tailrace.engine.copies.mirror import Site
 from tailrace.engine.copies.restoration import Restorer
+from tailrace.engine.input_check import InputCheck
 from tailrace.engine.processing import Processing
 from tailrace.engine.stage import Stage
 from tailrace.engine.survey import Survey
@@ -45,11 +46,14 @@ class Connection:
         self.survey = Survey(
             self._clients, self._admin, blueprint, lambda: self.coordinator.assignment, self._woken.set
         )
-        self._lookups = Lookups(self._admin, config.application_id, self._woken.set)
+        self.lookups = Lookups(self._clients, self._admin, self._woken.set)
         self._stage: Stage | None = None
         self._surveyed_for: object = None
         self._routed: dict[str, tuple[float, int]] = {}
         self._rejections_seen = 0
+        self._output_ids: dict[str, str] = {}
+        self._outputs_seen: object = None
+        self._replaced_output: str | None = None
 
     def start(self) -> None:
         self.coordinator.start()
@@ -62,7 +66,7 @@ class Connection:
         finally:
             self._closed.set()
             self.survey.stop()
-            self._lookups.close()
+            self.lookups.close()
             self.open_stage(None)
 
     def poll(self) -> Assignment | None:
@@ -89,6 +93,16 @@ class Connection:
     def topics_unfit(self) -> bool:
         assessment = self.survey.assessment
         return assessment is not None and assessment.setup is None
+
+    @property
+    def replaced_output(self) -> str | None:
+        """One that was created again during this incarnation, whose producer may wait for lost partitions."""
+        if (topics := self.survey.topics) is not self._outputs_seen:
+            self._outputs_seen = topics
+            for name in topics.keys() & written_topics(self.blueprint, self.config):
+                if self._output_ids.setdefault(name, topics[name].id) != topics[name].id:
+                    self._replaced_output = name
+        return self._replaced_output
 
     def needs_new_credentials(self) -> bool:
         """Connections that work are left alone. Clients are replaced once one is refused, if the files have changed."""
@@ -119,10 +133,12 @@ class Connection:
             inputs = {topic for topics in setup.partitioning.inputs.values() for topic in topics}
             joined = joined_topics(self.blueprint, setup.partitioning)
             sampled = {topic: setup.partitioning.topics[topic] for group in joined for topic in group}
+            stateful = any(store.changelog for sub in self.blueprint.subtopologies for store in sub.stores)
+            check = InputCheck(self._admin, setup, stateful=stateful)
             self._stage = Stage(
                 self._site(setup, "restore", setup.partitioning.topics.keys() - inputs),
                 self._site(setup, "global", setup.global_partitions) if setup.global_partitions else None,
-                Processing(self._feed("consumer", inputs), self.config, sampled),
+                Processing(self._feed("consumer", inputs), self.config, sampled, check),
                 joined,
             )
         return self._stage
@@ -136,13 +152,21 @@ class Connection:
                 raise IncarnationLost(failure.error) from None
             return incarnation
 
+        self._output_ids, self._outputs_seen, self._replaced_output = {}, None, None
         incarnation = self.coordinator.open_incarnation(opener)
         known = {*written_topics(self.blueprint, self.config), *self.blueprint.internal_topics}
         return incarnation, Output(incarnation, known, self._partition_count)
 
     def _site(self, setup: Setup, role: Role, topics: Iterable[str]) -> Site:
         restorer = Restorer(self._feed(role, topics), self._counters)
-        return Site(setup, restorer, self._lookups, self.survey.tombstone_retention_ms)
+        settings = self.survey.settings
+        return Site(
+            setup, restorer, self.lookups, settings.tombstone_retention_ms, settings.is_compacted, self._global_starts
+        )
+
+    def _global_starts(self) -> Mapping[str, Sequence[int]]:
+        assignment = self.coordinator.assignment
+        return {} if assignment is None else assignment.plan.global_starts
 
     def _feed(self, role: Role, topics: Iterable[str]) -> feed.Feed:
         return feed.Feed(self._clients.consumer(role, feed.SETTINGS), topics)

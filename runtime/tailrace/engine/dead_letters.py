@@ -19,6 +19,7 @@ class DeadLetterTopic:
         self._admin = admin
         self._name = default_dead_letter_topic(blueprint, config)
         self._settings = {**config.topic_settings, **_SETTINGS}
+        self._inputs = blueprint.input_topics
         self._is_optional = callable(blueprint.topology.on_error)
 
     def ensure(self) -> None:
@@ -39,8 +40,8 @@ class DeadLetterTopic:
     def _ensure(self, name: str) -> None:
         found = self._admin.describe([name]).get(name)
         if found is None:
-            self._admin.create([TopicSpec(name, 1, self._settings)])
+            self._admin.create([TopicSpec(name, 1, self._settings)], inputs=self._inputs)
             found = self._admin.describe([name]).get(name)
-        if found is not None and found.allowed is not None and "WRITE" not in found.allowed:
+        if found is not None and not found.allows("WRITE"):
             message = f"The application's user has no Write ACL on topic {name}. {ACL_ADVICE}"
             raise KafkaTrouble(Reason.AUTHORIZATION_FAILED, message)

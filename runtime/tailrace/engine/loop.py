@@ -36,6 +36,7 @@ _QUIET_AFTER = 1.0
 _FAILURES_BEFORE_PROBLEM = 3
 _LONGEST_BACKOFF = 3.0
 _LAST_COMMIT_SECONDS = 5.0
+_LONG_WAIT = 10.0
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
@@ -61,11 +62,25 @@ class DataLoop:
         self._setup: Setup | None = None
         self._offered: Setup | None = None
         self._failures = 0
+        self._waiting_since: float | None = None
         self._backoff_until = self._last_busy_at = 0.0
 
     def turn(self) -> None:
         self.turned_at = time.monotonic()
         self._guarded(self._turn)
+        self._waiting_since = None
+
+    @property
+    def long_wait(self) -> Problem | None:
+        """For any thread to ask, since the loop publishes nothing while it waits."""
+        since = self._waiting_since
+        if since is None or time.monotonic() < since + _LONG_WAIT:
+            return None
+        message = (
+            f"A commit has waited for Kafka for over {_LONG_WAIT:.0f} s, so no results are coming out. Check that "
+            "every partition that the application writes to exists and has a leader."
+        )
+        return Problem(reason=Reason.COMMIT_FAILING, message=message)
 
     def whereabouts(self) -> str:
         """The innermost line outside Python's own library that the loop's thread is on."""
@@ -113,6 +128,8 @@ class DataLoop:
     def _follow(self, assignment: Assignment) -> None:
         if assignment.fenced and self.committer is not None:
             raise IncarnationLost(KafkaError(KafkaError._FENCED, "the leader has fenced it"))
+        if self.committer is not None and (output := self._connection.replaced_output) is not None:
+            raise IncarnationLost(KafkaError(KafkaError._UNKNOWN_TOPIC, f"topic {output} has been created again"))
         setup = self._connection.setup_for(assignment)
         if setup is self._setup and assignment is self.acted_on:
             return
@@ -135,7 +152,9 @@ class DataLoop:
         elif setup is not None and setup is not self._offered and self._replicas.globals_loaded:
             self._offered = setup
             internal = {name: setup.topic_ids[name] for name in self._connection.blueprint.internal_topics}
-            self._coordinator.offer(setup.epoch, setup.partitioning, internal)
+            loaded = [store.provenance for store in self._replicas.globals.stores.values()]
+            starts = {each.topic_id: each.starts for each in loaded if each.topic_id is not None}
+            self._coordinator.offer(setup.epoch, setup.partitioning, internal, starts)
             self._replicas.changed = True
 
     def _work(self) -> None:
@@ -195,8 +214,12 @@ class DataLoop:
     def _keep_waiting(self) -> bool:
         """Waiting for Kafka is no stall. It ends if the incarnation has been fenced, or the worker is out of time."""
         self.turned_at = time.monotonic()
+        if self.committer is not None and self._waiting_since is None:
+            self._waiting_since = self.turned_at
         assignment, asked_at = self._connection.poll(), self._controls.stop_asked_at
         if (assignment is not None and assignment.fenced) or self._connection.needs_new_credentials():
+            return False
+        if self.committer is not None and self._connection.replaced_output is not None:
             return False
         if asked_at is None:
             return True
@@ -214,7 +237,7 @@ class DataLoop:
         except AbortNeeded as failure:
             self._note_failure(failure.error)
             self._abort(failure.error)
-        except KafkaTrouble as trouble:  # a partitioner asked about a topic, and Kafka did not say
+        except KafkaTrouble as trouble:  # an input has changed, or Kafka did not describe a topic for a partitioner
             self._note_failure(KafkaError(KafkaError.UNKNOWN, str(trouble)))
             self._abort(None)
         except IncarnationLost as failure:

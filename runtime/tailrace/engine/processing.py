@@ -1,6 +1,7 @@
 """Fetch records for the running tasks, and give each its turn. Nothing here runs once for each record."""
 
 import time
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -8,6 +9,8 @@ from confluent_kafka import Message
 
 from tailrace.config import Config
 from tailrace.engine.copies.starting import Span
+from tailrace.engine.input_check import InputCheck
+from tailrace.engine.ledger.ledger import Ledger
 from tailrace.engine.pacing import Backlog, Backpressure, BatchSize
 from tailrace.engine.tasks.task import ReplayNeeded, Task
 from tailrace.engine.upkeep.key_placement import KeyPlacement
@@ -27,6 +30,7 @@ class Runner:
     """A Task, and its place in its inputs."""
 
     task: Task
+    ledger: Ledger
     resume_from: dict[str, int]
     """Where each input that is being read stood at the last commit."""
     saved: set[str]
@@ -47,6 +51,8 @@ class Runner:
     latest_sample: int | None = None
     trouble: BackendError | KafkaTrouble | None = None
     """Why it must stop and start over."""
+    relaunch: bool = False
+    """Nothing is wrong, but a table needs something that is done only as a task starts."""
 
     def partition(self, topic: str) -> Partition:
         return topic, self.task.id.partition
@@ -57,9 +63,9 @@ class Runner:
 
 
 class Processing:
-    def __init__(self, feed: Feed, config: Config, partition_counts: Mapping[str, int]) -> None:
+    def __init__(self, feed: Feed, config: Config, partition_counts: Mapping[str, int], check: InputCheck) -> None:
         """`partition_counts` has the topics whose keys are worth sampling."""
-        self.feed = feed
+        self.feed, self.check = feed, check
         self.group_metadata = feed.group_metadata()
         self.runners: list[Runner] = []
         self.key_placement = KeyPlacement()
@@ -78,6 +84,7 @@ class Processing:
     def add(self, runner: Runner, ends: Mapping[str, int]) -> None:
         runner.size = BatchSize(self._batch, _TURN_SECONDS)
         self.runners.append(runner)
+        _give_missed(runner)
         self._read(runner, ends)
 
     def remove(self, runner: Runner) -> None:
@@ -95,6 +102,7 @@ class Processing:
             if isinstance(runner.trouble, BackendError):
                 continue  # it is about to be closed, and its store may not even be readable
             runner.task.rollback()
+            _give_missed(runner)
             runner.sampled_timestamp = None
             starts = {runner.partition(topic): offset for topic, offset in runner.resume_from.items()}
             self.feed.restart({partition: starts[partition] for partition in starts.keys() & self.feed.cursors.keys()})
@@ -125,9 +133,11 @@ class Processing:
         fetched = self.feed.fetch(self._batch, timeout)
         for partition, run in fetched.runs:
             runner = self._owners[partition]
+            self._sample(partition, run)
+            if (fill := runner.ledger.fills.get(partition[0])) is not None:
+                del run[bisect_left(run, fill.committed.offset, key=lambda message: message.offset() or 0) :]
             runner.task.enqueue(partition[0], run)
             self._backlogged.add(runner)
-            self._sample(partition, run)
         self._note_positions(fetched.moved)
         for partition, trouble in fetched.stopped.items():
             self._owners[partition].trouble = trouble
@@ -188,7 +198,10 @@ class Processing:
         for partition in partitions:
             if (cursor := self.feed.cursors.get(partition)) is not None:
                 runner = self._owners[partition]
-                runner.task.note_position(partition[0], cursor.position, cursor.lag)
+                position, lag = cursor.position, cursor.lag
+                if (fill := runner.ledger.fills.get(partition[0])) is not None and position >= fill.committed.offset:
+                    position, lag = fill.committed.offset, 0
+                runner.task.note_position(partition[0], position, lag)
                 self._ready[runner] = None
 
     def _sample(self, partition: Partition, run: list[Message]) -> None:
@@ -200,7 +213,7 @@ class Processing:
 
     def _apply_backpressure(self) -> None:
         backlogs = [
-            Backlog(partition, records, self._sizes[partition])
+            Backlog(partition, records, self._sizes.get(partition, _MESSAGE_OVERHEAD))
             for runner in self._backlogged
             for partition in runner.partitions
             if (records := runner.task.buffered(partition[0])) > 0
@@ -214,3 +227,8 @@ class Processing:
             self.feed.pause(partition)
         self.feed.refetch((self._paused - wanted) & self.feed.cursors.keys())
         self._paused = wanted
+
+
+def _give_missed(runner: Runner) -> None:
+    for topic, tombstones in runner.ledger.missed(runner.resume_from):
+        runner.task.enqueue(topic, tombstones)

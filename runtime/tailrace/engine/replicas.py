@@ -14,16 +14,18 @@ from tailrace.coordination.formats import Copy, Plan
 from tailrace.engine.copies.directory import StateDirectory, Summary
 from tailrace.engine.copies.lookups import Ends, Found
 from tailrace.engine.copies.mirror import Mirror, Site
-from tailrace.engine.copies.starting import Halt, Span, Start, input_start
+from tailrace.engine.copies.starting import Halt
+from tailrace.engine.launch import Launch
 from tailrace.engine.processing import Runner
 from tailrace.engine.stage import Stage
+from tailrace.engine.tasks.run import Offsets
 from tailrace.engine.tasks.task import Task, TaskOptions
 from tailrace.errors import StateError
 from tailrace.kafka.clients import Partition
 from tailrace.kafka.output import Output
+from tailrace.kafka.trouble import KafkaTrouble
 from tailrace.spec.status import Counters
 from tailrace.state import MemoryBudget, TaskState
-from tailrace.state.backend import BackendError
 from tailrace.topology import Blueprint, TaskId
 
 log = logging.getLogger("tailrace.worker")
@@ -39,6 +41,7 @@ class Replica:
     mirror: Mirror
     active: bool = False
     inputs: tuple[Partition, ...] = ()
+    launch: Launch | None = None
     runner: Runner | None = None
     global_state: TaskState | None = None
     """The global stores as they were opened when the runner started."""
@@ -146,7 +149,7 @@ class Replicas:
         for replica in list(filter(self._must_start_over, self.held.values())):
             self._start_over(replica)
         if self.stage.global_site is not None:
-            self._advance_mirror(self.globals, now, self.stage.global_site, ())
+            self._advance_mirror(self.globals, now, self.stage.global_site, (), active=False)
         halts = self.stage.site.setup.halts
         for replica in self.held.values():
             if replica.runner is not None:
@@ -156,7 +159,8 @@ class Replicas:
                 continue
             if replica.mirror.state is None and not self._may_open(replica, now):
                 continue
-            self._advance_mirror(replica.mirror, now, self.stage.site, replica.inputs)
+            inputs = replica.inputs if replica.active else self.inputs_of(replica.id)
+            self._advance_mirror(replica.mirror, now, self.stage.site, inputs, active=replica.active)
             found = replica.mirror.found
             if found is None or not replica.mirror.caught_up:
                 continue
@@ -165,7 +169,7 @@ class Replicas:
             elif self.globals_loaded and output is not None:
                 try:
                     self._start_task(replica, self.stage, found, output)
-                except BackendError as error:
+                except (StateError, KafkaTrouble) as error:
                     replica.mirror.fail(error)
 
     def copies(self, epoch: int, on_disk: Mapping[TaskId, Summary]) -> tuple[Copy, ...]:
@@ -187,7 +191,6 @@ class Replicas:
 
     def close(self) -> None:
         for replica in self.held.values():
-            self._stop_task(replica)
             self._close(replica)
         self.held = {}
         self._close_leavers()
@@ -204,6 +207,9 @@ class Replicas:
     def _mirrors(self) -> Iterator[Mirror]:
         yield self.globals
         yield from (replica.mirror for replica in self.held.values())
+
+    def inputs_of(self, task: TaskId) -> tuple[Partition, ...]:
+        return () if self._plan is None else self._inputs(task, self._plan)
 
     def _inputs(self, task: TaskId, plan: Plan) -> tuple[Partition, ...]:
         """Those that both this worker and the plan know of."""
@@ -226,9 +232,11 @@ class Replicas:
         replica.mirror.ask_again()
         replica.active, replica.inputs = active, self._inputs(replica.id, assignment.plan) if active else ()
 
-    def _advance_mirror(self, mirror: Mirror, now: float, site: Site, inputs: tuple[Partition, ...]) -> None:
+    def _advance_mirror(
+        self, mirror: Mirror, now: float, site: Site, inputs: tuple[Partition, ...], *, active: bool
+    ) -> None:
         before = mirror.caught_up, mirror.halt, mirror.found is None
-        mirror.advance(now, site, inputs)
+        mirror.advance(now, site, inputs, active=active)
         self.changed |= before != (mirror.caught_up, mirror.halt, mirror.found is None)
         if mirror.caught_up and not before[0] and mirror.progress is not None:
             done, seconds = mirror.progress.status().done, mirror.progress.seconds
@@ -238,55 +246,35 @@ class Replicas:
 
     def _hold(self, replica: Replica, halt: Halt) -> None:
         if replica.mirror.halt != halt:
+            self._stop_task(replica)
             replica.mirror.stop_for(halt)
             self.changed = True
 
     def _start_task(self, replica: Replica, stage: Stage, found: Found, output: Output) -> None:
-        mirror, subtopology = replica.mirror, self._blueprint.subtopologies[replica.id.subtopology]
-        spans: dict[str, Span] = {}
-        for partition in replica.inputs:
-            start = self._start_of(partition, replica.id, found)
-            if isinstance(start, Halt):
-                mirror.stop_for(start)
-                self.changed = True
-                return
-            if start.warning is not None:
-                replica.gaps[start.warning] = time.monotonic() + _WARNING_SECONDS
-            spans[partition[0]] = Span(start.offset, found.spans[partition].end)
-        metadata = {topic: committed.metadata for (topic, _), committed in found.committed.items()}
-        tables = {topic: span.end for topic, span in spans.items() if subtopology.source(topic).preload}
-        # A stream's offset is first committed once its tables are loaded, so a crash midway does not end the wait.
-        held_back = {topic: span for topic, span in spans.items() if tables and topic not in (*tables, *metadata)}
-        starts = {topic: span.start for topic, span in spans.items() if topic not in held_back}
-        mirror.stop_following()
-        assert mirror.state is not None
-        task = Task(
-            replica.id,
-            self._blueprint,
-            mirror.state,
-            output,
-            {topic: (start, metadata.get(topic, "")) for topic, start in starts.items()},
-            self._options,
-            topics=starts,
-            global_stores=self.globals.stores,
-        )
-        replica.runner = Runner(task, starts, set(metadata), held_back, tables if held_back else {})
-        replica.runner.overdue, replica.global_state = bool(metadata), self.globals.state
-        stage.processing.add(replica.runner, {topic: spans[topic].end for topic in starts})
-        self._apply_skips(replica.runner)
-        mirror.halt, self.changed = None, True
+        mirror = replica.mirror
 
-    def _start_of(self, partition: Partition, task: TaskId, found: Found) -> Start | Halt:
+        def new_task(blueprint: Blueprint, committed: Offsets) -> Task:
+            mirror.stop_following()
+            assert mirror.state is not None
+            state, options, stores = mirror.state, self._options, self.globals.stores
+            return Task(
+                replica.id, blueprint, state, output, committed, options, topics=committed, global_stores=stores
+            )
+
+        if replica.launch is None or replica.launch.found is not found:
+            self._stop_task(replica)
+            replica.launch = Launch(replica.id, self._blueprint, stage.site, mirror, found)
         assert self._plan is not None
-        topic, committed = partition[0], found.committed.get(partition)
-        source = self._blueprint.subtopologies[task.subtopology].source(topic)
-        return input_start(
-            f"{topic}/{task.partition}",
-            None if committed is None else committed.offset,
-            found.spans[partition],
-            None if source.internal else source.offset_reset or self._config.offset_reset,
-            consumed_before=task.partition in self._plan.consumed.get(topic, ()),
-        )
+        if (outcome := replica.launch.step([topic for topic, _ in replica.inputs], self._plan, new_task)) is None:
+            return
+        warnings, replica.launch, self.changed = replica.launch.warnings, None, True
+        if isinstance(outcome, Halt):
+            mirror.stop_for(outcome)
+            return
+        replica.gaps |= dict.fromkeys(warnings, time.monotonic() + _WARNING_SECONDS)
+        replica.runner, replica.global_state, mirror.halt = outcome, self.globals.state, None
+        stage.processing.add(outcome, {topic: found.spans[topic, number].end for topic, number in outcome.partitions})
+        self._apply_skips(outcome)
 
     def _apply_skips(self, runner: Runner) -> None:
         assert self._plan is not None and self.stage is not None
@@ -297,7 +285,9 @@ class Replicas:
 
     def _must_start_over(self, replica: Replica) -> bool:
         runner = replica.runner
-        return runner is not None and (runner.trouble is not None or replica.global_state is not self.globals.state)
+        if runner is None:
+            return False
+        return runner.trouble is not None or runner.relaunch or replica.global_state is not self.globals.state
 
     def _start_over(self, replica: Replica) -> None:
         assert replica.runner is not None
@@ -311,13 +301,16 @@ class Replicas:
             replica.mirror.fail(trouble)
 
     def _stop_task(self, replica: Replica) -> None:
-        runner, replica.runner = replica.runner, None
+        if replica.launch is not None:
+            replica.launch.cancel()
+        runner, replica.runner, replica.launch = replica.runner, None, None
         if runner is not None and self.stage is not None:
             self.stage.processing.remove(runner)
             runner.task.close()
             self.changed = True
 
     def _close(self, replica: Replica) -> None:
+        self._stop_task(replica)
         self._write_summary(replica)
         replica.mirror.close()
 

@@ -8,23 +8,25 @@ from dataclasses import dataclass, field
 
 from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Plan
+from tailrace.engine.adoption import Adoption
 from tailrace.engine.blueprints import written_topics
 from tailrace.engine.copies.lookups import Ends
 from tailrace.engine.dead_letters import DeadLetterTopic
 from tailrace.engine.pacing import Every
-from tailrace.engine.topics import Assessment, Setup, assess, unsafe_settings
+from tailrace.engine.topic_settings import TopicSettings, too_few_replicas
+from tailrace.engine.topics import Assessment, Setup, assess
 from tailrace.kafka.admin import Admin, TopicInfo
 from tailrace.kafka.clients import Clients, Partition
-from tailrace.kafka.trouble import KafkaTrouble
-from tailrace.spec.status import Problem, Severity, known_sum
-from tailrace.times import DAY_MS, wall_clock_ms
+from tailrace.kafka.trouble import ACL_ADVICE, KafkaTrouble
+from tailrace.spec.status import Problem, Reason, Severity, known_sum
+from tailrace.times import wall_clock_ms
 from tailrace.topology import Blueprint, Partitioning
 
 log = logging.getLogger("tailrace.worker")
 
 _INTERVAL = 3.0
 _SHORT_INTERVAL = 0.5
-_SETTINGS_INTERVAL = 300.0
+_INSPECTION_INTERVAL = 60.0
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,20 @@ class Watch:
     """What the data loop wants surveyed."""
 
     partitions: frozenset[Partition] = frozenset()
-    committed: Mapping[Partition, int] = field(default_factory=dict)
+    changelogs: frozenset[Partition] = frozenset()
+    """Those of the running tasks."""
+    needless: Mapping[Partition, int] = field(default_factory=dict)
+    """For internal topics, the offsets below which no task will read again."""
     setup: Setup | None = None
     """What those offsets are offsets of. Under any other, purging by them would delete unread records."""
+
+
+@dataclass(frozen=True)
+class Starts:
+    """Partitions' first offsets, and what they are offsets of."""
+
+    setup: Setup | None = None
+    offsets: Mapping[Partition, int] = field(default_factory=dict)
 
 
 class Survey:
@@ -55,14 +68,16 @@ class Survey:
         self.assessment: Assessment | None = None
         self.trouble: KafkaTrouble | None = None
         self.topics: Mapping[str, TopicInfo] = {}
-        self.ends = Ends()
+        self.ends, self.starts = Ends(), Starts()
+        self.settings = TopicSettings(admin, blueprint, self._config)
         self.upstream_lags: Mapping[int, int | None] = {}
         """For each sub-topology with `idle=`, how far those that feed it are behind, on all workers."""
         self._upstream_ends: Mapping[Partition, int] = {}
         self.failure: BaseException | None = None
         self._warnings: dict[str, tuple[Problem, ...]] = {}
-        self._settings: Mapping[str, Mapping[str, str | None]] = {}
-        self._settings_check = Every(_SETTINGS_INTERVAL)
+        self._adoption, self._fingerprint = Adoption(clients, admin, blueprint), blueprint.lock().fingerprint
+        self._inspection = Every(_INSPECTION_INTERVAL)
+        self._passed: object = None
         self._purging = Every(self._config.purge_interval_ms / 1000)
         self._purged: dict[tuple[str, int], int] = {}  # by topic id
         self._wanted, self._stopped = threading.Event(), False
@@ -72,10 +87,6 @@ class Survey:
     def problems(self) -> list[Problem]:
         found = () if self.assessment is None else self.assessment.problems
         return [*found, *(warning for group in self._warnings.copy().values() for warning in group)]
-
-    def tombstone_retention_ms(self, topic: str) -> int:
-        assumed = self._config.topic_settings.get("delete.retention.ms", DAY_MS)
-        return int(self._settings.get(topic, {}).get("delete.retention.ms") or assumed)
 
     def start(self) -> None:
         self._thread.start()
@@ -114,25 +125,46 @@ class Survey:
             return
         self._dead_letters.ensure()
         assessment = self._assess(assignment.plan)
-        if assessment.setup is not None and (
-            self._settings_check.due(time.monotonic()) or assessment != self.assessment
-        ):
-            self._settings = self._admin.settings(assessment.setup.topic_ids)
-            self._warnings["settings"] = tuple(unsafe_settings(self._blueprint, self._settings))
         self._publish(assessment)
-        watch = self.watch
+        watch, setup = self.watch, assessment.setup
         existing = [(t, p) for t, p in watch.partitions if t in self.topics and p < self.topics[t].partitions]
         self.ends = Ends(wall_clock_ms(), self._admin.end_offsets(existing, stable=True))
-        setup = assessment.setup
         if setup is not None:
             self._measure_upstream_lags(setup.partitioning)
-        if setup is not None and setup == watch.setup and not setup.halts and self._purging.due(time.monotonic()):
-            self._purge(watch.committed)
+        if setup is not None and setup == watch.setup:
+            self.starts = Starts(setup, self._admin.start_offsets(watch.changelogs.intersection(existing)))
+            if not setup.halts and self._purging.due(time.monotonic()):
+                self._purge(watch.needless)
 
     def _assess(self, plan: Plan) -> Assessment:
         assessment = assess(self._blueprint, self._config, plan, self.topics)
+        if assessment.setup is None and not assessment.create:
+            return assessment
+        # A revision that only waits for its turn leaves the topics as the running one needs them.
+        in_charge = plan.layout is None or plan.layout.fingerprint == self._fingerprint
+        if not self._inspection.due(time.monotonic()) and self._passed == (assessment, plan.topics, in_charge):
+            return assessment
+        self._passed = None
+        if objections := self._adoption.objections(plan, self.topics):
+            latest = self._assignment()
+            if latest is None or (latest.plan.layout, latest.plan.topics) != (plan.layout, plan.topics):
+                return self.assessment or Assessment()  # what it found may be the work of a sibling that has just begun
+            return Assessment(problems=objections)
+        assessment = self._create(assessment, plan)
+        if assessment.setup is None:
+            return assessment
+        read = {name: self.topics[name] for name in assessment.setup.topic_ids if name in self.topics}
+        if unsafe := self.settings.refresh(read, put_right=in_charge):
+            return Assessment(problems=unsafe)
+        self._warnings["replicas"] = tuple(too_few_replicas(self._blueprint, self._config, self.topics))
+        self._passed = assessment, plan.topics, in_charge
+        return assessment
+
+    def _create(self, assessment: Assessment, plan: Plan) -> Assessment:
         while assessment.create and not self._stopped:
-            self._admin.create(assessment.create)
+            internal = self._blueprint.internal_topics
+            read = [name for name in self.topics if any(s.source_node(name) for s in self._blueprint.subtopologies)]
+            self._admin.create(assessment.create, inputs={*read, *self._blueprint.input_topics} - internal.keys())
             log.info("Created %s", ", ".join(topic.name for topic in assessment.create))
             self.topics = self._describe()
             assessment = assess(self._blueprint, self._config, plan, self.topics)
@@ -171,18 +203,20 @@ class Survey:
         self.upstream_lags = {sub: known_sum(map(lags.get, each)) for sub, each in feeding.items()}
         self._upstream_ends = self._admin.end_offsets(partitions, stable=True)
 
-    def _purge(self, committed: Mapping[Partition, int]) -> None:
-        internal = self._blueprint.internal_topics
-        consumed = {
-            (topic, partition): offset
-            for (topic, partition), offset in committed.items()
-            if topic in internal and offset > self._purged.get((self.topics[topic].id, partition), 0)
+    def _purge(self, needless: Mapping[Partition, int]) -> None:
+        due = {
+            (topic, number): offset
+            for (topic, number), offset in needless.items()
+            if offset > self._purged.get((self.topics[topic].id, number), 0)
         }
+        denied = sorted({topic for topic, _ in due if not self.topics[topic].allows("DELETE")})
+        allowed = {partition: offset for partition, offset in due.items() if partition[0] not in denied}
+        why = f"The application's user has no Delete ACL on {', '.join(denied)}. {ACL_ADVICE}" if denied else None
         try:
-            self._admin.purge(consumed)
+            self._admin.purge(allowed)
+            self._purged |= {(self.topics[topic].id, number): offset for (topic, number), offset in allowed.items()}
+            reason = Reason.AUTHORIZATION_FAILED
         except KafkaTrouble as trouble:
-            message = f"Consumed repartition records are piling up. {trouble}"
-            self._warnings["purge"] = (Problem(reason=trouble.reason, message=message, severity=Severity.WARNING),)
-        else:
-            self._warnings.pop("purge", None)
-            self._purged |= {(self.topics[topic].id, number): offset for (topic, number), offset in consumed.items()}
+            reason, why = trouble.reason, str(trouble)
+        message = f"Records that are no longer needed are piling up in internal topics. {why}"
+        self._warnings["purge"] = (Problem(reason=reason, message=message, severity=Severity.WARNING),) if why else ()

@@ -1,7 +1,7 @@
 """Whether the topics that exist are fit for a topology, and which must be created. No I/O.
 
 1. Input and output topics are the user's to create, and are waited for.
-2. An internal topic is created only if the plan has never recorded it. One made beforehand is accepted.
+2. An internal topic is created only if the plan has never recorded it. `adoption` judges one made beforehand.
 3. If a recorded one is missing or has another id, the tasks that depend on it stop. Nothing is created in its place,
    since an empty changelog would pass for empty state.
 """
@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from tailrace.config import Config
 from tailrace.coordination.formats import Plan
+from tailrace.coordination.planning import growth_advice
 from tailrace.engine.blueprints import written_topics
 from tailrace.engine.copies.starting import Halt, changelog_lost
 from tailrace.errors import TopologyError
@@ -68,27 +69,6 @@ def assess(blueprint: Blueprint, config: Config, plan: Plan, found: Mapping[str,
     )
 
 
-def unsafe_settings(blueprint: Blueprint, settings: Mapping[str, Mapping[str, str | None]]) -> Iterator[Problem]:
-    """Warnings for internal topics, made beforehand or altered since, whose settings would lose records."""
-    for name, actual in settings.items():
-        if name not in blueprint.internal_topics:
-            continue
-        wanted = blueprint.internal_topics[name].config
-        policy, wanted_policy = ({*(each.get("cleanup.policy") or "").split(",")} for each in (actual, wanted))
-        kept, needed = (int(each.get("retention.ms") or -1) for each in (actual, wanted))
-        wrong = {
-            "cleanup.policy": not policy <= wanted_policy,
-            "retention.ms": "delete" in policy & wanted_policy and kept != -1 and not 0 <= needed <= kept,
-            "message.timestamp.type": actual.get("message.timestamp.type") == "LogAppendTime",
-        }
-        for setting in (setting for setting, is_wrong in wrong.items() if is_wrong):
-            message = (
-                f"Internal topic {name} has {setting}={actual[setting]}, which can lose or change state. "
-                f"Set it to {wanted[setting]}."
-            )
-            yield Problem(reason=Reason.TOPIC_MISMATCH, message=message, severity=Severity.WARNING)
-
-
 def _id_of(name: str, found: Mapping[str, TopicInfo]) -> str | None:
     return found[name].id if name in found else None
 
@@ -125,8 +105,7 @@ def _partitions_changed(plan: Plan, counts: Mapping[str, int]) -> Problem | None
         if counts.get(name, pinned) != pinned:
             message = (
                 f"Topic {name} now has {counts[name]} partitions, and the application was laid out on {pinned}, so "
-                "keys would no longer meet their state. Run `tailrace reset` to rebuild the state from the input, or "
-                f"read from a topic with {pinned} partitions."
+                f"keys would no longer meet their state. {growth_advice(pinned)}"
             )
             return Problem(reason=Reason.PARTITIONS_CHANGED, message=message)
     return None

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from tailrace.config import Config
 from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Identity
+from tailrace.coordination.neighbours import program_of
 from tailrace.engine.blueprints import blueprint_for
 from tailrace.engine.connection import Connection
 from tailrace.engine.copies.cleanup import Cleanup
@@ -119,7 +120,7 @@ class Worker:
             lock=Lock(
                 fingerprint=self._fingerprint,
                 plan_fingerprint=None if layout is None else layout.fingerprint,
-                differences=[] if layout is None else reporting.lock_differences(layout, self._lock),
+                differences=[] if layout is None else reporting.lock_differences(layout, self._lock, self.blueprint),
                 refused=refusal is not None and refusal.reason == "IncompatibleTopology",
             ),
         )
@@ -176,6 +177,7 @@ class Worker:
             zone=environment.get("TAILRACE_ZONE") or None,
             revision=environment.get("TAILRACE_REVISION") or None,
             owner=self.config.owner or "",
+            program=None if self.config.owner else program_of(self.blueprint),
         )
 
     def _run_session(self, identity: Identity) -> None:
@@ -216,7 +218,7 @@ class Worker:
         connection, assignment = session.connection, self._assignment
         if (trouble := connection.trouble) is not None:
             yield Problem(reason=trouble.reason, message=str(trouble))
-        elif (problem := session.loop.problem) is not None:
+        elif (problem := session.loop.problem or session.loop.long_wait) is not None:
             yield problem
         yield from connection.survey.problems
         yield from () if assignment is None else reporting.assignment_problems(assignment)

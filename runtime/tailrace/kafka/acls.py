@@ -8,6 +8,8 @@ from typing import Literal
 from tailrace.config import Config
 from tailrace.kafka.patterns import names_matching
 from tailrace.topology import Blueprint
+from tailrace.topology.blueprint import InternalTopic
+from tailrace.topology.table_sources import row_stores
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,9 @@ def least_acls(blueprint: Blueprint, config: Config, *, create_topics: bool = Tr
         *(Acl("topic", topic, ("Write",), "output") for topic in blueprint.output_topics),
         *_dead_letters(blueprint, config, create_topics),
         *(Acl("topic", f"{app}-{suffix}", own, "coordination") for suffix in ("plan", "reports")),
-        # A repartition topic is purged. A changelog's settings say how long a stale disk can be trusted.
-        *(
-            Acl("topic", name, (*own, "Delete" if topic.kind == "repartition" else "DescribeConfigs"), topic.kind)
-            for name, topic in blueprint.internal_topics.items()
-        ),
+        # A table's settings say for how long its tombstones can be waited for.
+        *(Acl("topic", topic, ("DescribeConfigs",), "input") for topic in _tables(blueprint)),
+        *(Acl("topic", name, (*own, *_upkeep(topic)), topic.kind) for name, topic in blueprint.internal_topics.items()),
     ]
     return _merged(acls)
 
@@ -53,6 +53,16 @@ def caveats(blueprint: Blueprint) -> Iterator[str]:
                 f"Nothing is granted for the pattern {pattern.pattern}: its matches have no fixed start, so only Read "
                 "on every topic would cover them. Add Read on each topic that it should match."
             )
+
+
+def _tables(blueprint: Blueprint) -> list[str]:
+    stored = [source.topics[0] for node, source in blueprint.graph.sources() if row_stores(blueprint, node)]
+    return [*stored, *blueprint.graph.global_topics.values()]
+
+
+def _upkeep(topic: InternalTopic) -> tuple[str, ...]:
+    """The application puts an internal topic's settings right, and itself deletes what it no longer needs."""
+    return ("DescribeConfigs", "AlterConfigs", *(["Delete"] if "delete" in topic.config["cleanup.policy"] else []))
 
 
 def _dead_letters(blueprint: Blueprint, config: Config, create_topics: bool) -> Iterator[Acl]:

@@ -16,7 +16,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import ConfigResource, OffsetSpec, ResourceType
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, OffsetSpec, ResourceType
 from confluent_kafka.cimpl import NewTopic
 
 from tailrace.kafka.clients import Clients, Partition, introduce
@@ -44,6 +44,7 @@ _NOT_YET = (
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
 )
 _PATIENCE_WHEN_DOWN = 3.0
+_USUAL_REPLICAS = 3
 _PROPAGATION = 5.0  # how long a new topic may take to become known to every broker
 
 
@@ -51,6 +52,10 @@ class TopicInfo(NamedTuple):
     partitions: int
     id: str
     allowed: frozenset[str] | None = None  # this client's operations, such as "READ"; None if the broker does not say
+    replicas: int = 1
+
+    def allows(self, operation: str) -> bool:
+        return self.allowed is None or operation in self.allowed
 
 
 @dataclass(frozen=True)
@@ -71,9 +76,16 @@ class RequestFailed(KafkaTrouble):
         self.code = code
 
 
+def identity_in(answer: Future[Any]) -> TopicInfo | None:
+    """None unless the topic has been described."""
+    if not answer.done() or answer.exception() is not None:
+        return None
+    return TopicInfo(len(answer.result().partitions), str(answer.result().topic_id))
+
+
 def require_deletable(topics: Mapping[str, TopicInfo]) -> None:
     """For work that stops every task before it deletes, and so must not find out only then."""
-    denied = [name for name, topic in topics.items() if topic.allowed is not None and "DELETE" not in topic.allowed]
+    denied = [name for name, topic in topics.items() if not topic.allows("DELETE")]
     if denied:
         raise KafkaTrouble(
             Reason.AUTHORIZATION_FAILED,
@@ -89,7 +101,7 @@ class Admin:
         self._clients = clients
         self._client = clients.admin()
         self._timeout = timeout
-        self._offset_readers: dict[str, Consumer] = {}
+        self._offset_readers: dict[tuple[str, bool], Consumer] = {}
         self._opening = threading.Lock()
         self._cancelled = cancelled or threading.Event()
 
@@ -116,6 +128,7 @@ class Admin:
                 len(topic.partitions),
                 str(topic.topic_id),
                 None if topic.authorized_operations is None else frozenset(o.name for o in topic.authorized_operations),
+                min((len(partition.replicas) for partition in topic.partitions), default=1),
             )
             for name, topic in self._results(futures, "describe topic {}", tolerating=_MISSING).items()
         }
@@ -133,11 +146,26 @@ class Admin:
         )
         return {topic: {name: entry.value for name, entry in entries.items()} for topic, entries in found.items()}
 
-    def create(self, topics: Collection[TopicSpec]) -> None:
-        """Create the topics and wait until they are visible. One that exists is left as it is."""
+    def ask_about(self, topics: Collection[str]) -> Mapping[str, Future[Any]]:
+        """Does not wait. `identity_in` reads each answer."""
+        return self._client.describe_topics(TopicCollection(list(topics)), request_timeout=self._timeout)
+
+    def alter(self, topic: str, settings: Mapping[str, str]) -> None:
+        """Change these of a topic's settings, and leave the others as they are."""
+        entries = [ConfigEntry(*setting, incremental_operation=AlterConfigOpType.SET) for setting in settings.items()]
+        resource = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=entries)
+        (future,) = self._client.incremental_alter_configs([resource], request_timeout=self._timeout).values()
+        self._results({topic: future}, "change the settings of topic {}")
+
+    def create(self, topics: Collection[TopicSpec], *, inputs: Collection[str] = ()) -> None:
+        """Create the topics and wait until they are visible. One that exists is left as it is.
+
+        Unless `replication.factor` is set, they get at least as many replicas as any of the `inputs` has.
+        """
         if not topics:
             return
         replicas = self._clients.config.replication_factor
+        replicas = self._replicas_like(inputs) if replicas == -1 else replicas
         futures = self._client.create_topics(
             [NewTopic(topic.name, topic.partitions, replicas, config=dict(topic.config)) for topic in topics],
             request_timeout=self._timeout,
@@ -173,17 +201,19 @@ class Admin:
         found = self._offsets(partitions, OffsetSpec.for_timestamp(timestamp))
         return found | self.end_offsets((partition for partition, offset in found.items() if offset < 0), stable=True)
 
-    def committed(self, group: str, partitions: Iterable[Partition]) -> dict[Partition, Committed]:
-        """The group's offsets for those partitions that have one, once no transaction holds them open."""
+    def committed(
+        self, group: str, partitions: Iterable[Partition], *, stable: bool = True
+    ) -> dict[Partition, Committed]:
+        """The group's offsets for those partitions that have one. If `stable`, once no transaction holds them open."""
         request = [TopicPartition(*partition) for partition in partitions]
         doing, started, patience = f"read the offsets of group {group}", time.monotonic(), 0.5
         while request:
             try:
-                answers = self.offset_reader(group).committed(request, patience)
+                answers = self.offset_reader(group, stable=stable).committed(request, patience)
                 error = next((answer.error for answer in answers if answer.error is not None), None)
             except KafkaException as exception:
                 error = error_of(exception)
-            self.offset_reader(group).poll(0)
+            self.offset_reader(group, stable=stable).poll(0)
             if error is None:
                 return {(a.topic, a.partition): Committed(a.offset, a.metadata or "") for a in answers if a.offset >= 0}
             if error.code() not in _NOT_YET or time.monotonic() - started > self._timeout or self._cancelled.wait(0.01):
@@ -191,16 +221,39 @@ class Admin:
             patience = min(patience * 1.5, 3)
         return {}
 
-    def offset_reader(self, group: str) -> Consumer:
+    def offset_reader(self, group: str, *, stable: bool = True) -> Consumer:
         """Opened on first use, so asking early saves `committed` the time that it takes to connect.
 
         The admin client can read offsets too, but aborts the process if the coordinator goes away meanwhile
         (librdkafka's issue 4605).
         """
         with self._opening:
-            if group not in self._offset_readers:
-                self._offset_readers[group] = self._clients.consumer("restore", {"group.id": group})
-            return self._offset_readers[group]
+            if (group, stable) not in self._offset_readers:
+                settings = {"group.id": group} | ({} if stable else {"isolation.level": "read_uncommitted"})
+                self._offset_readers[group, stable] = self._clients.consumer("restore", settings)
+            return self._offset_readers[group, stable]
+
+    def _replicas_like(self, inputs: Collection[str]) -> int:
+        """Never fewer than the broker's default. Where that or an input cannot be seen, the usual three stand in."""
+        asked = self._client.describe_cluster(include_authorized_operations=True, request_timeout=self._timeout)
+        cluster = self._results({"": asked}, "describe the cluster")[""]
+        found = self.describe(inputs)
+        wanted = [topic.replicas for topic in found.values()]
+        usual = min(_USUAL_REPLICAS, len(cluster.nodes))
+        if not found or found.keys() != set(inputs):
+            wanted.append(usual)
+        return max(*wanted, self._default_replicas(cluster) or usual)
+
+    def _default_replicas(self, cluster: Any) -> int | None:
+        if all(operation.name != "DESCRIBE_CONFIGS" for operation in cluster.authorized_operations or ()):
+            return None
+        broker = ConfigResource(ResourceType.BROKER, str(cluster.nodes[0].id))
+        futures = self._client.describe_configs([broker], request_timeout=self._timeout)
+        found = self._results(
+            futures, "read a broker's settings", tolerating=(KafkaError.CLUSTER_AUTHORIZATION_FAILED,)
+        )
+        entry = found.get(broker, {}).get("default.replication.factor")
+        return None if entry is None or entry.value is None else int(entry.value)
 
     def _offsets(self, partitions: Iterable[Partition], spec: Any, *, stable: bool = False) -> dict[Partition, int]:
         request = {TopicPartition(*partition): spec for partition in partitions}

@@ -76,7 +76,10 @@ class Incarnation:
         self._resume(self.transactional.init_transactions)
         self._attempt(self.transactional.begin_transaction)
 
-    def commit(self, offsets: Mapping[Partition, Committed], group: Any) -> None:
+    def commit(
+        self, offsets: Mapping[Partition, Committed], group: Any, confirm: Callable[[], None] = lambda: None
+    ) -> None:
+        """`confirm` has the last word, and raises if the transaction must be aborted."""
         if self.outputs is not self.transactional:
             self.wait_for_queue(0)
         if offsets:
@@ -84,6 +87,7 @@ class Incarnation:
             # Sends what is lingering, so that it travels while the offsets do.
             self._attempt(self.transactional.flush, 0)
             self._send_offsets(positions, group)
+        confirm()
         self._resume(self.transactional.commit_transaction)
         self._attempt(self.transactional.begin_transaction)
 

@@ -38,9 +38,17 @@ def plan_topic(config: Config) -> TopicSpec:
 class PlanReader:
     """Only one that is `following` has a `next`. Its long fetches would hold up another call of `latest`."""
 
-    def __init__(self, clients: Clients, admin: Admin, cancelled: threading.Event, *, following: bool = False) -> None:
+    def __init__(
+        self,
+        clients: Clients,
+        admin: Admin,
+        cancelled: threading.Event,
+        *,
+        following: bool = False,
+        topic: str | None = None,
+    ) -> None:
         self._clients, self._admin, self._cancelled, self._following = clients, admin, cancelled, following
-        self._topic = plan_topic(clients.config).name
+        self._topic = topic or plan_topic(clients.config).name
         wait_ms = 500 if following else 5
         settings = {"auto.offset.reset": "earliest", "enable.partition.eof": True, "fetch.wait.max.ms": wait_ms}
         self._consumer = clients.consumer("restore", settings)

@@ -1,17 +1,18 @@
-"""Look into topics from a worker's background thread, within a time limit."""
+"""Look into topics from a background thread or a command."""
 
+import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from tailrace.kafka.admin import Admin
-from tailrace.kafka.clients import Clients, introduce
+from tailrace.kafka.clients import Clients, Partition, introduce
 from tailrace.kafka.records import partition_of
 from tailrace.kafka.trouble import trouble_with, unreachable
 
-_TIME_LIMIT = 30.0
+_LONGEST_SILENCE = 30.0
 
 
 def read_committed(
@@ -20,24 +21,33 @@ def read_committed(
     """The committed records: all, or those in each partition's `last` offsets."""
     partitions = [(name, n) for name, topic in admin.describe(topics).items() for n in range(topic.partitions)]
     starts, ends = admin.start_offsets(partitions), admin.end_offsets(partitions, stable=True)
-    unread = {partition for partition in partitions if starts[partition] < ends[partition]}
+    ranges = {p: (max(starts[p], 0 if last is None else ends[p] - last), ends[p]) for p in partitions}
+    return read_ranges(clients, ranges)
+
+
+def read_ranges(
+    clients: Clients, ranges: Mapping[Partition, tuple[int, int]], cancelled: threading.Event | None = None
+) -> Generator[Message, None, None]:
+    """The committed records from each partition's first offset up to its second."""
+    unread = {partition for partition, (start, end) in ranges.items() if start < end}
     if not unread:
         return
-    deadline = time.monotonic() + _TIME_LIMIT
     with closing(
         clients.consumer("restore", {"enable.partition.eof": True, "auto.offset.reset": "earliest"})
     ) as reader:
         for topic in {topic for topic, _ in unread}:
             introduce(reader, topic)
-        reader.assign([TopicPartition(*p, max(starts[p], 0 if last is None else ends[p] - last)) for p in unread])
+        reader.assign([TopicPartition(*partition, ranges[partition][0]) for partition in unread])
+        heard_at = time.monotonic()
         while unread:
-            if time.monotonic() > deadline:
-                raise unreachable(clients.config.bootstrap_servers, "could not read a sample of the changelogs")
-            for message in reader.consume(1000, 0.02):
+            if time.monotonic() > heard_at + _LONGEST_SILENCE or (cancelled is not None and cancelled.is_set()):
+                raise unreachable(clients.config.bootstrap_servers, f"could not read {min(unread)[0]}")
+            for message in (messages := reader.consume(1000, 0.02)):
                 partition, error = partition_of(message), message.error()
                 if error is not None and error.code() != KafkaError._PARTITION_EOF:
                     raise trouble_with(clients, KafkaException(error), f"read topic {partition[0]}")
-                if error is not None or (message.offset() or 0) >= ends[partition]:
+                if error is not None or (message.offset() or 0) >= ranges[partition][1]:
                     unread.discard(partition)
                 else:
                     yield message
+            heard_at = time.monotonic() if messages else heard_at

@@ -18,7 +18,8 @@ _Point = Annotated[
     str,
     Field(max_length=40),
     Matches(
-        f"earliest|latest|{_DATE}T{_TIME}", "must be earliest, latest, or a time with its zone: 2026-12-01T00:00:00Z"
+        f"earliest|latest|committed|processed|{_DATE}T{_TIME}",
+        "must be earliest, latest, committed, processed, or a time with its zone: 2026-12-01T00:00:00Z",
     ),
 ]
 
@@ -65,10 +66,19 @@ class Autoscaling(Model):
 
 
 class Reset(Model):
+    rules = (
+        Rule(
+            "!has(self.to) || !(self.to in ['committed', 'processed']) || (has(self.state) && self.state == 'keep')",
+            "a reset to committed or processed needs state: keep",
+            lambda reset: reset.to not in ("committed", "processed") or reset.state == "keep",
+        ),
+    )
+
     id: Token
     """A reset runs once for each id, even if the StreamApp is recreated."""
     to: _Point = "earliest"
-    """`earliest`, `latest`, or a time such as `2026-12-01T00:00:00Z`."""
+    """`earliest`, `latest`, or a time such as `2026-12-01T00:00:00Z`. After something else has moved the offsets,
+    `committed` accepts them, and `processed` moves them back."""
     state: Literal["clear", "keep"] = "clear"
     """Whether the stores start empty, or keep what they hold."""
 

@@ -2,11 +2,12 @@
 
 from tailrace.state.backend import CorruptStoreError, DiskFullError
 from tailrace.state.budget import MemoryBudget
-from tailrace.state.logged import LoggedStore, Provenance
+from tailrace.state.logged import Checkpoint, LoggedStore, Provenance
 from tailrace.state.schema import StoreSchema, StoreSpec
 from tailrace.state.task_state import StateLockedError, TaskState
 
 __all__ = [
+    "Checkpoint",
     "CorruptStoreError",
     "DiskFullError",
     "LoggedStore",

@@ -8,11 +8,12 @@ further records get a row each, which are scanned. Most keys have no bundle yet,
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Final, TypeAlias
 
 from tailrace.state.held import SEQUENCE_MASK
-from tailrace.state.keys import ROWS, delimit, pack_time
+from tailrace.state.keys import END_OF_ROWS, ROWS, delimit, pack_time, undelimit
+from tailrace.state.layout import ChangelogRecord
 from tailrace.state.logged import LoggedStore
 from tailrace.state.schema import StoreSchema
 from tailrace.state.segments import SegmentedLayout
@@ -39,15 +40,23 @@ _FILTER_SHARE: Final = 32
 class JoinSideLayout(SegmentedLayout):
     kind = "join_window"
     suffix_bytes = _SUFFIX_BYTES
-
-    def changelog_config(self, extra_retention_ms: int) -> dict[str, str]:
-        return super().changelog_config(extra_retention_ms) | {"cleanup.policy": "delete"}
+    cleanup_policy = "delete"
 
     def decode_changelog(self, schema: StoreSchema, key: bytes, value: bytes | None) -> tuple[object, object]:
         return schema.keys.decode(key[:-_SUFFIX_BYTES]), schema.values.decode(value)
 
     def is_live(self, row_key: bytes, row: bytes, time: int) -> bool:
         return True
+
+    def records(self, store: LoggedStore, low: bytes) -> Iterator[tuple[bytes, Sequence[ChangelogRecord]]]:
+        for row_key, row in store.scan(max(low, ROWS), END_OF_ROWS):
+            rest = row_key[_PREFIX.size :]
+            if row_key[_PREFIX.size - 1] == _BUNDLE:
+                key, entries = rest, list(_entries(row))
+            else:
+                time, sequence = _SUFFIX.unpack(rest[-_SUFFIX_BYTES:])
+                key, entries = undelimit(rest[:-_SUFFIX_BYTES]), [(time, sequence, row)]
+            yield row_key, [(key + _SUFFIX.pack(time, sequence), value, time) for time, sequence, value in entries]
 
     def apply(self, store: LoggedStore, key: bytes, value: bytes | None, timestamp: int) -> None:
         if value is None:  # Java logs these, and ignores them too

@@ -67,6 +67,7 @@ class KeyValueStore(Generic[K, V]):
 
 class KeyValueLayout(Layout):
     kind = "key_value"
+    keeps_time = False
     may_be_global = True
 
     def changelog_key_serde(self, key: Serde[Any]) -> Serde[Any]:

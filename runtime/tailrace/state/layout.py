@@ -6,7 +6,7 @@ disagree, and restoration never decodes a user's bytes. A row's value is its rec
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from tailrace.records import Headers
@@ -34,6 +34,10 @@ class Layout:
     """Whether the last write of a key in a transaction makes the earlier ones needless."""
     local_rows_per_entry = 1
     may_be_global: ClassVar[bool] = False
+    keeps_time: ClassVar[bool] = True
+    """Whether its step goes by the task's clocks."""
+    cleanup_policy: ClassVar[str] = "compact"
+    """Its changelog's. With `delete` in it, the task trims the changelog, and the broker's retention is off."""
 
     @property
     def signature(self) -> str:
@@ -45,8 +49,14 @@ class Layout:
         """Changes when the changelog would be misread."""
         return self.kind
 
-    def changelog_config(self, extra_retention_ms: int) -> dict[str, str]:
-        return {"cleanup.policy": "compact"}
+    def changelog_config(self) -> dict[str, str]:
+        """A broker's retention goes by the wall clock, and would delete rows that the store still holds."""
+        unlimited = {"retention.ms": "-1", "retention.bytes": "-1"} if self.is_trimmed else {}
+        return {"cleanup.policy": self.cleanup_policy, **unlimited}
+
+    @property
+    def is_trimmed(self) -> bool:
+        return "delete" in self.cleanup_policy
 
     def view(self, rows: Rows) -> Any:
         """The typed store that processors and queries see, or `None` for one that is only for its step."""
@@ -69,6 +79,15 @@ class Layout:
         apply = self.apply
         for key, value, timestamp in changes:
             apply(store, key, value, timestamp)
+
+    def records(self, store: LoggedStore, low: bytes) -> Iterator[tuple[bytes, Sequence[ChangelogRecord]]]:
+        """The local keys from `low` on, each with the changelog records that would put its row back."""
+        for row_key, row in store.scan(max(low, ROWS), END_OF_ROWS):
+            yield row_key, [(self.changelog_key(row_key), row[TIME_BYTES:], time_at(row))]
+
+    def changelog_key(self, row_key: bytes) -> bytes:
+        """The reverse of `row_key`."""
+        return row_key[len(ROWS) :]
 
     def live_rows(self, time: int) -> Range:
         """The rows that have not expired when the store's time is `time`, give or take a segment."""

@@ -5,7 +5,6 @@ The backend only ever holds committed rows, written in one batch with the change
 
 from __future__ import annotations
 
-import logging
 import shutil
 import struct
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -28,8 +27,6 @@ from tailrace.state.rows import EXACT_COUNT_LIMIT, CommittedRows, Rows
 from tailrace.state.schema import StoreSchema
 from tailrace.times import NEVER, UNKNOWN
 
-log = logging.getLogger(__name__)
-
 FORMAT_VERSION = 1
 LOG_PIECE = 256
 """How many changes to take through several loops at a time, so that they stay in the processor's cache."""
@@ -50,6 +47,16 @@ class Provenance(msgspec.Struct, frozen=True):
     epoch: int | None = None
     topic_id: str | None = None
     caught_up_at: int | None = None
+    starts: tuple[int, ...] = ()
+    """For a global store, the offset of each partition at which it began to read; 0 if there is none."""
+
+
+class Checkpoint(msgspec.Struct, frozen=True):
+    """A task's offset metadata at its last commit here, for when Kafka's copy has been overwritten."""
+
+    metadata: dict[str, str]
+    written_to: int
+    """The sum of its stores' `written_to`. Once that has grown, the task has gone on elsewhere."""
 
 
 class _Meta(msgspec.Struct):
@@ -58,11 +65,18 @@ class _Meta(msgspec.Struct):
     positions: dict[int, int] = {}
     time: int = UNKNOWN
     provenance: Provenance = Provenance()
+    written_to: int = 0
+    checkpoint: Checkpoint | None = None
 
 
 class LoggedStore(Rows):
     def __init__(self, schema: StoreSchema, path: Path, budget: MemoryBudget, *, read_only: bool = False) -> None:
         self.schema = schema
+        self.damage: CorruptStoreError | None = None
+        """Why its files cannot be used. They stay until `wipe`, as their changelog may not be able to replace them."""
+        self.written_to = 0
+        """The offset after the last changelog record that it holds. Its position also passes markers."""
+        self.checkpoint: Checkpoint | None = None
         self.provenance = Provenance()
         """Saved with the next commit or restored batch, or by `save()`."""
         self.positions: dict[int, int] = {}
@@ -79,7 +93,7 @@ class LoggedStore(Rows):
         self._appended: list[ChangelogRecord] = []
         self._logged_to: int | None = None
         self._entries: tuple[float, int] | None = None
-        self._open_or_rebuild()
+        self._open_if_sound()
 
     @property
     def position(self) -> int | None:
@@ -167,13 +181,31 @@ class LoggedStore(Rows):
         if changes and self._send is not None:
             self._send(changes)
 
+    def log_again(self, low: bytes, limit_bytes: int) -> bytes | None:
+        """Sends its rows from a local key on to the changelog once more. Returns the key to go on from, if any.
+
+        Call it once all is flushed, so that no row is older than what the changelog already has.
+        """
+        assert self._send is not None
+        changes: list[ChangelogRecord] = []
+        size, rest = 0, None
+        for row_key, records in self._layout.records(self, low):
+            if size > limit_bytes:
+                rest = row_key
+                break
+            changes += records
+            size += sum(len(key) + len(value or b"") + _BUFFERED_ROW_OVERHEAD for key, value, _ in records)
+        if changes:
+            self._send(changes)
+        return rest
+
     def note_logged(self, offset: int) -> None:
         self._logged_to = max(offset + 1, self._logged_to or 0)
 
     def commit(self) -> None:
         """Call once the transaction has committed."""
         if self._logged_to is not None:
-            self.positions[0] = self._logged_to
+            self.positions[0] = self.written_to = self._logged_to
         if self.buffer.writes or self._logged_to is not None:
             self._write_buffer()
 
@@ -202,13 +234,14 @@ class LoggedStore(Rows):
                 f"({self._layout.kind}) cannot have written. Only the application itself may write to a changelog"
             ) from None
         self.positions[partition] = position
+        self.written_to = position if changes else self.written_to
         self._write_buffer()
         if self.cache.in_use:
             for key, _, _ in changes:
                 self.cache.forget(key)
 
     def save(self) -> None:
-        """Writes the provenance now, and nothing uncommitted."""
+        """Writes the provenance and the checkpoint now, and nothing uncommitted."""
         self.backend.write({META: self._meta(self.committed_time)})
 
     def _write_buffer(self) -> None:
@@ -223,18 +256,20 @@ class LoggedStore(Rows):
         self._logged_to = None
 
     def _meta(self, time: int) -> bytes:
-        return msgspec.json.encode(_Meta(FORMAT_VERSION, self._layout.signature, self.positions, time, self.provenance))
+        signature, positions = self._layout.signature, self.positions
+        meta = _Meta(FORMAT_VERSION, signature, positions, time, self.provenance, self.written_to, self.checkpoint)
+        return msgspec.json.encode(meta)
 
     # Opening and closing
 
-    def _open_or_rebuild(self) -> None:
+    def _open_if_sound(self) -> None:
         try:
             self._open()
         except CorruptStoreError as error:
             if self._read_only or self.schema.changelog is None:
                 raise
-            log.warning("%s. Rebuilding it from %s", error, self.schema.changelog)
-            self._erase_and_open()
+            self.damage, self.backend = error, MemoryBackend()
+            self._start_from(_Meta(FORMAT_VERSION))
 
     def _open(self) -> None:
         if self.schema.spec.in_memory:
@@ -248,9 +283,12 @@ class LoggedStore(Rows):
         except StateError:
             self.backend.close()
             raise
+        self._start_from(meta)
+
+    def _start_from(self, meta: _Meta) -> None:
         self.buffer = WriteBuffer(self.backend)
         self.positions, self.provenance, self.committed_time = meta.positions, meta.provenance, meta.time
-        self._entries = None
+        self.written_to, self.checkpoint, self._entries = meta.written_to, meta.checkpoint, None
         self.rollback()
 
     def _read_meta(self) -> _Meta:
@@ -272,15 +310,13 @@ class LoggedStore(Rows):
 
     def wipe(self) -> None:
         self.backend.close()
-        self._erase_and_open()
-
-    def _erase_and_open(self) -> None:
         if self._path.exists():
             # Renamed first, so that a crash midway cannot leave part of a database to be taken for the whole.
             doomed = self._path.with_name(f"{self._path.name}~")
             shutil.rmtree(doomed, ignore_errors=True)
             shutil.rmtree(self._path.rename(doomed))
         self._open()
+        self.damage = None
 
     def close(self) -> None:
         self.cache.clear()

@@ -39,22 +39,19 @@ class SegmentedLayout(Layout):
     """
 
     suffix_bytes: ClassVar[int]
+    cleanup_policy: ClassVar[str] = "compact,delete"
 
     def __init__(self, retention_ms: int, *, linger_ms: int = 0, indexed: bool = False) -> None:
         self.retention_ms = retention_ms
         self.indexed = indexed
         self.local_rows_per_entry = 2 if indexed else 1
-        self._kept_ms = retention_ms + linger_ms
+        self.kept_ms = retention_ms + linger_ms
         # A power of two, so that most changes of retention leave the rows where they are.
-        self.segment_bits = max(_LEAST_SEGMENT_BITS, (self._kept_ms // 2).bit_length())
+        self.segment_bits = max(_LEAST_SEGMENT_BITS, (self.kept_ms // 2).bit_length())
 
     @property
     def signature(self) -> str:
         return f"{self.kind}, in segments of 2**{self.segment_bits} ms{', indexed' if self.indexed else ''}"
-
-    def changelog_config(self, extra_retention_ms: int) -> dict[str, str]:
-        retention = min(self.retention_ms + extra_retention_ms, NEVER)
-        return {"cleanup.policy": "compact,delete", "retention.ms": str(retention)}
 
     def row_key(self, key: bytes) -> bytes:
         split = len(key) - self.suffix_bytes
@@ -62,6 +59,9 @@ class SegmentedLayout(Layout):
 
     def user_key(self, row_key: bytes) -> bytes:
         return undelimit(row_key[_SEGMENT_PREFIX : -self.suffix_bytes])
+
+    def changelog_key(self, row_key: bytes) -> bytes:
+        return self.user_key(row_key) + row_key[-self.suffix_bytes :]
 
     def time_of(self, key: bytes) -> int:
         """Of a changelog key or a local one."""
@@ -94,8 +94,8 @@ class SegmentedLayout(Layout):
         return self.time_of(row_key) >= self.oldest_visible(time)
 
     def expired(self, before: int, now: int) -> Sequence[Range]:
-        oldest = max(0, now - self._kept_ms)
-        if oldest >> self.segment_bits == max(0, before - self._kept_ms) >> self.segment_bits:
+        oldest = max(0, now - self.kept_ms)
+        if oldest >> self.segment_bits == max(0, before - self.kept_ms) >> self.segment_bits:
             return ()
         rows = (ROWS, self._segment_start(oldest))
         return (rows, (INDEX, index_key(oldest >> self.segment_bits << self.segment_bits))) if self.indexed else (rows,)
@@ -104,12 +104,12 @@ class SegmentedLayout(Layout):
         return ROWS + pack_time(time >> self.segment_bits)
 
     def _segments(self, rows: Rows, earliest: int, latest: int) -> range:
-        earliest = max(earliest, rows.time - self._kept_ms, 0)
+        earliest = max(earliest, rows.time - self.kept_ms, 0)
         return range(earliest >> self.segment_bits, (min(latest, rows.time) >> self.segment_bits) + 1)
 
     def of_key(self, rows: Rows, key: bytes, earliest: int, latest: int, reverse: bool = False) -> Iterator[Item]:
         """One key's rows with a time in [earliest, latest], in order of time. It does not hide the lingering."""
-        earliest, latest = max(earliest, rows.time - self._kept_ms, 0), min(latest, rows.time)
+        earliest, latest = max(earliest, rows.time - self.kept_ms, 0), min(latest, rows.time)
         if earliest > latest:
             return
         delimited, low, high = delimit(key), pack_time(earliest), pack_time(min(latest + 1, NEVER))

@@ -4,13 +4,14 @@ A key's newest version is its row, as in a key-value store. Older versions and d
 time, and the index says from when each is of no more use. A key whose newest version is a delete is also under
 `DELETED`, so that no write needs a scan.
 
-Compaction keeps the last record of a key, not the one with the latest timestamp. So an older version is followed in
-the changelog by the newest once more, and a write that comes too late is not logged at all.
+Compaction would drop history by the wall clock, so the changelog is not compacted: the task writes the store to it
+anew from time to time, and trims what came before. A reader that keeps each key's last record, as compaction does,
+still finds the newest version: an older one is followed by the newest once more, and a late write is not logged.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import islice
 from typing import Any, Final, Generic, TypeVar
@@ -20,8 +21,8 @@ from tailrace.records import Record
 from tailrace.serdes.base import Serde
 from tailrace.state.due import LANES
 from tailrace.state.key_value import KeyValueStore
-from tailrace.state.keys import INDEX, ROWS, TIME_BYTES, delimit, pack_time, time_at
-from tailrace.state.layout import Layout
+from tailrace.state.keys import INDEX, ROWS, TIME_BYTES, delimit, pack_time, time_at, undelimit
+from tailrace.state.layout import ChangelogRecord, Layout
 from tailrace.state.logged import LoggedStore
 from tailrace.state.rows import Rows
 from tailrace.times import NEVER, UNKNOWN, instant_ms
@@ -39,13 +40,20 @@ _PRUNING_SLACK_MS: Final = 1000
 class VersionedLayout(Layout):
     kind = "versioned"
     folds_by_key = False  # or a key's newest version might not be logged last
+    keeps_time = False  # its time is in its rows
+    cleanup_policy = "delete"
 
     def __init__(self, history_ms: int) -> None:
         self.history_ms = history_ms
 
-    def changelog_config(self, extra_retention_ms: int) -> dict[str, str]:
-        lag = min(self.history_ms + extra_retention_ms, NEVER)
-        return {"cleanup.policy": "compact", "min.compaction.lag.ms": str(lag)}
+    def records(self, store: LoggedStore, low: bytes) -> Iterator[tuple[bytes, Sequence[ChangelogRecord]]]:
+        yield from super().records(store, low)
+        for row_key, row in store.scan(max(low, HISTORY), DELETED):
+            key, time = undelimit(row_key[len(HISTORY) : -TIME_BYTES]), time_at(row_key[-TIME_BYTES:])
+            newest, newest_time = self._newest(store, key)
+            older = key, None if row == _TOMBSTONE else row[TIME_BYTES:], time
+            again = [(key, None if newest is None else newest[TIME_BYTES:], newest_time)] if newest_time > time else []
+            yield row_key, [older, *again]
 
     def changelog_key_serde(self, key: Serde[Any]) -> Serde[Any]:
         return key

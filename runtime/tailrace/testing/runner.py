@@ -71,6 +71,8 @@ class Runner:
         self._fetch(self.tasks[task_id], topics)
 
     def _restore(self, store: LoggedStore, topic: str, partition: int, slot: int) -> None:
+        if store.damage is not None:
+            store.wipe()
         position = store.positions.get(slot, 0)
         if unread := self.log.read(topic, partition, position):
             store.restore(unread, position + len(unread), slot)

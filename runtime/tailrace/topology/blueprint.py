@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Final, Literal
@@ -16,7 +17,6 @@ from tailrace.serdes.base import Serde, SerdeContext
 from tailrace.serdes.builtin import Bytes
 from tailrace.serdes.codec import Codec
 from tailrace.state.schema import StoreSchema, StoreSpec
-from tailrace.times import DAY_MS
 from tailrace.topology.graph import Node, check_name
 from tailrace.topology.lock import Lock, lock_of
 from tailrace.topology.partitioning import Partitioning, partitioning_of
@@ -26,7 +26,13 @@ if TYPE_CHECKING:
     from tailrace.topology.topology import Topology
 
 _EVERY_TOPIC: Final = {"message.timestamp.type": "CreateTime"}
-_REPARTITION: Final = {"cleanup.policy": "delete", "retention.ms": "-1", "segment.bytes": "52428800", **_EVERY_TOPIC}
+_REPARTITION: Final = {
+    "cleanup.policy": "delete",
+    "retention.ms": "-1",
+    "retention.bytes": "-1",
+    "segment.bytes": "52428800",
+    **_EVERY_TOPIC,
+}
 
 
 @dataclass(frozen=True)
@@ -80,7 +86,6 @@ class Blueprint:
         key_serde: Serde[Any] | None = None,
         value_serde: Serde[Any] | None = None,
         folding: bool = True,
-        extra_retention_ms: int = DAY_MS,
         properties: Mapping[str, str] | None = None,
     ) -> None:
         self.topology = topology
@@ -89,7 +94,6 @@ class Blueprint:
         self.graph = topology.graph.copy()
         self.structure = Structure(self.graph)
         self._defaults = {True: key_serde, False: value_serde}
-        self._extra_retention_ms = extra_retention_ms
         self._properties = properties or {}
         if not self.graph.nodes and not self.graph.global_topics:
             raise TopologyError("the topology is empty: add a source, such as builder.stream('topic')")
@@ -167,7 +171,7 @@ class Blueprint:
         for sub in self.subtopologies:
             for store in sub.stores:
                 if store.changelog is not None:
-                    config = store.layout.changelog_config(self._extra_retention_ms) | _EVERY_TOPIC
+                    config = store.layout.changelog_config() | _EVERY_TOPIC
                     topics.append(InternalTopic(store.changelog, "changelog", config, sub.id))
         return {topic.name: topic for topic in topics}
 
@@ -190,6 +194,19 @@ class Blueprint:
 
     def lock(self) -> Lock:
         return lock_of(self)
+
+    def restricted_to(self, steps: Collection[str]) -> Blueprint:
+        """The same tasks with only these steps, which must include their parents."""
+        part = copy.copy(self)
+        part.graph = self.graph.copy()
+        nodes = part.graph.nodes = {name: node for name, node in part.graph.nodes.items() if name in steps}
+        part.structure = Structure(part.graph)
+        part.subtopology_of = {nodes[node.name]: sub for node, sub in self.subtopology_of.items() if node.name in nodes}
+        part.subtopologies = tuple(
+            part._subtopology(sub.id, [nodes[node.name] for node in sub.nodes if node.name in nodes])
+            for sub in self.subtopologies
+        )
+        return part
 
     def _subtopology(self, number: int, nodes: list[Node]) -> SubTopology:
         sources: dict[str | re.Pattern[str], Node] = {}

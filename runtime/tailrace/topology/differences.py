@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
 from tailrace.serdes.shapes import changes, is_unchecked
+from tailrace.topology.blueprint import Blueprint
 from tailrace.topology.lock import Entry, Lock, RepartitionLock, StoreLock, summarized
+from tailrace.topology.table_sources import row_stores, stores_behind
 
 
 class Difference(Struct, frozen=True):
@@ -23,9 +25,17 @@ class Difference(Struct, frozen=True):
     """Whether all that is wrong is that some rows may fail to decode, which cannot pass unnoticed."""
 
 
-def differences(old: Lock, new: Lock) -> list[Difference]:
-    """What going from `old` to `new` changes, with all that loses or misreads state first."""
-    found = [*_store_differences(old, new), *_repartition_differences(old, new), *_input_differences(old, new)]
+def differences(old: Lock, new: Lock, blueprint: Blueprint | None = None) -> list[Difference]:
+    """What going from `old` to `new` changes, with all that loses or misreads state first.
+
+    Only the `blueprint` of `new` shows what its added stores are made from.
+    """
+    beginnings = {} if blueprint is None else dict(_beginnings(old, blueprint))
+    found = [
+        *_store_differences(old, new, beginnings),
+        *_repartition_differences(old, new),
+        *_input_differences(old, new),
+    ]
     if not found and old.fingerprint != new.fingerprint:
         found.append(Difference("the sub-topologies or types are arranged differently, and all state still fits"))
     return sorted(found, key=lambda difference: not difference.loses_state)
@@ -42,7 +52,16 @@ def unchecked_stores(old: Lock, new: Lock) -> list[str]:
     ]
 
 
-def _store_differences(old: Lock, new: Lock) -> Iterator[Difference]:
+def _beginnings(old: Lock, blueprint: Blueprint) -> Iterator[tuple[str, Difference]]:
+    for node, source in blueprint.graph.sources():
+        for name in row_stores(blueprint, node):
+            yield name, Difference(f"store {name} is added, and is filled from {source.topics[0]}")
+    read = {topic for topics in old.subtopologies for topic in topics}
+    for name, table in stores_behind(blueprint, read, old.stores).items():
+        yield name, Difference(f"store {name} is added, and would lack the rows that table {table} already has", True)
+
+
+def _store_differences(old: Lock, new: Lock, beginnings: Mapping[str, Difference]) -> Iterator[Difference]:
     added = [name for name in new.stores if name not in old.stores]
     for name, before in old.stores.items():
         after = new.stores.get(name)
@@ -73,7 +92,7 @@ def _store_differences(old: Lock, new: Lock) -> Iterator[Difference]:
                 True,
             )
         else:
-            yield Difference(f"store {name} is added, and starts empty")
+            yield beginnings.get(name) or Difference(f"store {name} is added, and starts empty")
 
 
 def _alike(one: StoreLock, other: StoreLock) -> bool:

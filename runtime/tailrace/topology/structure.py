@@ -44,7 +44,7 @@ class Structure:
 
     def downstream(self, node: Node) -> list[Node]:
         """All that a node's results reach, also through topics that this topology reads back."""
-        return reach(self._next(node), self._next)
+        return reach(self.following(node), self.following)
 
     def upstream(self, nodes: Iterable[Node]) -> list[Node]:
         """The nodes, and all whose results reach them, also through topics."""
@@ -59,7 +59,7 @@ class Structure:
         return Traits(
             folds=folding and self._may_fold(node) and not (discards and self._counts_ahead_of_user_code(node)),
             uses_value=self._use_value([node]),
-            lends_value=self._use_value(self._next(node)),
+            lends_value=self._use_value(self.following(node)),
             keeps_null_keys=node in self._readers and any(n.operator.joins_null_keys for n in self.downstream(node)),
             gives_old=any(not isinstance(child.operator, ToStream) for child in self.children[node]),
             needs_time=node.operator.needs_time([self.graph.stores[store].layout for store in node.stores]),
@@ -82,7 +82,7 @@ class Structure:
         count = self.weighted_reader(node)
         return count is not None and not all(isinstance(n.operator, ToStream | Sink) for n in self.downstream(count))
 
-    def _next(self, node: Node) -> list[Node]:
+    def following(self, node: Node) -> list[Node]:
         return self._readers.get(node) or self.children[node]
 
     def _readers_of(self, sink: Sink) -> list[Node]:
@@ -108,7 +108,7 @@ class Structure:
         return not any(later.operator.sees_each_update and not _drops_retractions(later) for later in downstream)
 
     def _use_value(self, nodes: Iterable[Node]) -> bool:
-        reached = reach(nodes, lambda node: self._next(node) if node.operator.passes_value else ())
+        reached = reach(nodes, lambda node: self.following(node) if node.operator.passes_value else ())
         return any(node.operator.uses_value for node in reached)
 
     def _has_state_after(self, node: Node) -> bool:

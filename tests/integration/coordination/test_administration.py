@@ -5,6 +5,7 @@ from confluent_kafka.admin import NewPartitions
 
 from tailrace.coordination import administration
 from tailrace.coordination.administration import AdministrationError, delete_topics, reset, skip
+from tailrace.coordination.rewinding import Uses
 from tailrace.errors import TailraceError
 from tailrace.kafka.clients import Clients
 from tailrace.kafka.membership import GroupAdmin
@@ -90,9 +91,9 @@ def test_a_reset_before_the_first_run_sets_the_start_and_is_remembered(deploy, k
     source, sink = app.ledger.topics["INPUT"], app.ledger.topics["ENTRIES"]
     kafka.produce(source, [("old", "1")])
     with pytest.raises(TailraceError, match="no-such-topic does not exist"):
-        reset(app.config, "r", inputs=["no-such-topic"])
+        reset(app.config, "r", uses=Uses(["no-such-topic"]))
     assert app.plan() is None
-    reset(app.config, "r", to="latest", inputs=[source])
+    reset(app.config, "r", to="latest", uses=Uses([source]))
     kafka.produce(source, [("new", "2")])
     app.start()
     wait_for_value(lambda: kafka.latest(sink), {"new": b"2"})
@@ -205,7 +206,7 @@ def test_only_the_owner_deletes_and_only_the_recorded_topics_of_a_stopped_applic
 def test_a_reset_with_no_plan_clears_the_topologys_own_topics_unless_it_could_not_finish(deploy, kafka, monkeypatch):
     app = deploy(topology=COUNT)
     changelog, namesake = (kafka.create_topic(f"{app.id}-{name}-changelog") for name in ("counts", "other"))
-    topics = {"inputs": [app.ledger.topics["INPUT"]], "internal_topics": [changelog, f"{app.id}-counts-repartition"]}
+    uses = Uses([app.ledger.topics["INPUT"]], [changelog, f"{app.id}-counts-repartition"])
     describe = GroupAdmin.describe
 
     def without_delete(admin, names):
@@ -218,9 +219,9 @@ def test_a_reset_with_no_plan_clears_the_topologys_own_topics_unless_it_could_no
         with monkeypatch.context() as patch:
             patch.setattr(GroupAdmin, method, stand_in)
             with pytest.raises(TailraceError, match=complaint):
-                reset(app.config, "r", **topics)
+                reset(app.config, "r", uses=uses)
         assert app.plan() is None
 
-    assert reset(app.config, "kept", state="keep", **topics).deleted_topics == ()
-    assert reset(app.config, "r", **topics).deleted_topics == (changelog,)
+    assert reset(app.config, "kept", state="keep", uses=uses).deleted_topics == ()
+    assert reset(app.config, "r", uses=uses).deleted_topics == (changelog,)
     wait_for_value(lambda: kafka.topics() & {changelog, namesake}, {namesake})

@@ -56,14 +56,6 @@ def test_an_internal_topic_with_the_wrong_partition_count_is_named(kafka, job):
     job.expect(a=1)
 
 
-def test_a_changelog_made_beforehand_that_would_lose_state_is_warned_of(kafka, job):
-    kafka.create_topic(job.changelog)
-    job.send("a")
-    warning = problem(job.start(), "TopicMismatch", "cleanup.policy=delete")
-    assert (warning.severity, warning.message.endswith("Set it to compact.")) == ("warning", True)
-    job.expect(a=1)
-
-
 @pytest.mark.parametrize(("bad", "kind"), [("top secret", "SerdeError"), ("0", "ZeroDivisionError")])
 def test_a_bad_record_parks_its_task_and_nothing_from_it_on_is_committed(kafka, app, bad, kind):
     source, sink = kafka.create_topic(partitions=2), kafka.create_topic()

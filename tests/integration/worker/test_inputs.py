@@ -6,7 +6,6 @@ from datetime import timedelta
 
 import pytest
 from confluent_kafka import TopicPartition
-from confluent_kafka.admin import NewPartitions
 
 from tailrace import JoinWindows, StreamsBuilder, TimeWindows
 from tailrace.config import Config
@@ -14,16 +13,11 @@ from tailrace.coordination import administration
 from tailrace.engine.tasks.task import Task
 from tailrace.engine.upkeep import stalls
 from tests.harness.waiting import wait_for_value, wait_until
-from tests.integration.worker.counting import Counting, problem, tasks, trim
+from tests.integration.worker.counting import Counting, add_partitions, problem, tasks, trim
 
 
 def values(kafka, topic):
     return [message.value().decode() for message in kafka.read(topic)]
-
-
-def add_partitions(kafka, topic, total):
-    kafka.admin.create_partitions([NewPartitions(topic, total)])[topic].result(60)
-    wait_until(lambda: len(kafka.end_offsets(topic)) == total, ignoring=(Exception,))
 
 
 def test_each_source_starts_where_its_policy_says(kafka, instances):

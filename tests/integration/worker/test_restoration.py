@@ -9,10 +9,9 @@ from tailrace.engine.blueprints import blueprint_for
 from tailrace.engine.copies import mirror, restoration
 from tailrace.state import DiskFullError, LoggedStore, MemoryBudget, TaskState
 from tests.harness.waiting import wait_for_value, wait_until
-from tests.integration.worker.counting import Counting, contents, long, problem, tasks, transact, trim
+from tests.integration.worker.counting import Counting, configure, contents, long, problem, tasks, transact, trim
 
 COMPACT = {"cleanup.policy": "compact"}
-TRIMMABLE = {"cleanup.policy": "compact,delete"}
 
 
 def restored(instance):
@@ -50,30 +49,22 @@ def test_a_changelog_that_ends_in_a_marker_or_an_abort_is_restored(kafka, job):
     assert restored(job.run("a", disk="empty", a=7)) > 0
 
 
-def test_a_changelog_with_nothing_left_in_it_is_restored(kafka, job):
-    kafka.create_topic(job.changelog, config=TRIMMABLE)
-    kafka.produce(job.changelog, [(key, long(9)) for key in "abc"])
-    trim(kafka, job.changelog, 3)
-    job.run("a", a=1)
+def test_changelog_bytes_are_applied_in_order_and_never_decoded(job):
+    job.seed([("a", long(1)), ("a", None), ("a", long(2)), ("b", b"not a Long"), ("b", None), (b"\xff", None)])
+    assert contents(job.start()) == {"a": 2}
 
 
-def test_changelog_bytes_are_applied_in_order_and_never_decoded(kafka, job):
-    kafka.create_topic(job.changelog, config=COMPACT)
-    records = [("a", long(1)), ("a", None), ("a", long(2)), ("b", b"not a Long"), ("b", None), (b"\xff", None)]
-    kafka.produce(job.changelog, records)
-    assert contents(job.start({"auto.offset.reset": "latest"})) == {"a": 2}
-
-
-def test_a_changelog_trimmed_past_the_reader_is_read_again_from_its_start(kafka, job, throttle, caplog):
-    kafka.create_topic(job.changelog, config=TRIMMABLE)
+def test_a_changelog_that_is_trimmed_past_its_reader_stops_the_task_until_the_loss_is_allowed(kafka, job, throttle):
     for batch in range(30):  # small batches, so that the consumer cannot have prefetched them all
-        kafka.produce(job.changelog, [(f"k{batch * 10 + number}", long(1)) for number in range(10)])
+        job.seed([(f"k{batch * 10 + number}", long(1)) for number in range(10)])
     little = {"restore.consumer.queued.min.messages": 1, "restore.consumer.max.partition.fetch.bytes": 1}
-    instance = job.start({"auto.offset.reset": "latest", **little})
+    instance = job.start(little)
     wait_until(lambda: instance._worker._counters.restored_records > 0, interval=0.005)
+    configure(kafka, job.changelog, {"cleanup.policy": "compact,delete"})
     trim(kafka, job.changelog, 290)
-    assert contents(instance) == {f"k{number}": 1 for number in range(290, 300)}
-    assert "of its changelog are gone" in caplog.text
+    problem(instance, "ChangelogLost", "which it has not read, are gone")
+    instance.close()
+    assert contents(job.start({"tailrace.allow.state.loss": True})) == {f"k{number}": 1 for number in range(290, 300)}
 
 
 @pytest.mark.parametrize("recreate", [False, True], ids=["deleted", "recreated"])
@@ -121,13 +112,12 @@ def test_a_corrupt_store_is_rebuilt_from_its_changelog(job, tmp_path, caplog, da
     file.write_bytes(data)
     job.run(keys, **dict.fromkeys(keys, 2))
     assert "is damaged" in caplog.text
-    assert "Rebuilding it" in caplog.text
+    assert "Rebuilding store counts" in caplog.text
 
 
 def test_a_long_restoration_shows_progress_stops_no_task_and_survives_a_peer(kafka, instances, throttle):
     job = Counting(kafka, instances, partitions=2)
-    kafka.create_topic(job.changelog, partitions=2, config=COMPACT)
-    kafka.produce(job.changelog, [(f"k{number}", long(1)) for number in range(30_000)] + [("b", long(7))], partition=1)
+    job.seed([(f"k{number}", long(1)) for number in range(30_000)] + [("b", long(7))], partition=1)
     job.send("a", partition=0)
     job.send("b", partition=1)
     first = job.start()

@@ -14,8 +14,9 @@ from tailrace.spec.manifest import parse_app
 from tailrace.spec.properties import CREDENTIALS_DIRECTORY, app_properties, credentials
 from tests.harness.operator import stream_app
 from tests.harness.waiting import wait_for_value, wait_until
-from tests.integration.worker.counting import problem
+from tests.integration.worker.counting import configure, problem, tasks
 from tests.integration.worker.secured import PASSWORD, USER, secured_kafka, token_endpoint
+from tests.integration.worker.timed import DAY, Timed, days_ago
 
 
 class WordCount:
@@ -118,6 +119,34 @@ def a_missing_acl_is_named_and_granting_it_is_enough(kafka, running, _url):
         job.works()
 
 
+def an_app_that_may_not_alter_or_trim_its_changelog_loses_nothing(kafka, running, _url):
+    app = kafka.unique("app")
+
+    def start(builder, _properties, disk="disk"):
+        own = {"application.id": app, "state.dir": kafka.directory / disk, "repartition.purge.interval.ms": 200}
+        config = Config.parse(kafka.plain | own)
+        acls = least_acls(blueprint_for(builder.build(), config), config)
+        kafka.grant([(acl, each) for acl in acls for each in acl.operations if each not in ("AlterConfigs", "Delete")])
+        return running.enter_context(Application(builder, kafka.plain | own))
+
+    start.id, then = app, days_ago(30)
+    job = Timed(kafka, start, "tumbling")
+    kafka.create_topic(job.changelog(), 2, {"cleanup.policy": "compact,delete", "retention.ms": 90_000_000})
+    instance = job.start()
+    message = problem(instance, "TopicMismatch", "has retention.ms=90000000").message
+    assert f"--alter --topic {job.changelog()} --add-config 'retention.ms=-1'" in message
+    assert tasks(instance) == []
+
+    configure(kafka, job.changelog(), {"retention.ms": "-1"})
+    for day in (0, 2, 4):
+        job.hold(10, then + day * DAY)
+        job.settle()
+    assert problem(instance, "AuthorizationFailed", f"no Delete ACL on {job.changelog()}").severity == "warning"
+    instance.close()
+    job.start(disk="empty")
+    job.expect(10, then + 4 * DAY)
+
+
 def each_failure_to_log_in_is_named(kafka, running, url):
     untrusted = {"ssl.ca.location": kafka.directory / "other-ca.crt"}
     plaintext = {"bootstrap.servers": kafka.tls["bootstrap.servers"]}
@@ -188,6 +217,7 @@ PARTS = [
     topics_made_beforehand_need_no_create,
     the_acls_for_a_reset_are_enough_for_one,
     a_missing_acl_is_named_and_granting_it_is_enough,
+    an_app_that_may_not_alter_or_trim_its_changelog_loses_nothing,
     each_failure_to_log_in_is_named,
     changed_credential_files_are_taken_up_without_a_restart,
 ]

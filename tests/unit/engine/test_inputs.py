@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace.engine.tasks.inputs import Chooser, Input
-from tailrace.engine.tasks.offset_metadata import decode_metadata, encode_metadata
+from tailrace.state.offset_metadata import decode_metadata, encode_metadata
 from tailrace.testing.log import Message
 
 seeded = settings(derandomize=True, deadline=None, database=None)

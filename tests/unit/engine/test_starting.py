@@ -67,7 +67,26 @@ def test_whether_a_disk_can_be_trusted(position, origin, behind_for_ms, expected
         origin=origin,
         expected=HERE,
         span=SPAN,
+        whole=True,
         behind_for_ms=behind_for_ms,
         tombstone_retention_ms=1000,
     )
     assert type(verdict) is expected
+
+
+@pytest.mark.parametrize(
+    ("position", "origin", "span", "more", "expected"),
+    [
+        (None, Origin(None, None), SPAN, {}, Halt),
+        (15, HERE, SPAN, {}, Keep),
+        (19, HERE, Span(20, 20), {}, Keep),  # all that it lacks is its own commit marker
+        (18, HERE, Span(20, 20), {}, Halt),
+        (15, HERE, SPAN, {"behind_for_ms": 1001}, Halt),
+        (15, HERE, SPAN, {"damage": "a bad block"}, Halt),
+        (15, Origin(6, "id"), SPAN, {}, Keep),
+        (15, Origin(7, "replaced"), SPAN, {}, Halt),
+    ],
+)
+def test_a_changelog_that_is_not_whole_never_replaces_a_disk(position, origin, span, more, expected):
+    known = {"behind_for_ms": 0, "tombstone_retention_ms": 1000, "whole": False} | more
+    assert type(store_start("log/0", position=position, origin=origin, expected=HERE, span=span, **known)) is expected

@@ -5,7 +5,8 @@ from tailrace.config import Config
 from tailrace.coordination.formats import Identity, Layout, Member, Plan
 from tailrace.engine.blueprints import blueprint_for
 from tailrace.engine.copies.cleanup import Cleanup
-from tailrace.engine.topics import assess, unsafe_settings
+from tailrace.engine.topic_settings import corrections, unsafe_settings
+from tailrace.engine.topics import assess
 from tailrace.kafka.admin import TopicInfo
 from tailrace.topology import TaskId
 
@@ -71,16 +72,22 @@ def test_a_missing_acl_is_named_before_anything_is_written():
     ("topic", "settings", "wrong"),
     [
         (CHANGELOG, {"cleanup.policy": "compact", "retention.ms": "1"}, []),
-        (CHANGELOG, {"cleanup.policy": "compact,delete", "retention.ms": "1"}, ["cleanup.policy"]),
-        (CHANGELOG, {"cleanup.policy": "compact", "message.timestamp.type": "LogAppendTime"}, ["timestamp.type"]),
+        (CHANGELOG, {"cleanup.policy": "compact,delete", "retention.ms": "1"}, ["cleanup.policy", "retention.ms"]),
+        (CHANGELOG, {"cleanup.policy": "delete", "retention.bytes": "9"}, ["cleanup.policy", "retention.bytes"]),
+        (
+            CHANGELOG,
+            {"cleanup.policy": "compact", "message.timestamp.type": "LogAppendTime"},
+            ["message.timestamp.type"],
+        ),
         (REPARTITION, {"cleanup.policy": "delete", "retention.ms": "-1"}, []),
         (REPARTITION, {"cleanup.policy": "delete", "retention.ms": "604800000"}, ["retention.ms"]),
-        ("in", {"cleanup.policy": "compact"}, []),
+        (REPARTITION, {"cleanup.policy": "compact"}, ["cleanup.policy"]),
     ],
 )
 def test_settings_that_would_lose_records(topic, settings, wrong):
-    problems = list(unsafe_settings(word_count(), {topic: settings}))
-    assert [name in problem.message for name, problem in zip(wrong, problems, strict=True)] == [True] * len(wrong)
+    wanted = word_count().internal_topics[topic].config
+    assert unsafe_settings(settings, wanted) == wrong
+    assert unsafe_settings(settings | corrections(settings, wanted), wanted) == []
 
 
 TASK = TaskId(0, 0)

@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace import SerdeError, SessionWindows, StreamsBuilder, TimeWindows, Windowed, serdes
-from tailrace.engine.tasks.offset_metadata import decode_metadata, encode_metadata
 from tailrace.partitioner import partition_of
 from tailrace.processors.aggregations.counting_ahead import WEIGHT, take_weight
 from tailrace.serdes import SerdeContext
 from tailrace.serdes.changes import Change, ChangeSerde
 from tailrace.serdes.readable import from_plain, to_plain
 from tailrace.serdes.subscriptions import Answer, AnswerSerde, Instruction, Subscription, SubscriptionSerde
+from tailrace.state.offset_metadata import decode_metadata, encode_metadata
 from tailrace.testing import TopologyTestDriver
 from tailrace.times import UNKNOWN, duration_ms, instant_ms
 from tests.harness.driving import ms

@@ -29,10 +29,10 @@ def test_a_word_count():
         "bad": "Write",
         "app-plan": "Read Write",
         "app-reports": "Read Write",
-        "app-n-repartition": "Read Write Delete",
-        "app-n-changelog": "Read Write DescribeConfigs",
+        "app-n-repartition": "Read Write DescribeConfigs AlterConfigs Delete",
+        "app-n-changelog": "Read Write DescribeConfigs AlterConfigs",
     }
-    assert acls(builder, reset=True)["app-n-repartition"] == "Read Write Create Delete"
+    assert acls(builder, reset=True)["app-n-repartition"] == "Read Write Create Delete DescribeConfigs AlterConfigs"
 
 
 def reading(pattern):

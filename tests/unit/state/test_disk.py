@@ -55,16 +55,21 @@ def test_a_second_worker_is_refused_the_directory(subject):
         TaskState(subject.directory, subject.schemas, MemoryBudget())
 
 
-def test_damaged_files_are_rebuilt_from_the_changelog(subject, caplog):
+def test_damaged_files_stay_until_the_store_is_wiped(subject):
     subject.view.put("a", 1)
     subject.commit()
     subject.state.close()
-    for manifest in (subject.directory / "s").glob("MANIFEST-*"):
-        manifest.write_bytes(b"damage" * 100)
+    (manifest,) = (subject.directory / "s").glob("MANIFEST-*")
+    manifest.write_bytes(b"damage" * 100)
     subject.open()
+    assert str(subject.directory / "s") in str(subject.store.damage)
+    assert manifest.read_bytes() == b"damage" * 100
 
+    subject.store.wipe()
+    subject.state.close()
+    subject.open()
+    assert subject.store.damage is None
     assert subject.view.get("a") == 1
-    assert "Rebuilding it from app-s-changelog" in caplog.text
 
 
 def test_a_newer_format_is_refused_and_left_whole(subject):

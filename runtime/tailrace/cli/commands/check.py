@@ -41,7 +41,7 @@ def check(
     blueprint = found.blueprint(settings)
     lock = blueprint.lock()
     deployed = lock if against is None else _read_lock(against)
-    changes, warnings = differences(deployed, lock), list(settings.warnings)
+    changes, warnings = differences(deployed, lock, blueprint), list(settings.warnings)
     if unchecked := unchecked_stores(deployed, lock):
         warnings.append(
             f"{against} does not record all the fields of {', '.join(unchecked)}, so only the upgrade itself can check "

@@ -4,9 +4,10 @@ from functools import partial
 from tailrace.cli.apps import App, connect
 from tailrace.cli.commands.delete_topics import print_deleted
 from tailrace.cli.confirming import Caution, confirm
-from tailrace.cli.options import DEFAULT_MANIFEST, AppArgument, Connection, ResetOptions, StateChoice, parse_position
+from tailrace.cli.options import DEFAULT_MANIFEST, AppArgument, Connection, ResetOptions, StateChoice
 from tailrace.cli.output.terminal import err, out, print_json, printable, table
 from tailrace.coordination import administration
+from tailrace.coordination.rewinding import Uses
 
 
 def reset(app: AppArgument = DEFAULT_MANIFEST, *, wanted: ResetOptions, caution: Caution, given: Connection) -> None:
@@ -16,7 +17,7 @@ def reset(app: AppArgument = DEFAULT_MANIFEST, *, wanted: ResetOptions, caution:
 
         tailrace reset wordcount --application-id wordcount -b localhost:9092 --dry-run
     """
-    position = parse_position(wanted.to, "--to")
+    position = wanted.position()
     found = App.find(app)
     settings = connect(found, given.properties(), application_id=None)
     reset_id = wanted.id or uuid.uuid4().hex[:12]
@@ -27,8 +28,7 @@ def reset(app: AppArgument = DEFAULT_MANIFEST, *, wanted: ResetOptions, caution:
         reset_id,
         to=position,
         state="clear" if wanted.state is StateChoice.CLEAR else "keep",
-        inputs=blueprint.input_topics,
-        internal_topics=blueprint.internal_topics,
+        uses=Uses.of(blueprint),
         owner=settings.owner,
     )
     if caution.must_ask:

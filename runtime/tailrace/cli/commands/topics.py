@@ -8,6 +8,8 @@ from tailrace.cli.output.terminal import out, print_json, table
 from tailrace.engine.blueprints import default_dead_letter_topic, written_topics
 from tailrace.kafka.admin import Admin, TopicSpec
 from tailrace.kafka.clients import Clients
+from tailrace.topology import Blueprint
+from tailrace.topology.table_sources import table_topics
 
 _DEFAULT_PARTITIONS = 4
 
@@ -40,7 +42,9 @@ def topics(
         existing = admin.describe(uses)
         inputs = [existing[name].partitions for name in blueprint.input_topics if name in existing]
         count = partitions or max(inputs, default=_DEFAULT_PARTITIONS)
-        admin.create([TopicSpec(name, count) for name in uses if name not in existing])
+        admin.create(
+            [_spec(blueprint, name, count) for name in uses if name not in existing], inputs=blueprint.input_topics
+        )
     uses |= {name: topic.kind for name, topic in blueprint.internal_topics.items()}
     if (dead_letters := default_dead_letter_topic(blueprint, settings)) is not None:
         uses[dead_letters] = "dead letters"
@@ -50,3 +54,9 @@ def topics(
     else:
         rows = [(name, use, counts.get(name, "missing")) for name, use in uses.items()]
         out.print(table(("Topic", "Use", "Partitions"), rows))
+
+
+def _spec(blueprint: Blueprint, name: str, partitions: int) -> TopicSpec:
+    """A table's rows must not age out of its topic."""
+    is_table = name in table_topics(blueprint) or name in blueprint.graph.global_topics.values()
+    return TopicSpec(name, partitions, {"cleanup.policy": "compact"} if is_table else {})

@@ -10,6 +10,7 @@ from tailrace.cli.records.files import Reading, send_files
 from tailrace.cli.records.topic_serdes import topic_text
 from tailrace.config import Config
 from tailrace.coordination import administration
+from tailrace.coordination.rewinding import Uses
 from tailrace.engine.blueprints import default_dead_letter_topic, written_topics
 from tailrace.errors import ConfigError
 from tailrace.kafka.admin import Admin, TopicSpec
@@ -40,7 +41,7 @@ class Topics:
         if used_before:
             # Emptied, not deleted, so that a `consume --follow` in another terminal carries on.
             self._admin.purge(self._admin.end_offsets(self._partitions(ours)))
-            administration.reset(self._config, uuid.uuid4().hex, to="earliest", state="clear", inputs=self.inputs)
+            administration.reset(self._config, uuid.uuid4().hex, to="earliest", state="clear", uses=Uses(self.inputs))
         for topic, paths in self._files.items():
             reading = Reading(topic_text(self._blueprint, topic, "reader"), encoding=self._setting.encoding)
             sent = send_files(self._config, topic, paths, reading)

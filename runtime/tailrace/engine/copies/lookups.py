@@ -4,17 +4,35 @@ from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from tailrace.coordination.offset_notes import Extent, tag
 from tailrace.engine.copies.starting import Span
+from tailrace.engine.copies.wholeness import lost_only_expired, noted_extents
 from tailrace.kafka.admin import Admin, Committed
-from tailrace.kafka.clients import Partition
+from tailrace.kafka.clients import Clients, Partition
 from tailrace.kafka.trouble import KafkaTrouble
 from tailrace.spec.status import Reason
+from tailrace.state.layout import Layout
+from tailrace.state.segments import SegmentedLayout
+
+
+@dataclass(frozen=True)
+class Question:
+    changelogs: Mapping[Partition, Layout]
+    topic_ids: Mapping[str, str]
+    inputs: Collection[Partition] = ()
+    """The task's, whose offsets carry its notes."""
+    active: bool = False
+    """Whether the task is about to run, and so needs its offsets themselves."""
 
 
 @dataclass(frozen=True)
 class Found:
     committed: Mapping[Partition, Committed]
     spans: Mapping[Partition, Span]
+    extents: Mapping[Partition, Extent]
+
+    def is_whole(self, changelog: Partition) -> bool:
+        return self.spans[changelog].start <= self.extents[changelog].whole_from
 
 
 @dataclass(frozen=True)
@@ -26,30 +44,43 @@ class Ends:
 
 
 class Lookups:
-    def __init__(self, admin: Admin, group: str, on_done: Callable[[], None]) -> None:
-        self._admin, self._group, self._on_done = admin, group, on_done
+    def __init__(self, clients: Clients, admin: Admin, on_done: Callable[[], None]) -> None:
+        self.clients, self._admin, self._on_done = clients, admin, on_done
+        self._group = clients.config.application_id
         self._threads = ThreadPoolExecutor(8, thread_name_prefix="tailrace-lookup")
 
-    def ask(
-        self, inputs: Collection[Partition], changelogs: Collection[Partition], topic_ids: Mapping[str, str]
-    ) -> Future[Found]:
-        future = self._threads.submit(self._find, inputs, changelogs, topic_ids)
+    def ask(self, question: Question) -> Future[Found]:
+        future = self._threads.submit(self._find, question)
         future.add_done_callback(lambda _: self._on_done())
         return future
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
 
-    def _find(
-        self, inputs: Collection[Partition], changelogs: Collection[Partition], topic_ids: Mapping[str, str]
-    ) -> Found:
+    def _find(self, question: Question) -> Found:
         # Coordination's rule 6. Once the offsets are stable, the last owner's transaction has an outcome, and all that
         # it logged lies below the high watermark. The last stable offset would not do: the markers may be on their way.
+        inputs = question.inputs if question.active else ()
         committed = self._admin.committed(self._group, inputs)
-        partitions = [*inputs, *changelogs]
+        partitions = [*inputs, *question.changelogs]
         ends, starts = self._admin.end_offsets(partitions), self._admin.start_offsets(partitions)
         topics = self._admin.describe(topic for topic, _ in partitions)
         for name, _ in partitions:
-            if name not in topics or topics[name].id != topic_ids[name]:
+            if name not in topics or topics[name].id != question.topic_ids[name]:
                 raise KafkaTrouble(Reason.TOPIC_MISSING, f"Topic {name} has just been deleted.")
-        return Found(committed, {p: Span(min(starts[p], ends[p]), ends[p]) for p in partitions})
+        spans = {p: Span(min(starts[p], ends[p]), ends[p]) for p in partitions}
+        return Found(committed, spans, self._extents(question, committed, spans))
+
+    def _extents(
+        self, question: Question, committed: Mapping[Partition, Committed], spans: Mapping[Partition, Span]
+    ) -> dict[Partition, Extent]:
+        if not question.active and any(spans[changelog].start > 0 for changelog in question.changelogs):
+            # After the starts, since the task's owner commits a note before it trims by it.
+            committed = self._admin.committed(self._group, question.inputs, stable=False)
+        noted, extents = noted_extents(committed.values()), {}
+        for changelog, layout in question.changelogs.items():
+            extent, span = noted.get(tag(question.topic_ids[changelog[0]])), spans[changelog]
+            if extent is None and span.start > 0 and isinstance(layout, SegmentedLayout):
+                extent = Extent(span.start) if lost_only_expired(self.clients, changelog, span, layout) else None
+            extents[changelog] = extent or Extent()
+        return extents

@@ -18,7 +18,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tailrace.engine.copies.lookups import Ends, Found, Lookups
+from tailrace.config import Config
+from tailrace.engine.copies.lookups import Ends, Found, Lookups, Question
 from tailrace.engine.copies.restoration import Destination, Progress, Restorer
 from tailrace.engine.copies.starting import Halt, Origin, Rebuild, has_reached, store_start
 from tailrace.engine.topics import Setup
@@ -54,6 +55,14 @@ class Site:
     restorer: Restorer
     lookups: Lookups
     tombstone_retention_ms: Callable[[str], int]
+    is_compacted: Callable[[str], bool | None]
+    """None if the topic's settings cannot be read."""
+    global_starts: Callable[[], Mapping[str, Sequence[int]]]
+    """By topic id, where the global stores' partitions began when the application first read them."""
+
+    @property
+    def config(self) -> Config:
+        return self.lookups.clients.config
 
 
 class Mirror:
@@ -90,11 +99,11 @@ class Mirror:
         """Whether it has only just been opened, as in a hand-over, which nothing that can wait should hold up."""
         return time.monotonic() < self._opened_at + _NEW_SECONDS
 
-    def advance(self, now: float, site: Site, inputs: Collection[Partition] = ()) -> None:
-        """Take whatever steps need no waiting. The offsets of `inputs` are looked up along with the changelogs'."""
+    def advance(self, now: float, site: Site, inputs: Collection[Partition] = (), *, active: bool = False) -> None:
+        """Take whatever steps need no waiting. If `active`, the offsets of `inputs` are looked up too."""
         try:
             if self.found is None and now >= self._retry_at and self._open(now):
-                self._ask(site, inputs)
+                self._ask(site, inputs, active)
             if self.progress is not None and not self.caught_up and self.progress.complete:
                 self.caught_up = True
         except (StateError, KafkaTrouble) as error:
@@ -126,7 +135,7 @@ class Mirror:
             self.restart()  # the rules for a start say what that means
         elif isinstance(error, KafkaTrouble):
             self.stop_for(Halt(error.reason, str(error)))
-        elif isinstance(error, CorruptStoreError) and self.state is not None and self._rebuild(error):
+        elif isinstance(error, CorruptStoreError) and self.state is not None and self._note_damage(error):
             self.restart()
         else:
             reason = Reason.DISK_FULL if isinstance(error, DiskFullError) else Reason.STATE_UNUSABLE
@@ -183,9 +192,10 @@ class Mirror:
                 self._retry_at = now + 0.01
         return self.state is not None
 
-    def _ask(self, site: Site, inputs: Collection[Partition]) -> None:
+    def _ask(self, site: Site, inputs: Collection[Partition], active: bool) -> None:
         if self._asking is None:
-            self._asking = site.lookups.ask(inputs, self.changelogs(site.setup), site.setup.topic_ids)
+            logs = {p: store.schema.layout for store in self.stores.values() for p, _ in self._logs(store, site.setup)}
+            self._asking = site.lookups.ask(Question(logs, site.setup.topic_ids, inputs, active))
         if not self._asking.done():
             return
         found, self._asking = self._asking.result(), None
@@ -225,6 +235,8 @@ class Mirror:
                     origin=origin,
                     expected=expected,
                     span=found.spans[topic, number],
+                    whole=self._may_restore(site, found, (topic, number)),
+                    damage=None if store.damage is None else str(store.damage),
                     behind_for_ms=now - (store.provenance.caught_up_at or 0),
                     tombstone_retention_ms=site.tombstone_retention_ms(topic),
                     is_global=self._is_global,
@@ -235,12 +247,30 @@ class Mirror:
                     stale[store] = verdict.why
         for store, why in stale.items():
             log.warning("Rebuilding store %s: %s", store.schema.name, why, extra={"task": self.name})
-            with self.lock:
-                store.wipe()
+            try:
+                with self.lock:
+                    store.wipe()
+            except OSError as error:
+                raise StateError(f"cannot empty {self._directory / store.schema.name}: {error.strerror}") from None
         for store in self.stores.values():
+            expected = self._origin(store, site.setup)
             if store.provenance.epoch is None:
-                store.provenance = Provenance(*self._origin(store, site.setup), now)
+                starts = tuple(found.spans[log].start for log, _ in self._logs(store, site.setup) if self._is_global)
+                store.provenance = Provenance(*expected, now, starts)
+            store.provenance = replace(store.provenance, epoch=expected.epoch)
         return None
+
+    def _may_restore(self, site: Site, found: Found, changelog: Partition) -> bool:
+        """Whether the changelog is whole, or the user has said that what is left of it will do."""
+        if site.config.allow_state_loss:
+            return True
+        if not self._is_global:
+            return found.is_whole(changelog)
+        (topic, number), start = changelog, found.spans[changelog].start
+        first = site.global_starts().get(site.setup.topic_ids[topic])
+        if first is None or site.config.offset_reset in ("earliest", "latest"):
+            return True
+        return start <= (first[number] if number < len(first) else 0)
 
     def _origin(self, store: LoggedStore, setup: Setup) -> Origin:
         # A reset leaves the user's topics alone, and so whatever merely mirrors one.
@@ -252,22 +282,16 @@ class Mirror:
             for partition, index in self._logs(store, site.setup):
                 start, targets[partition] = found.spans[partition]
                 destination = Destination(store, index, self.fail, partial(site.tombstone_retention_ms, partition[0]))
-                site.restorer.follow(partition, destination, store.positions.get(index, start), targets[partition])
+                start = max(start, store.positions.get(index, 0))  # a disk may lack only the last commit's marker
+                site.restorer.follow(partition, destination, start, targets[partition])
         empty = not any(store.positions for store in self.stores.values())
         self._restorer, self.progress = site.restorer, Progress(site.restorer.feed, targets, from_scratch=empty)
         self.trusted = True
 
-    def _rebuild(self, error: CorruptStoreError) -> bool:
-        """Empty every store that has a changelog, unless the damage is in one that has none."""
-        unlogged = [name for name, store in self.stores.items() if store.schema.changelog is None]
-        if any(f"{self._directory / name} " in str(error) for name in unlogged):
-            return False
-        log.warning("%s. Rebuilding it from its changelog", error, extra={"task": self.name})
-        try:
-            with self.lock:
-                for name, store in self.stores.items():
-                    if name not in unlogged:
-                        store.wipe()
-        except (StateError, OSError):
-            return False
-        return True
+    def _note_damage(self, error: CorruptStoreError) -> bool:
+        """Mark the damaged store for the rules to judge, unless it has no changelog that could replace it."""
+        named = [store for name, store in self.stores.items() if f"{self._directory / name} " in str(error)]
+        logged = [store for store in named or self.stores.values() if store.schema.changelog is not None]
+        for store in logged:
+            store.damage = error
+        return bool(logged)

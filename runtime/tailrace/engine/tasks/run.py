@@ -16,12 +16,12 @@ from tailrace.config import Config
 from tailrace.engine.tasks.fusion import Program
 from tailrace.engine.tasks.idling import IdleClock
 from tailrace.engine.tasks.inputs import Chooser, Input
-from tailrace.engine.tasks.offset_metadata import decode_metadata, encode_metadata
 from tailrace.processors.aggregations.counting_ahead import Tallies
 from tailrace.processors.context import Output, TaskContext
 from tailrace.state import LoggedStore, TaskState
 from tailrace.state.cache import ROW_OVERHEAD
 from tailrace.state.layout import ChangelogRecord
+from tailrace.state.offset_metadata import decode_metadata, encode_metadata
 from tailrace.times import NEVER, UNKNOWN
 from tailrace.topology import Blueprint, TaskId
 

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 
 import msgspec
 
@@ -11,16 +12,22 @@ from tailrace.coordination.assignment import Holdings
 from tailrace.engine.connection import Connection
 from tailrace.engine.copies.cleanup import Cleanup
 from tailrace.engine.copies.directory import StateDirectory
+from tailrace.engine.copies.lookups import Question
+from tailrace.engine.copies.mirror import Site
 from tailrace.engine.loop import DataLoop
 from tailrace.engine.pacing import Every
+from tailrace.engine.processing import Runner
 from tailrace.engine.replicas import Replicas
 from tailrace.engine.survey import Watch
+from tailrace.engine.topics import Setup
 from tailrace.engine.upkeep import reporting
 from tailrace.engine.upkeep.stalls import StallWatch
 from tailrace.errors import TailraceError
 from tailrace.kafka.clients import Partition
 from tailrace.kafka.feed import Feed
+from tailrace.kafka.trouble import KafkaTrouble
 from tailrace.spec.status import Counters, Problem, Reason, State, WorkerStatus
+from tailrace.times import wall_clock_ms
 from tailrace.topology import TaskId
 
 log = logging.getLogger("tailrace.worker")
@@ -146,13 +153,34 @@ class Chores:
         inputs = [partition for replica in self._replicas.held.values() for partition in replica.inputs]
         survey.watch = Watch(
             frozenset(inputs).union(self._replicas.changelogs),
-            {runner.partition(topic): runner.resume_from[topic] for runner in runners for topic in runner.saved},
+            frozenset(runner.partition(changelog) for runner in runners for changelog in runner.ledger.keepers),
+            dict(pair for runner in runners for pair in self._needless(runner)),
             stage.site.setup,
         )
         for runner in runners:
+            if survey.starts.setup == stage.site.setup:
+                self._update_ledger(runner, stage.site)
             if (lag := survey.upstream_lags.get(runner.task.id.subtopology)) != runner.task.upstream_lag:
                 runner.task.upstream_lag = lag
                 stage.processing.wake(runner)
+
+    def _needless(self, runner: Runner) -> Iterator[tuple[Partition, int]]:
+        for topic in runner.saved & runner.resume_from.keys() & self._connection.blueprint.internal_topics.keys():
+            yield runner.partition(topic), runner.resume_from[topic]
+        for changelog, keeper in runner.ledger.keepers.items():
+            if keeper.store.schema.layout.is_trimmed:
+                yield runner.partition(changelog), keeper.extent.whole_from
+
+    def _update_ledger(self, runner: Runner, site: Site) -> None:
+        starts, ends = self._connection.survey.starts, self._connection.survey.ends
+        for changelog, keeper in runner.ledger.keepers.items():
+            keeper.look(starts.offsets.get(runner.partition(changelog), 0))
+        for topic, table in runner.ledger.tables.items():
+            if (end := ends.offsets.get(runner.partition(topic))) is not None:
+                position, retention = runner.resume_from[topic], site.tombstone_retention_ms(topic)
+                table.look(position, end, ends.asked_at_ms)
+                if site.is_compacted(topic) and table.needs_census(position, end, wall_clock_ms(), retention):
+                    runner.relaunch = True
 
     def _watch_for_stalls(self, now: float) -> None:
         stage, survey = self._replicas.stage, self._connection.survey
@@ -171,8 +199,33 @@ class Chores:
         sound = stage is not None and not stage.site.setup.halts and self._connection.trouble is None
         idle = [task for task in self._directory.tasks() if task not in self._replicas.held]
         for task in self._cleanup.due(now, idle, assignment.plan if sound and assignment is not None else None):
-            threading.Thread(target=self._delete, args=(task,), name="tailrace-cleanup", daemon=True).start()
+            assert stage is not None
+            questions = self._about_changelogs(task.partition, stage.site.setup)
+            threading.Thread(target=self._delete, args=(task, questions), name="tailrace-cleanup", daemon=True).start()
 
-    def _delete(self, task: TaskId) -> None:
-        if self._directory.delete(task):
+    def _about_changelogs(self, number: int, setup: Setup) -> list[Question]:
+        """Of every task with that partition, since a directory may have the number that an earlier topology gave it."""
+        subtopologies = self._connection.blueprint.subtopologies
+        return [
+            Question(
+                {
+                    (store.changelog, number): store.layout
+                    for store in subtopologies[task.subtopology].stores
+                    if store.changelog
+                },
+                setup.topic_ids,
+                self._replicas.inputs_of(task),
+            )
+            for task in setup.partitioning.task_ids()
+            if task.partition == number
+        ]
+
+    def _delete(self, task: TaskId, questions: list[Question]) -> None:
+        try:
+            answers = [self._connection.lookups.ask(question).result() for question in questions]
+        except (KafkaTrouble, CancelledError, RuntimeError):  # the last two if the worker is stopping
+            return
+        if all(
+            found.is_whole(changelog) for found in answers for changelog in found.extents
+        ) and self._directory.delete(task):
             log.info("Deleted the state of task %s, which now lives elsewhere", task, extra={"task": str(task)})

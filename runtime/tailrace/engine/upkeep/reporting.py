@@ -47,6 +47,8 @@ def state_given(problems: list[Problem], otherwise: str) -> str:
 def assignment_problems(assignment: Assignment) -> Iterator[Problem]:
     if assignment.refusal is not None:
         yield Problem(reason=_REFUSALS[assignment.refusal.reason], message=assignment.refusal.message)
+    if assignment.rivalry is not None:
+        yield Problem(reason=Reason.APPLICATION_ID_IN_USE, message=assignment.rivalry, severity=Severity.WARNING)
     for warning in assignment.warnings:
         yield Problem(reason=Reason.STANDBYS_MISSING, message=warning, severity=Severity.WARNING)
 
@@ -62,10 +64,10 @@ def is_settled(plan: Plan, standbys: int) -> bool | None:
     )
 
 
-def lock_differences(layout: Layout, own: Lock) -> list[status.Difference]:
+def lock_differences(layout: Layout, own: Lock, blueprint: Blueprint) -> list[status.Difference]:
     if layout.fingerprint == own.fingerprint:
         return []
-    found = differences(msgspec.convert(layout.lock, Lock), own)
+    found = differences(msgspec.convert(layout.lock, Lock), own, blueprint)
     return [status.Difference(message=each.message, loses_state=each.loses_state) for each in found]
 
 
@@ -91,7 +93,7 @@ def task_status(replica: Replica, role: Role, stage: Stage | None, ends: Mapping
     mirror, runner = replica.mirror, replica.runner
     if mirror.halt is not None or (runner is not None and runner.task.failure is not None):
         state = TaskState.PARKED
-    elif runner is not None or (mirror.caught_up and not replica.active):
+    elif (runner is not None and not runner.ledger.fills) or (mirror.caught_up and not replica.active):
         state = TaskState.RUNNING
     else:
         state = TaskState.RESTORING
@@ -125,6 +127,10 @@ def task_problems(replica: Replica) -> Iterator[Problem]:
         yield Problem(reason=halt.reason, message=halt.message, severity=severity, task=name)
     if replica.runner is not None and replica.runner.task.failure is not None:
         yield _record_problem(replica.runner)
+    for changelog, keeper in () if replica.runner is None else replica.runner.ledger.keepers.items():
+        if not keeper.is_whole:
+            message = f"Changelog {changelog} has lost records. The task is writing them again from its disk."
+            yield Problem(reason=Reason.CHANGELOG_LOST, message=message, severity=Severity.WARNING, task=name)
     for gap, until in replica.gaps.items():
         if time.monotonic() < until:
             yield Problem(reason=Reason.OFFSETS_LOST, message=gap, severity=Severity.WARNING, task=name)
@@ -153,7 +159,10 @@ def _input(replica: Replica, partition: Partition, stage: Stage | None, ends: Ma
     (topic, number), runner, found = partition, replica.runner, replica.mirror.found
     offset, end, oldest = None, ends.get(partition), None
     if runner is not None and stage is not None and (cursor := stage.processing.feed.cursors.get(partition)):
-        offset, oldest = runner.task.position(topic), runner.task.next_timestamp(topic)
+        offset, oldest = (
+            max(runner.task.position(topic) or 0, runner.resume_from[topic]),
+            runner.task.next_timestamp(topic),
+        )
         end = max(cursor.position + cursor.lag, end or 0)
     elif found is not None and partition in found.spans:
         committed, span = found.committed.get(partition), found.spans[partition]

@@ -77,6 +77,7 @@ class _Sessions:
         if self.forward is not None and not self.keys.frozen:
             self.forward = partial(_with_own_key, self.forward)  # a record's retractions and update have one key
         self.clock, self.close = operator.clock(step, self.store, self.flush)
+        self.earliest = operator.earliest_open(step)
 
     def take(self, key: Any, value: Any, timestamp: int) -> None:
         if key is None:
@@ -92,6 +93,8 @@ class _Sessions:
         earliest_end, latest_start = timestamp - self.gap, timestamp + self.gap
         if earliest_end < clock.time - self.reach:
             earliest_end = clock.time - self.reach
+        if self.on_close and earliest_end < self.earliest:
+            earliest_end = self.earliest
         sessions = self.sessions(encoded, earliest_end)
 
         # Sessions do not overlap, so those within the gap of the record are a run, most often the last one alone.
@@ -110,7 +113,7 @@ class _Sessions:
             if sessions[last - 1].end > end:
                 end = sessions[last - 1].end
 
-        if end < clock.time - self.lifetime:
+        if end < clock.time - self.lifetime or end < self.earliest:
             self.drop_late(key, value, timestamp)
             return
         merged = sessions[first:last]

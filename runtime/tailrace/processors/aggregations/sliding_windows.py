@@ -81,6 +81,7 @@ class SlidingAggregate(WindowAggregate[SlidingWindows]):
         first, add = self.combiner.functions()
         forward, drop_late, gives_old = self.updates(step), self.dropper(step), step.traits.gives_old
         clock, close = self.clock(step, store, lambda: None)
+        earliest = self.earliest_open(step)
 
         def aggregate(key: Any, value: Any, timestamp: int) -> None:
             if key is None or value is None:
@@ -88,7 +89,7 @@ class SlidingAggregate(WindowAggregate[SlidingWindows]):
                 return
             encoded = keys.encode_present(key)
             clock.time = max(clock.time, timestamp)
-            oldest_open = clock.time - lifetime
+            oldest_open = max(clock.time - lifetime, earliest)
             if timestamp < oldest_open:
                 drop_late(key, value, timestamp)
                 return

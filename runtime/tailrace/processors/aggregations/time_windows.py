@@ -41,7 +41,9 @@ class TimeWindowAggregate(WindowAggregate[TimeWindows], InlineOperator):
     def prepare(self, step: Step) -> _Open:
         store = step.store(self.store)
         totals = Totals(step, store, self.combiner, forwards=not self.on_close, window_ms=self.windows.size_ms)
-        return _Open(self, totals, *self.clock(step, store, totals.settle), self.dropper(step))
+        return _Open(
+            self, totals, *self.clock(step, store, totals.settle), self.dropper(step), self.earliest_open(step)
+        )
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         state: _Open = step.prepared
@@ -70,15 +72,32 @@ class TimeWindowAggregate(WindowAggregate[TimeWindows], InlineOperator):
 class _Open:
     """The open windows of the timestamps in [since, until), for as long as the clock is not past `open_until`."""
 
-    __slots__ = ("_drop_late", "_operator", "clock", "close", "open_until", "since", "suffixes", "totals", "until")
+    __slots__ = (
+        "_drop_late",
+        "_earliest",
+        "_operator",
+        "clock",
+        "close",
+        "open_until",
+        "since",
+        "suffixes",
+        "totals",
+        "until",
+    )
 
     def __init__(
-        self, operator: TimeWindowAggregate, totals: Totals, clock: Clock, close: Callable[[], None], drop_late: Forward
+        self,
+        operator: TimeWindowAggregate,
+        totals: Totals,
+        clock: Clock,
+        close: Callable[[], None],
+        drop_late: Forward,
+        earliest: int,
     ) -> None:
         self.totals, self.clock, self.close = totals, clock, close
         self.since = self.until = self.open_until = 0
         self.suffixes: Sequence[bytes] = ()
-        self._operator, self._drop_late = operator, drop_late
+        self._operator, self._drop_late, self._earliest = operator, drop_late, earliest
 
     def move(self, key: Any, value: Any, timestamp: int) -> None:
         windows, lifetime = self._operator.windows, self._operator.lifetime_ms
@@ -86,7 +105,7 @@ class _Open:
         last = timestamp - timestamp % advance
         first = max(0, (timestamp - size) // advance * advance + advance)
         self.since, self.until = max(last, first - advance + size if first else 0), min(last + advance, first + size)
-        first_open = max(first, -((lifetime - self.clock.time) // advance) * advance)
+        first_open = max(first, -(-max(self.clock.time - lifetime, self._earliest) // advance) * advance)
         self.suffixes = _suffixes(first_open, last, advance)
         self.open_until = first_open + lifetime if self.suffixes else UNKNOWN
         if not self.suffixes:

@@ -22,6 +22,7 @@ from tailrace.state.keys import time_at
 from tailrace.state.layout import Layout
 from tailrace.state.logged import LoggedStore
 from tailrace.state.segments import SegmentedLayout
+from tailrace.times import UNKNOWN
 
 W = TypeVar("W")
 
@@ -94,6 +95,16 @@ class WindowAggregate(Operator, Generic[W]):
         if self.leads:
             follow_idle_time(step, clock, close)
         return clock, close
+
+    def earliest_open(self, step: Step) -> int:
+        """A window that closed under a shorter grace stays closed, since its total may be gone or already final."""
+        closed = step.clock(f"{self.store} closed")
+        if not (self.on_close and step.children):
+            clock, former = step.clock(f"{self.store} time"), step.clock(f"{self.store} lifetime")
+            if UNKNOWN < former.time < self.lifetime_ms:
+                closed.time = max(closed.time, clock.time - former.time - 1)
+            former.time = self.lifetime_ms
+        return closed.time + 1
 
     def _closer(self, step: Step, store: LoggedStore, clock: Clock, settle: Callable[[], None]) -> Callable[[], None]:
         closed = step.clock(f"{self.store} closed")

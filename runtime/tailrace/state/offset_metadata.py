@@ -1,10 +1,14 @@
-"""What is committed beside an offset, in Java's format: the partition's time, and the operators' named marks."""
+"""What is committed beside an offset, in Java's format: the partition's time, and the operators' named marks.
+
+Java reads no further than the last mark, which leaves room after it for notes of our own.
+"""
 
 from __future__ import annotations
 
 import base64
 import struct
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from tailrace.times import UNKNOWN
 
@@ -14,33 +18,45 @@ _LONG = struct.Struct(">q")
 _VERSION = 2
 
 
-def encode_metadata(partition_time: int, marks: Mapping[str, int]) -> str:
+class Metadata(NamedTuple):
+    partition_time: int
+    marks: Mapping[str, int]
+    notes: bytes = b""
+
+
+def encode_metadata(partition_time: int, marks: Mapping[str, int], notes: bytes = b"") -> str:
     parts = [_HEAD.pack(_VERSION, partition_time)]
-    if marks:
+    if marks or notes:
         parts.append(_INT.pack(len(marks)))
         for name, mark in marks.items():
             encoded = name.encode()
             parts += _INT.pack(len(encoded)), encoded, _LONG.pack(mark)
-    return base64.b64encode(b"".join(parts)).decode()
+    return base64.b64encode(b"".join(parts) + notes).decode()
 
 
-def decode_metadata(metadata: str | None) -> tuple[int, dict[str, int]]:
-    """Metadata that something else wrote counts as none, as it does in Java."""
+def decode_metadata(metadata: str | None) -> tuple[int, Mapping[str, int]]:
+    """The partition's time and the marks. Metadata that something else wrote has neither."""
+    parsed = parse_metadata(metadata)
+    return (UNKNOWN, {}) if parsed is None else (parsed.partition_time, parsed.marks)
+
+
+def parse_metadata(metadata: str | None) -> Metadata | None:
+    """None unless Tailrace or Kafka Streams wrote it."""
     try:
         data = base64.b64decode(metadata or "", validate=True)
         version, partition_time = _HEAD.unpack_from(data)
         if version not in (1, _VERSION):
-            return UNKNOWN, {}
-        marks = {}
+            return None
+        marks, at = {}, len(data)
         if version == _VERSION and len(data) > _HEAD.size:
             at = _HEAD.size + _INT.size
             for _ in range(_INT.unpack_from(data, _HEAD.size)[0]):
                 (length,) = _INT.unpack_from(data, at)
                 if length < 0:
-                    return UNKNOWN, {}
+                    return None
                 at += _INT.size + length
                 marks[data[at - length : at].decode()] = _LONG.unpack_from(data, at)[0]
                 at += _LONG.size
     except (ValueError, struct.error):
-        return UNKNOWN, {}
-    return partition_time, marks
+        return None
+    return Metadata(partition_time, marks, data[at:])

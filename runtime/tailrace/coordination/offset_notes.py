@@ -1,0 +1,83 @@
+"""What an application notes beside each offset that it commits, so that the next start can tell whether to trust it.
+
+Notes are MessagePack arrays at the end of the offset's metadata. Fields are only ever added, last and with a default.
+Offsets that Kafka Streams committed have none.
+"""
+
+import zlib
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tailrace.errors import MALFORMED
+from tailrace.kafka.admin import Committed
+from tailrace.state.offset_metadata import Metadata, encode_metadata, parse_metadata
+from tailrace.times import UNKNOWN
+
+LARGEST_METADATA = 4096  # the brokers' default offset.metadata.max.bytes
+
+
+class Extent(Struct, frozen=True, array_like=True):
+    """How much of a changelog its store needs."""
+
+    whole_from: int = 0
+    """Reading from this offset, or from any before it, restores the store."""
+    expiring: tuple[tuple[int, int], ...] = ()
+    """Offsets, each with the store's time then. The records below one are needless once that time has expired."""
+
+
+class Notes(Struct, frozen=True, array_like=True):
+    offset: int
+    """Where the application had got to. If the committed offset is another, something else has moved it."""
+    topic: int
+    """The `tag` of the topic that it is an offset of."""
+    changelogs: dict[int, Extent] = {}
+    """The task's, by their tags. One that is left out is needed from its very first offset."""
+    tables: dict[int, int | None] | None = None
+    """By their changelogs' tags, the stores that hold this input's rows: all of them, or those below an offset."""
+    caught_up_at: int | None = None
+    """For a table, a time at which its stores had missed no tombstone."""
+    doubt: tuple[int, int] | None = None
+    """For a table, a range of offsets whose tombstones were so old that they might go before it had read them."""
+    unstarted: bool = False
+    """A reset wrote this, and cleared the state."""
+    clockless: bool = False
+    """A reset wrote this, and the task's clocks had gone with the offset before it."""
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Notes).decode
+
+
+def tag(topic_id: str) -> int:
+    """A topic's id in four bytes, since metadata is short."""
+    return zlib.crc32(topic_id.encode())
+
+
+def is_foreign(committed: Committed) -> bool:
+    """Whether something other than Tailrace or Kafka Streams committed it, such as a plain consumer or a tool."""
+    return parse_metadata(committed.metadata) is None
+
+
+def notes_of(committed: Committed | None) -> Notes | None:
+    parsed = None if committed is None else parse_metadata(committed.metadata)
+    try:
+        return None if parsed is None or not parsed.notes else _decode(parsed.notes)
+    except MALFORMED:
+        return None
+
+
+def processed_to(committed: Committed) -> int | None:
+    """Where the application itself had got to, if that is known."""
+    notes = notes_of(committed)
+    return notes.offset if notes is not None else None if is_foreign(committed) else committed.offset
+
+
+def with_notes(metadata: str, notes: Notes) -> str:
+    """The same clocks with these notes. Extents, which can be done without, are left out if they do not fit."""
+    time, marks, _ = parse_metadata(metadata) or Metadata(UNKNOWN, {})
+    encoded = encode_metadata(time, marks, _encode(notes))
+    if len(encoded) > LARGEST_METADATA:
+        return encode_metadata(time, marks, _encode(replace(notes, changelogs={})))
+    return encoded

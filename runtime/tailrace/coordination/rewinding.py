@@ -1,0 +1,48 @@
+"""The offsets that a reset commits. No I/O."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from tailrace.coordination.offset_notes import Notes, is_foreign, notes_of, processed_to, tag, with_notes
+from tailrace.kafka.admin import Committed
+from tailrace.topology import Blueprint
+from tailrace.topology.table_sources import table_topics
+
+
+@dataclass(frozen=True)
+class Uses:
+    """How a topology uses topics. It adds to the plan, which may be missing or know nothing of them yet."""
+
+    inputs: Collection[str] = ()
+    internal: Collection[str] = ()
+    tables: Collection[str] = ()
+    keyed: Collection[str] = ()
+    """The inputs whose records meet state in the partition that they lie in."""
+
+    @classmethod
+    def of(cls, blueprint: Blueprint) -> "Uses":
+        keyed = {topic for sub in blueprint.subtopologies if sub.stores for topic in sub.topics}
+        internal = blueprint.internal_topics.keys()
+        return cls(blueprint.input_topics, internal, table_topics(blueprint), keyed - internal)
+
+
+def afresh(offset: int, topic_id: str) -> Committed:
+    """For state that is cleared. The task's clocks go with it."""
+    return Committed(offset, with_notes("", Notes(offset, tag(topic_id), unstarted=True)))
+
+
+def moved(old: Committed | None, offset: int, topic_id: str, *, consumed_before: bool) -> Committed:
+    """For state that is kept, along with the task's clocks and notes."""
+    clockless = consumed_before and (old is None or is_foreign(old))
+    notes = replace(notes_of(old) or Notes(offset, 0, clockless=clockless), offset=offset, topic=tag(topic_id))
+    return Committed(offset, with_notes("" if old is None else old.metadata, notes))
+
+
+def staying(old: Committed | None, topic_id: str, *, as_processed: bool) -> int | None:
+    """Where an input stands, if that is known."""
+    notes = notes_of(old)
+    if old is None or (notes is not None and notes.topic != tag(topic_id)):
+        return None
+    return processed_to(old) if as_processed else old.offset

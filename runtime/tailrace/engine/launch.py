@@ -1,0 +1,267 @@
+"""From an active task's restored stores to a Runner, by way of whatever its offsets and tables need first.
+
+judge the offsets -> fill new tables -> take a census of old ones -> run
+"""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tailrace.coordination.formats import Plan
+from tailrace.coordination.offset_notes import notes_of, tag
+from tailrace.engine.copies.lookups import Found
+from tailrace.engine.copies.mirror import Mirror, Site
+from tailrace.engine.copies.starting import Halt, Policy, Span, Start, foreign_offset, input_start
+from tailrace.engine.ledger.census import Census, Outcome, Table
+from tailrace.engine.ledger.changelogs import ChangelogKeeper
+from tailrace.engine.ledger.ledger import Fill, Ledger, checkpoint_home
+from tailrace.engine.ledger.tables import TableAccount, Tombstone
+from tailrace.engine.processing import Runner
+from tailrace.engine.tasks.run import Offsets
+from tailrace.engine.tasks.task import Task
+from tailrace.kafka.admin import Committed
+from tailrace.spec.status import Reason
+from tailrace.state.offset_metadata import decode_metadata
+from tailrace.times import wall_clock_ms
+from tailrace.topology import Blueprint, TaskId
+from tailrace.topology.graph import Node, reach
+from tailrace.topology.table_sources import is_table, row_stores
+
+log = logging.getLogger("tailrace.worker")
+
+NewTask = Callable[[Blueprint, Offsets], Task]
+
+
+@dataclass
+class _Input:
+    source: Node
+    span: Span
+    committed: Committed | None
+    stores: Mapping[str, Node]
+    """Those that hold its rows."""
+    start: int = 0
+    metadata: str = ""
+    """With the clocks to start from."""
+
+    @property
+    def has_run(self) -> bool:
+        notes = notes_of(self.committed)
+        return self.committed is not None and not (notes is not None and notes.unstarted)
+
+
+@dataclass
+class Launch:
+    """Good for as long as the mirror's `found` is this one."""
+
+    id: TaskId
+    blueprint: Blueprint
+    site: Site
+    mirror: Mirror
+    found: Found
+    warnings: list[str] = field(default_factory=list)
+    _inputs: dict[str, _Input] = field(default_factory=dict)
+    _census: Census | None = None
+
+    def step(self, topics: Sequence[str], plan: Plan, new_task: NewTask) -> Runner | Halt | None:
+        """None while it waits. Raises what kept a census from being taken."""
+        if self._census is None:
+            if (halt := self._find_starts(topics, plan) or self._find_clocks()) is not None:
+                return halt
+            if fills := self._fills():
+                return self._filler(fills, new_task)
+            if not (tables := [table for topic in self._inputs if (table := self._in_doubt(topic)) is not None]):
+                return self._runner(self._accounts({}, wall_clock_ms()), new_task)
+            assert self.mirror.state is not None
+            self._census = Census(self.site.lookups.clients, tables, self.mirror.state.directory, self.mirror.lock)
+        if not self._census.outcomes.done():
+            return None
+        outcomes = self._census.outcomes.result()
+        return self._ambiguous(outcomes) or self._runner(self._accounts(outcomes, self._census.began_at), new_task)
+
+    def cancel(self) -> None:
+        if self._census is not None:
+            self._census.cancel()
+
+    # Offsets
+
+    def _find_starts(self, topics: Sequence[str], plan: Plan) -> Halt | None:
+        subtopology, number = self.blueprint.subtopologies[self.id.subtopology], self.id.partition
+        for topic in topics:
+            source, name = subtopology.source_node(topic), f"{topic}/{number}"
+            assert source is not None
+            span, committed = self.found.spans[topic, number], self.found.committed.get((topic, number))
+            consumed = number in plan.consumed.get(topic, ())
+            topic_id = self.site.setup.topic_ids[topic]
+            if committed is not None and (
+                halt := foreign_offset(name, committed, topic_id, span, consumed_before=consumed)
+            ):
+                return halt
+            # Only the application trims a repartition topic, and only what it has consumed.
+            consumed |= subtopology.source(topic).internal and span.start > 0
+            policy = self._policy(topic, source, plan, is_new=committed is None)
+            offset = None if committed is None else committed.offset
+            start = input_start(name, offset, span, policy, consumed_before=consumed)
+            if not isinstance(start, Start):
+                return start
+            self.warnings += filter(None, [start.warning])
+            metadata = "" if committed is None else committed.metadata
+            self._inputs[topic] = _Input(
+                source, span, committed, row_stores(self.blueprint, source), start.offset, metadata
+            )
+        return None
+
+    def _policy(self, topic: str, node: Node, plan: Plan, *, is_new: bool) -> Policy:
+        """`latest` leaves out what came before the application, which a table needs and a new partition cannot have."""
+        source = self.blueprint.subtopologies[self.id.subtopology].source(topic)
+        policy = None if source.internal else source.offset_reset or self.site.config.offset_reset
+        if is_new and plan.is_later_partition(topic, self.id.partition):
+            return None
+        if policy == "latest" and source.offset_reset is None and is_table(self.blueprint, node):
+            return "earliest"
+        return policy
+
+    def _find_clocks(self) -> Halt | None:
+        """Where they went with an offset that something else overwrote, the disk may have them."""
+        lost = [
+            topic for topic, each in self._inputs.items() if (notes := notes_of(each.committed)) and notes.clockless
+        ]
+        logged = [store for store in self.mirror.stores.values() if store.schema.changelog is not None]
+        written_to = sum(store.written_to for store in logged)
+        if not lost or not written_to or (home := checkpoint_home(logged)) is None:
+            return None
+        saved = home.checkpoint
+        if saved is not None and saved.written_to == written_to and saved.metadata.keys() >= set(lost):
+            for topic in lost:
+                self._inputs[topic].metadata = saved.metadata[topic]
+            return None
+        if self.site.config.allow_state_loss:
+            return None
+        return Halt(
+            Reason.OFFSETS_LOST,
+            f"The task's clocks were overwritten along with the offset of {lost[0]}/{self.id.partition}, and this disk "
+            "has no copy of them, so closed windows could open again. Start the worker that last ran the task, or "
+            "reset with the state cleared. To go on anyway, set tailrace.allow.state.loss=true for one start.",
+        )
+
+    # Tables
+
+    def _fills(self) -> dict[str, Fill]:
+        fills = {}
+        for topic, each in self._inputs.items():
+            stated = self.blueprint.subtopologies[self.id.subtopology].source(topic).offset_reset == "latest"
+            reached = {changelog: self._filled_to(each, changelog) for changelog in self._changelogs(each)}
+            behind = {changelog: offset for changelog, offset in reached.items() if offset < each.start}
+            if behind and not stated:
+                fills[topic] = Fill(Committed(each.start, each.metadata), min(behind.values()), behind.keys())
+        return fills
+
+    def _filled_to(self, each: _Input, changelog: str) -> int:
+        notes = notes_of(each.committed)
+        if notes is None or notes.tables is None:
+            return each.start if self.found.spans[changelog, self.id.partition].end > 0 else each.span.start
+        reached = notes.tables.get(tag(self.site.setup.topic_ids[changelog]), 0)
+        return each.start if reached is None else max(reached, each.span.start)
+
+    def _filler(self, fills: Mapping[str, Fill], new_task: NewTask) -> Runner:
+        """Runs only the steps up to the new stores, so that nothing after them hears of old rows again."""
+        writers = [
+            node
+            for topic, fill in fills.items()
+            for store, node in self._inputs[topic].stores.items()
+            if self.blueprint.changelog(store) in fill.stores
+        ]
+        log.info("Reading %s again, for new stores", " and ".join(fills), extra={"task": str(self.id)})
+        part = self.blueprint.restricted_to({node.name for node in reach(writers, lambda node: node.parents)})
+        task = new_task(part, {topic: (fill.start, "") for topic, fill in fills.items()})
+        return Runner(task, self._ledger({}, fills), {topic: fill.start for topic, fill in fills.items()}, set())
+
+    def _in_doubt(self, topic: str) -> Table | None:
+        each, notes = self._inputs[topic], notes_of(self._inputs[topic].committed)
+        stores = [self.mirror.stores[name] for name in each.stores if self.mirror.stores[name].position]
+        compacted = self.site.is_compacted(topic)
+        if not stores or compacted is False or (compacted is None and each.span.start > 0):
+            return None
+        doubt = None if notes is None else notes.doubt
+        behind_for_ms = wall_clock_ms() - self._caught_up_at(each) if each.start < each.span.end else 0
+        if behind_for_ms <= self.site.tombstone_retention_ms(topic) and (doubt is None or each.start < doubt[1]):
+            return None
+        source = self.blueprint.subtopologies[self.id.subtopology].source(topic)
+        keys = self.blueprint.codec(source.key, topic, is_key=True, place=f"of topic {topic}")
+        since = min(each.start if each.committed is None else each.committed.offset, (doubt or (each.start,))[0])
+        return Table((topic, self.id.partition), each.span, since, keys, stores)
+
+    def _caught_up_at(self, each: _Input) -> int:
+        """Without a note, the time of the last record that was read is the best guess."""
+        notes = notes_of(each.committed)
+        noted = None if notes is None else notes.caught_up_at
+        return max(decode_metadata(each.metadata)[0], 0) if noted is None else noted
+
+    def _ambiguous(self, outcomes: dict[str, Outcome]) -> Halt | None:
+        """In a topic that also deletes by age, a key may be absent although its row was never deleted."""
+        for topic, outcome in outcomes.items():
+            if not outcome.deletions or self._inputs[topic].span.start == 0:
+                continue
+            if self.site.config.allow_state_loss:
+                outcomes[topic] = outcome._replace(deletions=())
+                continue
+            return Halt(
+                Reason.OFFSETS_LOST,
+                f"The task was behind on {topic}/{self.id.partition} for longer than its delete.retention.ms, and "
+                f"{len(outcome.deletions):,} stored rows are no longer in it. They were deleted, or have aged out of "
+                "the topic, and nothing tells which. Reset with the state cleared to drop them. To keep them, set "
+                "tailrace.allow.state.loss=true for one start.",
+            )
+        return None
+
+    def _accounts(self, outcomes: Mapping[str, Outcome], now_ms: int) -> dict[str, TableAccount]:
+        accounts = {}
+        for topic, each in self._inputs.items():
+            notes, outcome = notes_of(each.committed), outcomes.get(topic)
+            if not each.stores:
+                continue
+            if outcome is None:
+                is_empty = not any(self.mirror.stores[name].position for name in each.stores)
+                up_to_date = is_empty or each.start >= each.span.end
+                doubt = None if notes is None or is_empty or not self.site.is_compacted(topic) else notes.doubt
+                accounts[topic] = TableAccount(now_ms if up_to_date else self._caught_up_at(each), doubt)
+                continue
+            last, time = outcome.last_tombstone, max(decode_metadata(each.metadata)[0], 0)
+            was_stale = now_ms - self._caught_up_at(each) > self.site.tombstone_retention_ms(topic)
+            doubt = (each.start, last + 1) if was_stale and last is not None and last >= each.start else None
+            missed = [Tombstone(gone, n, time) for n, gone in enumerate(outcome.deletions, -len(outcome.deletions))]
+            accounts[topic] = TableAccount(now_ms, doubt, missed, each.start)
+            if missed:
+                message = "Deleting %d rows of %s, whose tombstones were compacted away before they were read"
+                log.info(message, len(missed), topic, extra={"task": str(self.id)})
+        return accounts
+
+    # The runner
+
+    def _runner(self, accounts: Mapping[str, TableAccount], new_task: NewTask) -> Runner:
+        subtopology, inputs = self.blueprint.subtopologies[self.id.subtopology], self._inputs
+        tables = {topic: each.span.end for topic, each in inputs.items() if subtopology.source(topic).preload}
+        # A stream's offset is first committed once its tables are loaded, so a crash midway does not end the wait.
+        held_back = {
+            topic: Span(each.start, each.span.end)
+            for topic, each in inputs.items()
+            if tables and topic not in tables and not each.has_run
+        }
+        read = {topic: each for topic, each in inputs.items() if topic not in held_back}
+        task = new_task(self.blueprint, {topic: (each.start, each.metadata) for topic, each in read.items()})
+        ledger = self._ledger({topic: account for topic, account in accounts.items() if topic in read}, {})
+        saved = {topic for topic, each in inputs.items() if each.committed is not None}
+        starts = {topic: each.start for topic, each in read.items()}
+        return Runner(task, ledger, starts, saved, held_back, tables if held_back else {}, overdue=bool(saved))
+
+    def _ledger(self, accounts: Mapping[str, TableAccount], fills: Mapping[str, Fill]) -> Ledger:
+        keepers, extra = {}, self.site.config.extra_retention_ms
+        for store in self.mirror.stores.values():
+            if (changelog := store.schema.changelog) is not None:
+                partition = changelog, self.id.partition
+                extent, start = self.found.extents[partition], self.found.spans[partition].start
+                keepers[changelog] = ChangelogKeeper(store, extent, start, extra)
+        rows = {topic: self._changelogs(each) for topic, each in self._inputs.items()}
+        return Ledger(self.site.setup.topic_ids, keepers, rows, accounts, fills)
+
+    def _changelogs(self, each: _Input) -> list[str]:
+        return [str(self.blueprint.changelog(store)) for store in each.stores]

@@ -1,0 +1,132 @@
+"""Finds the rows whose tombstones were compacted away before the task had read them.
+
+Compaction removes a key's older records before it removes their tombstone. So such a row is one whose key the topic no
+longer has at all.
+"""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError, Future
+from contextlib import AbstractContextManager, closing, suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from confluent_kafka import Message
+
+from tailrace.engine.copies.starting import Span
+from tailrace.errors import SerdeError, StateError
+from tailrace.kafka.clients import Clients, Partition
+from tailrace.kafka.sampling import read_ranges
+from tailrace.serdes.codec import Codec
+from tailrace.state import LoggedStore
+from tailrace.state.keys import END_OF_ROWS, ROWS
+from tailrace.times import wall_clock_ms
+
+_PIECE = 2000
+_one_at_a_time = threading.Semaphore()  # each has a consumer, with its own fetch buffer
+
+
+@dataclass(frozen=True)
+class Table:
+    """One partition of a table's topic, and the stores that hold its rows."""
+
+    partition: Partition
+    span: Span
+    since: int
+    """The offset from which tombstones may be gone."""
+    keys: Codec
+    stores: Sequence[LoggedStore]
+
+
+class Deletion(NamedTuple):
+    store: LoggedStore
+    stored_key: bytes
+    key: bytes
+    """As the topic would have it."""
+
+
+class Outcome(NamedTuple):
+    deletions: Sequence[Deletion]
+    last_tombstone: int | None
+    """The offset of the last that is still there, if any is from `since` on."""
+
+
+class Census:
+    """Runs on a thread of its own. Nothing may write to the stores meanwhile; `lock` keeps them open."""
+
+    def __init__(
+        self, clients: Clients, tables: Sequence[Table], directory: Path, lock: AbstractContextManager[object]
+    ) -> None:
+        self.began_at = wall_clock_ms()
+        self.outcomes: Future[dict[str, Outcome]] = Future()
+        self._clients, self._tables, self._lock = clients, tables, lock
+        self._scratch = directory / ".census"
+        self._cancelled = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="tailrace-census", daemon=True)
+        self._thread.start()
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        while not _one_at_a_time.acquire(timeout=0.02):
+            if self._cancelled.is_set():
+                return
+        try:
+            self.outcomes.set_result({table.partition[0]: self._take(table) for table in self._tables})
+        except (sqlite3.Error, OSError) as error:
+            self.outcomes.set_exception(StateError(f"cannot list a table's keys in {self._scratch}: {error}"))
+        except BaseException as error:
+            self.outcomes.set_exception(error)
+        finally:
+            _one_at_a_time.release()
+
+    def _take(self, table: Table) -> Outcome:
+        count, last_tombstone = 0, None
+        for message in self._read(table, max(table.since, table.span.start)):
+            count += 1
+            last_tombstone = message.offset() if message.value() is None else last_tombstone
+        if count == table.span.end - table.since:
+            return Outcome((), last_tombstone)  # every offset still has its record
+        self._scratch.parent.mkdir(parents=True, exist_ok=True)
+        self._scratch.unlink(missing_ok=True)
+        try:
+            with closing(sqlite3.connect(self._scratch)) as present:
+                present.execute("PRAGMA journal_mode = OFF")
+                present.execute("CREATE TABLE keys (store, key, PRIMARY KEY (store, key)) WITHOUT ROWID")
+                present.executemany("INSERT OR IGNORE INTO keys VALUES (?, ?)", self._keys_in_topic(table))
+                return Outcome(list({each.key: each for each in self._absent(table, present)}.values()), last_tombstone)
+        finally:
+            self._scratch.unlink(missing_ok=True)
+
+    def _read(self, table: Table, start: int) -> Iterator[Message]:
+        return read_ranges(self._clients, {table.partition: (start, table.span.end)}, self._cancelled)
+
+    def _keys_in_topic(self, table: Table) -> Iterator[tuple[int, bytes]]:
+        """As each store has them, since another producer may spell the same key in other bytes."""
+        for message in self._read(table, table.span.start):
+            with suppress(SerdeError):  # a key that cannot be read has never made a row
+                if (key := table.keys.decode(message.key())) is not None:
+                    yield from enumerate(store.schema.keys.encode_present(key) for store in table.stores)
+
+    def _absent(self, table: Table, present: sqlite3.Connection) -> Iterator[Deletion]:
+        for number, store in enumerate(table.stores):
+            for stored in self._keys_in(store):
+                if not present.execute("SELECT 1 FROM keys WHERE store = ? AND key = ?", (number, stored)).fetchone():
+                    yield Deletion(store, stored, table.keys.encode_present(store.schema.keys.decode(stored)))
+
+    def _keys_in(self, store: LoggedStore) -> Iterator[bytes]:
+        low = ROWS
+        while True:
+            with self._lock:
+                if self._cancelled.is_set():
+                    raise CancelledError
+                piece = [row_key for row_key, _ in islice(store.backend.scan(low, END_OF_ROWS, False), _PIECE)]
+            if not piece:
+                return
+            yield from map(store.schema.layout.changelog_key, piece)
+            low = piece[-1] + b"\0"
