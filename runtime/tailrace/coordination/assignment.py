@@ -50,3 +50,4 @@ class Holdings:
     """Active tasks, standbys and idle task directories of the plan's epoch."""
     consumed: frozenset[tuple[str, int]] = frozenset()
     """The input partitions for which the active tasks have a committed offset."""
+    unrestorable: frozenset[TaskId] = frozenset()

@@ -276,4 +276,5 @@ class Follower:
             verdict=verdict,
             peer_port=self.peer_port,
             phase=self.phase,
+            unrestorable=() if holdings is None else tuple(sorted(holdings.unrestorable)),
         )

@@ -130,6 +130,8 @@ class Report(Struct, frozen=True, omit_defaults=True, kw_only=True):
     verdict: Verdict | None = None
     peer_port: int | None = None
     phase: Literal["running", "draining", "stopped"] = "running"
+    unrestorable: tuple[TaskId, ...] = ()
+    """Tasks whose changelogs cannot bring its disk up to date."""
 
 
 class Revocation(Struct, frozen=True, array_like=True):

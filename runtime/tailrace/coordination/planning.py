@@ -284,11 +284,29 @@ def _run(
     placement = _place(plan, cohort, tasks, settings)
     running = {task for member in plan.members for task in member.active}
     awaited = _better_off_waiting(cohort.reports, expected, settings) - running
+    _prefer_last_copies(placement, cohort.reports)
     for task, worker in placement.active.items():
         (wishes.standby if task in awaited else wishes.active)[worker].add(task)
     for task, followers in placement.standby.items():
         for follower in followers:
             wishes.standby[follower].add(task)
+
+
+def _prefer_last_copies(placement: Placement, reports: Sequence[Report]) -> None:
+    """A task that cannot be restored where it is placed goes to the disk that has most of it, which may repair it."""
+    pods = {report.identity.worker: report.identity.pod for report in reports}
+    for stuck in reports:
+        for task in (task for task in stuck.unrestorable if placement.active.get(task) == stuck.identity.worker):
+            own = max((copy.position for copy in stuck.copies if copy.task == task), default=0)
+            further = [
+                (copy.position, report.identity.worker)
+                for report in reports
+                for copy in report.copies
+                if copy.task == task and copy.position > own and report.phase == "running"
+            ]
+            if further:
+                worker = placement.active[task] = max(further)[1]
+                placement.standby[task] = tuple(w for w in placement.standby.get(task, ()) if pods[w] != pods[worker])
 
 
 def _better_off_waiting(here: Sequence[Report], expected: Sequence[Report], settings: Settings) -> set[TaskId]:

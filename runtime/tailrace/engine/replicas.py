@@ -24,7 +24,7 @@ from tailrace.errors import StateError
 from tailrace.kafka.clients import Partition
 from tailrace.kafka.output import Output
 from tailrace.kafka.trouble import KafkaTrouble
-from tailrace.spec.status import Counters
+from tailrace.spec.status import Counters, Reason
 from tailrace.state import MemoryBudget, TaskState
 from tailrace.topology import Blueprint, TaskId
 
@@ -73,6 +73,8 @@ class Replicas:
         self.restore_seconds: float | None = None
         self.changed = True
         """Something has happened that the coordinator and the status should hear of at once."""
+        self.unrestorable: set[TaskId] = set()
+        """It outlasts the holding of a task, or the task would be sent straight back."""
         self._plan: Plan | None = None
         self._leaving: list[Replica] = []  # closing a store blocks too, so the leader is told first
         self._gained_at = 0.0
@@ -161,7 +163,11 @@ class Replicas:
                 continue
             inputs = replica.inputs if replica.active else self.inputs_of(replica.id)
             self._advance_mirror(replica.mirror, now, self.stage.site, inputs, active=replica.active)
-            found = replica.mirror.found
+            found, halt = replica.mirror.found, replica.mirror.halt
+            if halt is not None and halt.reason == Reason.CHANGELOG_LOST:
+                self.unrestorable.add(replica.id)
+            elif found is not None:
+                self.unrestorable.discard(replica.id)
             if found is None or not replica.mirror.caught_up:
                 continue
             if not replica.active:
@@ -185,6 +191,8 @@ class Replicas:
         """Write down how far each copy has come, and which were up to date when `ends` were asked for."""
         for replica in self.held.values():
             self._write_summary(replica)
+            if not replica.active and replica.mirror.cut and replica.mirror.found is not None:
+                replica.mirror.ask_again()  # to hear of the repair
         if self.stage is not None:
             for mirror in self._mirrors():
                 mirror.note_ends(ends, self.stage.site.setup)

@@ -38,14 +38,13 @@ def test_an_empty_disk_stops_and_an_intact_one_repairs_the_changelog(kafka, inst
     empty = job.start(disk="empty")
     assert "this disk has no copy" in problem(empty, "ChangelogLost", job.changelog()).message
     assert tasks(empty) == []
-    empty.close()
 
     intact = job.start()
     wait_for_repair(kafka, intact, job.changelog())
     job.expect(100, then)
     intact.close()
-    job.start(disk="empty")
     job.expect(100, then)
+    wait_for_value(lambda: empty.status().problems, [])
 
 
 def test_a_count_that_lost_its_first_records_is_repaired_while_it_runs(kafka, job):

@@ -80,6 +80,8 @@ class Mirror:
         self.halt: Halt | None = None
         self.found: Found | None = None
         self.progress: Progress | None = None
+        self.cut: list[str] = []
+        """The task's changelogs that were not whole when it last asked."""
         self.caught_up = False
         self.trusted = False
         """The stores hold a part of the present changelogs, and so may be read."""
@@ -199,6 +201,7 @@ class Mirror:
         if not self._asking.done():
             return
         found, self._asking = self._asking.result(), None
+        self.cut = [] if self._is_global else [log[0] for log in found.extents if not found.is_whole(log)]
         if self.progress is not None:
             self.progress.retarget({partition: found.spans[partition].end for partition in self.progress.targets})
         elif (halt := self._judge(site, found)) is not None:

@@ -168,6 +168,6 @@ def _not_whole(name: str, span: Span, disk: str, is_global: bool) -> Halt:
     return Halt(
         Reason.CHANGELOG_LOST,
         f"Changelog {name} has lost records before offset {span.start} that its store needs, and {disk}. Nothing on "
-        "disk was deleted. A worker whose disk is up to date repairs the changelog when it runs the task. Without "
+        "disk was deleted. If a worker with an up-to-date disk starts, it gets the task and repairs this. Without "
         f"one, run `tailrace reset` to build the state again from the input. {accept}",
     )

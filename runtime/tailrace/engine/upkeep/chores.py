@@ -82,6 +82,7 @@ class Chores:
                 active=frozenset(() if finished else (replica.id for replica in held if replica.active)),
                 copies=replicas.copies(assignment.plan.epoch, self._on_disk),
                 consumed=frozenset(r.runner.partition(t) for r in held if r.runner is not None for t in r.runner.saved),
+                unrestorable=frozenset(replicas.unrestorable),
             )
         )
 

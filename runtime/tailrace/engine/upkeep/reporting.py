@@ -127,10 +127,13 @@ def task_problems(replica: Replica) -> Iterator[Problem]:
         yield Problem(reason=halt.reason, message=halt.message, severity=severity, task=name)
     if replica.runner is not None and replica.runner.task.failure is not None:
         yield _record_problem(replica.runner)
-    for changelog, keeper in () if replica.runner is None else replica.runner.ledger.keepers.items():
-        if not keeper.is_whole:
-            message = f"Changelog {changelog} has lost records. The task is writing them again from its disk."
-            yield Problem(reason=Reason.CHANGELOG_LOST, message=message, severity=Severity.WARNING, task=name)
+    keepers = {} if replica.runner is None else replica.runner.ledger.keepers
+    cut = (
+        replica.mirror.cut if halt is None and not replica.active else [c for c, k in keepers.items() if not k.is_whole]
+    )
+    for changelog in cut:
+        message = f"Changelog {changelog} has lost records. Keep this disk until the task has written them again."
+        yield Problem(reason=Reason.CHANGELOG_LOST, message=message, severity=Severity.WARNING, task=name)
     for gap, until in replica.gaps.items():
         if time.monotonic() < until:
             yield Problem(reason=Reason.OFFSETS_LOST, message=gap, severity=Severity.WARNING, task=name)
