@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tailrace.processors.copying import IMMUTABLE, private_copy
 from tailrace.serdes.codec import Codec
-from tailrace.serdes.losses import SCALARS
+from tailrace.serdes.losses import SCALARS, is_plain
 from tailrace.serdes.typed_json import JsonSerde
 
 if TYPE_CHECKING:
@@ -173,7 +173,7 @@ class Code:
     def check_types(self, codec: Codec, value: str, data: str, maker: str) -> None:
         """As `Codec.check_types`, for a value that has been encoded."""
         if codec.loose:
-            with self.block(f"if type({value}) not in {self.constant('scalars', SCALARS)}"):
+            with self.block(f"if not {self.constant('is_plain', is_plain)}({value})"):
                 copy = self.decode(codec, data, "copy")
                 self.line(f"{self.constant('check', codec.check_types)}({value}, {copy}, {maker!r})")
 

@@ -16,6 +16,7 @@ from tailrace.processors.operator import Forward, InlineOperator
 from tailrace.processors.step import Step
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
+from tailrace.serdes.losses import is_plain
 from tailrace.serdes.windowed_keys import WindowedSerde
 
 Partitioner: TypeAlias = Callable[[Any, Any, int], int | Iterable[int] | None]
@@ -105,7 +106,7 @@ class Sink(InlineOperator):
                 raise ProcessingError(f"expected the name of a topic, but the function gave {type(name).__name__}")
             topic, keys, values, sent = target(name)
             key_bytes, value_bytes = keys.encode(key), values.encode(value)
-            if maker is not None and values.loose and value is not None:
+            if maker is not None and values.loose and not is_plain(value):
                 values.check_types(value, values.decode(value_bytes), maker)
             partitions: Iterable[int] = (ANY_PARTITION,)
             chosen = None if partitioner is None else partitioner(key, value, output.partitions(topic))

@@ -9,7 +9,7 @@ from tailrace.errors import SerdeError, UnavailableError
 from tailrace.serdes.base import NativeSerde, Serde, SerdeContext, bind, format_of
 from tailrace.serdes.changes import ChangeSerde
 from tailrace.serdes.kinds import is_frozen, is_loose
-from tailrace.serdes.losses import SCALARS, LostTypeError, find_loss
+from tailrace.serdes.losses import LostTypeError, find_loss
 from tailrace.serdes.typed_json import JsonSerde
 
 
@@ -75,7 +75,7 @@ class Codec:
         """Raises if a later step would silently get another type than `maker` gave."""
         pairs = zip(obj, copy, strict=True) if isinstance(self.serde, ChangeSerde) else [(obj, copy)]
         for value, twin in pairs:
-            if type(value) not in SCALARS and (loss := find_loss(value, twin)) is not None:
+            if (loss := find_loss(value, twin)) is not None:
                 explanation = f"it {loss.explain(value)} on {maker}"
                 raise LostTypeError(f"{self._what} would not come back equal in type: {explanation}")
 

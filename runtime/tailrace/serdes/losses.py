@@ -6,7 +6,6 @@ add. A record that comes back as a dict, or a tuple as a list, has the same part
 
 from __future__ import annotations
 
-import marshal
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import fields, is_dataclass
@@ -19,6 +18,7 @@ from tailrace.errors import SerdeError
 from tailrace.serdes.typed_json import is_model
 
 SCALARS: Final = frozenset({str, int, float, bool, type(None)})
+_all_scalars, _all_text = SCALARS.issuperset, frozenset({str}).issuperset
 
 
 class LostTypeError(SerdeError):
@@ -41,15 +41,24 @@ class Loss(NamedTuple):
 
 def find_loss(value: Any, copy: Any) -> Loss | None:
     """What `value` has lost in becoming `copy`, if anything."""
-    return None if _is_built_in(value) and value == copy else _first_loss(value, copy)
+    return None if is_plain(value) else _first_loss(value, copy)
 
 
-def _is_built_in(value: Any) -> bool:
-    """`marshal` refuses every class but the exact built-in ones, and is many times quicker than a walk in Python."""
-    try:
-        marshal.dumps(value)
-    except ValueError:
-        return False
+def is_plain(value: Any) -> bool:
+    """Whether it is made only of JSON's own types and tuples, and so has nothing to lose. It needs no decoding."""
+    pending = [value]
+    for item in pending:  # not by recursion, as JSON may be nested as deeply as Python's calls
+        kind = type(item)
+        if kind is dict and _all_text(map(type, item)):
+            parts = item.values()
+        elif kind is list or kind is tuple:
+            parts = item
+        elif kind in SCALARS:
+            continue
+        else:
+            return False
+        if not _all_scalars(map(type, parts)):
+            pending += parts
     return True
 
 

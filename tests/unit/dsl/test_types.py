@@ -259,3 +259,12 @@ def test_a_tuple_still_goes_on_as_a_list():
     with TopologyTestDriver(builder) as driver:
         pipe(driver, "a=1")
         assert values(driver) == ["[1, {'n': 1}]"]
+
+
+def test_a_value_nested_hundreds_deep_is_checked_and_stored():
+    builder = StreamsBuilder()
+    builder.stream("in").repartition().to_table(name="s").to_stream().map_values(len).to("out")
+
+    with TopologyTestDriver(builder) as driver:
+        pipe(driver, "a=" + "[" * 700 + "]" * 700)
+        assert values(driver) == [1]

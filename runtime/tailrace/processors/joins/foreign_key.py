@@ -22,6 +22,7 @@ from tailrace.processors.step import Step
 from tailrace.processors.tables import SUPERSEDED
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
+from tailrace.serdes.losses import is_plain
 from tailrace.serdes.subscriptions import Answer, Instruction, Subscription, SubscriptionSerde, fingerprint
 from tailrace.state.cache import Row
 from tailrace.state.keys import ROWS, TIME_BYTES, after_prefix
@@ -67,7 +68,7 @@ class ForeignKeyJoin:
 def _answer_bytes(value: Any, values: Codec) -> bytes | None:
     """A right row reaches the joiner through a topic, and a table with no store has not yet been checked for that."""
     data = values.encode(value)
-    if values.loose:
+    if values.loose and not is_plain(value):
         values.check_types(value, values.decode(data), "the last step of the right table")
     return data
 
