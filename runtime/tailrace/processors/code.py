@@ -9,15 +9,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
+from tailrace.processors.context import TaskContext
 from tailrace.processors.copying import IMMUTABLE, private_copy
 from tailrace.serdes.codec import Codec
 from tailrace.serdes.losses import SCALARS, is_plain
 from tailrace.serdes.typed_json import JsonSerde
-
-if TYPE_CHECKING:
-    from tailrace.processors.step import Step
 
 _LINES = "__tailrace_lines__"
 
@@ -50,10 +48,20 @@ class Names:
         return ", ".join(name for name in (self.key, self.value, self.old, self.timestamp) if name is not None)
 
 
+class Author(Protocol):
+    """The step that a line belongs to, and so is blamed for its failures and charged with its time."""
+
+    name: str
+    origin: tuple[str, int] | None
+    context: TaskContext
+    seconds: float
+    samples: int
+
+
 @dataclass
 class Line:
     text: str
-    step: Step
+    step: Author
     stage: str
     harmless: bool
     """Whether nothing has been written or stored for the record by the time that this line can fail."""
@@ -64,15 +72,21 @@ Next: TypeAlias = Callable[[Names], None]
 
 
 class Code:
-    """One function. It finds the task's context under the name `context`."""
+    """One function. It finds the task's `context` under that name, and likewise its `in_hand` and its `clocks`."""
 
-    def __init__(self, step: Step, parameters: str, *, harmless: bool = False) -> None:
+    def __init__(self, step: Author, parameters: str, *, harmless: bool = False) -> None:
         self.step = step
         self.stage = "processing"
         self.depth = 0
         self._harmless = harmless
         self._lines: list[Line] = []
-        self._globals: dict[str, Any] = {"context": step.context, _LINES: self._lines}
+        context = step.context
+        self._globals: dict[str, Any] = {
+            "context": context,
+            "in_hand": context.in_hand,
+            "clocks": context.clocks,
+            _LINES: self._lines,
+        }
         self._count = 0
         self.line(f"def fused({parameters}):")
         self.depth = 1
@@ -118,7 +132,7 @@ class Code:
             line.harmless = self._harmless
 
     @contextmanager
-    def writing(self, step: Step, stage: str = "processing") -> Iterator[None]:
+    def writing(self, step: Author, stage: str = "processing") -> Iterator[None]:
         outer = self.step, self.stage
         self.step, self.stage = step, stage
         yield

@@ -12,7 +12,7 @@ from dataclasses import is_dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 from uuid import UUID
 
 from msgspec import Struct
@@ -20,9 +20,6 @@ from msgspec.structs import astuple, force_setattr
 
 from tailrace.serdes.codec import Codec
 from tailrace.state.cache import Row
-
-if TYPE_CHECKING:
-    from tailrace.processors.step import Step
 
 IMMUTABLE: Final = frozenset(
     {int, float, str, bytes, bool, type(None), Decimal, datetime, date, timedelta, UUID, object}
@@ -89,8 +86,3 @@ def row_reader(values: Codec) -> Callable[[Row], Any]:
 
     # Our own serdes decode faster than Python can copy. Others, such as Avro's, are much slower.
     return decode_again if values.native else copy_if_plain
-
-
-def lender(step: Step, values: Codec) -> Callable[[Row], Any]:
-    """As `row_reader`, for a value that the step forwards. It makes no copy if no later step could change it."""
-    return row_reader(values) if step.traits.lends_value else attrgetter("value")

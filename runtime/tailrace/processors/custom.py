@@ -9,9 +9,10 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, Protocol
 
 from tailrace.errors import ProcessingError, TopologyError
+from tailrace.processors.context import Forward
 from tailrace.processors.copying import private_copy
 from tailrace.processors.expiry import expire_rows
-from tailrace.processors.operator import Forward, Operator
+from tailrace.processors.operator import Operator
 from tailrace.processors.schedules import Schedule, Schedules
 from tailrace.processors.step import Step
 from tailrace.processors.timers import STREAM, WALL, Timers
@@ -59,7 +60,7 @@ class ProcessorContext:
 
     def __init__(self, step: Step, operator: Custom, forward: Callable[[str | None], Forward]) -> None:
         self._step = step
-        self._task = step.context
+        self._task, self._in_hand, self._clocks = step.context, step.context.in_hand, step.context.clocks
         self._forwards = {child: forward(child) for child in (None, *step.children)}
         self._stores: dict[str, LoggedStore] = {name: step.store(name) for name in operator.stores}
         self._fixed_key = operator.fixed_key
@@ -74,12 +75,12 @@ class ProcessorContext:
     @property
     def stream_time(self) -> int:
         """The latest timestamp that the task has taken, or -1 before the first."""
-        return self._task.stream_time
+        return self._clocks.stream_time
 
     @property
     def wall_time(self) -> int:
         """The wall clock when the current batch began."""
-        return self._task.wall_time
+        return self._clocks.wall_time
 
     @property
     def task_id(self) -> tuple[int, int]:
@@ -89,10 +90,10 @@ class ProcessorContext:
     @property
     def source(self) -> RecordSource | None:
         """`None` in a punctuation or a timer."""
-        task = self._task
-        if self._record is None or task.message is None or task.topic is None:
+        in_hand = self._in_hand
+        if self._record is None or in_hand.message is None or in_hand.topic is None:
             return None
-        return RecordSource(task.topic, task.task_id[1], task.message.offset())
+        return RecordSource(in_hand.topic, self._task.task_id[1], in_hand.message.offset())
 
     def forward(self, record: Record[Any, Any], to: str | None = None) -> None:
         """Passes a record to every child, or to the one named. If they fail, `on_error` decides, caught or not."""
@@ -109,8 +110,8 @@ class ProcessorContext:
         timestamp = instant_ms(record.timestamp)
         if timestamp < UNKNOWN:
             raise ProcessingError(f"a forwarded record's timestamp cannot be negative, except -1 for none: {timestamp}")
-        task = self._task
-        outer, task.headers = task.headers, list(record.headers) if record.headers else None
+        in_hand = self._in_hand
+        outer, in_hand.headers = in_hand.headers, list(record.headers) if record.headers else None
         # The processor may keep the record, change it or forward it again.
         value = private_copy(record.value) if self._step.traits.lends_value else record.value
         try:
@@ -118,7 +119,7 @@ class ProcessorContext:
         except Exception as error:
             self._downstream_error = error
             raise
-        task.headers = outer
+        in_hand.headers = outer
 
     def store(self, name: str) -> Any:
         """One of the stores that the processor was given, or any global store."""
@@ -150,7 +151,7 @@ class ProcessorContext:
         if self._busy:
             return self._schedules[lane].add(first, interval_ms, fire)
         # One that init() makes keeps its place across an abort, or frequent aborts would starve or hurry it.
-        times, identity = self._task.schedule_times, (self._step.name, self._schedule_count)
+        times, identity = self._clocks.schedule_times, (self._step.name, self._schedule_count)
         note = partial(times.__setitem__, identity)
         return self._schedules[lane].add(times.setdefault(identity, first), interval_ms, fire, note)
 
@@ -171,9 +172,9 @@ class ProcessorContext:
             raise ProcessingError(f"{what} works only within process, a schedule's function or on_timer")
 
     def _start_schedules(self) -> tuple[Schedules, Schedules]:
-        task, stream, wall = self._task, Schedules(), Schedules()
-        self._step.after_record(lambda: stream.run(task.stream_time))
-        self._step.on_wall_clock(lambda: wall.run(task.wall_time))
+        clocks, stream, wall = self._clocks, Schedules(), Schedules()
+        self._step.after_record(lambda: stream.run(clocks.stream_time))
+        self._step.on_wall_clock(lambda: wall.run(clocks.wall_time))
         return stream, wall
 
     def _within(self, record: Record[Any, Any] | None, now: int, function: Callable[..., object], *given: Any) -> None:
@@ -241,6 +242,7 @@ class Custom(Operator):
         for store in context._stores.values():
             if not store.schema.spec.is_table:
                 task.once((expire_rows, store), partial(expire_rows, step, store, announce=False))
+        in_hand = task.in_hand
         processor: Any = None
         process: Callable[[Record[Any, Any]], None]
 
@@ -260,7 +262,7 @@ class Custom(Operator):
                 processor.close()
 
         def on_record(key: Any, value: Any, timestamp: int) -> None:
-            record = Record(key, value, timestamp, list(task.headers or ()))
+            record = Record(key, value, timestamp, list(in_hand.headers or ()))
             context._within(record, timestamp, process, record)
 
         if self.timer_store is not None:

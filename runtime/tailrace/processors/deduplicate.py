@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tailrace.errors import SerdeError
+from tailrace.processors.context import Forward
 from tailrace.processors.expiry import expire_rows
-from tailrace.processors.operator import Forward, Operator
+from tailrace.processors.operator import Operator
 from tailrace.processors.step import Step
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
@@ -60,14 +61,14 @@ class SwapKey(Operator):
     stateless = True
 
     def bind(self, step: Step) -> Forward:
-        context, forward, identify = step.context, step.forward(), self.identify
+        in_hand, forward, identify = step.context.in_hand, step.forward(), self.identify
         keys = _key_codec(step, self.key, self.topic)
 
         def swap(key: Any, value: Any, timestamp: int) -> None:
-            identity, headers = identify(key, value), context.headers
-            context.headers = [*(headers or ()), (_KEY_HEADER, keys.encode(key))]
+            identity, headers = identify(key, value), in_hand.headers
+            in_hand.headers = [*(headers or ()), (_KEY_HEADER, keys.encode(key))]
             forward(identity, value, timestamp)
-            context.headers = headers
+            in_hand.headers = headers
 
         return swap
 
@@ -81,13 +82,13 @@ class RestoreKey(Operator):
     uses_value = False
 
     def bind(self, step: Step) -> Forward:
-        context, forward, keys = step.context, step.forward(), _key_codec(step, self.key, self.topic)
+        in_hand, forward, keys = step.context.in_hand, step.forward(), _key_codec(step, self.key, self.topic)
 
         def restore(_identity: Any, value: Any, timestamp: int) -> None:
-            *headers, (name, key) = context.headers or [("", None)]
+            *headers, (name, key) = in_hand.headers or [("", None)]
             if name != _KEY_HEADER:
                 raise SerdeError(f"the header {_KEY_HEADER} is missing: only the application may write to this topic")
-            context.headers = headers or None
+            in_hand.headers = headers or None
             forward(keys.decode(key), value, timestamp)
 
         return restore

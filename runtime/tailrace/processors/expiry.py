@@ -13,27 +13,28 @@ def expire_rows(step: Step, store: LoggedStore, *, announce: bool = True) -> Non
     layout = store.schema.layout
     if not isinstance(layout, ExpiringLayout):
         return
-    context, index, ttl = step.context, store.indexes[0], layout.ttl_ms
+    in_hand, clocks, failures = step.context.in_hand, step.context.clocks, step.context.failures
+    index, ttl = store.indexes[0], layout.ttl_ms
     release = step.releaser() if announce and step.children else None
 
     def sweep(may_postpone: bool) -> None:
-        headers, context.headers = context.headers, None
-        for updated, key in index.take(context.stream_time - ttl):
+        headers, in_hand.headers = in_hand.headers, None
+        for updated, key in index.take(clocks.stream_time - ttl):
             old = None if release is None else store.decode_value(store.get(key))
             store.put(key, None, updated + ttl)
             if release is not None:
                 release(store.schema.keys.decode(key), None, old, updated + ttl)
             if may_postpone and store.is_full:
                 raise Postponed
-        context.headers = headers
+        in_hand.headers = headers
 
     def before() -> None:
-        if index.next_due <= context.stream_time - ttl:
-            sweep(may_postpone=context.may_postpone)
+        if index.next_due <= clocks.stream_time - ttl:
+            sweep(may_postpone=failures.may_postpone)
 
     def after() -> None:
         """A record can be so late that its own row has already expired."""
-        if index.next_due <= context.stream_time - ttl:
+        if index.next_due <= clocks.stream_time - ttl:
             sweep(may_postpone=False)
 
     step.before_record(before)

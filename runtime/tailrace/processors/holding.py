@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tailrace.processors.context import Clock, TaskContext
+from tailrace.processors.clocks import Clock
+from tailrace.processors.context import TaskContext
 from tailrace.processors.step import Step
 from tailrace.state.held import Held
 from tailrace.times import UNKNOWN
@@ -12,9 +13,10 @@ from tailrace.times import UNKNOWN
 
 def as_held(context: TaskContext, timestamp: int, value: bytes | None) -> Held:
     """A value with the headers at hand, and the place of the input that it came of, if it came of one."""
-    message = context.message
-    topic, offset = ("", -1) if message is None else (context.topic or "", message.offset())
-    return Held(timestamp, offset, topic, context.task_id[1], context.headers or (), new=value)
+    in_hand = context.in_hand
+    message = in_hand.message
+    topic, offset = ("", -1) if message is None else (in_hand.topic or "", message.offset())
+    return Held(timestamp, offset, topic, context.task_id[1], in_hand.headers or (), new=value)
 
 
 def follow_idle_time(step: Step, clock: Clock, release: Callable[[], None]) -> None:

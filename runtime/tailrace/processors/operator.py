@@ -1,21 +1,17 @@
 """What a node is made of.
 
 Records pass between nodes as plain calls: `forward(key, value, timestamp)` on a stream, and
-`forward(key, new, old, timestamp)` on a table. Their headers stay on the task's context.
+`forward(key, new, old, timestamp)` on a table. Their headers stay with the record in hand.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Sequence
 
-if TYPE_CHECKING:
-    from tailrace.processors.code import Code, Names, Next
-    from tailrace.processors.sink import Sink
-    from tailrace.processors.step import Step
-    from tailrace.state.layout import Layout
-
-Forward: TypeAlias = Callable[..., None]
+from tailrace.processors.code import Code, Names, Next
+from tailrace.processors.context import Forward
+from tailrace.processors.step import Step
+from tailrace.state.layout import Layout
 
 
 class Operator:
@@ -55,7 +51,7 @@ class Operator:
     def bind(self, step: Step) -> Forward:
         raise NotImplementedError
 
-    def side_outputs(self) -> tuple[Sink, ...]:
+    def side_outputs(self) -> tuple[Operator, ...]:
         """The sinks that it writes to by itself, which are not nodes."""
         return ()
 

@@ -11,8 +11,8 @@ from tailrace.errors import ProcessingError
 from tailrace.partitioner import partition_of
 from tailrace.processors.aggregations.counting_ahead import Tallies
 from tailrace.processors.code import Code, Names, Next
-from tailrace.processors.context import ANY_PARTITION
-from tailrace.processors.operator import Forward, InlineOperator
+from tailrace.processors.context import ANY_PARTITION, Forward
+from tailrace.processors.operator import InlineOperator
 from tailrace.processors.step import Step
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
@@ -70,7 +70,7 @@ class Sink(InlineOperator):
                 produce = code.constant("produce", step.context.output.produce)
                 timestamp = f"{record.timestamp} or {step.context.epoch_stand_in}"
                 code.line(
-                    f"{produce}({topic!r}, {value}, {key}, {ANY_PARTITION}, None, None, {timestamp}, context.headers)"
+                    f"{produce}({topic!r}, {value}, {key}, {ANY_PARTITION}, None, None, {timestamp}, in_hand.headers)"
                 )
                 code.line(f"{code.constant('sent', step.context.counter(topic))}[0] += 1")
             else:
@@ -89,7 +89,7 @@ class Sink(InlineOperator):
 
     def _router(self, step: Step) -> Forward:
         context, output = step.context, step.context.output
-        produce = output.produce
+        produce, in_hand = output.produce, context.in_hand
         fixed = self.topic if isinstance(self.topic, str) else None
         choose_topic = None if isinstance(self.topic, str) else self.topic
         partitioner = None if self.partitioner is None else self.partitioner
@@ -117,7 +117,7 @@ class Sink(InlineOperator):
                 partitions = (partition_of(key_bytes[: -keys.serde.suffix_bytes], output.partitions(topic)),)
             timestamp = timestamp or context.epoch_stand_in
             for partition in partitions:
-                produce(topic, value_bytes, key_bytes, partition, None, None, timestamp, context.headers)
+                produce(topic, value_bytes, key_bytes, partition, None, None, timestamp, in_hand.headers)
                 sent[0] += 1
 
         return route

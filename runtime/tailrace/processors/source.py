@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
 from tailrace.errors import ProcessingError
-from tailrace.processors.context import Message
+from tailrace.processors.in_hand import Message
 from tailrace.processors.operator import Operator
 from tailrace.processors.step import Step
 from tailrace.records import Record
@@ -50,14 +50,14 @@ class Source(Operator):
         if self.timestamp == "event" and self.max_future_ms is None:
             return None
         choose = self._chooser(step)
-        limit, context = self.max_future_ms, step.context
+        limit, clocks = self.max_future_ms, step.context.clocks
         if limit is None:
             return choose
 
         def within_limit(message: Message, key: Any, value: Any) -> int:
             timestamp = choose(message, key, value)
-            if timestamp > context.wall_time + limit:
-                ahead = (timestamp - context.wall_time) / 1000
+            if timestamp > clocks.wall_time + limit:
+                ahead = (timestamp - clocks.wall_time) / 1000
                 raise ProcessingError(f"the record is dated {ahead:,.0f} s ahead of the wall clock, past max_future")
             return timestamp
 
@@ -67,7 +67,8 @@ class Source(Operator):
         if callable(self.timestamp):
             return _extractor(self.timestamp)
         if self.timestamp == "processing":
-            return lambda _message, _key, _value: step.context.wall_time
+            clocks = step.context.clocks
+            return lambda _message, _key, _value: clocks.wall_time
         if self.timestamp == "ingestion":
             return _ingestion_time
         return lambda message, _key, _value: message.timestamp()[1]

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from bisect import insort
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Protocol
 
 from tailrace.errors import TopologyError
+from tailrace.processors.clocks import Clock
 from tailrace.processors.code import Code, Names
-from tailrace.processors.context import Clock, Event, Hook, ReleaseFailed, TaskContext
-from tailrace.processors.copying import private_copy
-from tailrace.processors.operator import Forward
+from tailrace.processors.context import Event, Forward, Hook, TaskContext
+from tailrace.processors.copying import private_copy, row_reader
+from tailrace.processors.failure_state import Release
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
+from tailrace.state.cache import Row
 from tailrace.state.logged import LoggedStore
-
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Step:
 
     def clock(self, name: str) -> Clock:
         """Steps that ask for one name share a clock. The name is stored, so derive it from a store's."""
-        return self.context.clocks.setdefault(name, Clock())
+        return self.context.clocks.named(name)
 
     def drop(self, reason: str) -> None:
         self.context.dropped[reason] += 1
@@ -106,7 +106,7 @@ class Step:
         self._hook("idle", callback)
 
     def on_wall_clock(self, callback: Callable[[], int]) -> None:
-        """The callback does what is due by the context's `wall_time`, and says when there will be more."""
+        """The callback does what is due by the clocks' `wall_time`, and says when there will be more."""
         self._hook("wall_clock", callback)
 
     def at_flush(self, callback: Callable[[], None]) -> None:
@@ -125,38 +125,20 @@ class Step:
         hooks = self.context.hooks[event]
         insort(hooks, Hook(self.order, self.own(callback)), key=lambda hook: hook.order)
 
+    def lender(self, values: Codec) -> Callable[[Row], Any]:
+        """As `row_reader`, for a value that is forwarded. It makes no copy if no later step could change it."""
+        return row_reader(values) if self.traits.lends_value else attrgetter("value")
+
     def releaser(self) -> Forward:
         """`forward`, for results that time releases: closed windows, held records, expired rows."""
-        forward, attempt = self.forward(), self.attempt
+        forward, attempt, name = self.forward(), self.context.failures.attempt, self.name
 
-        def release(key: Any, value: Any, *rest: Any) -> None:
-            attempt(key, value, rest[-1], forward, key, value, *rest)
+        def release(*record: Any) -> None:
+            attempt(Release(name, private_copy(record[0]), private_copy(record[1]), record[-1]), forward, record)
 
         return release
 
     def attempt(self, key: Any, value: Any, timestamp: int, action: Callable[..., object], *arguments: Any) -> None:
-        """Runs something that time has released, which `on_error` can then skip by itself.
-
-        Skipping the record that moved time on would not do: the next would release it again, and be skipped too.
-        """
-        context, excused = self.context, self.context.excused
-        # The action may change them before it fails, and a replay must know them again.
-        key, value = private_copy(key), private_copy(value)
-        if excused and (instead := excused.get(self._identity(key, value, timestamp))) is not None:
-            instead()
-            return
-        outer, deliveries = context.release, context.deliveries
-        context.release = self, key, value, timestamp
-        try:
-            action(*arguments)
-        except ReleaseFailed:
-            raise
-        except Exception as error:
-            if context.deliveries > deliveries:  # an earlier record's result, which this one merely pushed out
-                raise
-            raise ReleaseFailed(self._identity(key, value, timestamp), key, value) from error
-        context.release = outer
-
-    def _identity(self, key: Any, value: Any, timestamp: int) -> Hashable:
-        # Keys and values need not be hashable, and the addresses in a default repr differ on a replay.
-        return self.name, _ADDRESS.sub("", repr((key, value))), timestamp
+        """Runs something that time has released, which `on_error` can then skip by itself."""
+        release = Release(self.name, private_copy(key), private_copy(value), timestamp)
+        self.context.failures.attempt(release, action, arguments)

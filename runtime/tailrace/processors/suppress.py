@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from tailrace.processors.context import Forward
 from tailrace.processors.holding import as_held, follow_idle_time
 from tailrace.processors.lookups import Lookup, Read
-from tailrace.processors.operator import Forward, Operator
+from tailrace.processors.operator import Operator
 from tailrace.processors.step import Step
 from tailrace.state.cache import Row
 from tailrace.state.held import Held
@@ -35,7 +36,8 @@ class Suppress(Operator):
         return True
 
     def bind(self, step: Step) -> Forward:
-        context, store, release = step.context, step.store(self.store), step.releaser()
+        context, in_hand = step.context, step.context.in_hand
+        store, release = step.store(self.store), step.releaser()
         clock, index, values = step.clock(f"{self.store} time"), store.indexes[0], store.schema.values
         limit = self.max_records
         waiting = 0 if limit is None else sum(1 for _ in index.between(0, NEVER))
@@ -46,10 +48,10 @@ class Suppress(Operator):
             assert held is not None
             store.put(row_key, None, clock.time)
             waiting -= 1
-            at_hand, context.headers = context.headers, held.headers or None
+            at_hand, in_hand.headers = in_hand.headers, held.headers or None
             key = store.schema.keys.decode(row_key)
             release(key, values.decode(held.new), values.decode(held.prior), held.timestamp)
-            context.headers = at_hand
+            in_hand.headers = at_hand
 
         def release_due() -> None:
             for _, row_key in index.take(clock.time - self.wait_ms):

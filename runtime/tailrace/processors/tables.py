@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Final
 
 from tailrace.processors.code import Code, Names, Next
-from tailrace.processors.copying import lender
+from tailrace.processors.context import Forward
 from tailrace.processors.expiry import expire_rows
-from tailrace.processors.operator import Forward, InlineOperator, Operator
+from tailrace.processors.operator import InlineOperator, Operator
 from tailrace.processors.step import Step
 from tailrace.state.key_value import ExpiringLayout
 from tailrace.state.layout import Layout
@@ -58,7 +58,7 @@ class Materialize(Operator):
         store, forward = step.store(self.store), step.forward()
         encode, read, write = store.schema.keys.encode_present, store.cache.row, store.cache.write
         gives_old, omits = self.gives_old, self.gives_old and self.omits_needless_deletes
-        lend = lender(step, store.schema.values)
+        lend = step.lender(store.schema.values)
 
         def update(key: Any, value: Any, timestamp: int) -> None:
             if key is None:

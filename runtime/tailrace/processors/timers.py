@@ -45,24 +45,25 @@ class Timers:
         self._store = step.store(store)
         self._fire = fire
         self._firing: tuple[bytes, int, int] | None = None
-        context = step.context
-        step.before_record(lambda: self._run(STREAM, context.stream_time - 1, may_postpone=context.may_postpone))
-        step.after_record(lambda: self._run(STREAM, context.stream_time, may_postpone=False))
+        clocks, failures = step.context.clocks, step.context.failures
+        self._clocks = clocks
+        step.before_record(lambda: self._run(STREAM, clocks.stream_time - 1, may_postpone=failures.may_postpone))
+        step.after_record(lambda: self._run(STREAM, clocks.stream_time, may_postpone=False))
         step.on_wall_clock(self._run_wall)
 
     def set(self, key: Any, at: int, clock: int) -> None:
         encoded = self._store.encode_key(key)
         if self._firing is not None and self._firing[:2] == (encoded, clock) and at <= self._firing[2]:
             raise ProcessingError("on_timer set its own timer to a time no later than its own, so would never end")
-        self._store.put(encoded, _TIMER.pack(clock, at), max(self._step.context.stream_time, 0))
+        self._store.put(encoded, _TIMER.pack(clock, at), max(self._clocks.stream_time, 0))
 
     def cancel(self, key: Any) -> None:
         encoded = self._store.encode_key(key)
         if self._store.get(encoded) is not None:
-            self._store.put(encoded, None, max(self._step.context.stream_time, 0))
+            self._store.put(encoded, None, max(self._clocks.stream_time, 0))
 
     def _run_wall(self) -> int:
-        self._run(WALL, self._step.context.wall_time, may_postpone=True)
+        self._run(WALL, self._clocks.wall_time, may_postpone=True)
         return self._store.indexes[WALL].next_due
 
     def _run(self, clock: int, until: int, *, may_postpone: bool) -> None:

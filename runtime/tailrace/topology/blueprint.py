@@ -135,7 +135,7 @@ class Blueprint:
         """The key and value codecs of any topic that the topology reads or writes by name or pattern."""
         readers = [sub.source(topic) for sub in self.subtopologies if sub.source_node(topic) is not None]
         sinks = [sink for _, sink in self.graph.sinks()]
-        sinks += [sink for node in self.graph.nodes.values() for sink in node.operator.side_outputs()]
+        sinks += [sink for node in self.graph.nodes.values() for sink in node.side_sinks]
         writers = [sink for sink in sinks if self.topic_of(sink) == topic]
         ends: list[Source | Sink] = [*readers, *writers] if prefer == "reader" else [*writers, *readers]
         if ends:
@@ -185,7 +185,7 @@ class Blueprint:
     def output_topics(self) -> tuple[str, ...]:
         """The user's topics that it writes by name."""
         written = [sink.topic for _, sink in self.graph.sinks() if not sink.internal and isinstance(sink.topic, str)]
-        written += [str(sink.topic) for node in self.graph.nodes.values() for sink in node.operator.side_outputs()]
+        written += [str(sink.topic) for node in self.graph.nodes.values() for sink in node.side_sinks]
         return tuple(dict.fromkeys(written))
 
     def partitioning(self, counts: Mapping[str, int]) -> Partitioning:

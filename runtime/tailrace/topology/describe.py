@@ -88,7 +88,7 @@ def as_mermaid(graph: Graph) -> str:
         step, operator = box("step", node.name), node.operator
         edges += [f"{box('step', parent.name)} --> {step}" for parent in node.parents]
         edges += [f"{step} -.- {box('store', store)}" for store in node.stores]
-        edges += [f"{step} --> {box('topic', str(sink.topic))}" for sink in operator.side_outputs()]
+        edges += [f"{step} --> {box('topic', str(sink.topic))}" for sink in node.side_sinks]
         if isinstance(operator, Source):
             topics = [operator.pattern.pattern] if operator.pattern else operator.topics
             edges += [f"{box('topic', topic)} --> {step}" for topic in topics]

@@ -29,6 +29,10 @@ class Node:
     origin: tuple[str, int] | None = None
     """The user's file and line that declared it."""
 
+    @property
+    def side_sinks(self) -> list[Sink]:
+        return [output for output in self.operator.side_outputs() if isinstance(output, Sink)]
+
     def revise(self, operator: Operator, stores: Sequence[str] = ()) -> None:
         """For a later step that needs more of this one, such as a store. Copies of the graph are not affected."""
         self.operator, self.stores = operator, (*self.stores, *stores)

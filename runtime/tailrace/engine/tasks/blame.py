@@ -9,7 +9,8 @@ from types import FrameType
 
 from tailrace.failure import Failure
 from tailrace.processors.code import Line, line_at
-from tailrace.processors.context import Output, ReleaseFailed, TaskContext
+from tailrace.processors.context import Output, TaskContext
+from tailrace.processors.failure_state import ReleaseFailed
 from tailrace.state.backend import BackendError
 from tailrace.topology.graph import PACKAGE
 
@@ -32,10 +33,10 @@ def _is_ours(error: Exception) -> bool:
 
 
 def failure_of(error: Exception, context: TaskContext) -> Failure:
-    line, message = failing_line(error), context.message
+    line, message = failing_line(error), context.in_hand.message
     file, number = _users_place(error, line) or (None, None)
     stage, step = ("processing", None) if line is None else (line.stage, line.step.name)
-    topic, offset = (None, None) if message is None else (context.topic, message.offset())
+    topic, offset = (None, None) if message is None else (context.in_hand.topic, message.offset())
     failure = Failure(error, stage, step, file, number, topic, context.task_id[1], offset)
     if isinstance(error, ReleaseFailed) and isinstance(error.__cause__, Exception):
         return replace(failure, error=error.__cause__, key=error.key_text, value=error.value_text)

@@ -12,8 +12,9 @@ from functools import partial
 from tailrace.engine.tasks.inputs import Input
 from tailrace.errors import ProcessingError
 from tailrace.processors.code import Code, Names
-from tailrace.processors.context import Event, Message, TaskContext
-from tailrace.processors.operator import Forward, InlineOperator
+from tailrace.processors.context import Event, Forward, TaskContext
+from tailrace.processors.in_hand import Message
+from tailrace.processors.operator import InlineOperator
 from tailrace.processors.source import Source
 from tailrace.processors.stateless import BranchArm
 from tailrace.processors.step import Step
@@ -81,11 +82,11 @@ class Program:
 
         code = Code(step, "messages", harmless=True)
         clock = code.constant("input", queue)
-        code.line(f"context.topic = {queue.topic!r}")
+        code.line(f"in_hand.topic = {queue.topic!r}")
         code.line(f"latest = {clock}.time")
         with code.block("try"), code.block("for message in messages"):
-            code.line("context.message = message")
-            code.line("context.headers = message.headers()")
+            code.line("in_hand.message = message")
+            code.line("in_hand.headers = message.headers()")
             with code.writing(step, "deserialization"):
                 key_bytes, value_bytes = code.assign("raw", "message.key()"), code.assign("raw", "message.value()")
                 key, value = code.decode(keys, key_bytes, "key"), code.decode(values, value_bytes, "value")
@@ -115,8 +116,8 @@ class Program:
             self._pass_on(self._children[source], code, record)
             return
         if hooks["before_record"] or hooks["after_record"]:
-            with code.block("if timestamp > context.stream_time"):
-                code.line("context.stream_time = timestamp")
+            with code.block("if timestamp > clocks.stream_time"):
+                code.line("clocks.stream_time = timestamp")
         self._call_hooks(code, "before_record")
         self._pass_on(self._children[source], code, record)
         if in_step:

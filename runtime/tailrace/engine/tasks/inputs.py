@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from operator import itemgetter, methodcaller
 
-from tailrace.processors.context import Message
+from tailrace.processors.in_hand import Message
 from tailrace.times import NEVER, UNKNOWN
 
 _own_timestamp = methodcaller("timestamp")

@@ -12,7 +12,8 @@ from tailrace.engine.tasks.inputs import Input
 from tailrace.engine.tasks.run import TaskRun
 from tailrace.engine.tasks.verdicts import RETRY_MS, ReplayNeeded, Verdict, Verdicts
 from tailrace.failure import Failure
-from tailrace.processors.context import Postponed, ReleaseFailed
+from tailrace.processors.context import Postponed
+from tailrace.processors.failure_state import ReleaseFailed
 
 
 class Recovery:
@@ -29,7 +30,9 @@ class Recovery:
 
     def watch(self, run: TaskRun) -> None:
         self._run = run
-        run.context.excused = {release: partial(self._excuse, release) for release in self._verdicts.by_release}
+        run.context.failures.excused = {
+            release: partial(self._excuse, release) for release in self._verdicts.by_release
+        }
 
     def is_halted(self, now: int) -> bool:
         if self.retry_at is not None and now >= self.retry_at:
@@ -65,9 +68,9 @@ class Recovery:
         """Deals with the record at hand if its failure has left nothing half done, and otherwise raises the error."""
         run, context = self._run, self._run.context
         harmless = left_no_trace(error) and not is_no_records_fault(error, context.output)
-        if context.message is None or not (harmless or isinstance(error, Postponed)):
+        if context.in_hand.message is None or not (harmless or isinstance(error, Postponed)):
             raise error
-        run.advance(queue, queue.index_of(context.message.offset()))
+        run.advance(queue, queue.index_of(context.in_hand.message.offset()))
         if isinstance(error, Postponed):
             raise error
         verdict = self._judge(error)
@@ -141,4 +144,4 @@ class Recovery:
 
     def _halt(self, verdict: Verdict) -> None:
         self.failure = verdict.failure
-        self.retry_at = self._run.context.wall_time + RETRY_MS if verdict.action == "retry" else None
+        self.retry_at = self._run.context.clocks.wall_time + RETRY_MS if verdict.action == "retry" else None

@@ -22,7 +22,7 @@ from tailrace.state import LoggedStore, TaskState
 from tailrace.state.cache import ROW_OVERHEAD
 from tailrace.state.layout import ChangelogRecord
 from tailrace.state.offset_metadata import decode_metadata, encode_metadata
-from tailrace.times import NEVER, UNKNOWN
+from tailrace.times import NEVER
 from tailrace.topology import Blueprint, TaskId
 
 log = logging.getLogger(__name__)
@@ -104,11 +104,13 @@ class TaskRun:
 
     def settle_stream_time(self) -> None:
         """From the records that were taken whole, so that one that failed does not move it."""
-        self.context.stream_time = max([self.context.time_floor.time, *(queue.time for queue in self.chooser.inputs)])
+        self.context.clocks.stream_time = max(
+            [self.context.clocks.floor.time, *(queue.time for queue in self.chooser.inputs)]
+        )
 
     def move_time_on(self, elapsed: int) -> None:
         context = self.context
-        context.stream_time = context.time_floor.time = context.stream_time + elapsed
+        context.clocks.stream_time = context.clocks.floor.time = context.clocks.stream_time + elapsed
         context.notify("idle", elapsed)
         self.run_time_hooks()
 
@@ -121,7 +123,7 @@ class TaskRun:
         self.next_wall_clock = min([hook.call() for hook in self.context.hooks["wall_clock"]], default=NEVER)
 
     def leave_record(self) -> None:
-        self.context.message = self.context.headers = None
+        self.context.in_hand.put_down()
 
     @property
     def uncommitted_bytes(self) -> int:
@@ -139,23 +141,23 @@ class TaskRun:
     def flush(self) -> None:
         """Sends all that was held back for folding."""
         self.leave_record()
-        self.context.flushes += 1
+        self.context.failures.flushes += 1
         self.context.notify("flush")
         self.context.drain()
         for store in self._state.stores.values():
             store.flush()
-        self.context.flushes -= 1
+        self.context.failures.flushes -= 1
 
     def reached(self) -> dict[str, int]:
         """By topic, the offset after the last record that has been begun."""
         offsets = {topic: offset for topic, (offset, _) in self.offsets().items()}
-        message, topic = self.context.message, self.context.topic
+        message, topic = self.context.in_hand.message, self.context.in_hand.topic
         if message is not None and topic is not None:
             offsets[topic] = max(offsets.get(topic, 0), message.offset() + 1)
         return offsets
 
     def offsets(self) -> dict[str, tuple[int, str]]:
-        marks = {name: clock.time for name, clock in self.context.clocks.items() if clock.time != UNKNOWN}
+        marks = self.context.clocks.marks()
         return {
             topic: (position, encode_metadata(queue.time, marks))
             for topic, queue in self.inputs.items()
@@ -175,7 +177,7 @@ class TaskRun:
         context = self.context
         send, topic, partition = context.output.log, store.schema.changelog, context.task_id[1]
         headers, zero = store.schema.layout.changelog_headers, context.epoch_stand_in
-        context.flushes += 1
+        context.failures.flushes += 1
         for key, value, timestamp in changes[:-1]:
             send(topic, value, key, partition, None, None, timestamp or zero, None if value is None else headers)
 
@@ -186,4 +188,4 @@ class TaskRun:
         # Only the last offset is needed, and a failed delivery of any fails the transaction.
         key, value, timestamp = changes[-1]
         send(topic, value, key, partition, note_offset, None, timestamp or zero, None if value is None else headers)
-        context.flushes -= 1
+        context.failures.flushes -= 1

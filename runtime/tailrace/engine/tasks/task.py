@@ -21,7 +21,8 @@ from tailrace.engine.tasks.verdicts import ReplayNeeded, Verdicts
 from tailrace.errors import ConfigError
 from tailrace.failure import Failure
 from tailrace.processors.aggregations.counting_ahead import Tallies
-from tailrace.processors.context import Message, Output, Postponed
+from tailrace.processors.context import Output, Postponed
+from tailrace.processors.in_hand import Message
 from tailrace.spec import status
 from tailrace.state import LoggedStore, TaskState
 from tailrace.times import NEVER, UNKNOWN
@@ -122,14 +123,14 @@ class Task:
         if self._recovery.is_halted(now):
             return 0
         run = self._run
-        run.context.wall_time = now
+        run.context.clocks.wall_time = now
         before = run.taken.total()
         try:
             if not run.started:
                 run.started = True
-                run.context.schedule_times.update(self._schedule_times)
+                run.context.clocks.schedule_times.update(self._schedule_times)
                 run.context.notify("start")
-                self._schedule_times = dict(run.context.schedule_times)
+                self._schedule_times = dict(run.context.clocks.schedule_times)
             self._take_records(now, limit)
             if self.failure is None:
                 self._follow_clocks(now, took_records=run.taken.total() > before)
@@ -149,7 +150,7 @@ class Task:
                 if self.failure is not None:
                     return
                 continue
-            if context.deferrals and context.topic != queue.topic:
+            if context.deferrals and context.in_hand.topic != queue.topic:
                 context.drain()  # or results would meet state from records that came after them
             if self._recovery.has_verdicts:
                 end = self._recovery.stop_at_verdict(queue, end)
@@ -209,13 +210,18 @@ class Task:
         upstream_lag = self.upstream_lag if self._subtopology.upstream else 0
         if took_records or waiting or upstream_lag:
             run.idle.interrupt()
-        if not waiting and upstream_lag == 0 and context.stream_time != UNKNOWN and (elapsed := run.idle.elapsed(now)):
+        if (
+            not waiting
+            and upstream_lag == 0
+            and context.clocks.stream_time != UNKNOWN
+            and (elapsed := run.idle.elapsed(now))
+        ):
             self._idled = True
             run.move_time_on(elapsed)
 
     def _fail(self, error: Exception) -> NoReturn:
         folds = self._folding and self._unfolded_until is None
-        if not (folds and self._run.context.flushes) or is_no_records_fault(error, self._output):
+        if not (folds and self._run.context.failures.flushes) or is_no_records_fault(error, self._output):
             self._recovery.condemn(error)
         # Folding has lost track of which record is to blame, so go over the same ones again without it.
         self._unfolded_until = self._run.reached()
@@ -229,7 +235,7 @@ class Task:
             return self.retry_at
         if not run.started or self._postponed:
             return 0
-        deferred = run.context.wall_time + _POLL_DEFERRED_MS if run.context.pending else NEVER
+        deferred = run.context.clocks.wall_time + _POLL_DEFERRED_MS if run.context.pending else NEVER
         soonest = min(run.next_wall_clock, run.chooser.waits_until, run.idle.next_tick, deferred)
         return None if soonest == NEVER else soonest
 
@@ -275,7 +281,7 @@ class Task:
             store.commit()
         context, counts = self._run.context, self._counts
         self._committed.update(self._prepared)
-        self._schedule_times.update(context.schedule_times)
+        self._schedule_times.update(context.clocks.schedule_times)
         self._recovery.note_commit(lambda topic: self._committed.get(topic, (None,))[0])
         counts.records_in += self._run.taken
         counts.dropped += context.dropped

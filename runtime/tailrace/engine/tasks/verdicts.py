@@ -67,7 +67,7 @@ class Verdicts:
         """Carries out a skip or a dead letter. Gives the verdict back, or one to park if the letter cannot be sent."""
         failure, topic = verdict.failure, self.dead_letter_topic
         if verdict.action == "dead_letter" and failure is not None:
-            time = context.stream_time if failure.timestamp is None else failure.timestamp
+            time = context.clocks.stream_time if failure.timestamp is None else failure.timestamp
             timestamp = time or context.epoch_stand_in
             headers = dead_letter_headers(failure)
             try:

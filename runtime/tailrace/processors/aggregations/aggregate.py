@@ -58,6 +58,6 @@ class WeightedCount(Aggregate):
 
     def addend(self, code: Code, record: Names) -> Names:
         weight = code.assign("weight", "1")
-        with code.block("if context.headers"):
-            code.line(f"{weight}, context.headers = {code.constant('take_weight', take_weight)}(context.headers)")
+        with code.block("if in_hand.headers"):
+            code.line(f"{weight}, in_hand.headers = {code.constant('take_weight', take_weight)}(in_hand.headers)")
         return record.with_value(weight)

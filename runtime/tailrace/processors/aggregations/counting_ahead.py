@@ -61,7 +61,7 @@ class Tallies:
             # Popped and put back, so that keys leave in the order of their last updates.
             last = code.assign("tally", f"{tallies}.pop({key}, (0, {UNKNOWN}))")
             latest = f"{now} if {now} > {last}[1] else {last}[1]"
-            code.line(f"{tallies}[{key}] = {last}[0] + 1, {latest}, {record.value}, context.headers")
+            code.line(f"{tallies}[{key}] = {last}[0] + 1, {latest}, {record.value}, in_hand.headers")
             code.note_effect()
 
     def absorb(self, other: Tallies) -> None:

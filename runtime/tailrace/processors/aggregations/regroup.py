@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from tailrace.processors.aggregations.totals import Combine, Combiner, settled
-from tailrace.processors.operator import Forward, Operator
+from tailrace.processors.context import Forward
+from tailrace.processors.operator import Operator
 from tailrace.processors.stateless import as_pair
 from tailrace.processors.step import Step
 from tailrace.processors.tables import SUPERSEDED

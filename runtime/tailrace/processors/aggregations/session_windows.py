@@ -9,9 +9,9 @@ from typing import Any
 from tailrace.errors import ProcessingError
 from tailrace.processors.aggregations.totals import COUNT, settled
 from tailrace.processors.aggregations.windowing import WindowAggregate
-from tailrace.processors.context import Clock
+from tailrace.processors.clocks import Clock
+from tailrace.processors.context import Forward
 from tailrace.processors.copying import private_copy
-from tailrace.processors.operator import Forward
 from tailrace.processors.step import Step
 from tailrace.records import Windowed
 from tailrace.state.cache import DECODED_GROWTH, Row, RowCache
@@ -58,7 +58,7 @@ class _Sessions:
     """One task's session aggregation, up to how it keeps its results."""
 
     def __init__(self, operator: SessionAggregate, step: Step) -> None:
-        self.step = step
+        self.step, self.in_hand = step, step.context.in_hand
         self.store = step.store(operator.store)
         layout = self.store.schema.layout
         assert isinstance(layout, SessionLayout)
@@ -190,10 +190,10 @@ class _WritingThrough(_Sessions):
     ) -> None:
         self.store.put(encoded + END_AND_START.pack(session.end, session.start), data, timestamp)
         if self.forward is not None:
-            context = self.step.context
-            at_hand, context.headers = context.headers, None  # as in Java, a session's updates have none
+            in_hand = self.in_hand
+            at_hand, in_hand.headers = in_hand.headers, None  # as in Java, a session's updates have none
             self.forward(Windowed(key, session.start, session.end), new, old, session.end)
-            context.headers = at_hand
+            in_hand.headers = at_hand
 
 
 class _SessionCache(RowCache):
@@ -250,10 +250,10 @@ class _Folding(_Sessions):
         self._changed[encoded] = self._row, key, timestamp
 
     def flush(self) -> None:
-        context, forward, pack = self.step.context, self.forward, END_AND_START.pack
+        in_hand, forward, pack = self.in_hand, self.forward, END_AND_START.pack
         changes: list[ChangelogRecord] = []
         growth = 0
-        at_hand, context.headers = context.headers, None
+        at_hand, in_hand.headers = in_hand.headers, None
         forgotten_before = self.clock.time - self.lifetime - self.gap
         for encoded, (row, key, timestamp) in self._changed.items():
             for gone in self._retracted.get(encoded, ()):
@@ -275,4 +275,4 @@ class _Folding(_Sessions):
         self._cache.charge(DECODED_GROWTH * growth)
         self._changed.clear()
         self._retracted.clear()
-        context.headers = at_hand
+        in_hand.headers = at_hand

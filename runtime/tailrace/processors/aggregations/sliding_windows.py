@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from tailrace.processors.aggregations.totals import settled
 from tailrace.processors.aggregations.windowing import WindowAggregate
+from tailrace.processors.context import Forward
 from tailrace.processors.copying import private_copy
-from tailrace.processors.operator import Forward
 from tailrace.processors.step import Step
 from tailrace.records import Windowed
 from tailrace.state.keys import TIME_BYTES, time_at

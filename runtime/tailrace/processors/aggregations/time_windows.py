@@ -8,9 +8,10 @@ from typing import Any
 
 from tailrace.processors.aggregations.totals import Totals
 from tailrace.processors.aggregations.windowing import WindowAggregate
+from tailrace.processors.clocks import Clock
 from tailrace.processors.code import Code, Names, Next
-from tailrace.processors.context import Clock
-from tailrace.processors.operator import Forward, InlineOperator
+from tailrace.processors.context import Forward
+from tailrace.processors.operator import InlineOperator
 from tailrace.processors.step import Step
 from tailrace.state.keys import unpack_time
 from tailrace.state.window import WindowLayout, window_suffix

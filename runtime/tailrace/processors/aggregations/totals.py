@@ -13,7 +13,7 @@ from typing import Any, Final, TypeAlias
 
 from tailrace.errors import ProcessingError
 from tailrace.processors.code import Code, Names
-from tailrace.processors.copying import lender, private_copy, row_reader
+from tailrace.processors.copying import private_copy, row_reader
 from tailrace.processors.step import Step
 from tailrace.records import DELETE, Windowed
 from tailrace.state.cache import DECODED_GROWTH, Row
@@ -134,18 +134,18 @@ class Totals:
         if not isinstance(self._combiner, Counting):
             with code.block(f"if {total} is None or {total} is {code.constant('delete', DELETE)}"):
                 code.line(f"{total} = {code.constant('settled', settled)}({total})")
-        code.line(f"{row}.value, {row}.key, {row}.headers = {total}, {key}, context.headers")
+        code.line(f"{row}.value, {row}.key, {row}.headers = {total}, {key}, in_hand.headers")
 
     def settle(self) -> None:
         """Stores and forwards all that has been held back."""
-        context, rows = self._step.context, iter(self._changed.items())
-        at_hand = context.headers
+        in_hand, rows = self._step.context.in_hand, iter(self._changed.items())
+        at_hand = in_hand.headers
         for _ in range(0, len(self._changed), LOG_PIECE):
             changes: list[ChangelogRecord] = []
             growth = self._flush_rows(islice(rows, LOG_PIECE), changes.append)
             self._store.record_all(changes)
             self._store.cache.charge(DECODED_GROWTH * growth)
-        context.headers = at_hand
+        in_hand.headers = at_hand
         self._changed.clear()
 
     def _fuse_flush(self) -> Callable[[Iterable[tuple[bytes, Row]], Callable[[ChangelogRecord], None]], int]:
@@ -160,7 +160,7 @@ class Totals:
             code.line(f"growth += len({data} or b'') - len(stored or b'')")
             code.line(f"log((row_key, {data}, timestamp))")
             if self._forwards:
-                code.line("key, context.headers = row.key, row.headers")
+                code.line("key, in_hand.headers = row.key, row.headers")
                 old = code.decode(values, "stored", "old") if step.traits.gives_old else "None"
                 record = Names("key", copy, "timestamp", old, ("row_key", keys), (data, values))
                 if self._window_ms is not None:
@@ -176,7 +176,7 @@ class Totals:
         first, add, window_ms = self._first, self._add, self._window_ms
         cache, values = self._store.cache, self._store.schema.values
         forward = self._step.forward() if self._forwards else None
-        own, lend = row_reader(values), lender(self._step, values)
+        own, lend = row_reader(values), self._step.lender(values)
 
         def update(row_key: bytes, key: Any, value: Any, timestamp: int) -> None:
             row = cache.row(row_key)

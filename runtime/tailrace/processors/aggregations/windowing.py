@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from tailrace.processors.aggregations.totals import Combiner
-from tailrace.processors.context import Clock
+from tailrace.processors.clocks import Clock
+from tailrace.processors.context import Forward
 from tailrace.processors.holding import follow_idle_time
-from tailrace.processors.operator import Forward, Operator
+from tailrace.processors.operator import Operator
 from tailrace.processors.sink import Sink
 from tailrace.processors.step import Step
 from tailrace.records import Windowed
@@ -119,9 +120,9 @@ class WindowAggregate(Operator, Generic[W]):
             earliest, closed.time = closed.time + 1, latest
             if not self.may_start_in(earliest, latest):
                 return
-            step.context.flushes += 1
+            step.context.failures.flushes += 1
             settle()
-            step.context.flushes -= 1
+            step.context.failures.flushes -= 1
             for row_key in layout.by_time(store, earliest, latest):
                 row = store.get(row_key)
                 assert row is not None

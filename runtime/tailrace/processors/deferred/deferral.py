@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections import deque
 from typing import Any, NamedTuple
 
-from tailrace.processors.context import Message
 from tailrace.processors.copying import private_copy
+from tailrace.processors.failure_state import Release
+from tailrace.processors.in_hand import Message
 from tailrace.processors.step import Step
 from tailrace.records import Headers
 
@@ -18,8 +19,8 @@ class Waiting(NamedTuple):
     key: Any
     value: Any
     timestamp: int
-    at_hand: tuple[Message | None, str | None, Headers | None, tuple[Step, Any, Any, int] | None]
-    """The context's message, topic, headers and release, when it came."""
+    at_hand: tuple[Message | None, str | None, Headers | None, Release | None]
+    """The message, topic, headers and release, when it came."""
     since: int
 
 
@@ -29,7 +30,9 @@ class WaitingRecords:
         self.waiting: deque[Waiting] = deque()
         self._forward = step.forward()
         self._fail = step.own(_raise)
-        step.context.deferrals.append(self)
+        context = step.context
+        self._in_hand, self._clocks, self._failures = context.in_hand, context.clocks, context.failures
+        context.deferrals.append(self)
 
     @property
     def pending(self) -> int:
@@ -42,26 +45,24 @@ class WaitingRecords:
         raise NotImplementedError
 
     def hold(self, key: Any, value: Any, timestamp: int) -> None:
-        context = self.step.context
-        at_hand = context.message, context.topic, context.headers, context.release
-        self.waiting.append(Waiting(key, value, timestamp, at_hand, context.wall_time))
+        in_hand = self._in_hand
+        at_hand = in_hand.message, in_hand.topic, in_hand.headers, self._failures.release
+        self.waiting.append(Waiting(key, value, timestamp, at_hand, self._clocks.wall_time))
 
     def deliver(self, result: Any = None, error: BaseException | None = None) -> None:
         """Settles the record that has waited longest."""
-        context, record = self.step.context, self.waiting.popleft()
-        at_hand = context.message, context.topic, context.headers, context.release
-        context.message, context.topic, context.headers, context.release = record.at_hand
-        context.deliveries += 1
-        if context.release is None:
+        in_hand, failures, record = self._in_hand, self._failures, self.waiting.popleft()
+        at_hand = in_hand.message, in_hand.topic, in_hand.headers, failures.release
+        in_hand.message, in_hand.topic, in_hand.headers, failures.release = record.at_hand
+        failures.deliveries += 1
+        if failures.release is None:
             self._pass_on(record, result, error)
         else:
-            releaser, key, value, timestamp = context.release
-            releaser.attempt(key, value, timestamp, self._pass_on, record, result, error)
-        context.deliveries -= 1
-        context.message, context.topic, context.headers, context.release = at_hand
+            failures.attempt(failures.release, self._pass_on, (record, result, error))
+        failures.deliveries -= 1
+        in_hand.message, in_hand.topic, in_hand.headers, failures.release = at_hand
 
     def _pass_on(self, record: Waiting, result: Any, error: BaseException | None) -> None:
-        context = self.step.context
         if error is not None:
             self._fail(error)
         if self.step.traits.lends_value:
@@ -69,14 +70,14 @@ class WaitingRecords:
         if not self.step.traits.carries_time:
             self._forward(record.key, result, record.timestamp)
             return
-        context.stream_time = max(context.stream_time, record.timestamp)
-        context.time_floor.time = context.stream_time
+        clocks = self._clocks
+        clocks.floor.time = clocks.stream_time = max(clocks.stream_time, record.timestamp)
         # A release is already inside the hooks.
-        if context.release is None:
-            context.notify("before_record")
+        if self._failures.release is None:
+            self.step.context.notify("before_record")
         self._forward(record.key, result, record.timestamp)
-        if context.release is None:
-            context.notify("after_record")
+        if self._failures.release is None:
+            self.step.context.notify("after_record")
 
 
 def _raise(error: BaseException) -> None:

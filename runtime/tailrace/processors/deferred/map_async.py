@@ -13,9 +13,10 @@ from functools import cache
 from typing import Any
 
 from tailrace.errors import ProcessingError, TailraceError
+from tailrace.processors.context import Forward
 from tailrace.processors.copying import private_copy
 from tailrace.processors.deferred.deferral import WaitingRecords
-from tailrace.processors.operator import Forward, Operator
+from tailrace.processors.operator import Operator
 from tailrace.processors.step import Step
 
 _FIRST_BACKOFF_SECONDS = 0.05

@@ -8,9 +8,10 @@ from itertools import islice
 from typing import Any
 
 from tailrace.errors import ProcessingError, UnavailableError
+from tailrace.processors.context import Forward
 from tailrace.processors.copying import private_copy
 from tailrace.processors.deferred.deferral import WaitingRecords
-from tailrace.processors.operator import Forward, Operator
+from tailrace.processors.operator import Operator
 from tailrace.processors.step import Step
 
 
@@ -38,7 +39,7 @@ class _Batch(WaitingRecords):
             self.drain()
 
     def poll(self) -> None:
-        if self.waiting and self.step.context.wall_time >= self.waiting[0].since + self._operator.wait_ms:
+        if self.waiting and self._clocks.wall_time >= self.waiting[0].since + self._operator.wait_ms:
             self.drain()
 
     def drain(self) -> None:

@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from tailrace.processors.context import Forward
 from tailrace.processors.joins.tables import TableJoin
-from tailrace.processors.operator import Forward, Operator
+from tailrace.processors.operator import Operator
 from tailrace.processors.step import Step
 from tailrace.records import Windowed
 from tailrace.serdes.base import Serde

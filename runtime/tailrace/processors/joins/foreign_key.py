@@ -15,8 +15,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tailrace.errors import ProcessingError
+from tailrace.processors.context import Forward
 from tailrace.processors.lookups import NO_ROW, Lookup
-from tailrace.processors.operator import Forward, Operator
+from tailrace.processors.operator import Operator
 from tailrace.processors.sink import Sink
 from tailrace.processors.step import Step
 from tailrace.processors.tables import SUPERSEDED

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from tailrace.processors.code import Code, Names, Next
+from tailrace.processors.context import Forward
 from tailrace.processors.holding import as_held, follow_idle_time
 from tailrace.processors.lookups import Lookup
-from tailrace.processors.operator import Forward, InlineOperator, Operator
+from tailrace.processors.operator import InlineOperator, Operator
 from tailrace.processors.step import Step
 from tailrace.state.held import GraceLayout, Held
 from tailrace.state.keys import TIME_BYTES
@@ -72,7 +73,8 @@ class PatientLookupJoin(Operator):
         return True
 
     def bind(self, step: Step) -> Forward:
-        context, store, grace = step.context, step.store(self.store), self.grace_ms
+        context, in_hand = step.context, step.context.in_hand
+        store, grace = step.store(self.store), self.grace_ms
         clock, sequence = step.clock(f"{self.store} time"), step.clock(f"{self.store} sequence")
         read, joiner, forward = self.table.bind(step), self.joiner, step.forward()
         index, keeps_unmatched = store.indexes[0], self.joins_null_keys
@@ -91,16 +93,16 @@ class PatientLookupJoin(Operator):
             store.put(row_key, as_held(context, timestamp, store.encode_value(value)).to_bytes(), timestamp)
 
         def release() -> None:
-            at_hand = context.headers
+            at_hand = in_hand.headers
             for timestamp, row_key in index.take(clock.time - grace):
                 row = store.get(row_key)
                 assert row is not None
                 held = Held.from_bytes(row[TIME_BYTES:])
                 store.put(row_key, None, clock.time)
                 key = store.schema.keys.decode(GraceLayout.user_key(row_key))
-                value, context.headers = store.schema.values.decode(held.new), held.headers or None
+                value, in_hand.headers = store.schema.values.decode(held.new), held.headers or None
                 step.attempt(key, value, timestamp, join, key, value, timestamp)
-            context.headers = at_hand
+            in_hand.headers = at_hand
 
         def take(key: Any, value: Any, timestamp: int) -> None:
             if value is None or (key is None and not keeps_unmatched):

@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from tailrace.processors.clocks import Clock
 from tailrace.processors.code import Code, Names, Next
-from tailrace.processors.context import Clock
 from tailrace.processors.holding import follow_idle_time
 from tailrace.processors.operator import InlineOperator
 from tailrace.processors.step import Step

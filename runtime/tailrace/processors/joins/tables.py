@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from tailrace.processors.context import Forward
 from tailrace.processors.lookups import NO_ROW, Lookup, Read
-from tailrace.processors.operator import Forward, Operator
+from tailrace.processors.operator import Operator
 from tailrace.processors.step import Step
 from tailrace.processors.tables import SUPERSEDED
 from tailrace.state.cache import Row

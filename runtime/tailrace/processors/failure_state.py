@@ -1,0 +1,83 @@
+"""What a failure would be put down to at this moment, and what is left out because it failed before.
+
+By default the record in hand is to blame. A *release* is a result that fails by itself instead, such as a closed
+window. Skipping the record that moved time on would not do: the next would release it again, and be skipped too.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import msgspec
+
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+
+
+class Release(msgspec.Struct):
+    """Its key and value are its own, since later steps may change theirs before they fail."""
+
+    step: str
+    key: Any
+    value: Any
+    timestamp: int
+
+    def identity(self) -> Hashable:
+        """By which a replay knows it again."""
+        # Keys and values need not be hashable, and the addresses in a default repr differ on a replay.
+        return self.step, _ADDRESS.sub("", repr((self.key, self.value))), self.timestamp
+
+
+class ReleaseFailed(Exception):
+    """A release has failed, and the record in hand is not to blame. `__cause__` is what was raised."""
+
+    def __init__(self, identity: Hashable, key: Any, value: Any) -> None:
+        self.identity = identity
+        self.key_text, self.value_text = _as_text(key), _as_text(value)
+
+
+def _as_text(item: Any) -> bytes | None:
+    """A release has no input bytes, so its dead letter shows it as JSON."""
+    try:
+        return None if item is None else msgspec.json.encode(item, enc_hook=repr)
+    except (TypeError, ValueError, RecursionError):
+        return repr(item).encode(errors="replace")
+
+
+class FailureState:
+    """Nothing here is put back when an error passes through, so that it still tells where the error was raised."""
+
+    __slots__ = ("deliveries", "excused", "flushes", "release")
+
+    def __init__(self) -> None:
+        self.release: Release | None = None
+        """The innermost one that is under way."""
+        self.flushes = 0
+        """How many flushes are under way. What fails in one came of earlier records, not of the one in hand."""
+        self.deliveries = 0
+        """How many deferred results are being delivered, one within another."""
+        self.excused: dict[Hashable, Callable[[], None]] = {}
+        """The identities of the releases that failed before, each with what to do in its place."""
+
+    @property
+    def may_postpone(self) -> bool:
+        """Not while a deferred result is delivered, since its record cannot be put back."""
+        return self.deliveries == 0
+
+    def attempt(self, release: Release, action: Callable[..., object], arguments: tuple[Any, ...]) -> None:
+        """Runs the action, unless the release is excused. Raises `ReleaseFailed` if it fails."""
+        if self.excused and (instead := self.excused.get(release.identity())) is not None:
+            instead()
+            return
+        outer, deliveries = self.release, self.deliveries
+        self.release = release
+        try:
+            action(*arguments)
+        except ReleaseFailed:
+            raise
+        except Exception as error:
+            if self.deliveries > deliveries:  # an earlier record's result, which this one merely pushed out
+                raise
+            raise ReleaseFailed(release.identity(), release.key, release.value) from error
+        self.release = outer

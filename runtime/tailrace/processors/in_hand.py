@@ -1,0 +1,32 @@
+"""The record that a task is working on. Its key, value and timestamp are passed as arguments; the rest is here."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+from tailrace.records import Headers
+
+
+class Message(Protocol):
+    """A record as the consumer gives it."""
+
+    def key(self) -> Any: ...
+    def value(self) -> Any: ...
+    def offset(self) -> Any: ...
+    def timestamp(self) -> tuple[int, int]: ...
+    def headers(self) -> Any: ...
+
+
+class RecordInHand:
+    __slots__ = ("headers", "message", "topic")
+
+    def __init__(self) -> None:
+        self.message: Message | None = None
+        """The input that is being processed. There is none in a flush, or when the wall clock makes something due."""
+        self.topic: str | None = None
+        """Where the latest message was read."""
+        self.headers: Headers | None = None
+        """What a sink would write now. A step that changes them for its children puts them back afterwards."""
+
+    def put_down(self) -> None:
+        self.message = self.headers = None
