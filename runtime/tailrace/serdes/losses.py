@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import fields, is_dataclass
+from enum import Enum
 from typing import Any, Final, NamedTuple
 
 from msgspec import Struct
@@ -31,6 +32,8 @@ class Loss(NamedTuple):
 
     def explain(self, value: Any) -> str:
         """The rest of a sentence about the value that has this part, up to the place where `value=` belongs."""
+        if isinstance(self.part, deque):
+            return "has a deque with a maxlen, which JSON does not keep. Use a list, and cut it as with items[-10:],"
         name = type(self.part).__name__
         change = f"of type {name}, which JSON gives back as {self.became}"
         if self.part is not value:
@@ -73,17 +76,26 @@ def _first_loss(value: Any, copy: Any) -> Loss | None:
         if (key := next((key for key in value if key not in copy and not isinstance(key, str)), None)) is not None:
             return Loss(key, "text, as it is a dict's key")
         pairs = ((item, copy[key]) for key, item in value.items() if key in copy)
+    elif isinstance(value, deque) and value.maxlen not in (None, getattr(copy, "maxlen", None)):
+        return Loss(value, "a deque with no maxlen")
+    elif isinstance(value, set | frozenset) and isinstance(copy, set | frozenset):
+        return next((Loss(item, "another type") for item in value - copy), None)
     elif isinstance(value, list | tuple | deque):
         pairs = zip(value, copy, strict=False) if isinstance(copy, list | tuple | deque) else ()
     elif (parts := _fields_of(value)) is not None:
         twins = copy if isinstance(copy, dict) else _fields_of(copy) or {}
         pairs = ((item, twins[name]) for name, item in parts.items() if name in twins)
-    elif type(copy) is type(value) or (type(copy) in SCALARS and copy == value):
+    elif type(copy) is type(value) or _stands_in_for(copy, value):
         return None
     else:
         return Loss(value, "text" if isinstance(copy, str) else f"a plain {type(copy).__name__}")
     losses = (_first_loss(item, twin) for item, twin in pairs if type(item) not in SCALARS)
     return next(filter(None, losses), None)
+
+
+def _stands_in_for(copy: Any, value: Any) -> bool:
+    """A plain number does for NumPy's. An enum's member may equal its text too, but is compared with `is`."""
+    return type(copy) in SCALARS and copy == value and not isinstance(value, Enum)
 
 
 def _fields_of(record: Any) -> dict[str, Any] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from types import GenericAlias
 from typing import Any, get_origin
@@ -43,10 +43,10 @@ def _type_of(total: Any) -> Any:
 
 
 def _check_defaults(serde: Serde[Any], total: Any) -> None:
-    """Only a dict with defaults is judged here. Any other part may be replaced before the total is ever stored."""
+    """Only dicts with defaults and deques are judged here. Any other part may be replaced before it is stored."""
     try:
         loss = find_loss(total, serde.deserialize(serde.serialize(total)))
     except SerdeError:
         return
-    if loss is not None and isinstance(loss.part, Counter | defaultdict):
+    if loss is not None and isinstance(loss.part, Counter | defaultdict | deque):
         raise TopologyError(f"the initializer's total {loss.explain(total)} on the aggregation")

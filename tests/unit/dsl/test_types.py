@@ -1,10 +1,10 @@
 """What becomes of a value's type on its way through a store or a topic."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
-from enum import Enum
+from enum import Enum, IntEnum, StrEnum
 from typing import Any, TypedDict
 from uuid import UUID
 
@@ -223,6 +223,9 @@ def test_no_topic_of_the_applications_own_changes_a_type_in_silence(route):
         (date(2026, 1, 1), None, "date"),
         (UUID(int=1), None, "UUID"),
         (Colour.RED, None, "Colour"),
+        (StrEnum("Status", "PAID").PAID, None, "Status"),
+        ({"level": IntEnum("Level", "LOW").LOW}, None, "Level"),
+        ({Decimal(1)}, set, "Decimal"),
         (b"raw", None, "bytes"),
         ({1, 2}, None, "set"),
         ({1: "one"}, None, "int"),
@@ -268,3 +271,47 @@ def test_a_value_nested_hundreds_deep_is_checked_and_stored():
     with TopologyTestDriver(builder) as driver:
         pipe(driver, "a=" + "[" * 700 + "]" * 700)
         assert values(driver) == [1]
+
+
+class Door(StrEnum):
+    OPEN = "open"
+
+
+@pytest.mark.parametrize("config", [{}, FOLDING], ids=["written through", "folded"])
+def test_a_stored_enum_never_comes_back_as_its_text(config):
+    def stored(stated):
+        builder = StreamsBuilder()
+        builder.stream("in").map_values(Door, value=stated).group_by_key().reduce(max, name="s")
+        with TopologyTestDriver(builder, config) as driver:
+            pipe(driver, 'a="open"')
+            return driver.store("s").get("a")
+
+    with pytest.raises(SerdeError, match="value=Door"):
+        stored(None)
+    assert stored(Door) is Door.OPEN
+
+
+@dataclass
+class Recent:
+    readings: deque[int] = field(default_factory=lambda: deque(maxlen=2))
+
+
+@pytest.mark.parametrize(
+    ("initializer", "stated"), [(lambda: deque(maxlen=2), None), (lambda: deque(maxlen=2), deque[int]), (Recent, None)]
+)
+def test_a_total_that_would_lose_its_maxlen_is_refused_at_once(initializer, stated):
+    with pytest.raises(TopologyError, match=r"maxlen.*Use a list"):
+        StreamsBuilder().stream("in").group_by_key().aggregate(initializer, lambda *given: given[2], value=stated)
+
+
+def test_a_store_takes_a_deque_only_if_it_has_no_maxlen():
+    def stored(maxlen):
+        builder = StreamsBuilder()
+        builder.stream("in").map_values(lambda n: deque([n], maxlen), value=deque[int]).to_table(name="s")
+        with TopologyTestDriver(builder) as driver:
+            pipe(driver, "a=1")
+            return driver.store("s").get("a")
+
+    with pytest.raises(SerdeError, match=r"store s.*maxlen"):
+        stored(2)
+    assert stored(None) == deque([1])
