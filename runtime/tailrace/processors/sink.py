@@ -127,5 +127,7 @@ def _checked(chosen: int | Iterable[int], topic: str, count: int) -> list[int]:
     partitions = list(chosen) if isinstance(chosen, Iterable) else [chosen]
     for partition in partitions:
         if not isinstance(partition, int) or not 0 <= partition < count:
-            raise ProcessingError(f"the partitioner chose {partition!r}, but {topic} has partitions 0 to {count - 1}")
+            # Its choice is not quoted, since it is often the record's own key or id.
+            what = "a number out of range" if isinstance(partition, int) else f"a {type(partition).__name__}"
+            raise ProcessingError(f"the partitioner chose {what}, but {topic} has partitions 0 to {count - 1}")
     return sorted(set(partitions))

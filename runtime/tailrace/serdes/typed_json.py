@@ -14,7 +14,7 @@ from typing import Any, TypeVar, get_args, get_origin, overload
 import msgspec
 from msgspec.structs import replace
 
-from tailrace.errors import SerdeError
+from tailrace.errors import SerdeError, UnavailableError
 from tailrace.serdes.base import NativeSerde, Serde, SerdeContext
 from tailrace.serdes.complaints import complaint
 from tailrace.serdes.json_summary import summary_of
@@ -76,10 +76,12 @@ class JsonSerde(NativeSerde[T], Shaped):
     def serialize(self, obj: T) -> bytes:
         try:
             data = self._encode(obj)
-        except (TypeError, ValueError, msgspec.EncodeError) as error:
-            raise SerdeError(f"cannot write this {type(obj).__name__} as JSON: {why_unwritable(error)}") from None
+        except UnavailableError:
+            raise
         except RecursionError:
             raise SerdeError("cannot write as JSON a value that holds itself, or is nested this deeply") from None
+        except Exception as error:  # a model's own serializers may raise anything
+            raise SerdeError(f"cannot write this {type(obj).__name__} as JSON: {why_unwritable(error)}") from None
         if data.find(b"null") >= 0 and _holds_non_finite(obj):
             raise SerdeError("JSON has no NaN or infinity: use None, or a serde that can hold them")
         return data
@@ -89,7 +91,9 @@ class JsonSerde(NativeSerde[T], Shaped):
             return self.quick_deserialize(data.removeprefix(codecs.BOM_UTF8))
         except RecursionError:
             raise SerdeError(f"the JSON is nested too deeply (the limit is near {sys.getrecursionlimit()})") from None
-        except (ValueError, msgspec.DecodeError) as error:
+        except UnavailableError:
+            raise
+        except Exception as error:  # a type's own validators may raise anything
             raise SerdeError(self._diagnose(data, error)) from None
 
     def _diagnose(self, data: bytes, error: Exception) -> str:

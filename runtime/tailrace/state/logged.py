@@ -125,7 +125,7 @@ class LoggedStore(Rows):
         """`put`, for a caller that keeps the cache right by itself."""
         size = len(key) if value is None else len(key) + len(value)
         if size > self._largest_record:
-            raise self._too_large(key, size)
+            raise self._too_large(size)
         self.buffered_bytes += 2 * size + _BUFFERED_ROW_OVERHEAD
         layout = self._layout
         if self._send is not None and self._fold:
@@ -138,7 +138,7 @@ class LoggedStore(Rows):
         """Logs a key that is never written again, and so need not wait to be folded. The caller applies it."""
         size = len(key) + len(value)
         if size > self._largest_record:
-            raise self._too_large(key, size)
+            raise self._too_large(size)
         self.buffered_bytes += size + _BUFFERED_ROW_OVERHEAD
         appended = self._appended
         appended.append((key, value, timestamp))
@@ -151,7 +151,7 @@ class LoggedStore(Rows):
         for key, value, _ in changes:
             size = len(key) if value is None else len(key) + len(value)
             if size > largest:
-                raise self._too_large(key, size)
+                raise self._too_large(size)
             total += size
         self.buffered_bytes += total
         self._layout.apply_all(self, changes)
@@ -159,9 +159,9 @@ class LoggedStore(Rows):
         if self._send is not None and changes:
             self._send(changes)
 
-    def _too_large(self, key: bytes, size: int) -> StateError:
+    def _too_large(self, size: int) -> StateError:
         return StateError(
-            f"the value of key {key[:100]!r} in store {self.schema.name} has grown to {size:,} bytes, past the "
+            f"a value in store {self.schema.name} has grown to {size:,} bytes, past the "
             f"{self._largest_record:,} that fit in a changelog record. Keep it smaller, or raise max.request.size "
             "and the changelog's max.message.bytes"
         )

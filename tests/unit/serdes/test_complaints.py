@@ -17,7 +17,7 @@ import pytest
 from pydantic import AfterValidator, Field, PlainSerializer
 from pydantic_core import PydanticCustomError
 
-from tailrace import SerdeError, StreamsBuilder, serdes
+from tailrace import SerdeError, StreamsBuilder, UnavailableError, serdes
 from tailrace.serdes.codec import Codec
 from tailrace.serdes.readable import from_plain
 from tailrace.testing import TopologyTestDriver
@@ -216,3 +216,42 @@ def test_a_dead_letters_headers_name_the_field_only():
     headers = dict(letter.headers)
     assert b"field card: Input should be a valid integer" in headers["__streams.errors.message"]
     assert CARD[:8] not in repr(headers)
+
+
+def look_up(card):
+    return {}[card]
+
+
+@dataclass
+class LookedUp:
+    card: str
+
+    def __post_init__(self):
+        look_up(self.card)
+
+
+class Issued(pydantic.BaseModel):
+    card: str
+
+    @pydantic.computed_field
+    def issuer(self) -> str:
+        return look_up(self.card)
+
+
+@pytest.mark.parametrize("kind", [LookedUp, model_of(card=Annotated[str, AfterValidator(look_up)])])
+def test_a_validator_may_raise_any_kind_of_exception(kind):
+    data = json.dumps({"card": CARD}).encode()
+
+    assert f"KeyError was raised at {__file__}" in complaint_of(codec(serdes.json(kind)).decode, data)
+
+
+def test_so_may_a_computed_field():
+    assert f"KeyError was raised at {__file__}" in complaint_of(codec(serdes.json()).encode, Issued(card=CARD))
+
+
+def test_a_validator_may_still_say_that_a_service_is_down():
+    def ask(_card):
+        raise UnavailableError("the issuer is down")
+
+    with pytest.raises(UnavailableError):
+        codec(serdes.json(model_of(card=Annotated[str, AfterValidator(ask)]))).decode(b'{"card": "1"}')

@@ -81,9 +81,11 @@ def test_a_newer_format_is_refused_and_left_whole(subject):
             subject.open()
 
 
-def test_a_value_that_outgrows_a_record_names_its_store_and_key(subject):
-    with pytest.raises(StateError, match=r"key b'big' in store s has grown to 1,000,005 bytes"):
-        subject.view.put("big", "x" * 10**6)
+def test_a_value_that_outgrows_a_record_names_its_store_and_not_its_key(subject):
+    with pytest.raises(StateError, match=r"^a value in store s has grown to 1,000,005 bytes") as raised:
+        subject.view.put("ada", "x" * 10**6)
+
+    assert "ada" not in str(raised.value)
 
 
 def test_expired_segments_leave_the_disk(tmp_path):
