@@ -81,6 +81,11 @@ def with_table(
         raise TopologyError("grace= needs a versioned table: pass versioned= to builder.table, with a longer history")
     if grace_ms is not None and table.history_ms is not None and grace_ms >= table.history_ms:
         raise TopologyError(f"grace must be shorter than the table's history, which is {table.history_ms} ms")
+    if table.forgets_closed_windows():
+        raise TopologyError(
+            'a table with emit="close" keeps its windows only while they are open, so a stream would find them half '
+            "done or gone. Join the two tables before .to_stream(), or give this one a longer retention="
+        )
     stream = replace(stream, key=_key(stream, table.flow, options))
     name = cache(lambda: stream.state_name("join", options.get("name"), others=[table.flow]))
     lookup, is_left = table.lookup(), how == "left_join"

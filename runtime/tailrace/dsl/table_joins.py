@@ -62,6 +62,8 @@ def _of_closed_windows(
     closings = left.closings + right.closings
     if len({closing.size_ms for closing in closings}) > 1:
         raise TopologyError("these two tables have windows of different sizes or kinds, so no window is in both")
+    if any(closing.is_suppressed for closing in closings):
+        raise TopologyError('emit="close" already gives each window once: remove suppress, or put it after the join')
     name = left.flow.state_name("join", options.get("name"), others=[right.flow]) if wants_store(options) else None
     store = None
     if any(closing.pace != closings[0].pace for closing in closings):
@@ -83,8 +85,7 @@ def by_foreign_key(
     left: TablePlan, right: TablePlan, how: How, joiner: Joiner, on: Callable[[Any, Any], Any], options: TableOptions
 ) -> TablePlan:
     function(on, "on=", "key", "value")
-    is_forgotten = left.reads_open_windows() and not all(closing.is_retained for closing in left.closings)
-    if is_forgotten or right.reads_open_windows():
+    if left.forgets_closed_windows() or right.reads_open_windows():
         raise TopologyError(
             'a table with emit="close" keeps its windows while they are open, but a foreign-key join needs them once '
             f"they have closed. Join its .to_stream().select_key(...) with the other table, or {_KEEP_CLOSED}"

@@ -39,6 +39,10 @@ class TablePlan:
         """Whether a look-up would find windows that it has yet to give, in the store of their aggregation."""
         return any(closing.store in self.lookup().stores for closing in self.closings)
 
+    def forgets_closed_windows(self) -> bool:
+        """Whether a look-up would find a window only until it is given."""
+        return self.reads_open_windows() and not all(closing.is_retained for closing in self.closings)
+
     def give_old(self, *, at_any_cost: bool) -> bool:
         """Asks for old values, and says whether they will come. Only `at_any_cost` is a store added for them."""
         return True

@@ -82,4 +82,5 @@ def suppress(parent: TablePlan, wait: timedelta, max_records: int | None, option
     store = flow.add_store(store_name, SuppressionLayout(), flow.key, flow.value, options, queryable=False)
     parent.give_old(at_any_cost=True)
     flow = flow.then("KTABLE-SUPPRESS", Suppress(store, wait_ms, max_records), name.name, [store])
-    return TablePlan(flow.from_state(name.name), lambda: Suppressed(parent.lookup(), store))
+    closings = tuple(closing._replace(is_suppressed=True) for closing in parent.closings)
+    return TablePlan(flow.from_state(name.name), lambda: Suppressed(parent.lookup(), store), closings=closings)

@@ -127,6 +127,9 @@ def by_user(window, _count):
         (lambda b, t: t.join(closed(b.stream("right"), TimeWindows(ms(20))), pair), "different sizes"),
         (lambda b, t: t.join(b.table("users"), pair, on=by_user), "foreign-key join.*select_key"),
         (lambda b, t: b.table("users").join(t, pair, on=pair), "foreign-key join.*to_table"),
+        (lambda b, t: t.to_stream().join(closed(b.stream("right")), pair), "Join the two tables"),
+        (lambda b, t: t.suppress(ms(5)).join(closed(b.stream("right")).suppress(ms(5)), pair), "remove suppress"),
+        (lambda b, t: t.suppress(ms(5)).join(b.table("users"), pair, on=by_user), "foreign-key join"),
     ],
 )
 def test_a_join_that_would_meet_a_window_half_done_or_gone_is_refused(join, cause):
@@ -145,3 +148,14 @@ def test_closed_windows_that_are_retained_join_by_foreign_key():
         pipe(driver, 'a="Ada"', "users")
         pipe(driver, "a@1 a@2 a@15")
         assert windows(driver) == [("a", 0, 10, [2, "Ada"])]
+
+
+def test_a_stream_finds_closed_windows_that_are_retained():
+    builder = StreamsBuilder()
+    right = closed(builder.stream("right"), retention=ms(1000))
+    closed(builder.stream("left")).to_stream().join(right, pair).to("out")
+
+    with TopologyTestDriver(builder) as driver:
+        pipe(driver, "a@1 a@2 a@15", "right")
+        pipe(driver, "a@1 a@15", "left")
+        assert windows(driver) == [("a", 0, 10, [1, 2])]

@@ -36,6 +36,8 @@ class Closing(NamedTuple):
     """Equal for aggregations that take the same records into the same windows, and so always close together."""
     is_retained: bool
     """Whether `retention=` keeps a window in the store once it has closed."""
+    is_suppressed: bool = False
+    """Whether a `suppress` holds its windows back, so that its clock no longer says which have been given."""
 
 
 class _Result(NamedTuple):
