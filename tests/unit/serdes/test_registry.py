@@ -48,3 +48,11 @@ def test_a_mistake_raises_where_the_serde_is_made(make, complaint):
 def test_a_missing_url_is_not_the_records_fault():
     with pytest.raises(UnavailableError, match=r"schema\.registry\.url"):
         serdes.avro(FIRST).bind(serdes.SerdeContext("t", False)).serialize({"id": 1})
+
+
+@pytest.mark.parametrize("make", [serdes.avro, serdes.json_schema])
+def test_a_schema_file_that_is_not_json_is_named_with_its_line(make, tmp_path):
+    (file := tmp_path / "order.avsc").write_text('{\n  // an order\n  "type": "string"\n}')
+
+    with pytest.raises(TopologyError, match=r"order\.avsc is not valid JSON: .*line 2"):
+        make(file)

@@ -166,11 +166,13 @@ def schema_text(schema: object) -> str | None:
         return None
     try:
         if isinstance(schema, Path):
-            schema = json.loads(schema.read_bytes())
-        elif isinstance(schema, str):
-            schema = json.loads(schema)
-        return json.dumps(schema, separators=(",", ":"))
+            parsed = json.loads(schema.read_bytes())
+        else:
+            parsed = json.loads(schema) if isinstance(schema, str) else schema
+        return json.dumps(parsed, separators=(",", ":"))
     except OSError as error:
         raise TopologyError(f"cannot read the schema {error.filename}: {error.strerror}") from None
     except (TypeError, ValueError) as error:
+        if isinstance(schema, Path):
+            raise TopologyError(f"the schema {schema} is not valid JSON: {error}") from None
         raise TopologyError(f"a schema is JSON text, a dict, or the Path of a file; this is not: {error}") from None
