@@ -138,6 +138,14 @@ def test_topics_creates_what_is_missing_with_the_inputs_partition_count(kafka, t
     assert kafka.partitions(f"{topic}-out") == 3
 
 
+def test_topics_lists_the_default_topic_for_dead_letters(kafka, topic, tmp_path):
+    source = f"builder = StreamsBuilder(on_error='dead_letter')\nbuilder.stream({topic!r}).to('{topic}-out')\n"
+    (tmp_path / "lenient.py").write_text(f"from tailrace import StreamsBuilder\n{source}")
+
+    listed = tailrace("topics", "lenient", "--json", "--application-id", topic, "-b", kafka.bootstrap, cwd=tmp_path)
+    assert {"topic": f"{topic}-dead-letters", "use": "dead letters", "partitions": None} in json.loads(listed.stdout)
+
+
 def test_table_says_how_many_records_it_leaves_out_for_having_no_key(kafka, topic, run):
     kafka.produce(topic, [(None, "1"), ("a", "2"), (None, "3")])
 

@@ -80,3 +80,13 @@ def test_every_match_of_a_pattern_can_be_read(pattern, data):
     topic = data.draw(st.from_regex(pattern, fullmatch=True, alphabet="abcdex-.0123456789"))
     granted, _ = reading(pattern)
     assert any(topic.startswith(acl.name) if acl.prefixed else topic == acl.name for acl in granted)
+
+
+@pytest.mark.parametrize(("on_error", "granted"), [("dead_letter", "Write Create"), ("skip", None)])
+def test_the_default_topic_for_dead_letters_is_granted_where_it_is_used(on_error, granted):
+    builder = StreamsBuilder(on_error=on_error)
+    builder.stream("in").to("out")
+    config = Config.parse({"application.id": "app", "bootstrap.servers": "k"})
+
+    found = {acl.name: " ".join(acl.operations) for acl in least_acls(blueprint_for(builder.build(), config), config)}
+    assert found.get("app-dead-letters") == granted
