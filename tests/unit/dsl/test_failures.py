@@ -220,7 +220,7 @@ def test_an_outage_is_waited_for_and_never_skipped():
         (
             lambda s: s.group_by_key().aggregate(str, lambda _k, n, t: "x" * 10**6, name="s"),
             StateError,
-            "b'a' in store s",
+            "offset 0: a value in store s has grown",
         ),
         (lambda s: s.map_values(lambda _n: float("nan")).to("out"), SerdeError, "NaN"),
         (lambda s: s.to("out", partitioner=lambda _k, _v, count: count), ProcessingError, "partitions 0 to 0"),
