@@ -42,12 +42,14 @@ class Flow:
     """The names given to calls that add no step, such as `windowed_by`. The aggregating step's name starts with it."""
     value_maker: Node | None = None
     """The last step that replaced the values, which is where their serde is best stated."""
+    placed_by: Serde[Any] = UNSTATED
+    """The key serde of the last topic, whose bytes chose the partitions. A later `key=` moves no record."""
 
     @classmethod
     def start(cls, graph: Graph, namer: Namer, source: Source, name: str | None) -> Flow:
         node = graph.add(namer.step("KSTREAM-SOURCE") if name is None else name, source)
         topics = [f"/{source.pattern.pattern}/"] if source.pattern else source.topics
-        return cls(graph, namer, node, source.key, source.value, frozenset(topics))
+        return cls(graph, namer, node, source.key, source.value, frozenset(topics), placed_by=source.key)
 
     def step(self, kind: str, operator: Operator, options: StepOptions, replaces: Half = "neither") -> Flow:
         """Adds a step that has no store. A half that it replaces has no serde unless the options give one."""

@@ -26,15 +26,33 @@ def shared_key(*sides: Flow) -> Serde[Any]:
             f"the left keys are written as {formats[0]} and the right ones as {formats[1]}, so equal keys would be in "
             "different partitions. Send one side through .repartition(key=...) with the other's serde"
         )
+    if any(side.needs_repartition for side in sides):
+        for side in sides:
+            check_reachable(side)
     return next((key for key in settled or [side.key for side in sides] if key is not UNSTATED), UNSTATED)
 
 
 def key_formats(sides: Sequence[Flow]) -> list[str]:
     """The different formats by whose bytes these records were placed in their partitions."""
-    settled = [flow.key for flow in sides if not flow.needs_repartition]
-    formats = [key.format for key in settled if isinstance(key, NativeSerde)]
-    if UNSTATED in settled and JsonSerde.format in formats:  # whatever default.key.serde is, it is not JSON
-        formats.insert(settled.index(UNSTATED), "text")
+    settled = [flow for flow in sides if not flow.needs_repartition]
+    stated = _formats([flow.key for flow in settled])
+    return stated if len(stated) > 1 else _formats([flow.placed_by for flow in settled])
+
+
+def check_reachable(side: Flow) -> None:
+    """Raises unless a record that is sent by this side's key serde reaches the partition that has its key."""
+    formats = _formats([side.placed_by, side.key])
+    if len(formats) > 1 and not side.needs_repartition:
+        raise TopologyError(
+            f"one side's keys were placed as {formats[0]}, but a later key= writes them as {formats[1]}, so the other "
+            "side would look in the wrong partitions. Remove that key=, or move it to a .repartition(key=...)"
+        )
+
+
+def _formats(keys: Sequence[Serde[Any]]) -> list[str]:
+    formats = [key.format for key in keys if isinstance(key, NativeSerde)]
+    if UNSTATED in keys and JsonSerde.format in formats:  # whatever default.key.serde is, it is not JSON
+        formats.insert(keys.index(UNSTATED), "text")
     return list(dict.fromkeys(formats))
 
 

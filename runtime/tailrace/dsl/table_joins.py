@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from tailrace.dsl.joining import How, Joiner, shared_key
+from tailrace.dsl.joining import How, Joiner, check_reachable, shared_key
 from tailrace.dsl.options import TableOptions
 from tailrace.dsl.table_plans import DerivedPlan, TablePlan, from_stream, stored, wants_store
 from tailrace.errors import TopologyError
@@ -90,6 +90,7 @@ def by_foreign_key(
             'a table with emit="close" keeps its windows while they are open, but a foreign-key join needs them once '
             f"they have closed. Join its .to_stream().select_key(...) with the other table, or {_KEEP_CLOSED}"
         )
+    check_reachable(right.flow)
     name = left.flow.state_name("foreign-key-join", options.get("name"), others=[right.flow])
     prefix, graph = f"{name.name}-subscription", left.flow.graph
     for plan in (left, right):
@@ -112,4 +113,5 @@ def by_foreign_key(
     flow = replace(flow, key=Bytes, value=AnswerSerde()).through_internal(answering.topic, None, answer_partition)
     flow = flow.then("KTABLE-FK-JOIN", Resolve(join, subscriptions), f"{prefix}-resolve", asking.table.stores)
     graph.copartitioned.append((flow.node, left.flow.node))
-    return from_stream(replace(flow, key=asking.key).with_serdes(options, "value"), "KTABLE-FK-JOIN", name, options)
+    flow = replace(flow, key=asking.key, placed_by=left.flow.placed_by)
+    return from_stream(flow.with_serdes(options, "value"), "KTABLE-FK-JOIN", name, options)

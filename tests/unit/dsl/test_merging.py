@@ -89,3 +89,48 @@ def test_equal_keys_in_different_formats_meet():
     merged.group_by_key().count(name="visits")
 
     assert counts_of(builder, 4, range(30)) == [(key, 2) for key in range(30)]
+
+
+def restated(builder, topic="web"):
+    return builder.stream(topic, key=serdes.Long).group_by_key(key=int).count(name=f"{topic}-counts")
+
+
+def test_keys_whose_serde_was_restated_meet_those_of_a_merged_stream():
+    builder = StreamsBuilder()
+    web = builder.stream("web", key=serdes.Long).filter(lambda _key, _value: True, key=int)
+    web.merge(builder.stream("app", key=int)).group_by_key().count(name="visits")
+
+    assert counts_of(builder, 4, range(30)) == [(key, 2) for key in range(30)]
+
+
+@pytest.mark.parametrize(
+    "join",
+    [
+        lambda builder, table: builder.table("app", key=int).join(table, max),
+        lambda builder, table: builder.stream("app", key=int).join(table, max),
+        lambda builder, table: builder.stream("app").select_key(lambda _key, value: value).join(table, max),
+        lambda builder, table: builder.table("app").join(table, max, on=lambda _key, value: value),
+    ],
+    ids=["table", "stream", "rekeyed stream", "foreign key"],
+)
+def test_a_join_that_would_miss_keys_placed_by_another_serde_is_refused(join):
+    builder = StreamsBuilder()
+    table = restated(builder)
+
+    with pytest.raises(TopologyError, match=r"partitions\. .*\.repartition\(key=\.\.\.\)"):
+        join(builder, table)
+
+
+def test_two_sides_that_were_placed_alike_join_under_a_restated_serde():
+    builder = StreamsBuilder()
+    restated(builder).join(restated(builder, "app"), lambda web, app: web + app, name="visits")
+
+    assert counts_of(builder, 4, range(30)) == [(key, 2) for key in range(30)]
+
+
+def test_the_result_of_a_foreign_key_join_is_placed_as_its_left_side():
+    builder = StreamsBuilder()
+    web, app = builder.table("web", key=int), builder.table("app", key=int)
+    web.join(app, max, on=lambda key, _value: key).join(app, lambda left, right: left + right, name="visits")
+
+    assert counts_of(builder, 4, range(30)) == [(key, 2) for key in range(30)]
