@@ -43,6 +43,8 @@ class Sink(InlineOperator):
         return Tallies(step, *self._target(step, str(self.topic))) if step.traits.folds else None
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
+        if self.maker is not None and step.traits.lends_key:
+            self._check_key(step, code, record)
         if self.keeps_null_keys or step.traits.keeps_null_keys:
             self._write(step, code, record)
             return
@@ -59,6 +61,12 @@ class Sink(InlineOperator):
         code = Code(step, str(Names()))
         self._write(step, code, Names())
         return code.build()
+
+    def _check_key(self, step: Step, code: Code, record: Names) -> None:
+        keys = self._target(step, str(self.topic))[1]
+        if keys.loose:
+            with code.writing(step, "production"):
+                code.check_types(keys, record.key, code.encode_key(keys, record), "the step that makes it")
 
     def _write(self, step: Step, code: Code, record: Names) -> None:
         with code.writing(step, "production"):

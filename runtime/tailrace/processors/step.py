@@ -28,6 +28,8 @@ class Traits:
     """It may delay its updates until the commit, and then give only each key's last."""
     uses_value: bool = True
     """It, or a later step, may look at the value that it is given, and so may change it."""
+    lends_key: bool = True
+    """Whether a later step may give the key to a user's function."""
     lends_value: bool = True
     """A later step may do that with the value that it forwards."""
     keeps_null_keys: bool = False

@@ -19,7 +19,8 @@ class Codec:
     def __init__(self, serde: Serde[Any], context: SerdeContext, place: str) -> None:
         self.serde = bind(serde, context)
         self.format = format_of(self.serde)
-        self._what = f"the {'key' if context.is_key else 'value'} {place}"
+        self._half = "key" if context.is_key else "value"
+        self._what = f"the {self._half} {place}"
         native = self.serde if isinstance(self.serde, NativeSerde) else None
         self.exact = native is not None and native.exact
         self.quick_encode: Callable[[Any], Any] = self.encode if native is None else native.quick_serialize
@@ -76,7 +77,7 @@ class Codec:
         pairs = zip(obj, copy, strict=True) if isinstance(self.serde, ChangeSerde) else [(obj, copy)]
         for value, twin in pairs:
             if (loss := find_loss(value, twin)) is not None:
-                explanation = f"it {loss.explain(value)} on {maker}"
+                explanation = f"it {loss.explain(value, self._half)} on {maker}"
                 raise LostTypeError(f"{self._what} would not come back equal in type: {explanation}")
 
     def check_same(self, obj: Any, copy: Any, data: bytes) -> None:

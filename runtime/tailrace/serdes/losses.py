@@ -30,16 +30,16 @@ class Loss(NamedTuple):
     part: Any
     became: str
 
-    def explain(self, value: Any) -> str:
-        """The rest of a sentence about the value that has this part, up to the place where `value=` belongs."""
+    def explain(self, value: Any, option: str = "value") -> str:
+        """The rest of a sentence about the value that has this part, up to the place where the option belongs."""
         if isinstance(self.part, deque):
             return "has a deque with a maxlen, which JSON does not keep. Use a list, and cut it as with items[-10:],"
         name = type(self.part).__name__
         change = f"of type {name}, which JSON gives back as {self.became}"
         if self.part is not value:
-            return f"holds a value {change}. State as value= a type that names it,"
+            return f"holds a value {change}. State as {option}= a type that names it,"
         stated = "defaultdict[str, int], or whatever its defaults are," if name == "defaultdict" else name
-        return f"is {change}. State value={stated}"
+        return f"is {change}. State {option}={stated}"
 
 
 def find_loss(value: Any, copy: Any) -> Loss | None:

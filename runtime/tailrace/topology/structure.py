@@ -59,6 +59,7 @@ class Structure:
         return Traits(
             folds=folding and self._may_fold(node) and not (discards and self._counts_ahead_of_user_code(node)),
             uses_value=self._use_value([node]),
+            lends_key=any(later.operator.uses_value for later in self.downstream(node)),
             lends_value=self._use_value(self.following(node)),
             keeps_null_keys=node in self._readers and any(n.operator.joins_null_keys for n in self.downstream(node)),
             gives_old=any(not isinstance(child.operator, ToStream) for child in self.children[node]),

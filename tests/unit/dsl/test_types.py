@@ -315,3 +315,36 @@ def test_a_store_takes_a_deque_only_if_it_has_no_maxlen():
     with pytest.raises(SerdeError, match=r"store s.*maxlen"):
         stored(2)
     assert stored(None) == deque([1])
+
+
+def daily(key):
+    builder = StreamsBuilder()
+    days = builder.stream("in").group_by(lambda shop, day: (shop, date(2026, 1, day)), key=key)
+    return builder, days.count(name="n").to_stream()
+
+
+@pytest.mark.parametrize("config", [{}, FOLDING], ids=["written through", "folded"])
+def test_a_key_never_reaches_a_function_as_another_type(config):
+    builder, counts = daily(tuple)
+    counts.filter(lambda key, _count: key[1] == date(2026, 1, 1)).to("out")
+
+    with TopologyTestDriver(builder, config) as driver, pytest.raises(SerdeError, match=r"date.*State as key="):
+        pipe(driver, "a=1")
+
+
+def test_a_key_of_a_stated_type_reaches_a_function_as_it_was_made():
+    builder, counts = daily(tuple[str, date])
+    counts.filter(lambda key, _count: key[1] == date(2026, 1, 1)).to("out")
+
+    with TopologyTestDriver(builder) as driver:
+        pipe(driver, "a=1 a=2 a=1")
+        assert values(driver) == [1, 2]
+
+
+def test_a_key_that_is_only_counted_and_written_out_needs_no_exact_type():
+    builder, counts = daily(tuple)
+    counts.to("out")
+
+    with TopologyTestDriver(builder) as driver:
+        pipe(driver, "a=1 a=1")
+        assert values(driver) == [1, 2]
