@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Final, Literal
+from typing import Any, Final, Literal
 
 from tailrace.errors import StateError, TopologyError
 from tailrace.processors.sink import Sink
@@ -16,14 +16,13 @@ from tailrace.processors.suppress import Suppress
 from tailrace.serdes.base import Serde, SerdeContext
 from tailrace.serdes.builtin import Bytes
 from tailrace.serdes.codec import Codec
+from tailrace.serdes.shapes import shape_of
 from tailrace.state.schema import StoreSchema, StoreSpec
-from tailrace.topology.graph import Node, check_name
-from tailrace.topology.lock import Lock, lock_of
-from tailrace.topology.partitioning import Partitioning, partitioning_of
+from tailrace.topology.graph import Node, check_name, sources_of
+from tailrace.topology.lock import FORMAT_VERSION, Lock, RepartitionLock, StoreLock
+from tailrace.topology.partitioning import Partitioning, Routes, partitioning_of
 from tailrace.topology.structure import Structure
-
-if TYPE_CHECKING:
-    from tailrace.topology.topology import Topology
+from tailrace.topology.topology import Topology
 
 _EVERY_TOPIC: Final = {"message.timestamp.type": "CreateTime"}
 _REPARTITION: Final = {
@@ -190,10 +189,69 @@ class Blueprint:
 
     def partitioning(self, counts: Mapping[str, int]) -> Partitioning:
         """`counts` has the partition counts of the topics that exist, internal ones included."""
-        return partitioning_of(self, counts)
+
+        def matching(pattern: re.Pattern[str]) -> list[str]:
+            matches = (topic for topic in counts if pattern.fullmatch(topic))
+            return sorted(
+                topic for topic in matches if topic not in self.internal_topics and not topic.startswith("__")
+            )
+
+        def read_by(nodes: Iterable[Node]) -> tuple[str, ...]:
+            return tuple(
+                topic
+                for source in sources_of(nodes)
+                for topic in (self.topics_of(source) if source.pattern is None else matching(source.pattern))
+            )
+
+        graph = self.graph
+        routes = Routes(
+            inputs={sub.id: read_by(sub.nodes) for sub in self.subtopologies},
+            readers={name: topic.subtopology for name, topic in self.internal_topics.items()},
+            writers={
+                self.internal_topic(str(sink.topic)): self.subtopology_of[node]
+                for node, sink in graph.sinks()
+                if sink.internal
+            },
+            chosen={self.internal_topic(name): n for name, n in graph.internal_topics.items() if n is not None},
+            copartitioned=[read_by(nodes) for nodes in graph.copartitioned],
+        )
+        return partitioning_of(routes, counts)
 
     def lock(self) -> Lock:
-        return lock_of(self)
+        reads = tuple(
+            tuple(sorted([*sub.topics, *(f"/{pattern.pattern}/" for pattern in sub.patterns)]))
+            for sub in self.subtopologies
+        )
+        stores = {name: self._store_lock(store) for name, store in self.stores.items()}
+        repartitions = {
+            self.internal_topic(str(sink.topic)): self._repartition_lock(node, sink)
+            for node, sink in self.graph.sinks()
+            if sink.internal
+        }
+        return Lock(FORMAT_VERSION, reads, stores, repartitions)
+
+    def _store_lock(self, store: StoreSchema) -> StoreLock:
+        users = [node for node in self.graph.nodes.values() if store.name in node.stores]
+        inputs = [
+            topic
+            for source in sources_of(users[:1] if store.subtopology is not None else [])
+            for topic in ([f"/{source.pattern.pattern}/"] if source.pattern else self.topics_of(source))
+        ]
+        return StoreLock(
+            store.layout.shape,
+            shape_of(store.keys.serde),
+            shape_of(store.values.serde),
+            tuple(sorted(inputs)),
+            store.changelog,
+            store.subtopology is None,
+            store.spec.numbered,
+        )
+
+    def _repartition_lock(self, node: Node, sink: Sink) -> RepartitionLock:
+        name = str(sink.topic)
+        keys, values = self.codec_pair(sink.key, sink.value, self.internal_topic(name), "")
+        weighted = self.structure.weighted_reader(node) is not None
+        return RepartitionLock(shape_of(keys.serde), shape_of(values.serde), self.graph.internal_topics[name], weighted)
 
     def restricted_to(self, steps: Collection[str]) -> Blueprint:
         """The same tasks with only these steps, which must include their parents."""

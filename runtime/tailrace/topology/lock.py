@@ -8,17 +8,13 @@ shapes' outlines are left out: two locks with one fingerprint may differ below t
 from __future__ import annotations
 
 import hashlib
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tailrace.serdes.shapes import Shape, shape_of
-from tailrace.topology.graph import sources_of
-
-if TYPE_CHECKING:
-    from tailrace.topology.blueprint import Blueprint
+from tailrace.serdes.shapes import Shape
 
 FORMAT_VERSION = 1
 
@@ -62,35 +58,3 @@ Entry = TypeVar("Entry", StoreLock, RepartitionLock)
 
 def summarized(entry: Entry) -> Entry:
     return replace(entry, key=entry.key.summary, value=entry.value.summary)
-
-
-def lock_of(blueprint: Blueprint) -> Lock:
-    stores = {}
-    for name, store in blueprint.stores.items():
-        users = [node for node in blueprint.graph.nodes.values() if name in node.stores]
-        inputs = [
-            topic
-            for source in sources_of(users[:1] if store.subtopology is not None else [])
-            for topic in ([f"/{source.pattern.pattern}/"] if source.pattern else blueprint.topics_of(source))
-        ]
-        stores[name] = StoreLock(
-            store.layout.shape,
-            shape_of(store.keys.serde),
-            shape_of(store.values.serde),
-            tuple(sorted(inputs)),
-            store.changelog,
-            store.subtopology is None,
-            store.spec.numbered,
-        )
-    repartitions = {}
-    for node, sink in blueprint.graph.sinks():
-        if sink.internal and (topic := blueprint.topic_of(sink)) is not None:
-            keys, values = blueprint.codec_pair(sink.key, sink.value, topic, "")
-            weighted = blueprint.structure.weighted_reader(node) is not None
-            partitions = blueprint.graph.internal_topics[str(sink.topic)]
-            repartitions[topic] = RepartitionLock(shape_of(keys.serde), shape_of(values.serde), partitions, weighted)
-    reads = tuple(
-        tuple(sorted([*sub.topics, *(f"/{pattern.pattern}/" for pattern in sub.patterns)]))
-        for sub in blueprint.subtopologies
-    )
-    return Lock(FORMAT_VERSION, reads, stores, repartitions)

@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from tailrace.errors import TopologyError
-from tailrace.processors.source import Source
-from tailrace.topology.graph import sources_of
 from tailrace.topology.task_id import TaskId
-
-if TYPE_CHECKING:
-    from tailrace.topology.blueprint import Blueprint
 
 
 class TopicMismatchError(TopologyError):
@@ -35,28 +29,31 @@ class Partitioning:
         return [topic for topic in self.inputs[task.subtopology] if task.partition < self.topics[topic]]
 
 
-def partitioning_of(blueprint: Blueprint, existing: Mapping[str, int]) -> Partitioning:
-    internal = blueprint.internal_topics
+@dataclass(frozen=True)
+class Routes:
+    """How topics connect the sub-topologies, which is all that partition counts depend on."""
 
-    def read_by(source: Source) -> list[str]:
-        if source.pattern is None:
-            return list(blueprint.topics_of(source))
-        matches = (topic for topic in existing if source.pattern and source.pattern.fullmatch(topic))
-        return sorted(topic for topic in matches if topic not in internal and not topic.startswith("__"))
+    inputs: Mapping[int, tuple[str, ...]]
+    """The topics that each sub-topology reads, with its patterns matched."""
+    readers: Mapping[str, int]
+    """The sub-topology that reads each internal topic."""
+    writers: Mapping[str, int]
+    """The one that writes each repartition topic."""
+    chosen: Mapping[str, int]
+    """The counts that the user has given to internal topics."""
+    copartitioned: Sequence[Sequence[str]]
+    """Groups of topics that must have equally many partitions."""
 
-    inputs = {
-        sub.id: tuple(topic for source in sources_of(sub.nodes) for topic in read_by(source))
-        for sub in blueprint.subtopologies
-    }
-    counts = _given_counts(blueprint, inputs, existing)
-    groups = [[t for source in sources_of(nodes) for t in read_by(source)] for nodes in blueprint.graph.copartitioned]
-    _derive_repartitions(blueprint, inputs, _merged(groups), counts)
+
+def partitioning_of(routes: Routes, existing: Mapping[str, int]) -> Partitioning:
+    inputs, counts = routes.inputs, _given_counts(routes, existing)
+    _derive_repartitions(routes, counts)
 
     tasks = {number: max((counts[topic] for topic in topics), default=0) for number, topics in inputs.items()}
-    for name, topic in internal.items():
-        needed = counts.setdefault(name, max(tasks[topic.subtopology], 1))
+    for name, reader in routes.readers.items():
+        needed = counts.setdefault(name, max(tasks[reader], 1))
         if existing.get(name, needed) != needed:
-            basis = ", ".join(t for t in inputs[topic.subtopology] if t != name) or "its upstream topics"
+            basis = ", ".join(t for t in inputs[reader] if t != name) or "its upstream topics"
             raise TopicMismatchError(
                 f"internal topic {name} has {existing[name]} partitions, but needs {needed} to match {basis}. "
                 "If it is new and empty, delete it; if the input's count has changed, run `tailrace reset` "
@@ -65,20 +62,17 @@ def partitioning_of(blueprint: Blueprint, existing: Mapping[str, int]) -> Partit
     return Partitioning(tasks, counts, inputs)
 
 
-def _given_counts(
-    blueprint: Blueprint, inputs: Mapping[int, tuple[str, ...]], existing: Mapping[str, int]
-) -> dict[str, int]:
-    external = [topic for topics in inputs.values() for topic in topics if topic not in blueprint.internal_topics]
+def _given_counts(routes: Routes, existing: Mapping[str, int]) -> dict[str, int]:
+    external = [topic for topics in routes.inputs.values() for topic in topics if topic not in routes.readers]
     for topic in external:
         if topic not in existing:
             raise TopologyError(f"source topic {topic} does not exist: create it")
         if external.count(topic) > 1:
             raise TopologyError(f"topic {topic} matches the patterns of two sources, and can be read only once")
-    chosen = {blueprint.internal_topic(name): n for name, n in blueprint.graph.internal_topics.items() if n is not None}
-    return {topic: existing[topic] for topic in external} | chosen
+    return {topic: existing[topic] for topic in external} | dict(routes.chosen)
 
 
-def _merged(groups: list[list[str]]) -> list[list[str]]:
+def _merged(groups: Sequence[Sequence[str]]) -> list[list[str]]:
     merged: list[list[str]] = []
     for group in groups:
         touching = [other for other in merged if set(other) & set(group)]
@@ -87,10 +81,9 @@ def _merged(groups: list[list[str]]) -> list[list[str]]:
     return merged
 
 
-def _derive_repartitions(
-    blueprint: Blueprint, inputs: Mapping[int, tuple[str, ...]], groups: list[list[str]], counts: dict[str, int]
-) -> None:
+def _derive_repartitions(routes: Routes, counts: dict[str, int]) -> None:
     """A repartition topic takes the count of the topics that it meets, or else the highest of its writer's inputs."""
+    groups = _merged(routes.copartitioned)
     for group in groups:
         fixed = [topic for topic in group if topic in counts]
         for topic in fixed[1:]:
@@ -103,11 +96,7 @@ def _derive_repartitions(
         if fixed:
             counts.update(dict.fromkeys(group, counts[fixed[0]]))
 
-    feeds = {
-        written: inputs[blueprint.subtopology_of[node]]
-        for node, sink in blueprint.graph.sinks()
-        if sink.internal and (written := blueprint.topic_of(sink)) and written not in counts
-    }
+    feeds = {topic: routes.inputs[writer] for topic, writer in routes.writers.items() if topic not in counts}
     counts.update(dict.fromkeys(feeds, 1))
     peers = {topic: group for group in groups for topic in group}
     changed = True

@@ -6,17 +6,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tailrace.errors import SerdeError
 from tailrace.serdes.base import SerdeContext
 from tailrace.serdes.codec import Codec
 from tailrace.serdes.shapes import Shape, as_written, changes, is_unchecked, sampled_changes
 from tailrace.state.schema import StoreSchema
+from tailrace.topology.blueprint import Blueprint
 from tailrace.topology.lock import Lock, RepartitionLock, StoreLock
-
-if TYPE_CHECKING:
-    from tailrace.topology.blueprint import Blueprint
 
 
 class _Witness:
