@@ -87,7 +87,7 @@ class ByVersion(InStore):
         def read(key: Any, as_of: int) -> Row:
             row_key = store.encode_key(key)
             newest = store.cache.row(row_key)
-            if as_of >= (layout.deleted_at(store, row_key) if newest.data is None else newest.timestamp):
+            if as_of >= (layout.deleted_at(store.local, row_key) if newest.data is None else newest.timestamp):
                 return Row(own(newest), newest.timestamp, newest.data)
             return _decoded(store, layout.older_version(store, row_key, as_of))
 

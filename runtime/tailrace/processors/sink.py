@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 from tailrace.errors import ProcessingError
 from tailrace.partitioner import partition_of
-from tailrace.processors.aggregations.counting_ahead import Tallies
 from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.context import ANY_PARTITION, Forward
+from tailrace.processors.counting_ahead import Tallies
 from tailrace.processors.operator import InlineOperator
 from tailrace.processors.step import Step
 from tailrace.serdes.base import Serde

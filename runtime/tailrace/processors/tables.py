@@ -75,7 +75,7 @@ class Materialize(Operator):
         store, forward = step.store(self.store), step.forward()
 
         def update(key: Any, value: Any, timestamp: int) -> None:
-            if key is None or timestamp < layout.horizon(store.time):
+            if key is None or timestamp < layout.horizon(store.local.time):
                 step.drop("null_key" if key is None else "late")
                 return
             row_key = store.encode_key(key)

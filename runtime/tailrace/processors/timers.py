@@ -43,6 +43,7 @@ class Timers:
     def __init__(self, step: Step, store: str, fire: Callable[[Any, int], None]) -> None:
         self._step = step
         self._store = step.store(store)
+        self._indexes = self._store.indexes
         self._fire = fire
         self._firing: tuple[bytes, int, int] | None = None
         clocks, failures = step.context.clocks, step.context.failures
@@ -64,10 +65,10 @@ class Timers:
 
     def _run_wall(self) -> int:
         self._run(WALL, self._clocks.wall_time, may_postpone=True)
-        return self._store.indexes[WALL].next_due
+        return self._indexes[WALL].next_due
 
     def _run(self, clock: int, until: int, *, may_postpone: bool) -> None:
-        store, index = self._store, self._store.indexes[clock]
+        store, index = self._store, self._indexes[clock]
         if index.next_due > until:
             return
         for at, encoded in index.take(until):

@@ -2,7 +2,8 @@
 
 from tailrace.state.backend import CorruptStoreError, DiskFullError
 from tailrace.state.budget import MemoryBudget
-from tailrace.state.logged import Checkpoint, LoggedStore, Provenance
+from tailrace.state.header import Checkpoint, Provenance
+from tailrace.state.logged import LoggedStore
 from tailrace.state.schema import StoreSchema, StoreSpec
 from tailrace.state.task_state import StateLockedError, TaskState
 

@@ -6,15 +6,13 @@ are used again first. That is close to least-recently-used, and a hit costs one 
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tailrace.records import Headers
 from tailrace.state.budget import MemoryBudget
 from tailrace.state.keys import TIME_BYTES, unpack_time
+from tailrace.state.rows import Rows
 from tailrace.times import UNKNOWN
-
-if TYPE_CHECKING:
-    from tailrace.state.logged import LoggedStore
 
 ROW_OVERHEAD = 330
 DECODED_GROWTH = 6
@@ -38,7 +36,7 @@ class Row:
 class RowCache:
     """A row's value is the cache's own: a user's function gets a copy, by `processors.copying.row_reader`."""
 
-    def __init__(self, store: LoggedStore, budget: MemoryBudget) -> None:
+    def __init__(self, store: Rows, budget: MemoryBudget) -> None:
         self.young: dict[bytes, Row] = {}
         """Always the same dict, so that the hot path may look here itself and call `load` when it misses."""
         self.lookups = 0
@@ -48,7 +46,7 @@ class RowCache:
         self._room = 0
         self._store = store
         self._budget = budget
-        self._values = store.schema.values
+        self._values = store.values
 
     @property
     def hits(self) -> int:
@@ -78,16 +76,19 @@ class RowCache:
         return 0 if row.data is None else DECODED_GROWTH * len(row.data)
 
     def write(self, key: bytes, value: Any, timestamp: int) -> Row:
-        """Stores a value, or deletes for `None`. Returns the row, whose value is as its serde reads it."""
+        """Stores a value, or deletes for `None`. Returns the row, changed in place, as its serde reads it."""
         data = None
         if value is not None:
             data, value = self._values.round_trip(value)
-        self._store.record(key, data, timestamp)
-        self._old.pop(key, None)
-        replaced = self.young.get(key)
-        before = -ROW_OVERHEAD - len(key) if replaced is None else DECODED_GROWTH * len(replaced.data or b"")
-        self.charge(DECODED_GROWTH * len(data or b"") - before)
-        row = self.young[key] = Row(value, UNKNOWN if data is None else timestamp, data)
+        row = self.young.get(key)
+        self._store.put(key, data, timestamp)
+        if row is None:
+            row = Row(None, UNKNOWN, None)
+            self.charge(ROW_OVERHEAD + len(key) + DECODED_GROWTH * len(data or b""))
+        elif growth := len(data or b"") - len(row.data or b""):
+            self.charge(DECODED_GROWTH * growth)
+        row.value, row.timestamp, row.data = value, UNKNOWN if data is None else timestamp, data
+        self.young[key] = row
         return row
 
     def forget(self, key: bytes) -> None:

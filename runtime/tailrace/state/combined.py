@@ -10,12 +10,12 @@ from typing import Any, TypeAlias
 from tailrace.records import Windowed
 from tailrace.state.backend import Item, first
 from tailrace.state.logged import LoggedStore
-from tailrace.state.rows import CommittedRows, ReadOnlyRows
+from tailrace.state.rows import Rows
 from tailrace.state.schema import StoreSchema
 from tailrace.state.session import SessionLayout, SessionStore
 from tailrace.state.versioned import VersionedLayout, VersionedStore
 from tailrace.state.window import WindowLayout, WindowStore
-from tailrace.times import NEVER
+from tailrace.times import NEVER, UNKNOWN
 
 _Scan: TypeAlias = Iterator[tuple[Windowed[Any], Any]]
 _Parts: TypeAlias = Callable[[], Sequence[LoggedStore]]
@@ -36,24 +36,32 @@ def combine(schema: StoreSchema, parts: _Parts, all_for: _AllFor | None = None) 
     return _CombinedVersions(rows, layout) if isinstance(layout, VersionedLayout) else layout.view(rows)
 
 
-class _CombinedRows(ReadOnlyRows):
+class _CombinedRows(Rows):
     """A key is looked for in every part, since a custom partitioner or a processor may have put it in any."""
 
     def __init__(self, schema: StoreSchema, parts: _Parts, all_for: _AllFor | None) -> None:
-        self.schema = schema
+        super().__init__(schema.name, schema.keys, schema.values)
         self._parts = parts
         self._all_for = all_for
 
     def get(self, key: bytes) -> bytes | None:
-        row: bytes | None = self.find(key, lambda store: CommittedRows(store).get(key))
+        row: bytes | None = self.find(key, lambda store: store.committed.get(key))
+        return row
+
+    @property
+    def time(self) -> int:
+        return max((store.committed.time for store in self._whole(None)), default=UNKNOWN)
+
+    def row(self, key: bytes, /) -> bytes | None:
+        row: bytes | None = _found(store.committed.row(key) for store in self._whole(None))
         return row
 
     def scan(self, low: bytes, high: bytes, reverse: bool = False) -> Iterator[Item]:
-        scans = (CommittedRows(store).scan(low, high, reverse) for store in self._whole(None))
+        scans = (store.committed.scan(low, high, reverse) for store in self._whole(None))
         return heapq.merge(*scans, key=first, reverse=reverse)
 
     def count(self) -> int:
-        return sum(CommittedRows(store).count() for store in self._whole(None))
+        return sum(store.committed.count() for store in self._whole(None))
 
     def find(self, key: bytes, read: Callable[[LoggedStore], Any]) -> Any:
         found = _found(map(read, self._parts()))

@@ -9,9 +9,9 @@ from typing import ClassVar, Final, NamedTuple
 
 from tailrace.errors import SerdeError
 from tailrace.records import Headers
+from tailrace.serdes.codec import Codec
 from tailrace.state.keys import TIME_BYTES, pack_time, time_at
 from tailrace.state.layout import QueueLayout
-from tailrace.state.schema import StoreSchema
 
 _INT: Final = struct.Struct(">i")
 _TIME_AND_OFFSET: Final = struct.Struct(">qq")
@@ -89,8 +89,8 @@ class SuppressionLayout(QueueLayout):
     def due(self, key: bytes, value: bytes, timestamp: int) -> int:
         return time_at(value, len(value) - TIME_BYTES)
 
-    def decode_changelog(self, schema: StoreSchema, key: bytes, value: bytes | None) -> tuple[object, object]:
-        return schema.keys.decode(key), None if value is None else schema.values.decode(Held.from_bytes(value).new)
+    def decode_changelog(self, keys: Codec, values: Codec, key: bytes, value: bytes | None) -> tuple[object, object]:
+        return keys.decode(key), None if value is None else values.decode(Held.from_bytes(value).new)
 
 
 class GraceLayout(QueueLayout):
@@ -109,9 +109,9 @@ class GraceLayout(QueueLayout):
     def due(self, key: bytes, value: bytes, timestamp: int) -> int:
         return time_at(key, 1)
 
-    def decode_changelog(self, schema: StoreSchema, key: bytes, value: bytes | None) -> tuple[object, object]:
+    def decode_changelog(self, keys: Codec, values: Codec, key: bytes, value: bytes | None) -> tuple[object, object]:
         new = None if value is None else Held.from_bytes(value).new
-        return schema.keys.decode(self.user_key(key)), schema.values.decode(new)
+        return keys.decode(self.user_key(key)), values.decode(new)
 
 
 class UnmatchedLayout(QueueLayout):
@@ -152,9 +152,9 @@ class UnmatchedLayout(QueueLayout):
     def lane(self, value: bytes) -> int:
         return value[self._LIST.size + _INT.size]
 
-    def decode_changelog(self, schema: StoreSchema, key: bytes, value: bytes | None) -> tuple[object, object]:
+    def decode_changelog(self, keys: Codec, values: Codec, key: bytes, value: bytes | None) -> tuple[object, object]:
         """Its values are also in the stores of the two sides, whose serdes read them."""
         items = None if value is None else list(islice(self.items(value), len(value)))
         if value and items and self._LIST.size + sum(self._ITEM.size + len(item) for item in items) != len(value):
             raise SerdeError("this is not a list of a join's unmatched values")
-        return schema.keys.decode(self.side_and_user_key(key)[1]), items
+        return keys.decode(self.side_and_user_key(key)[1]), items

@@ -11,12 +11,14 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import Final, TypeAlias
 
+from tailrace.serdes.codec import Codec
 from tailrace.state.held import SEQUENCE_MASK
 from tailrace.state.keys import END_OF_ROWS, ROWS, delimit, pack_time, undelimit
 from tailrace.state.layout import ChangelogRecord
 from tailrace.state.logged import LoggedStore
-from tailrace.state.schema import StoreSchema
+from tailrace.state.rows import LocalRows
 from tailrace.state.segments import SegmentedLayout
+from tailrace.state.writer import RowWriter
 from tailrace.times import NEVER
 
 Entry: TypeAlias = tuple[int, int, bytes]
@@ -26,30 +28,31 @@ _SUFFIX: Final = struct.Struct(">qi")  # of a changelog key: the timestamp and t
 _ENTRY_HEAD: Final = struct.Struct(">qiI")  # the same, and the size of the value that follows
 _SUFFIX_BYTES, _HEAD_BYTES = _SUFFIX.size, _ENTRY_HEAD.size
 _pack_head, _unpack_head = _ENTRY_HEAD.pack, _ENTRY_HEAD.unpack_from
+pack_suffix, _unpack_suffix = _SUFFIX.pack, _SUFFIX.unpack_from
+_SUFFIX_AT = -_SUFFIX_BYTES
+_pack_first_head = struct.Struct(">cqiI").pack  # a bundle's first byte, and the head of its first entry
 _PREFIX: Final = struct.Struct(">cqB")  # ROWS, the segment, and which of these the row is:
 _BUNDLE, _OVERFLOW = 0, 1
 _WHOLE, _OVERFLOWED = b"\x00", b"\x01"
 """A bundle's first byte."""
 _FULL_BYTES: Final = 1024
 _VISIBLE_SEGMENTS: Final = 3  # a segment is more than half the retention
-_LARGEST_FILTER_BYTES: Final = 1 << 18
-_FILTER_SHARE: Final = 32
-"""A filter takes at most one part in this many of what its task may cache."""
 
 
 class JoinSideLayout(SegmentedLayout):
     kind = "join_window"
     suffix_bytes = _SUFFIX_BYTES
     cleanup_policy = "delete"
+    folds_by_key = False  # no key is written twice
 
-    def decode_changelog(self, schema: StoreSchema, key: bytes, value: bytes | None) -> tuple[object, object]:
-        return schema.keys.decode(key[:-_SUFFIX_BYTES]), schema.values.decode(value)
+    def decode_changelog(self, keys: Codec, values: Codec, key: bytes, value: bytes | None) -> tuple[object, object]:
+        return keys.decode(key[:_SUFFIX_AT]), values.decode(value)
 
     def is_live(self, row_key: bytes, row: bytes, time: int) -> bool:
         return True
 
-    def records(self, store: LoggedStore, low: bytes) -> Iterator[tuple[bytes, Sequence[ChangelogRecord]]]:
-        for row_key, row in store.scan(max(low, ROWS), END_OF_ROWS):
+    def export(self, rows: LocalRows, low: bytes) -> Iterator[tuple[bytes, Sequence[ChangelogRecord]]]:
+        for row_key, row in rows.scan(max(low, ROWS), END_OF_ROWS):
             rest = row_key[_PREFIX.size :]
             if row_key[_PREFIX.size - 1] == _BUNDLE:
                 key, entries = rest, list(_entries(row))
@@ -58,95 +61,80 @@ class JoinSideLayout(SegmentedLayout):
                 key, entries = undelimit(rest[:-_SUFFIX_BYTES]), [(time, sequence, row)]
             yield row_key, [(key + _SUFFIX.pack(time, sequence), value, time) for time, sequence, value in entries]
 
-    def apply(self, store: LoggedStore, key: bytes, value: bytes | None, timestamp: int) -> None:
+    def apply(self, writer: RowWriter, key: bytes, value: bytes | None, timestamp: int) -> None:
         if value is None:  # Java logs these, and ignores them too
             return
-        key, suffix = key[:-_SUFFIX_BYTES], key[-_SUFFIX_BYTES:]
-        time, sequence = _SUFFIX.unpack(suffix)
-        store.time = max(store.time, time)
-        segment, writes = time >> self.segment_bits, store.buffer.writes
-        row_key = _PREFIX.pack(ROWS, segment, _BUNDLE) + key
-        stored = store.buffer.get(row_key)
+        time, sequence = _unpack_suffix(key, _SUFFIX_AT)
+        segment, user_key = time >> self.segment_bits, key[:_SUFFIX_AT]
+        if time > writer.time:
+            if segment > writer.time >> self.segment_bits:
+                _start_filter(writer, segment)
+            writer.time = time
+        if segment in writer.filters:
+            seen, slots, prefix = writer.filters[segment]
+            slot, row_key = hash(user_key) % slots, prefix + user_key
+            if not seen[slot >> 3] >> (slot & 7) & 1:
+                seen[slot >> 3] |= 1 << (slot & 7)
+                writer.writes[row_key] = _pack_first_head(_WHOLE, time, sequence, len(value)) + value
+                return
+        else:
+            row_key = _PREFIX.pack(ROWS, segment, _BUNDLE) + user_key
+        stored, writes, suffix = writer.row(row_key), writer.writes, key[_SUFFIX_AT:]
         bundle = _WHOLE if stored is None else stored
         if suffix in bundle:  # a record that is there already is replaced
             others = (entry for entry in _entries(bundle) if entry[:2] != (time, sequence))
             bundle = writes[row_key] = bundle[:1] + b"".join(_packed(*entry) for entry in others)
         if bundle.startswith(_WHOLE):
-            store.buffered_bytes += len(bundle)
+            writer.size += len(bundle)
             if stored is None or len(bundle) + len(value) < _FULL_BYTES:
-                writes[row_key] = bundle + _packed(time, sequence, value)
+                writes[row_key] = bundle + _pack_head(time, sequence, len(value)) + value
                 return
             writes[row_key] = _OVERFLOWED + bundle[1:]
-        writes[_PREFIX.pack(ROWS, segment, _OVERFLOW) + delimit(key) + suffix] = value
+        writes[_PREFIX.pack(ROWS, segment, _OVERFLOW) + delimit(user_key) + suffix] = value
+
+
+def _start_filter(writer: RowWriter, segment: int) -> None:
+    """Only a segment that has no rows yet can be given one. A crowded filter, or none, only means asking the store."""
+    for older in [each for each in writer.filters if each <= segment - _VISIBLE_SEGMENTS]:
+        del writer.filters[older]
+    if (size := writer.filter_bytes) > 0:
+        writer.filters[segment] = bytearray(size), 8 * size, _PREFIX.pack(ROWS, segment, _BUNDLE)
 
 
 class JoinSide:
-    """A task's reader and only writer of such a store, from the task's start to its next rollback.
-
-    Each segment that begins meanwhile gets a filter, in which every key that has a bundle has set one bit. A crowded
-    filter, or none, only means asking the store.
-    """
+    """A join's reader of such a store, until the next rollback. It adds a record under `key + pack_suffix(...)`."""
 
     def __init__(self, store: LoggedStore) -> None:
         layout = store.schema.layout
         assert isinstance(layout, JoinSideLayout)
-        self._store, self._bits = store, layout.segment_bits
-        # With no window and no grace, Java's rule would hide even the newest record.
-        self._reach = max(layout.retention_ms - 1, 0)
-        self._inherited_until = store.time
-        self._filters: dict[int, tuple[bytearray, bytes]] = {}
-        """By segment: its filter, and what its bundles' row keys start with."""
-        self._writes = store.buffer.writes
-        budget = store.budget
-        self._filter_bytes = min(
-            budget.cache_bytes // max(budget.open_tasks, 1) // _FILTER_SHARE, _LARGEST_FILTER_BYTES
-        )
+        self.rows = store.local
+        self.reach = max(layout.retention_ms - 1, 0)  # with no window and no grace, Java would hide even the newest
+        """A record has expired once it is more than this behind the time of the rows."""
+        self._filters, self._bits = store.filters, layout.segment_bits
 
-    def has_expired(self, time: int) -> bool:
-        return time < self._store.time - self._reach
-
-    def add(self, key: bytes, value: bytes, time: int, number: int) -> int:
-        """`number` keeps it apart from others with its key and time. Returns the number that it got."""
-        store, segment = self._store, time >> self._bits
-        if time > store.time:
-            if segment > store.time >> self._bits:
-                self._start_filter(segment)
-            store.time = time
-        elif time <= self._inherited_until:
-            # The count may have been lost, as when the store was a Java app's or the offsets were reset.
-            taken = {entry[1] for entry in self.find(key, time, time)}
-            while number & SEQUENCE_MASK in taken:
-                number += 1
-        head = _pack_head(time, number & SEQUENCE_MASK, len(value))
-        logged_key = key + head[:_SUFFIX_BYTES]
-        store.append(logged_key, value, time)
-        if segment in self._filters:
-            seen, prefix = self._filters[segment]
-            hashed = hash(key)
-            byte, bit = (hashed >> 3) % self._filter_bytes, 1 << (hashed & 7)
-            if not seen[byte] & bit:
-                seen[byte] |= bit
-                self._writes[prefix + key] = _WHOLE + head + value
-                return number
-        store.schema.layout.apply(store, logged_key, value, time)
+    def free_number(self, key: bytes, time: int, number: int) -> int:
+        """The first sequence number, from that one on, that no record with this key and time has."""
+        taken = {entry[1] for entry in self.find(key, time, time)}
+        while number & SEQUENCE_MASK in taken:
+            number += 1
         return number
 
     def find(self, key: bytes, earliest: int, latest: int) -> list[Entry]:
         """The key's records from one time to the other, both included, in order."""
         found: list[Entry] = []
-        now, hashed = self._store.time, hash(key)
+        now = self.rows.time
         if latest > now:
             latest = now
-        if earliest < now - self._reach:
-            earliest = now - self._reach
+        if earliest < now - self.reach:
+            earliest = now - self.reach
         segment, last = earliest >> self._bits if earliest > 0 else 0, latest >> self._bits
         while segment <= last:
             if segment not in self._filters:
-                bundle = self._store.buffer.get(_PREFIX.pack(ROWS, segment, _BUNDLE) + key)
+                bundle = self.rows.row(_PREFIX.pack(ROWS, segment, _BUNDLE) + key)
             else:
-                seen, prefix = self._filters[segment]
-                absent = not seen[(hashed >> 3) % self._filter_bytes] >> (hashed & 7) & 1
-                bundle = None if absent else self._store.buffer.get(prefix + key)
+                seen, slots, prefix = self._filters[segment]
+                slot = hash(key) % slots
+                bundle = self.rows.row(prefix + key) if seen[slot >> 3] >> (slot & 7) & 1 else None
             if bundle is not None:
                 at, end = 1, len(bundle)
                 while at < end:  # as `_entries` does, without the cost of a generator
@@ -163,14 +151,9 @@ class JoinSide:
 
     def _overflow(self, segment: int, key: bytes, since: int, until: int) -> Iterator[Entry]:
         prefix = _PREFIX.pack(ROWS, segment, _OVERFLOW) + delimit(key)
-        for row_key, value in self._store.scan(prefix + pack_time(since), prefix + pack_time(until)):
+        for row_key, value in self.rows.scan(prefix + pack_time(since), prefix + pack_time(until)):
             time, sequence = _SUFFIX.unpack_from(row_key, len(prefix))
             yield time, sequence, value
-
-    def _start_filter(self, segment: int) -> None:
-        self._filters = {older: each for older, each in self._filters.items() if older > segment - _VISIBLE_SEGMENTS}
-        if self._filter_bytes > 0:
-            self._filters[segment] = bytearray(self._filter_bytes), _PREFIX.pack(ROWS, segment, _BUNDLE)
 
 
 def _packed(time: int, sequence: int, value: bytes) -> bytes:

@@ -9,8 +9,8 @@ from typing import Any, Generic, TypeVar
 from tailrace.serdes.base import Serde
 from tailrace.state.keys import END_OF_ROWS, ROWS, after, after_prefix, pack_time, time_at
 from tailrace.state.layout import ChangelogRecord, Layout, QueueLayout
-from tailrace.state.logged import LoggedStore
 from tailrace.state.rows import Rows
+from tailrace.state.writer import RowWriter
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -60,13 +60,12 @@ class KeyValueStore(Generic[K, V]):
 
     def _scan(self, low: bytes, high: bytes, reverse: bool) -> Iterator[tuple[K, V]]:
         rows = self._rows
-        return (
-            (rows.schema.keys.decode(key[1:]), rows.decode_value(row)) for key, row in rows.scan(low, high, reverse)
-        )
+        return ((rows.keys.decode(key[1:]), rows.decode_value(row)) for key, row in rows.scan(low, high, reverse))
 
 
 class KeyValueLayout(Layout):
     kind = "key_value"
+    is_browsable = True
     keeps_time = False
     may_be_global = True
 
@@ -76,8 +75,8 @@ class KeyValueLayout(Layout):
     def view(self, rows: Rows) -> KeyValueStore[object, object]:
         return KeyValueStore(rows)
 
-    def apply_all(self, store: LoggedStore, changes: Iterable[ChangelogRecord]) -> None:
-        writes = store.buffer.writes
+    def apply_all(self, writer: RowWriter, changes: Iterable[ChangelogRecord]) -> None:
+        writes = writer.writes
         for key, value, timestamp in changes:
             writes[ROWS + key] = None if value is None else pack_time(timestamp) + value
 
@@ -86,6 +85,7 @@ class ExpiringLayout(QueueLayout):
     """Indexed by last update. The task deletes the rows that `ttl_ms` has passed, which also trims the changelog."""
 
     kind = "key_value"
+    is_browsable = True
 
     def __init__(self, ttl_ms: int) -> None:
         self.ttl_ms = ttl_ms
@@ -107,10 +107,10 @@ class ExpiringLayout(QueueLayout):
 class LruStore(KeyValueStore[K, V]):
     """Reads are not logged, so after a restore or an abort the order of use is that of the rows' timestamps."""
 
-    def __init__(self, store: LoggedStore, max_entries: int) -> None:
-        super().__init__(store)
+    def __init__(self, rows: Rows, max_entries: int) -> None:
+        super().__init__(rows)
         self._max_entries = max_entries
-        by_time = sorted((time_at(row), key[1:]) for key, row in store.scan(ROWS, END_OF_ROWS))
+        by_time = sorted((time_at(row), key[1:]) for key, row in rows.scan(ROWS, END_OF_ROWS))
         self._by_use = OrderedDict.fromkeys(key for _, key in by_time)
 
     def get(self, key: K) -> V | None:
@@ -137,4 +137,4 @@ class LruLayout(KeyValueLayout):
         self._max_entries = max_entries
 
     def view(self, rows: Rows) -> KeyValueStore[object, object]:
-        return LruStore(rows, self._max_entries) if isinstance(rows, LoggedStore) else KeyValueStore(rows)
+        return LruStore(rows, self._max_entries) if rows.is_writable else KeyValueStore(rows)

@@ -7,21 +7,23 @@ disagree, and restoration never decodes a user's bytes. A row's value is its rec
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from itertools import islice
+from typing import Any, ClassVar, TypeAlias
 
 from tailrace.records import Headers
 from tailrace.serdes.base import Serde
 from tailrace.serdes.builtin import Bytes
-from tailrace.state.backend import Range
-from tailrace.state.keys import END_OF_ROWS, ROWS, TIME_BYTES, pack_time, time_at
-
-if TYPE_CHECKING:
-    from tailrace.state.logged import LoggedStore
-    from tailrace.state.rows import Rows
-    from tailrace.state.schema import StoreSchema
+from tailrace.serdes.codec import Codec
+from tailrace.state.backend import Backend, Range
+from tailrace.state.browsing import Entry, Selection, least, scan_under
+from tailrace.state.keys import END_OF_ROWS, ROWS, TIME_BYTES, after, pack_time, time_at
+from tailrace.state.rows import LocalRows, Rows
+from tailrace.state.writer import RowWriter
 
 ChangelogRecord: TypeAlias = tuple[bytes, bytes | None, int]
 """Its key, value and timestamp."""
+
+EXACT_COUNT_LIMIT = 20_000
 
 
 class Layout:
@@ -33,6 +35,8 @@ class Layout:
     folds_by_key: ClassVar[bool] = True
     """Whether the last write of a key in a transaction makes the earlier ones needless."""
     local_rows_per_entry = 1
+    is_browsable: ClassVar[bool] = False
+    """Whether its rows mean something to a reader outside its step."""
     may_be_global: ClassVar[bool] = False
     keeps_time: ClassVar[bool] = True
     """Whether its step goes by the task's clocks."""
@@ -66,24 +70,45 @@ class Layout:
         """How to show the changelog's keys, given the store's key serde. By default, as they are."""
         return Bytes
 
-    def decode_changelog(self, schema: StoreSchema, key: bytes, value: bytes | None) -> tuple[object, object]:
-        return self.changelog_key_serde(schema.keys.serde).deserialize(key), schema.values.decode(value)
+    def decode_changelog(self, keys: Codec, values: Codec, key: bytes, value: bytes | None) -> tuple[object, object]:
+        return self.changelog_key_serde(keys.serde).deserialize(key), values.decode(value)
 
     def row_key(self, key: bytes) -> bytes:
         return ROWS + key
 
-    def apply(self, store: LoggedStore, key: bytes, value: bytes | None, timestamp: int) -> None:
-        store.buffer.writes[ROWS + key] = None if value is None else pack_time(timestamp) + value
+    def apply(self, writer: RowWriter, key: bytes, value: bytes | None, timestamp: int) -> None:
+        writer.writes[ROWS + key] = None if value is None else pack_time(timestamp) + value
 
-    def apply_all(self, store: LoggedStore, changes: Iterable[ChangelogRecord]) -> None:
+    def apply_all(self, writer: RowWriter, changes: Iterable[ChangelogRecord]) -> None:
         apply = self.apply
         for key, value, timestamp in changes:
-            apply(store, key, value, timestamp)
+            apply(writer, key, value, timestamp)
 
-    def records(self, store: LoggedStore, low: bytes) -> Iterator[tuple[bytes, Sequence[ChangelogRecord]]]:
+    def export(self, rows: LocalRows, low: bytes) -> Iterator[tuple[bytes, Sequence[ChangelogRecord]]]:
         """The local keys from `low` on, each with the changelog records that would put its row back."""
-        for row_key, row in store.scan(max(low, ROWS), END_OF_ROWS):
+        for row_key, row in rows.scan(max(low, ROWS), END_OF_ROWS):
             yield row_key, [(self.changelog_key(row_key), row[TIME_BYTES:], time_at(row))]
+
+    def browse(
+        self, rows: Rows, selection: Selection, start: bytes, end: bytes | None, reverse: bool
+    ) -> Iterator[Entry]:
+        """The selected entries whose position is in [start, end)."""
+        low, high = max(selection.low, start), least(selection.high, end)
+        if high == after(low):  # a lookup can use the Bloom filters
+            row = rows.row(ROWS + low)
+            found = iter(() if row is None else [(low, row)])
+        else:
+            found = scan_under(rows, ROWS, low, high, reverse)
+        return (Entry(key, key, row[TIME_BYTES:], time_at(row)) for key, row in found)
+
+    def count(self, rows: LocalRows, backend: Backend) -> int:
+        """Exact up to `EXACT_COUNT_LIMIT`, and the backend's estimate beyond."""
+        time = rows.time
+        found = list(islice(rows.scan(*self.live_rows(time)), EXACT_COUNT_LIMIT + 1))
+        live = sum(self.is_live(key, row, time) for key, row in found)
+        if len(found) <= EXACT_COUNT_LIMIT:
+            return live
+        return max(live, backend.estimate_rows() // self.local_rows_per_entry)
 
     def changelog_key(self, row_key: bytes) -> bytes:
         """The reverse of `row_key`."""
@@ -114,11 +139,11 @@ class QueueLayout(Layout):
         """Which of the store's indexes a row belongs in."""
         return 0
 
-    def apply(self, store: LoggedStore, key: bytes, value: bytes | None, timestamp: int) -> None:
-        old = store.buffer.get(ROWS + key)
+    def apply(self, writer: RowWriter, key: bytes, value: bytes | None, timestamp: int) -> None:
+        old = writer.row(ROWS + key)
         if old is not None:
             old_value = old[TIME_BYTES:]
-            store.indexes[self.lane(old_value)].remove(self.due(key, old_value, time_at(old)), key)
-        super().apply(store, key, value, timestamp)
+            writer.indexes[self.lane(old_value)].remove(self.due(key, old_value, time_at(old)), key)
+        super().apply(writer, key, value, timestamp)
         if value is not None:
-            store.indexes[self.lane(value)].add(self.due(key, value, timestamp), key)
+            writer.indexes[self.lane(value)].add(self.due(key, value, timestamp), key)

@@ -7,30 +7,36 @@ from __future__ import annotations
 
 import shutil
 import struct
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from time import monotonic, thread_time
 from typing import Any, Protocol, TypeAlias
 
 import msgspec
 
-from tailrace.errors import MALFORMED, StateError
+from tailrace.errors import StateError
 from tailrace.spec import status
 from tailrace.state.backend import Backend, CorruptStoreError, Item, MemoryBackend
+from tailrace.state.browsing import Entry, Selection
 from tailrace.state.budget import MemoryBudget
 from tailrace.state.buffer import WriteBuffer
 from tailrace.state.cache import RowCache
-from tailrace.state.due import LANES, DueIndex
+from tailrace.state.committed import CommittedRows
+from tailrace.state.due import DueIndex
+from tailrace.state.header import FORMAT_VERSION, Checkpoint, Header, Provenance, read_header
 from tailrace.state.keys import META
-from tailrace.state.layout import ChangelogRecord
-from tailrace.state.rows import EXACT_COUNT_LIMIT, CommittedRows, Rows
+from tailrace.state.layout import EXACT_COUNT_LIMIT, ChangelogRecord
+from tailrace.state.rows import LocalRows, Rows
 from tailrace.state.schema import StoreSchema
-from tailrace.times import NEVER, UNKNOWN
+from tailrace.state.writer import KeyFilters, RowWriter
+from tailrace.times import NEVER
 
-FORMAT_VERSION = 1
 LOG_PIECE = 256
 """How many changes to take through several loops at a time, so that they stay in the processor's cache."""
 _BUFFERED_ROW_OVERHEAD = 350  # bytes objects, dict slots and a tuple, in the buffer and in the log
+_LARGEST_FILTER_BYTES = 1 << 18
+_FILTER_SHARE = 32
+"""A filter of keys takes at most one part in this many of what its task may cache."""
 
 Send: TypeAlias = Callable[[Sequence[ChangelogRecord]], None]
 
@@ -41,37 +47,15 @@ class ChangelogMessage(Protocol):
     def timestamp(self) -> tuple[int, int]: ...
 
 
-class Provenance(msgspec.Struct, frozen=True):
-    """Which history a copy belongs to, and when it last had all of it."""
-
-    epoch: int | None = None
-    topic_id: str | None = None
-    caught_up_at: int | None = None
-    starts: tuple[int, ...] = ()
-    """For a global store, the offset of each partition at which it began to read; 0 if there is none."""
-
-
-class Checkpoint(msgspec.Struct, frozen=True):
-    """A task's offset metadata at its last commit here, for when Kafka's copy has been overwritten."""
-
-    metadata: dict[str, str]
-    written_to: int
-    """The sum of its stores' `written_to`. Once that has grown, the task has gone on elsewhere."""
-
-
-class _Meta(msgspec.Struct):
-    version: int
-    signature: str = ""
-    positions: dict[int, int] = {}
-    time: int = UNKNOWN
-    provenance: Provenance = Provenance()
-    written_to: int = 0
-    checkpoint: Checkpoint | None = None
-
-
 class LoggedStore(Rows):
+    """Every change is a changelog record, which only its layout turns into rows."""
+
+    is_writable = True
+
     def __init__(self, schema: StoreSchema, path: Path, budget: MemoryBudget, *, read_only: bool = False) -> None:
+        super().__init__(schema.name, schema.keys, schema.values)
         self.schema = schema
+        self.committed = CommittedRows(schema)
         self.damage: CorruptStoreError | None = None
         """Why its files cannot be used. They stay until `wipe`, as their changelog may not be able to replace them."""
         self.written_to = 0
@@ -82,15 +66,16 @@ class LoggedStore(Rows):
         self.positions: dict[int, int] = {}
         """The next offset to read. A task's own changelog partition is under 0; a global store has them all."""
         self.cache = RowCache(self, budget)
-        self.buffered_bytes = 0
-        self.committed_time = UNKNOWN
         self._path, self.budget, self._read_only = path, budget, read_only
         self._layout = schema.layout
         self._send: Send | None = None
         self._fold = True
         self._largest_record = NEVER
-        self._log: dict[Hashable, ChangelogRecord] = {}
-        self._appended: list[ChangelogRecord] = []
+        self._folded: dict[bytes, ChangelogRecord] = {}
+        self._queued: list[ChangelogRecord] = []
+        """The changelog records not yet sent: each key's last if the layout allows that, and otherwise all."""
+        self._folds_by_key = schema.layout.folds_by_key
+        self._copies_held = 2 if self._folds_by_key else 1  # a folded value stays in memory beside its row
         self._logged_to: int | None = None
         self._entries: tuple[float, int] | None = None
         self._open_if_sound()
@@ -100,8 +85,22 @@ class LoggedStore(Rows):
         return self.positions.get(0)
 
     @property
+    def backend(self) -> Backend:
+        return self.committed.backend
+
+    @property
+    def committed_time(self) -> int:
+        return self.committed.time
+
+    @property
+    def buffered_bytes(self) -> int:
+        return self._writer.size
+
+    @property
     def is_full(self) -> bool:
-        return self.buffered_bytes > self.budget.uncommitted_bytes_per_task
+        return self._writer.size > self.budget.uncommitted_bytes_per_task
+
+    # Reading
 
     def view(self) -> Any:
         """The typed store, as the task sees it."""
@@ -109,52 +108,71 @@ class LoggedStore(Rows):
 
     def reader(self) -> Any:
         """The typed store, read-only and with committed data only. Any thread may use it."""
-        return self._layout.view(CommittedRows(self))
+        return self._layout.view(self.committed)
+
+    def browse(
+        self, selection: Selection, *, start: bytes = b"", end: bytes | None = None, reverse: bool = False
+    ) -> Iterator[Entry]:
+        """The selected committed entries whose position is in [start, end). Any thread may call this."""
+        return self._layout.browse(self.committed, selection, start, end, reverse)
+
+    @property
+    def time(self) -> int:
+        return self._writer.time
+
+    @property
+    def indexes(self) -> Sequence[DueIndex]:
+        """Until the next rollback."""
+        return self._writer.indexes
+
+    @property
+    def filters(self) -> KeyFilters:
+        """Until the next rollback."""
+        return self._writer.filters
 
     def get(self, key: bytes) -> bytes | None:
-        return self.buffer.get(self._layout.row_key(key))
+        return self._buffer.get(self._layout.row_key(key))
+
+    def row(self, key: bytes, /) -> bytes | None:
+        return self._buffer.get(key)
 
     def scan(self, low: bytes, high: bytes, reverse: bool = False) -> Iterator[Item]:
-        return self.buffer.scan(low, high, reverse)
+        return self._buffer.scan(low, high, reverse)
+
+    def count(self) -> int:
+        return self._layout.count(self._writer, self.backend)
+
+    # Writing
 
     def put(self, key: bytes, value: bytes | None, timestamp: int) -> None:
-        self.cache.forget(key)
-        self.record(key, value, timestamp)
-
-    def record(self, key: bytes, value: bytes | None, timestamp: int) -> None:
-        """`put`, for a caller that keeps the cache right by itself."""
         size = len(key) if value is None else len(key) + len(value)
         if size > self._largest_record:
             raise self._too_large(size)
-        self.buffered_bytes += 2 * size + _BUFFERED_ROW_OVERHEAD
-        layout = self._layout
-        if self._send is not None and self._fold:
-            self._log[key if layout.folds_by_key else object()] = key, value, timestamp
-        elif self._send is not None:
-            self._send([(key, value, timestamp)])
-        layout.apply(self, key, value, timestamp)
+        if self.cache.in_use:
+            self.cache.forget(key)
+        writer = self._writer
+        writer.size += self._copies_held * size + _BUFFERED_ROW_OVERHEAD
+        if self._send is not None:
+            if not self._fold:
+                self._send([(key, value, timestamp)])
+            elif self._folds_by_key:
+                self._folded[key] = key, value, timestamp
+            else:
+                self._queued.append((key, value, timestamp))
+                if len(self._queued) >= LOG_PIECE:
+                    self.flush()
+        self._layout.apply(writer, key, value, timestamp)
 
-    def append(self, key: bytes, value: bytes, timestamp: int) -> None:
-        """Logs a key that is never written again, and so need not wait to be folded. The caller applies it."""
-        size = len(key) + len(value)
-        if size > self._largest_record:
-            raise self._too_large(size)
-        self.buffered_bytes += size + _BUFFERED_ROW_OVERHEAD
-        appended = self._appended
-        appended.append((key, value, timestamp))
-        if len(appended) >= LOG_PIECE or not self._fold:
-            self.flush()
-
-    def record_all(self, changes: Sequence[ChangelogRecord]) -> None:
-        """Writes that a step has folded by itself."""
+    def write_back(self, changes: Sequence[ChangelogRecord]) -> None:
+        """`put` for many rows that a step has changed in its cache, where they therefore stay."""
         total, largest = _BUFFERED_ROW_OVERHEAD * len(changes), self._largest_record
         for key, value, _ in changes:
             size = len(key) if value is None else len(key) + len(value)
             if size > largest:
                 raise self._too_large(size)
             total += size
-        self.buffered_bytes += total
-        self._layout.apply_all(self, changes)
+        self._writer.size += total
+        self._layout.apply_all(self._writer, changes)
         self.flush()
         if self._send is not None and changes:
             self._send(changes)
@@ -171,13 +189,15 @@ class LoggedStore(Rows):
     def attach(self, send: Send, *, fold: bool, largest_record: int) -> None:
         """Makes this the active copy: from now on its writes also go to `send`, if it has a changelog."""
         self._fold = fold
+        share = self.budget.cache_bytes // max(self.budget.open_tasks, 1) // _FILTER_SHARE
+        self._writer.filter_bytes = min(share, _LARGEST_FILTER_BYTES)
         if self.schema.changelog is not None:
             self._send, self._largest_record = send, largest_record
 
     def flush(self) -> None:
-        changes = [*self._log.values(), *self._appended]
-        self._log.clear()
-        self._appended.clear()
+        changes = [*self._folded.values(), *self._queued]
+        self._folded.clear()
+        self._queued.clear()
         if changes and self._send is not None:
             self._send(changes)
 
@@ -189,7 +209,7 @@ class LoggedStore(Rows):
         assert self._send is not None
         changes: list[ChangelogRecord] = []
         size, rest = 0, None
-        for row_key, records in self._layout.records(self, low):
+        for row_key, records in self._layout.export(self, low):
             if size > limit_bytes:
                 rest = row_key
                 break
@@ -206,15 +226,16 @@ class LoggedStore(Rows):
         """Call once the transaction has committed."""
         if self._logged_to is not None:
             self.positions[0] = self.written_to = self._logged_to
-        if self.buffer.writes or self._logged_to is not None:
+        if self._buffer.writes or self._logged_to is not None:
             self._write_buffer()
 
     def rollback(self) -> None:
-        self._log.clear()
-        self._appended.clear()
+        self._folded.clear()
+        self._queued.clear()
+        self._writer = RowWriter(self._buffer, self.committed.time)
+        self.local: LocalRows = self._writer
+        """Its rows until the next rollback, for a reader that would notice the cost of `time`, `row` and `scan`."""
         self._clear_buffer()
-        self.time = self.committed_time
-        self.indexes = [DueIndex(self.buffer, lane) for lane in range(LANES)]
         self.cache.clear()
 
     def detach(self) -> None:
@@ -226,7 +247,7 @@ class LoggedStore(Rows):
         """Applies changelog records as they are. `position` is the next offset to read after them."""
         changes = [(key, m.value(), m.timestamp()[1]) for m in messages if (key := m.key()) is not None]
         try:
-            self._layout.apply_all(self, changes)
+            self._layout.apply_all(self._writer, changes)
         except (struct.error, IndexError):
             self.rollback()
             raise StateError(
@@ -242,23 +263,23 @@ class LoggedStore(Rows):
 
     def save(self) -> None:
         """Writes the provenance and the checkpoint now, and nothing uncommitted."""
-        self.backend.write({META: self._meta(self.committed_time)})
+        self.backend.write({META: self._header(self.committed_time)})
 
     def _write_buffer(self) -> None:
-        self.buffer.writes[META] = self._meta(self.time)
-        self.backend.write(self.buffer.writes, self._layout.expired(self.committed_time, self.time))
-        self.committed_time = self.time
+        self._buffer.writes[META] = self._header(self.time)
+        self.backend.write(self._buffer.writes, self._layout.expired(self.committed_time, self.time))
+        self.committed.time = self.time
         self._clear_buffer()
 
     def _clear_buffer(self) -> None:
-        self.buffer.clear()
-        self.buffered_bytes = 0
+        self._buffer.clear()
+        self._writer.size = 0
         self._logged_to = None
 
-    def _meta(self, time: int) -> bytes:
+    def _header(self, time: int) -> bytes:
         signature, positions = self._layout.signature, self.positions
-        meta = _Meta(FORMAT_VERSION, signature, positions, time, self.provenance, self.written_to, self.checkpoint)
-        return msgspec.json.encode(meta)
+        header = Header(FORMAT_VERSION, signature, positions, time, self.provenance, self.written_to, self.checkpoint)
+        return msgspec.json.encode(header)
 
     # Opening and closing
 
@@ -268,45 +289,28 @@ class LoggedStore(Rows):
         except CorruptStoreError as error:
             if self._read_only or self.schema.changelog is None:
                 raise
-            self.damage, self.backend = error, MemoryBackend()
-            self._start_from(_Meta(FORMAT_VERSION))
+            self.damage, self.committed.backend = error, MemoryBackend()
+            self._start_from(Header(FORMAT_VERSION))
 
     def _open(self) -> None:
         if self.schema.spec.in_memory:
-            self.backend: Backend = MemoryBackend()
+            self.committed.backend = MemoryBackend()
         else:
             from tailrace.state.rocks import RocksBackend
 
-            self.backend = RocksBackend(self._path, self.budget, read_only=self._read_only)
+            self.committed.backend = RocksBackend(self._path, self.budget, read_only=self._read_only)
         try:
-            meta = self._read_meta()
+            header = read_header(self.backend, self._path, self._layout.signature)
         except StateError:
             self.backend.close()
             raise
-        self._start_from(meta)
+        self._start_from(header)
 
-    def _start_from(self, meta: _Meta) -> None:
-        self.buffer = WriteBuffer(self.backend)
-        self.positions, self.provenance, self.committed_time = meta.positions, meta.provenance, meta.time
-        self.written_to, self.checkpoint, self._entries = meta.written_to, meta.checkpoint, None
+    def _start_from(self, header: Header) -> None:
+        self._buffer = WriteBuffer(self.backend)
+        self.positions, self.provenance, self.committed.time = header.positions, header.provenance, header.time
+        self.written_to, self.checkpoint, self._entries = header.written_to, header.checkpoint, None
         self.rollback()
-
-    def _read_meta(self) -> _Meta:
-        data = self.backend.get(META)
-        if data is None:
-            return _Meta(FORMAT_VERSION)
-        try:
-            meta = msgspec.json.decode(data, type=_Meta)
-        except MALFORMED as error:
-            raise CorruptStoreError(f"the store at {self._path} has an unreadable header: {error}") from None
-        if meta.version > FORMAT_VERSION:
-            raise StateError(f"the store at {self._path} was written by a newer Tailrace: upgrade, or delete it")
-        if meta.signature != self._layout.signature:
-            raise CorruptStoreError(
-                f"the store at {self._path} is laid out as '{meta.signature}', "
-                f"but the topology now needs '{self._layout.signature}'"
-            )
-        return meta
 
     def wipe(self) -> None:
         self.backend.close()
@@ -326,7 +330,7 @@ class LoggedStore(Rows):
         """Counting again waits so long that all the tasks' copies of a store take a 300th of the time, or less."""
         if self._entries is None or monotonic() >= self._entries[0]:
             started = thread_time()  # on a busy machine, the wall clock would also count the wait for a core
-            entries = CommittedRows(self).count()
+            entries = self.committed.count()
             patience = (3000 if entries > EXACT_COUNT_LIMIT else 300) * max(self.budget.open_tasks, 3)
             self._entries = (monotonic() + patience * (thread_time() - started), entries)
         # Above the limit, a scan would only find again that it has to estimate.

@@ -54,7 +54,7 @@ class StoreSchema:
     def decode_changelog(self, key: bytes, value: bytes | None) -> tuple[object, object]:
         """One changelog record, as the store would read it. Raises `SerdeError` if it could not."""
         try:
-            return self.layout.decode_changelog(self, key, value)
+            return self.layout.decode_changelog(self.keys, self.values, key, value)
         except (SerdeError, UnavailableError):
             raise
         except Exception as error:  # from a user's key serde, or from bytes too short for the layout

@@ -11,12 +11,14 @@ from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 from tailrace.state.backend import Item, Range
-from tailrace.state.due import index_key
+from tailrace.state.browsing import Entry, Selection, least, scan_under
+from tailrace.state.due import DueIndex, index_key
 from tailrace.state.keys import (
     END_OF_ROWS,
     INDEX,
     ROWS,
     TIME_BYTES,
+    after_prefix,
     delimit,
     pack_time,
     time_at,
@@ -24,8 +26,8 @@ from tailrace.state.keys import (
     unpack_time,
 )
 from tailrace.state.layout import Layout
-from tailrace.state.logged import LoggedStore
-from tailrace.state.rows import Rows
+from tailrace.state.rows import LocalRows, Rows
+from tailrace.state.writer import RowWriter
 from tailrace.times import NEVER
 
 _LEAST_SEGMENT_BITS = 16  # about a minute
@@ -67,22 +69,52 @@ class SegmentedLayout(Layout):
         """Of a changelog key or a local one."""
         return time_at(key, len(key) - self.suffix_bytes)
 
-    def apply(self, store: LoggedStore, key: bytes, value: bytes | None, timestamp: int) -> None:
+    def apply(self, writer: RowWriter, key: bytes, value: bytes | None, timestamp: int) -> None:
         split = len(key) - self.suffix_bytes
         (time,) = unpack_time(key, split)
-        if time > store.time:
-            store.time = time
-        writes = store.buffer.writes
+        if time > writer.time:
+            writer.time = time
+        writes = writer.writes
         row_key = ROWS + pack_time(time >> self.segment_bits) + delimit(key[:split]) + key[split:]
         writes[row_key] = None if value is None else pack_time(timestamp) + value
         if self.indexed:
             writes[index_key(time, key[split + TIME_BYTES :] + key[:split])] = None if value is None else b""
 
-    def by_time(self, store: LoggedStore, earliest: int, latest: int) -> Iterator[bytes]:
+    def by_time(self, index: DueIndex, earliest: int, latest: int) -> Iterator[bytes]:
         """From the index, the changelog keys with a time in [earliest, latest]: by their suffixes, then their keys."""
         split = self.suffix_bytes - TIME_BYTES
-        for time, rest in store.indexes[0].between(earliest, latest):
+        for time, rest in index.between(earliest, latest):
             yield rest[split:] + pack_time(time) + rest[:split]
+
+    def window_of(self, key: bytes) -> tuple[int, int]:
+        """The start and end of the window that a changelog key or a local one names."""
+        raise NotImplementedError
+
+    def latest_time(self, start: int) -> int:
+        """The latest time that a row can have if its window starts no later than `start`."""
+        return start
+
+    def browse(
+        self, rows: Rows, selection: Selection, start: bytes, end: bytes | None, reverse: bool
+    ) -> Iterator[Entry]:
+        now = rows.time
+        earliest = max(selection.earliest, self.oldest_visible(now))
+        latest = min(self.latest_time(selection.latest), now)
+        if earliest > latest:
+            return
+        low, high = delimit(selection.low), None if selection.high is None else delimit(selection.high)
+        if selection.is_one_key:
+            low, high = low + pack_time(earliest), after_prefix(low + pack_time(latest))
+        scans = [
+            scan_under(rows, ROWS + pack_time(segment), max(low, start), least(high, end), reverse)
+            for segment in self._segments(earliest, latest)
+        ]
+        for position, row in heapq.merge(*scans, reverse=reverse):
+            window = self.window_of(position)
+            if earliest <= self.time_of(position) and window[0] <= selection.latest:
+                yield Entry(position, undelimit(position[: -self.suffix_bytes]), row[TIME_BYTES:], time_at(row), window)
+            else:
+                yield Entry(position)
 
     def oldest_visible(self, store_time: int) -> int:
         return max(0, store_time - self.retention_ms + 1)
@@ -103,26 +135,26 @@ class SegmentedLayout(Layout):
     def _segment_start(self, time: int) -> bytes:
         return ROWS + pack_time(time >> self.segment_bits)
 
-    def _segments(self, rows: Rows, earliest: int, latest: int) -> range:
-        earliest = max(earliest, rows.time - self.kept_ms, 0)
-        return range(earliest >> self.segment_bits, (min(latest, rows.time) >> self.segment_bits) + 1)
+    def _segments(self, earliest: int, latest: int) -> range:
+        return range(earliest >> self.segment_bits, (latest >> self.segment_bits) + 1)
 
-    def of_key(self, rows: Rows, key: bytes, earliest: int, latest: int, reverse: bool = False) -> Iterator[Item]:
+    def of_key(self, rows: LocalRows, key: bytes, earliest: int, latest: int, reverse: bool = False) -> Iterator[Item]:
         """One key's rows with a time in [earliest, latest], in order of time. It does not hide the lingering."""
-        earliest, latest = max(earliest, rows.time - self.kept_ms, 0), min(latest, rows.time)
+        now = rows.time
+        earliest, latest = max(earliest, now - self.kept_ms, 0), min(latest, now)
         if earliest > latest:
             return
         delimited, low, high = delimit(key), pack_time(earliest), pack_time(min(latest + 1, NEVER))
-        segments = self._segments(rows, earliest, latest)
+        segments = self._segments(earliest, latest)
         for segment in reversed(segments) if reverse else segments:
             prefix = ROWS + pack_time(segment) + delimited
             yield from rows.scan(prefix + low, prefix + high, reverse)
 
-    def of_all_keys(self, rows: Rows, earliest: int, latest: int, reverse: bool = False) -> Iterator[Item]:
+    def of_all_keys(self, rows: LocalRows, earliest: int, latest: int, reverse: bool = False) -> Iterator[Item]:
         """Every row with a time in [earliest, latest], by key and then by time."""
         scans = [
             rows.scan(ROWS + pack_time(segment), ROWS + pack_time(segment + 1), reverse)
-            for segment in self._segments(rows, earliest, latest)
+            for segment in self._segments(max(earliest, rows.time - self.kept_ms, 0), min(latest, rows.time))
         ]
         merged = heapq.merge(*scans, key=lambda item: item[0][_SEGMENT_PREFIX:], reverse=reverse)
         return (item for item in merged if earliest <= self.time_of(item[0]) <= latest)

@@ -30,6 +30,13 @@ def bounds_of(key: bytes) -> tuple[int, int]:
 class SessionLayout(SegmentedLayout):
     kind = "session"
     suffix_bytes = END_AND_START.size
+    is_browsable = True
+
+    def window_of(self, key: bytes) -> tuple[int, int]:
+        return bounds_of(key)
+
+    def latest_time(self, start: int) -> int:
+        return NEVER  # a session's time is its end
 
     def changelog_key_serde(self, key: Serde[Any]) -> Serde[Any]:
         return WindowedSerde(key, None)
@@ -64,7 +71,7 @@ class SessionStore(Generic[K, V]):
         """`None` deletes."""
         rows = self._rows
         if not isinstance(session, Windowed) or not 0 <= session.start <= session.end:
-            raise StateError(f"store {rows.schema.name} needs Windowed(key, start, end), with 0 <= start <= end")
+            raise StateError(f"store {rows.name} needs Windowed(key, start, end), with 0 <= start <= end")
         key = rows.encode_key(session.key) + END_AND_START.pack(session.end, session.start)
         rows.put(key, rows.encode_value(value), rows.record_time)
 
@@ -79,7 +86,7 @@ class SessionStore(Generic[K, V]):
         """By the keys' bytes, and then by time."""
         rows, layout = self._rows, self._layout
         return (
-            (Windowed(rows.schema.keys.decode(layout.user_key(row_key)), *bounds_of(row_key)), rows.decode_value(row))
+            (Windowed(rows.keys.decode(layout.user_key(row_key)), *bounds_of(row_key)), rows.decode_value(row))
             for row_key, row in layout.of_all_keys(rows, layout.oldest_visible(rows.time), NEVER)
         )
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import struct
 
+from tailrace.serdes.codec import Codec
 from tailrace.state.layout import Layout
-from tailrace.state.schema import StoreSchema
 
 _SIZE = struct.Struct(">i")
 
@@ -20,5 +20,5 @@ class SubscriptionLayout(Layout):
     def prefix(foreign_key: bytes) -> bytes:
         return _SIZE.pack(len(foreign_key)) + foreign_key
 
-    def decode_changelog(self, schema: StoreSchema, key: bytes, value: bytes | None) -> tuple[object, object]:
-        return schema.keys.decode(key[_SIZE.size :][: int.from_bytes(key[: _SIZE.size])]), value
+    def decode_changelog(self, keys: Codec, values: Codec, key: bytes, value: bytes | None) -> tuple[object, object]:
+        return keys.decode(key[_SIZE.size :][: int.from_bytes(key[: _SIZE.size])]), value

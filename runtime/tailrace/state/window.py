@@ -12,9 +12,9 @@ from tailrace.serdes.base import Serde
 from tailrace.serdes.windowed_keys import WindowedSerde
 from tailrace.state.keys import delimit, pack_time, time_at
 from tailrace.state.layout import ChangelogRecord
-from tailrace.state.logged import LoggedStore
 from tailrace.state.rows import Rows
 from tailrace.state.segments import SegmentedLayout
+from tailrace.state.writer import RowWriter
 from tailrace.times import NEVER, instant_ms
 
 K = TypeVar("K")
@@ -31,6 +31,7 @@ def window_suffix(start: int) -> bytes:
 class WindowLayout(SegmentedLayout):
     kind = "window"
     suffix_bytes = 12
+    is_browsable = True
 
     def __init__(
         self, size_ms: int, retention_ms: int, *, shape: str | None = None, linger_ms: int = 0, indexed: bool = False
@@ -43,18 +44,22 @@ class WindowLayout(SegmentedLayout):
     def shape(self) -> str:
         return self._shape
 
-    def apply_all(self, store: LoggedStore, changes: Iterable[ChangelogRecord]) -> None:
+    def apply_all(self, writer: RowWriter, changes: Iterable[ChangelogRecord]) -> None:
         """As `apply`, but it makes use of most changes being to the same window as the one before."""
         if self.indexed:
-            super().apply_all(store, changes)
+            super().apply_all(writer, changes)
             return
-        writes, split, last_suffix, segment = store.buffer.writes, -self.suffix_bytes, b"", b""
+        writes, split, last_suffix, segment = writer.writes, -self.suffix_bytes, b"", b""
         for key, value, timestamp in changes:
             suffix = key[split:]
             if suffix != last_suffix:
                 last_suffix, start = suffix, time_at(suffix)
-                segment, store.time = self._segment_start(start), max(store.time, start)
+                segment, writer.time = self._segment_start(start), max(writer.time, start)
             writes[segment + delimit(key[:split]) + suffix] = None if value is None else pack_time(timestamp) + value
+
+    def window_of(self, key: bytes) -> tuple[int, int]:
+        start = self.time_of(key)
+        return start, start + self.size_ms
 
     def changelog_key_serde(self, key: Serde[Any]) -> Serde[Any]:
         return WindowedSerde(key, self.size_ms, padding=NO_SEQUENCE)
@@ -82,7 +87,7 @@ class WindowStore(Generic[K, V]):
         """`None` deletes."""
         rows, start = self._rows, instant_ms(start)
         if start < 0:
-            raise StateError(f"a window of store {rows.schema.name} cannot start before 1970, at {start}")
+            raise StateError(f"a window of store {rows.name} cannot start before 1970, at {start}")
         rows.put(rows.encode_key(key) + window_suffix(start), rows.encode_value(value), rows.record_time)
 
     def fetch(
@@ -99,7 +104,7 @@ class WindowStore(Generic[K, V]):
         """Every key's windows that start in [lo, hi], by the keys' bytes and then by time."""
         rows, layout = self._rows, self._layout
         return (
-            (self._window(rows.schema.keys.decode(layout.user_key(row_key)), row_key), rows.decode_value(row))
+            (self._window(rows.keys.decode(layout.user_key(row_key)), row_key), rows.decode_value(row))
             for row_key, row in layout.of_all_keys(rows, self._visible_from(lo), instant_ms(hi), reverse)
         )
 

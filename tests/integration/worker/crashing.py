@@ -63,7 +63,7 @@ def prepare_commit(task, original=Task.prepare_commit):
 
 
 def finish_commit(task, original=Task.finish_commit):
-    wrote = any(store.buffer.writes for store in task.state.stores.values())
+    wrote = any(store.buffered_bytes for store in task.state.stores.values())
     original(task)
     if wrote:
         reach("one store written")

@@ -12,6 +12,7 @@ from tailrace.cli.commands.check import _read_lock
 from tailrace.coordination import formats
 from tailrace.server.refusals import Refused
 from tailrace.spec import status
+from tailrace.state.header import read_header
 from tailrace.state.keys import META
 from tailrace.topology.differences import differences
 from tests.harness.strategies import damaged
@@ -74,6 +75,6 @@ def test_a_stores_header(tmp_path):
     def holds(header):
         store.backend.write({META: header})
         with suppress(StateError):
-            assert store._read_meta().signature == "key_value"
+            assert read_header(store.backend, tmp_path, "key_value").signature == "key_value"
 
     holds()

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tailrace import SerdeError, SessionWindows, StreamsBuilder, TimeWindows, Windowed, serdes
 from tailrace.partitioner import partition_of
-from tailrace.processors.aggregations.counting_ahead import WEIGHT, take_weight
+from tailrace.processors.counting_ahead import WEIGHT, take_weight
 from tailrace.serdes import SerdeContext
 from tailrace.serdes.changes import Change, ChangeSerde
 from tailrace.serdes.readable import from_plain, to_plain

@@ -10,7 +10,7 @@ from tailrace import JoinWindows, Processor, SerdeError, SessionWindows, StateEr
 from tailrace.state import MemoryBudget, TaskState
 from tailrace.state.due import index_key
 from tailrace.state.held import GraceLayout, Held, UnmatchedLayout
-from tailrace.state.join_side import JoinSide
+from tailrace.state.join_side import JoinSide, pack_suffix
 from tailrace.state.keys import ROWS, after_prefix
 from tailrace.state.session import END_AND_START, SessionLayout, bounds_of
 from tailrace.state.subscriptions import SubscriptionLayout
@@ -155,7 +155,10 @@ def test_a_damaged_changelog_record_is_taken_or_refused_by_name(changelogs, open
             store.restore([Message("t", 0, key, value, record.timestamp, None)], position)
         except StateError as error:
             assert schema.changelog in str(error)
-            assert ((store.position or 0), store.buffer.writes) == (position - 1, {})
+            assert ((store.position or 0), list(store.scan(b"", b"\xff"))) == (
+                position - 1,
+                list(store.committed.scan(b"", b"\xff")),
+            )
 
 
 def test_a_list_whose_sizes_lead_backwards_is_refused():
@@ -170,9 +173,10 @@ def test_a_list_whose_sizes_lead_backwards_is_refused():
 def test_a_side_of_a_join_finds_what_it_was_given_in_or_past_its_bundles(opened, records):
     store = opened["pair-outer-other-join-store"]
     store.wipe()
+    store.attach(lambda _changes: None, fold=True, largest_record=10**6)
     side = JoinSide(store)
     for number, (key, time, value) in enumerate(records):
-        side.add(key, value, time, number)
+        store.put(key + pack_suffix(time, number), value, time)
 
     for wanted in (b"", b"a", b"a\0"):
         expected = [(time, n, value) for n, (key, time, value) in enumerate(records) if key == wanted and time >= 2]

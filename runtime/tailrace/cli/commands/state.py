@@ -18,7 +18,6 @@ from tailrace.errors import ConfigError
 from tailrace.server.queries.model import LARGEST_LIMIT, Cursor, Query, Source, merge
 from tailrace.server.queries.rows import queryable, read_part, select
 from tailrace.state import LoggedStore
-from tailrace.state.browsing import BROWSABLE
 from tailrace.topology import Blueprint
 
 
@@ -55,7 +54,7 @@ def state(
         _list_stores(blueprint, None if state_dir is None else settings, as_json)
         return
     schema = blueprint.store(store)
-    if schema.kind not in BROWSABLE:
+    if not schema.layout.is_browsable:
         raise ConfigError(f"{store} is a {schema.kind} store, which only its step can decode. Try `tailrace consume`.")
     asked = Query.parse(store, [(name, text) for name, text in (("key", key), ("prefix", prefix)) if text is not None])
     select(schema, asked)  # a bad key is told before a long read

@@ -16,8 +16,8 @@ from tailrace.config import Config
 from tailrace.engine.tasks.fusion import Program
 from tailrace.engine.tasks.idling import IdleClock
 from tailrace.engine.tasks.inputs import Chooser, Input
-from tailrace.processors.aggregations.counting_ahead import Tallies
 from tailrace.processors.context import Output, TaskContext
+from tailrace.processors.counting_ahead import Tallies
 from tailrace.state import LoggedStore, TaskState
 from tailrace.state.cache import ROW_OVERHEAD
 from tailrace.state.layout import ChangelogRecord

@@ -20,8 +20,8 @@ from tailrace.engine.tasks.run import Offsets, TaskOptions, TaskRun
 from tailrace.engine.tasks.verdicts import ReplayNeeded, Verdicts
 from tailrace.errors import ConfigError
 from tailrace.failure import Failure
-from tailrace.processors.aggregations.counting_ahead import Tallies
 from tailrace.processors.context import Output, Postponed
+from tailrace.processors.counting_ahead import Tallies
 from tailrace.processors.in_hand import Message
 from tailrace.spec import status
 from tailrace.state import LoggedStore, TaskState

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tailrace.processors.aggregations.counting_ahead import take_weight
 from tailrace.processors.aggregations.totals import SUM, Combiner, Totals
 from tailrace.processors.code import Code, Names, Next
+from tailrace.processors.counting_ahead import take_weight
 from tailrace.processors.expiry import expire_rows
 from tailrace.processors.operator import InlineOperator
 from tailrace.processors.step import Step

@@ -136,7 +136,7 @@ class _Sessions:
         return settled(self.add(key, value, total))
 
     def load(self, encoded: bytes, earliest_end: int, latest_end: int = NEVER) -> list[_Session]:
-        rows = self.layout.of_key(self.store, encoded, earliest_end, latest_end)
+        rows = self.layout.of_key(self.store.local, encoded, earliest_end, latest_end)
         return [_Session(*bounds_of(key), self.values.decode(row[TIME_BYTES:]), row[TIME_BYTES:]) for key, row in rows]
 
     def old_total(self, session: _Session) -> Any:
@@ -271,7 +271,7 @@ class _Folding(_Sessions):
             if row.value and row.value[0].end < forgotten_before:
                 row.value[:] = [session for session in row.value if session.end >= forgotten_before]
                 row.timestamp = max(row.timestamp, forgotten_before)
-        self.store.record_all(changes)
+        self.store.write_back(changes)
         self._cache.charge(DECODED_GROWTH * growth)
         self._changed.clear()
         self._retracted.clear()

@@ -95,7 +95,7 @@ class SlidingAggregate(WindowAggregate[SlidingWindows]):
                 return
             existing = {
                 layout.time_of(row_key): _Total(row[TIME_BYTES:], time_at(row))
-                for row_key, row in layout.of_key(store, encoded, timestamp - 2 * size, timestamp + 1)
+                for row_key, row in layout.of_key(store.local, encoded, timestamp - 2 * size, timestamp + 1)
             }
             for change in _changes(existing, timestamp, size):
                 own = private_copy(value) if self.uses_value else value

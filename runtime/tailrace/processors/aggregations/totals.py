@@ -143,7 +143,7 @@ class Totals:
         for _ in range(0, len(self._changed), LOG_PIECE):
             changes: list[ChangelogRecord] = []
             growth = self._flush_rows(islice(rows, LOG_PIECE), changes.append)
-            self._store.record_all(changes)
+            self._store.write_back(changes)
             self._store.cache.charge(DECODED_GROWTH * growth)
         in_hand.headers = at_hand
         self._changed.clear()
@@ -185,11 +185,12 @@ class Totals:
             else:
                 total = add(key, value, own(row))
                 timestamp = max(timestamp, row.timestamp)
+            old = row.value
             written = cache.write(row_key, settled(total), timestamp)
             if forward is not None:
                 if window_ms is not None:
                     (start,) = unpack_time(row_key, -_WINDOW_SUFFIX)
                     key = Windowed(key, start, start + window_ms)
-                forward(key, lend(written), row.value, timestamp)
+                forward(key, lend(written), old, timestamp)
 
         return update

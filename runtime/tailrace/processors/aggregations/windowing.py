@@ -123,7 +123,7 @@ class WindowAggregate(Operator, Generic[W]):
             step.context.failures.flushes += 1
             settle()
             step.context.failures.flushes -= 1
-            for row_key in layout.by_time(store, earliest, latest):
+            for row_key in layout.by_time(store.indexes[0], earliest, latest):
                 row = store.get(row_key)
                 assert row is not None
                 key = Windowed(store.schema.keys.decode(row_key[: -layout.suffix_bytes]), *self.bounds(row_key))

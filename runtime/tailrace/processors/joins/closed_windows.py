@@ -125,6 +125,7 @@ class _InStore:
         assert join.store is not None
         application = step.application
         self._store = step.store(join.store)
+        self._indexes = self._store.indexes
         self._values = {
             side: application.codec(
                 join.values[side],
@@ -137,11 +138,11 @@ class _InStore:
 
     @property
     def is_empty(self) -> bool:
-        return all(index.next_due == NEVER for index in self._store.indexes)
+        return all(index.next_due == NEVER for index in self._indexes)
 
     def add(self, time: int, side: int, key: Windowed[Any], result: _Result) -> None:
         data = UnmatchedLayout.appended(None, side, self._values[side].round_trip(result.value)[0])
-        self._store.record(UnmatchedLayout.key(time, side, self._store.encode_key(key)), data, result.timestamp)
+        self._store.put(UnmatchedLayout.key(time, side, self._store.encode_key(key)), data, result.timestamp)
 
     def take(self, until: int) -> Iterator[_Window]:
         """The windows with a time up to `until`, earliest first."""
@@ -154,6 +155,6 @@ class _InStore:
                 if (row := store.get(side_key)) is not None:
                     (data,) = UnmatchedLayout.items(row[TIME_BYTES:])
                     results[side] = _Result(values.decode(data), time_at(row))
-                    store.record(side_key, None, time_at(row))
+                    store.put(side_key, None, time_at(row))
             if results:  # or else it left with its partner
                 yield store.schema.keys.decode(encoded), results

@@ -141,7 +141,7 @@ class Register(Operator):
             leaves = instruction in (Instruction.UNSUBSCRIBE, Instruction.UNSUBSCRIBE_AND_RETRACT)
             if foreign_key is not None:
                 row_key = SubscriptionLayout.prefix(store.encode_key(foreign_key)) + subscription.key
-                store.record(row_key, None if leaves else _SUBSCRIPTIONS.serialize(subscription), timestamp)
+                store.put(row_key, None if leaves else _SUBSCRIPTIONS.serialize(subscription), timestamp)
                 if instruction is Instruction.UNSUBSCRIBE:
                     return
                 row = read(foreign_key, NEVER)

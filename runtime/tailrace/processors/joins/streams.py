@@ -18,8 +18,8 @@ from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.holding import follow_idle_time
 from tailrace.processors.operator import InlineOperator
 from tailrace.processors.step import Step
-from tailrace.state.held import UnmatchedLayout
-from tailrace.state.join_side import JoinSide
+from tailrace.state.held import SEQUENCE_MASK, UnmatchedLayout
+from tailrace.state.join_side import JoinSide, pack_suffix
 from tailrace.state.keys import TIME_BYTES
 from tailrace.state.layout import Layout
 from tailrace.state.logged import LoggedStore
@@ -115,10 +115,28 @@ class StreamJoinSide(InlineOperator):
             joined = code.assign("value", f"{code.constant('joiner', join.joiner)}({', '.join(pair)})")
             later = code.assign("timestamp", f"{time} if {time} > {now} else {now}")
             forward(replace(own.with_value(joined), timestamp=later))
-        with code.block(f"if not {partners}"):
-            code.line(f"{code.constant('take_alone', side.take_alone)}({record}, {key}, {data})")
-        sequence = f"{code.constant('sequence', side.sequence)}.time"
-        code.line(f"{sequence} = {code.constant('add', side.mine.add)}({key}, {data}, {now}, {sequence} + 1 or 1)")
+        if self.side in join.kept_alone:
+            with code.block(f"if not {partners}"):
+                code.line(f"{code.constant('take_alone', side.take_alone)}({record}, {key}, {data})")
+        else:
+            has_expired = (
+                f"{now} < {code.constant('rows', side.mine.rows)}.time - {code.constant('reach', side.mine.reach)}"
+            )
+            with code.block(f"if not {partners} and {has_expired}"):
+                code.line(f"{code.constant('drop', step.drop)}('late')")
+        self._keep(step, code, key, data, now)
+
+    def _keep(self, step: Step, code: Code, key: str, data: str, now: str) -> None:
+        """Writes the code that stores a record, with a number that keeps it apart from others of its key and time."""
+        side: _Side = step.prepared
+        store, sequence = step.store(self.join.stores[self.side]), f"{code.constant('sequence', side.sequence)}.time"
+        number = code.assign("number", f"{sequence} + 1 or 1")
+        # The count of earlier runs may be lost, as when the store was a Java app's or the offsets were reset.
+        with code.block(f"if {now} <= {code.constant('inherited_until', store.time)}"):
+            code.line(f"{number} = {code.constant('free_number', side.mine.free_number)}({key}, {now}, {number})")
+        suffix = f"{code.constant('pack_suffix', pack_suffix)}({now}, {number} & {SEQUENCE_MASK})"
+        code.line(f"{code.constant('put', store.put)}({key} + {suffix}, {data}, {now})")
+        code.line(f"{sequence} = {number}")
 
 
 @dataclass
@@ -147,10 +165,8 @@ class _Side:
             self.sequence.time = self.sequence.time + 1 or 1
 
     def take_alone(self, key: Any, value: Any, timestamp: int, key_bytes: bytes, value_bytes: bytes) -> None:
-        if self._waiting is None:
-            if self.mine.has_expired(timestamp):
-                self.step.drop("late")
-        elif timestamp + self._ahead < self.clock.time:
+        assert self._waiting is not None
+        if timestamp + self._ahead < self.clock.time:
             self._waiting.give_alone(self._side, key, value, timestamp)
         else:
             self._waiting.add(self._side, key_bytes, value_bytes, timestamp)
@@ -169,12 +185,12 @@ class _Unmatched:
         row_key = UnmatchedLayout.key(timestamp, side, key)
         row = self._store.get(row_key)
         values = UnmatchedLayout.appended(None if row is None else row[TIME_BYTES:], side, value)
-        self._store.record(row_key, values, timestamp)
+        self._store.put(row_key, values, timestamp)
 
     def forget(self, side: int, key: bytes, timestamp: int, now: int) -> None:
         row_key = UnmatchedLayout.key(timestamp, side, key)
         if self._store.get(row_key) is not None:
-            self._store.record(row_key, None, now)
+            self._store.put(row_key, None, now)
 
     def give_alone(self, side: int, key: Any, value: Any, timestamp: int) -> None:
         self._forward(key, self._joiner(value, None) if side == LEFT else self._joiner(None, value), timestamp)
@@ -187,7 +203,7 @@ class _Unmatched:
         for timestamp, row_key in heapq.merge(*due):
             row = store.get(row_key)
             assert row is not None
-            store.record(row_key, None, now)
+            store.put(row_key, None, now)
             side, encoded = UnmatchedLayout.side_and_user_key(row_key)
             for data in UnmatchedLayout.items(row[TIME_BYTES:]):
                 key, value = store.schema.keys.decode(encoded), self._values[side].decode(data)

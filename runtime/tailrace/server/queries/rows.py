@@ -12,7 +12,7 @@ from tailrace.server.queries.model import PAGE_BYTES, PASSED_OVER, Part, Query, 
 from tailrace.server.queries.numbers import BINARY, NumberRange, is_number
 from tailrace.server.refusals import Refused, bad_request
 from tailrace.state import LoggedStore, StoreSchema
-from tailrace.state.browsing import BROWSABLE, Entry, HistoryExpired, Selection, browse
+from tailrace.state.browsing import Entry, HistoryExpired, Selection
 from tailrace.state.keys import after
 from tailrace.times import NEVER
 from tailrace.topology import Blueprint
@@ -26,12 +26,12 @@ _FIXED_WIDTH = (*BINARY, "Boolean")
 
 def queryable(blueprint: Blueprint) -> dict[str, StoreSchema]:
     stores = sorted(blueprint.stores.items())
-    return {name: store for name, store in stores if store.spec.queryable and store.kind in BROWSABLE}
+    return {name: store for name, store in stores if store.spec.queryable and store.layout.is_browsable}
 
 
 def find_store(blueprint: Blueprint, name: str) -> StoreSchema:
     store = blueprint.stores.get(name)
-    if store is not None and store.spec.queryable and store.kind in BROWSABLE:
+    if store is not None and store.spec.queryable and store.layout.is_browsable:
         return store
     if store is None:
         problem = f"There is no store named {name[:250]!r}."
@@ -83,7 +83,7 @@ def _after_cursor(store: LoggedStore, query: Query, partition: int) -> Iterator[
     try:
         for low, high in reversed(spans) if query.reverse else spans:
             span = selection._replace(low=low, high=high)
-            for entry in browse(store, span, start=start, end=end, reverse=query.reverse):
+            for entry in store.browse(span, start=start, end=end, reverse=query.reverse):
                 yield entry if numbers is None or numbers.holds(entry.key) else Entry(entry.position)
     except HistoryExpired as error:
         raise bad_request("HistoryExpired", f"{error} Ask as of a later time.") from None
