@@ -123,7 +123,8 @@ def reset(
         require_deletable(doomed)
         _require_internal_offsets(app, begun)
         outcome, offsets = _foresee(app, begun, uses, fenced=False)
-        _require_keys_in_place(app, begun, uses, offsets)
+        if request.stays is None:
+            _require_keys_in_place(app, begun, uses, offsets)
         if dry_run:
             return outcome
         if doomed and published is None and app.admin.members(app.id):
@@ -316,7 +317,9 @@ def _foresee(
     if request.stays is None:
         targets = _targets(app, request, partitions, uses, old, topics)
     else:
-        targets = _stays(request, [p for p in partitions if p in old or p in consumed], old, topics)
+        # The plan remembers inputs that an upgrade has dropped, whose offsets expire with nobody to commit them.
+        needed = consumed if plan.layout is None else {p for p in consumed if p[0] in plan.layout.partitions}
+        targets = _stays(request, [p for p in partitions if p in old or p in needed], old, topics)
     offsets = {
         p: afresh(target, topics[p[0]].id)
         if request.state == "clear"

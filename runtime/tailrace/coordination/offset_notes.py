@@ -44,6 +44,8 @@ class Notes(Struct, frozen=True, array_like=True):
     """A reset wrote this, and cleared the state."""
     clockless: bool = False
     """A reset wrote this, and the task's clocks had gone with the offset before it."""
+    inherited: bool = False
+    """For a table, its stores already had rows when this topic was first read, so the topic may never have had some."""
 
 
 _encode = msgspec.msgpack.Encoder().encode

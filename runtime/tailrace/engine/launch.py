@@ -20,6 +20,8 @@ from tailrace.engine.processing import Runner
 from tailrace.engine.tasks.run import Offsets
 from tailrace.engine.tasks.task import Task
 from tailrace.kafka.admin import Committed
+from tailrace.processors.custom import Custom
+from tailrace.processors.stateless import ToStream
 from tailrace.spec.status import Reason
 from tailrace.state.offset_metadata import decode_metadata
 from tailrace.times import wall_clock_ms
@@ -72,7 +74,7 @@ class Launch:
             if not (tables := [table for topic in self._inputs if (table := self._in_doubt(topic)) is not None]):
                 return self._runner(self._accounts({}, wall_clock_ms()), new_task)
             assert self.mirror.state is not None
-            self._census = Census(self.site.lookups.clients, tables, self.mirror.state.directory, self.mirror.lock)
+            self._census = Census(self.site.lookups, tables, self.mirror.state.directory, self.mirror.lock)
         if not self._census.outcomes.done():
             return None
         outcomes = self._census.outcomes.result()
@@ -149,11 +151,23 @@ class Launch:
         fills = {}
         for topic, each in self._inputs.items():
             stated = self.blueprint.subtopologies[self.id.subtopology].source(topic).offset_reset == "latest"
-            reached = {changelog: self._filled_to(each, changelog) for changelog in self._changelogs(each)}
+            # On a first run, stores that derive from a table start where its topic does. If the table alone had older
+            # rows, an update to one would take from them what they were never given.
+            stores = [store for store, node in each.stores.items() if each.has_run or not self._feeds_stores(node)]
+            changelogs = [str(self.blueprint.changelog(store)) for store in stores]
+            reached = {changelog: self._filled_to(each, changelog) for changelog in changelogs}
             behind = {changelog: offset for changelog, offset in reached.items() if offset < each.start}
             if behind and not stated:
                 fills[topic] = Fill(Committed(each.start, each.metadata), min(behind.values()), behind.keys())
         return fills
+
+    def _feeds_stores(self, table: Node) -> bool:
+        structure = self.blueprint.structure
+
+        def as_a_table(node: Node) -> list[Node]:
+            return [later for later in structure.following(node) if not isinstance(later.operator, ToStream)]
+
+        return any(set(structure.local_stores(node)).difference(table.stores) for node in reach([table], as_a_table))
 
     def _filled_to(self, each: _Input, changelog: str) -> int:
         notes = notes_of(each.committed)
@@ -197,9 +211,9 @@ class Launch:
         return max(decode_metadata(each.metadata)[0], 0) if noted is None else noted
 
     def _ambiguous(self, outcomes: dict[str, Outcome]) -> Halt | None:
-        """In a topic that also deletes by age, a key may be absent although its row was never deleted."""
+        """A key may be absent from a topic although its row was never deleted."""
         for topic, outcome in outcomes.items():
-            if not outcome.deletions or self._inputs[topic].span.start == 0:
+            if not outcome.deletions or (otherwise := self._why_else_absent(self._inputs[topic])) is None:
                 continue
             if self.site.config.allow_state_loss:
                 outcomes[topic] = outcome._replace(deletions=())
@@ -207,11 +221,28 @@ class Launch:
             return Halt(
                 Reason.OFFSETS_LOST,
                 f"The task was behind on {topic}/{self.id.partition} for longer than its delete.retention.ms, and "
-                f"{len(outcome.deletions):,} stored rows are no longer in it. They were deleted, or have aged out of "
-                "the topic, and nothing tells which. Reset with the state cleared to drop them. To keep them, set "
+                f"{len(outcome.deletions):,} stored rows are no longer in it. They were deleted, or {otherwise}, "
+                "and nothing tells which. Reset with the state cleared to drop them. To keep them, set "
                 "tailrace.allow.state.loss=true for one start.",
             )
         return None
+
+    def _why_else_absent(self, each: _Input) -> str | None:
+        if each.span.start > 0:
+            return "have aged out of the topic"
+        if self._has_inherited_rows(each):
+            return "were kept from before the topic was first read"
+        for node in self.blueprint.graph.nodes.values():
+            if isinstance(node.operator, Custom) and not each.stores.keys().isdisjoint(node.stores):
+                return f"were put there by processor {node.name}"
+        return None
+
+    def _has_inherited_rows(self, each: _Input) -> bool:
+        """As when a reset keeps the state of a topic that was created again, or an upgrade reads another topic."""
+        notes = notes_of(each.committed)
+        if notes is not None and notes.tables is not None:
+            return notes.inherited
+        return each.start == 0 and any(self.mirror.stores[name].position for name in each.stores)
 
     def _accounts(self, outcomes: Mapping[str, Outcome], now_ms: int) -> dict[str, TableAccount]:
         accounts = {}
@@ -219,17 +250,19 @@ class Launch:
             notes, outcome = notes_of(each.committed), outcomes.get(topic)
             if not each.stores:
                 continue
+            inherited = self._has_inherited_rows(each)
             if outcome is None:
                 is_empty = not any(self.mirror.stores[name].position for name in each.stores)
                 up_to_date = is_empty or each.start >= each.span.end
                 doubt = None if notes is None or is_empty or not self.site.is_compacted(topic) else notes.doubt
-                accounts[topic] = TableAccount(now_ms if up_to_date else self._caught_up_at(each), doubt)
+                caught_up_at = now_ms if up_to_date else self._caught_up_at(each)
+                accounts[topic] = TableAccount(caught_up_at, doubt, inherited=inherited)
                 continue
             last, time = outcome.last_tombstone, max(decode_metadata(each.metadata)[0], 0)
             was_stale = now_ms - self._caught_up_at(each) > self.site.tombstone_retention_ms(topic)
             doubt = (each.start, last + 1) if was_stale and last is not None and last >= each.start else None
             missed = [Tombstone(gone, n, time) for n, gone in enumerate(outcome.deletions, -len(outcome.deletions))]
-            accounts[topic] = TableAccount(now_ms, doubt, missed, each.start)
+            accounts[topic] = TableAccount(now_ms, doubt, missed, each.start, inherited)
             if missed:
                 message = "Deleting %d rows of %s, whose tombstones were compacted away before they were read"
                 log.info(message, len(missed), topic, extra={"task": str(self.id)})

@@ -1,15 +1,20 @@
 """What a broker's retention and compaction do over days, on one that does them within a second."""
 
+import threading
 from datetime import timedelta
 
 import pytest
 
-from tailrace import JoinWindows, StreamsBuilder, serdes
+from tailrace import JoinWindows, Processor, StreamsBuilder, serdes
+from tailrace.coordination import administration
+from tailrace.coordination.rewinding import Uses
 from tailrace.dev.broker import Broker
+from tailrace.engine.ledger.census import Census
+from tailrace.errors import UnavailableError
 from tests.harness.commands import tailrace
 from tests.harness.kafka import TEST_BROKER_PROPERTIES, Kafka
 from tests.harness.waiting import wait_for_value, wait_until
-from tests.integration.worker.counting import contents, problem, tasks, trim
+from tests.integration.worker.counting import config_of, contents, problem, tasks, trim
 from tests.integration.worker.timed import FOREVER, KINDS, Timed, days_ago
 
 HASTY = {
@@ -86,9 +91,9 @@ def test_orders_that_wait_in_a_left_join_are_paid_after_a_long_weekend(kafka, in
     wait_for_value(lambda: [message.value() for message in kafka.read(settled)], [b"paid"] * 100)
 
 
-def shop(source, sink):
+def shop(source, sink, **options):
     builder = StreamsBuilder()
-    rows = builder.table(source, value=str, name="rows").filter(lambda _key, value: value != "tick")
+    rows = builder.table(source, value=str, name="rows", **options).filter(lambda _key, value: value != "tick")
     rows.group_by(lambda _key, value: ("all", value)).count(name="n").to_stream().to(sink, value=serdes.Long)
     return builder
 
@@ -147,6 +152,127 @@ def test_a_row_that_may_only_have_aged_out_is_not_guessed_at(kafka, instances):
     second = instances(shop(source, sink))
     problem(second, "OffsetsLost", "2 stored rows are no longer in it")
     assert kafka.counts(sink) == {"all": 2}
+
+
+def stopped_with_rows(kafka, instances, keys, config=COMPACTED, **options):
+    source, sink = kafka.create_topic(config=config), kafka.create_topic()
+    kafka.produce(source, [(key, "v") for key in keys])
+    first = instances(shop(source, sink, **options))
+    wait_for_value(lambda: kafka.counts(sink), {"all": len(keys)})
+    first.close()
+    return source, sink
+
+
+def test_a_table_on_ingestion_time_makes_up_for_missed_tombstones(kafka, instances):
+    config = COMPACTED | {"message.timestamp.type": "LogAppendTime"}
+    source, sink = stopped_with_rows(kafka, instances, ["kept", "deleted"], config, timestamp="ingestion")
+    compact_away(kafka, source, ["deleted"])
+    instances(shop(source, sink, timestamp="ingestion"))
+    wait_for_value(lambda: kafka.counts(sink), {"all": 1})
+
+
+class Keys:
+    """Text, unless it has been told to fail."""
+
+    def __init__(self):
+        self.errors = {}
+
+    def serialize(self, key):
+        return key.encode()
+
+    def deserialize(self, data):
+        if data in self.errors:
+            raise self.errors[data]
+        return data.decode()
+
+
+def test_missed_tombstones_wait_for_a_registry_that_is_down(kafka, instances):
+    keys = Keys()
+    source, sink = stopped_with_rows(kafka, instances, ["kept", "deleted"], key=keys)
+    compact_away(kafka, source, ["deleted"])
+    keys.errors[b"kept"] = UnavailableError("The registry is down.")
+
+    problem(instances(shop(source, sink, key=keys)), "ServiceUnavailable")
+    keys.errors.clear()
+    wait_for_value(lambda: kafka.counts(sink), {"all": 1})
+
+
+def test_a_key_that_can_no_longer_be_read_does_not_pass_for_deleted(kafka, instances):
+    keys = Keys()
+    source, sink = stopped_with_rows(kafka, instances, ["kept", "deleted"], key=keys)
+    compact_away(kafka, source, ["deleted"])
+    keys.errors[b"kept"] = ValueError()
+
+    second = instances(shop(source, sink, key=keys))
+    wait_for_value(lambda: kafka.counts(sink), {"all": 1})
+    keys.errors.clear()
+    assert rows_of(second) == {"kept"}
+
+
+def test_a_row_that_is_updated_while_its_task_starts_does_not_pass_for_deleted(kafka, instances, monkeypatch):
+    source, sink = stopped_with_rows(kafka, instances, ["updated", "deleted"])
+    compact_away(kafka, source, ["deleted"])
+    starting, compacted, take = threading.Event(), threading.Event(), Census._take
+
+    def take_late(census, table):
+        starting.set()
+        compacted.wait(60)
+        return take(census, table)
+
+    monkeypatch.setattr(Census, "_take", take_late)
+    builder, updates = StreamsBuilder(), []
+    rows = builder.table(source, value=str, name="rows")
+    rows.to_stream().foreach(lambda *update: updates.append(update))
+    rows.filter(lambda _key, value: value != "tick").group_by(lambda _key, value: ("all", value)).count(
+        name="n"
+    ).to_stream().to(sink, value=serdes.Long)
+    instances(builder)
+    assert starting.wait(60)
+    kafka.produce(source, [("updated", "new")])
+    compact_away(kafka, source, ["other"])
+    compacted.set()
+
+    wait_until(lambda: ("updated", "new") in updates)
+    assert [key for key, value in updates if value is None] == ["deleted"]
+
+
+def test_rows_that_a_reset_kept_from_an_earlier_topic_do_not_pass_for_deleted(kafka, instances):
+    source, sink = stopped_with_rows(kafka, instances, ["old"])
+    kafka.delete_topic(source)
+    kafka.create_topic(source, config=COMPACTED)
+    kafka.produce(source, [("new", "v")])
+    administration.reset(config_of(kafka, instances.id), "recreated", state="keep", uses=Uses([source]))
+    second = instances(shop(source, sink))
+    wait_for_value(lambda: kafka.counts(sink), {"all": 2})
+    second.close()
+    compact_away(kafka, source, ["other"])
+
+    third = instances(shop(source, sink))
+    wait_until(lambda: third.status().problems or kafka.counts(sink) != {"all": 2})
+    assert kafka.counts(sink) == {"all": 2}
+    problem(third, "OffsetsLost", "were kept from before the topic was first read")
+
+
+def test_rows_that_a_processor_put_in_a_table_do_not_pass_for_deleted(kafka, instances):
+    class Put(Processor):
+        def process(self, record):
+            self.context.store("rows").put(record.key, record.value)
+
+    source, extras = kafka.create_topic(config=COMPACTED), kafka.create_topic()
+    builder = StreamsBuilder()
+    builder.table(source, value=str, name="rows")
+    builder.stream(extras, value=str).process(Put, stores=["rows"], name="put")
+    kafka.produce(extras, [("extra", "v")])
+    first = instances(builder)
+    wait_for_value(lambda: rows_of(first), {"extra"})
+    first.close()
+    compact_away(kafka, source, ["other"])
+
+    second = instances(builder)
+    changelog = f"{instances.id}-rows-changelog"
+    wait_until(lambda: second.status().problems or "tick0" in kafka.latest(changelog))
+    assert "extra" in kafka.latest(changelog)
+    problem(second, "OffsetsLost", "were put there by processor put")
 
 
 APP = """

@@ -110,6 +110,25 @@ def test_a_plain_consumer_commits_under_the_stopped_apps_id(kafka, instances, to
     job.expect(a=total)
 
 
+def test_a_moved_offset_can_be_accepted_after_a_dropped_input_has_lost_its_own(kafka, instances):
+    kept, dropped, sink = (kafka.create_topic() for _ in range(3))
+    first = instances(copying([kept, dropped], sink))
+    wait_until(lambda: tasks(first) and dropped in administration.read_plan(config_of(kafka, instances.id)).consumed)
+    first.close()
+    builder = copying(kept, sink)
+    second = instances(builder)
+    wait_until(lambda: tasks(second))
+    second.close()
+    kafka.delete_topic(dropped)  # which takes its offset with it, as a week without a commit would
+    kafka.create_topic(dropped)
+    kafka.produce(kept, numbered("r", 2))
+    commit(kafka, instances.id, [(kept, 0, 1)])
+
+    reset(kafka, config_of(kafka, instances.id), builder, to="committed", state="keep")
+    instances(builder)
+    wait_for_value(lambda: values(kafka, sink), ["r0001"])
+
+
 @pytest.mark.parametrize("stop", ["clean", "crash", "crash and lost disk"])
 def test_an_offset_that_an_admin_moves_on_keeps_its_clocks(kafka, instances, stop):
     source, sink = kafka.create_topic(), kafka.create_topic()
@@ -180,6 +199,19 @@ def test_a_reset_after_an_input_has_grown_is_refused_until_keys_are_repartitione
     reset(kafka, job.config, job.builder)
     job.start()
     job.expect(**{key: 11})
+
+
+def test_a_moved_offset_can_be_accepted_long_after_an_input_has_grown(kafka, job):
+    job.run("a", a=1)
+    add_partitions(kafka, job.input, 2)
+    reset(kafka, job.config, job.builder, to="latest")
+    keys = [f"k{n}" for n in range(20)]
+    job.send(["passed over", *keys], partition=1)  # as a partitioner of the producer's own might place them
+    commit(kafka, job.id, [(job.input, 1, 1)])
+
+    reset(kafka, job.config, job.builder, to="committed", state="keep")
+    job.start()
+    job.expect(a=1, **dict.fromkeys(keys, 1))
 
 
 def test_nothing_is_committed_once_a_stateful_apps_input_has_grown(kafka, instances, monkeypatch):

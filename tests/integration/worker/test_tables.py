@@ -105,6 +105,22 @@ def test_latest_for_the_whole_application_leaves_out_no_row_of_a_table(kafka, in
     shop.expect_joined()
 
 
+def test_latest_leaves_a_table_made_of_a_stream_in_step_with_what_derives_from_it(kafka, instances):
+    source, copies, sink = (kafka.create_topic() for _ in range(3))
+    builder = StreamsBuilder()
+    moves = builder.stream(source, value=str)
+    moves.to(copies, value=str)
+    by_city = moves.to_table(name="homes").group_by(lambda _person, city: (city, city))
+    by_city.count(name="n").to_stream().to(sink, value=serdes.Long)
+    kafka.produce(source, [("ann", "oslo")])
+    instance = instances(builder, {"auto.offset.reset": "latest"})
+    wait_until(lambda: len(tasks(instance)) == 2)
+
+    kafka.produce(source, [("bob", "oslo"), ("ann", "rome")])
+    wait_until(lambda: "rome" in kafka.counts(sink))
+    assert kafka.counts(sink) == {"oslo": 1, "rome": 1}
+
+
 def read_by_java(kafka, group, topic):
     ends = kafka.end_offsets(topic)
     commit(kafka, group, [(topic, number, end, encode_metadata(2000, {})) for number, end in ends.items()])

@@ -54,6 +54,10 @@ class Lookups:
         future.add_done_callback(lambda _: self._on_done())
         return future
 
+    def stable_end(self, partition: Partition) -> int:
+        """Blocks, so it is not for the data loop."""
+        return self._admin.end_offsets([partition], stable=True)[partition]
+
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
 

@@ -4,11 +4,12 @@ Compaction removes a key's older records before it removes their tombstone. So s
 longer has at all.
 """
 
+import logging
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, Future
-from contextlib import AbstractContextManager, closing, suppress
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -16,14 +17,19 @@ from typing import NamedTuple
 
 from confluent_kafka import Message
 
+from tailrace.engine.copies.lookups import Lookups
 from tailrace.engine.copies.starting import Span
-from tailrace.errors import SerdeError, StateError
-from tailrace.kafka.clients import Clients, Partition
+from tailrace.errors import SerdeError, StateError, UnavailableError
+from tailrace.kafka.clients import Partition
 from tailrace.kafka.sampling import read_ranges
+from tailrace.kafka.trouble import KafkaTrouble
 from tailrace.serdes.codec import Codec
+from tailrace.spec.status import Reason
 from tailrace.state import LoggedStore
 from tailrace.state.keys import END_OF_ROWS, ROWS
 from tailrace.times import wall_clock_ms
+
+log = logging.getLogger("tailrace.worker")
 
 _PIECE = 2000
 _one_at_a_time = threading.Semaphore()  # each has a consumer, with its own fetch buffer
@@ -58,11 +64,11 @@ class Census:
     """Runs on a thread of its own. Nothing may write to the stores meanwhile; `lock` keeps them open."""
 
     def __init__(
-        self, clients: Clients, tables: Sequence[Table], directory: Path, lock: AbstractContextManager[object]
+        self, lookups: Lookups, tables: Sequence[Table], directory: Path, lock: AbstractContextManager[object]
     ) -> None:
         self.began_at = wall_clock_ms()
         self.outcomes: Future[dict[str, Outcome]] = Future()
-        self._clients, self._tables, self._lock = clients, tables, lock
+        self._lookups, self._tables, self._lock = lookups, tables, lock
         self._scratch = directory / ".census"
         self._cancelled = threading.Event()
         self._thread = threading.Thread(target=self._run, name="tailrace-census", daemon=True)
@@ -80,6 +86,11 @@ class Census:
             self.outcomes.set_result({table.partition[0]: self._take(table) for table in self._tables})
         except (sqlite3.Error, OSError) as error:
             self.outcomes.set_exception(StateError(f"cannot list a table's keys in {self._scratch}: {error}"))
+        except UnavailableError as error:
+            # A serde's own words may quote a record or a credential, and the status is open to all.
+            log.warning("Cannot compare a table's rows with its topic yet: %s", error)
+            message = "A service that a table's key serde needs is unavailable. The log says why."
+            self.outcomes.set_exception(KafkaTrouble(Reason.SERVICE_UNAVAILABLE, message))
         except BaseException as error:
             self.outcomes.set_exception(error)
         finally:
@@ -87,7 +98,7 @@ class Census:
 
     def _take(self, table: Table) -> Outcome:
         count, last_tombstone = 0, None
-        for message in self._read(table, max(table.since, table.span.start)):
+        for message in self._read(table, max(table.since, table.span.start), table.span.end):
             count += 1
             last_tombstone = message.offset() if message.value() is None else last_tombstone
         if count == table.span.end - table.since:
@@ -103,21 +114,31 @@ class Census:
         finally:
             self._scratch.unlink(missing_ok=True)
 
-    def _read(self, table: Table, start: int) -> Iterator[Message]:
-        return read_ranges(self._clients, {table.partition: (start, table.span.end)}, self._cancelled)
+    def _read(self, table: Table, start: int, end: int) -> Iterator[Message]:
+        return read_ranges(self._lookups.clients, {table.partition: (start, end)}, self._cancelled)
+
+    def _records(self, table: Table) -> Iterator[Message]:
+        """Also those written since the span was looked up, for which compaction may have dropped a key's older ones."""
+        yield from self._read(table, table.span.start, table.span.end)
+        yield from self._read(table, table.span.end, self._lookups.stable_end(table.partition))
 
     def _keys_in_topic(self, table: Table) -> Iterator[tuple[int, bytes]]:
         """As each store has them, since another producer may spell the same key in other bytes."""
-        for message in self._read(table, table.span.start):
-            with suppress(SerdeError):  # a key that cannot be read has never made a row
-                if (key := table.keys.decode(message.key())) is not None:
-                    yield from enumerate(store.schema.keys.encode_present(key) for store in table.stores)
+        for message in self._records(table):
+            if (data := message.key()) is None:
+                continue
+            try:
+                key = table.keys.decode(data)
+                spellings = [] if key is None else [store.schema.keys.encode_present(key) for store in table.stores]
+            except SerdeError:  # an earlier version of the serde may have read it, and made a row
+                spellings = [data] * len(table.stores)
+            yield from enumerate(spellings)
 
     def _absent(self, table: Table, present: sqlite3.Connection) -> Iterator[Deletion]:
         for number, store in enumerate(table.stores):
             for stored in self._keys_in(store):
                 if not present.execute("SELECT 1 FROM keys WHERE store = ? AND key = ?", (number, stored)).fetchone():
-                    yield Deletion(store, stored, table.keys.encode_present(store.schema.keys.decode(stored)))
+                    yield Deletion(store, stored, _as_in_topic(table, store, stored))
 
     def _keys_in(self, store: LoggedStore) -> Iterator[bytes]:
         low = ROWS
@@ -130,3 +151,10 @@ class Census:
                 return
             yield from map(store.schema.layout.changelog_key, piece)
             low = piece[-1] + b"\0"
+
+
+def _as_in_topic(table: Table, store: LoggedStore, stored: bytes) -> bytes:
+    try:
+        return table.keys.encode_present(store.schema.keys.decode(stored))
+    except SerdeError:  # the task then fails at this tombstone as it would have at the real one
+        return stored

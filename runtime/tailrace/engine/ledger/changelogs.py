@@ -30,6 +30,7 @@ class ChangelogKeeper:
         self._extra_retention_ms = extra_retention_ms
         self._start = start
         self._rewrite: _Rewrite | None = None
+        self._rewritten_length = 0
         self._prepared: tuple[Extent, _Rewrite | None] = extent, None
         self.look(start)
 
@@ -62,7 +63,14 @@ class ChangelogKeeper:
         return extent
 
     def finish(self) -> None:
+        was_rewriting = self.has_work
         self.extent, self._rewrite = self._prepared
+        if was_rewriting and not self.has_work:
+            self._rewritten_length = self._length
+
+    @property
+    def _length(self) -> int:
+        return (self.store.position or 0) - self.extent.whole_from
 
     def _aged(self) -> Extent:
         layout, time, position = self.store.schema.layout, self.store.committed_time, self.store.position or 0
@@ -76,7 +84,8 @@ class ChangelogKeeper:
         return Extent(whole_from, marks)
 
     def _has_outgrown_its_store(self) -> bool:
-        layout, length = self.store.schema.layout, (self.store.position or 0) - self.extent.whole_from
+        layout, length = self.store.schema.layout, self._length
         if not layout.is_trimmed or isinstance(layout, SegmentedLayout) or length <= _LEAST_GROWTH:
             return False
-        return length > _GROWTH_PER_ROW * self.store.backend.estimate_rows()
+        # After many deletes RocksDB's estimate can be 0, and alone it would have the store written again without end.
+        return length > max(_GROWTH_PER_ROW * self.store.backend.estimate_rows(), 2 * self._rewritten_length)

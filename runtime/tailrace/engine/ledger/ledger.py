@@ -52,19 +52,19 @@ class Ledger:
         noted = {}
         for topic, (offset, metadata) in offsets.items():
             filled: dict[int, int | None] = dict.fromkeys(map(self._tag, self.row_stores.get(topic, ())))
-            caught_up_at, doubt = None, None
+            caught_up_at, doubt, inherited = None, None, False
             if (fill := self.fills.get(topic)) is not None:
                 filled |= dict.fromkeys(
                     map(self._tag, fill.stores), None if offset >= fill.committed.offset else offset
                 )
                 offset, metadata = fill.committed
                 if (before := notes_of(fill.committed)) is not None:
-                    caught_up_at, doubt = before.caught_up_at, before.doubt
+                    caught_up_at, doubt, inherited = before.caught_up_at, before.doubt, before.inherited
             elif (table := self.tables.get(topic)) is not None:
-                caught_up_at, doubt = table.caught_up_at, table.doubt
+                caught_up_at, doubt, inherited = table.caught_up_at, table.doubt, table.inherited
                 if table.unapplied(offset):  # so that whoever runs the task next takes the whole census again
                     caught_up_at, doubt = 0, (0, offset)
-            notes = Notes(offset, self._tag(topic), extents, filled, caught_up_at, doubt)
+            notes = Notes(offset, self._tag(topic), extents, filled, caught_up_at, doubt, inherited=inherited)
             noted[topic] = Committed(offset, with_notes(metadata, notes))
         return noted
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from confluent_kafka import TIMESTAMP_CREATE_TIME
+from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME
 
 from tailrace.engine.ledger.census import Deletion
 
@@ -29,7 +29,7 @@ class Tombstone:
         return self.number
 
     def timestamp(self) -> tuple[int, int]:
-        return TIMESTAMP_CREATE_TIME, self.time
+        return TIMESTAMP_LOG_APPEND_TIME, self.time  # the only kind that every `timestamp=` accepts
 
     def headers(self) -> None:
         return None
@@ -47,6 +47,8 @@ class TableAccount:
     missed: Sequence[Tombstone] = ()
     missed_before: int = 0
     """The offset of the record that they go before."""
+    inherited: bool = False
+    """Whether the stores already had rows when this topic was first read."""
     _goal: tuple[int, int] | None = field(default=None, init=False)
 
     def look(self, position: int, end: int, asked_at_ms: int) -> None:
