@@ -51,3 +51,4 @@ class Holdings:
     consumed: frozenset[tuple[str, int]] = frozenset()
     """The input partitions for which the active tasks have a committed offset."""
     unrestorable: frozenset[TaskId] = frozenset()
+    clockless: frozenset[TaskId] = frozenset()

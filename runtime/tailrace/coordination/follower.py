@@ -277,4 +277,5 @@ class Follower:
             peer_port=self.peer_port,
             phase=self.phase,
             unrestorable=() if holdings is None else tuple(sorted(holdings.unrestorable)),
+            clockless=() if holdings is None else tuple(sorted(holdings.clockless)),
         )

@@ -285,6 +285,7 @@ def _run(
     running = {task for member in plan.members for task in member.active}
     awaited = _better_off_waiting(cohort.reports, expected, settings) - running
     _prefer_last_copies(placement, cohort.reports)
+    _prefer_clocks(placement, cohort.reports)
     for task, worker in placement.active.items():
         (wishes.standby if task in awaited else wishes.active)[worker].add(task)
     for task, followers in placement.standby.items():
@@ -294,7 +295,6 @@ def _run(
 
 def _prefer_last_copies(placement: Placement, reports: Sequence[Report]) -> None:
     """A task that cannot be restored where it is placed goes to the disk that has most of it, which may repair it."""
-    pods = {report.identity.worker: report.identity.pod for report in reports}
     for stuck in reports:
         for task in (task for task in stuck.unrestorable if placement.active.get(task) == stuck.identity.worker):
             own = max((copy.position for copy in stuck.copies if copy.task == task), default=0)
@@ -305,8 +305,28 @@ def _prefer_last_copies(placement: Placement, reports: Sequence[Report]) -> None
                 if copy.task == task and copy.position > own and report.phase == "running"
             ]
             if further:
-                worker = placement.active[task] = max(further)[1]
-                placement.standby[task] = tuple(w for w in placement.standby.get(task, ()) if pods[w] != pods[worker])
+                _move(placement, task, max(further)[1], reports)
+
+
+def _prefer_clocks(placement: Placement, reports: Sequence[Report]) -> None:
+    """A task that lacks its clocks where it is placed goes to the disk that has them."""
+    for stuck in reports:
+        for task in (task for task in stuck.clockless if placement.active.get(task) == stuck.identity.worker):
+            holders = [
+                (copy.position, report.identity.worker)
+                for report in reports
+                if report.phase == "running" and task not in report.clockless
+                for copy in report.copies
+                if copy.task == task and copy.has_clocks
+            ]
+            if holders:
+                _move(placement, task, max(holders)[1], reports)
+
+
+def _move(placement: Placement, task: TaskId, worker: str, reports: Sequence[Report]) -> None:
+    pods = {report.identity.worker: report.identity.pod for report in reports}
+    placement.active[task] = worker
+    placement.standby[task] = tuple(w for w in placement.standby.get(task, ()) if pods[w] != pods[worker])
 
 
 def _better_off_waiting(here: Sequence[Report], expected: Sequence[Report], settings: Settings) -> set[TaskId]:

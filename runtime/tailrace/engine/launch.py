@@ -14,7 +14,7 @@ from tailrace.engine.copies.mirror import Mirror, Site
 from tailrace.engine.copies.starting import Halt, Policy, Span, Start, foreign_offset, input_start
 from tailrace.engine.ledger.census import Census, Outcome, Table
 from tailrace.engine.ledger.changelogs import ChangelogKeeper
-from tailrace.engine.ledger.ledger import Fill, Ledger, checkpoint_home
+from tailrace.engine.ledger.ledger import Fill, Ledger, checkpoint_home, latest_checkpoint
 from tailrace.engine.ledger.tables import TableAccount, Tombstone
 from tailrace.engine.processing import Runner
 from tailrace.engine.tasks.run import Offsets
@@ -128,11 +128,10 @@ class Launch:
             topic for topic, each in self._inputs.items() if (notes := notes_of(each.committed)) and notes.clockless
         ]
         logged = [store for store in self.mirror.stores.values() if store.schema.changelog is not None]
-        written_to = sum(store.written_to for store in logged)
-        if not lost or not written_to or (home := checkpoint_home(logged)) is None:
+        if not lost or not any(store.written_to for store in logged) or checkpoint_home(logged) is None:
             return None
-        saved = home.checkpoint
-        if saved is not None and saved.written_to == written_to and saved.metadata.keys() >= set(lost):
+        saved = latest_checkpoint(logged)
+        if saved is not None and saved.metadata.keys() >= set(lost):
             for topic in lost:
                 self._inputs[topic].metadata = saved.metadata[topic]
             return None
@@ -143,6 +142,7 @@ class Launch:
             f"The task's clocks were overwritten along with the offset of {lost[0]}/{self.id.partition}, and this disk "
             "has no copy of them, so closed windows could open again. Start the worker that last ran the task, or "
             "reset with the state cleared. To go on anyway, set tailrace.allow.state.loss=true for one start.",
+            needs_clocks=True,
         )
 
     # Tables

@@ -16,6 +16,7 @@ from tailrace.engine.copies.lookups import Ends, Found
 from tailrace.engine.copies.mirror import Mirror, Site
 from tailrace.engine.copies.starting import Halt
 from tailrace.engine.launch import Launch
+from tailrace.engine.ledger.ledger import latest_checkpoint
 from tailrace.engine.processing import Runner
 from tailrace.engine.stage import Stage
 from tailrace.engine.tasks.run import Offsets
@@ -75,6 +76,8 @@ class Replicas:
         """Something has happened that the coordinator and the status should hear of at once."""
         self.unrestorable: set[TaskId] = set()
         """It outlasts the holding of a task, or the task would be sent straight back."""
+        self.clockless: set[TaskId] = set()
+        """The tasks that could not start without another disk's clocks. It too outlasts the holding of a task."""
         self._plan: Plan | None = None
         self._leaving: list[Replica] = []  # closing a store blocks too, so the leader is told first
         self._gained_at = 0.0
@@ -172,6 +175,7 @@ class Replicas:
                 continue
             if not replica.active:
                 replica.mirror.halt = None
+                self.clockless.discard(replica.id)
             elif self.globals_loaded and output is not None:
                 try:
                     self._start_task(replica, self.stage, found, output)
@@ -179,12 +183,16 @@ class Replicas:
                     replica.mirror.fail(error)
 
     def copies(self, epoch: int, on_disk: Mapping[TaskId, Summary]) -> tuple[Copy, ...]:
-        found = {task: Copy(task, summary.position) for task, summary in on_disk.items() if summary.epoch == epoch}
+        found = {
+            task: Copy(task, summary.position, has_clocks=summary.has_clocks)
+            for task, summary in on_disk.items()
+            if summary.epoch == epoch
+        }
         for task, replica in self.held.items():
             summary, progress = self._summary(replica), replica.mirror.progress
             if summary is not None and summary.epoch == epoch:
                 lag = 0 if replica.runner is not None else None if progress is None else progress.lag
-                found[task] = Copy(task, summary.position, lag)
+                found[task] = Copy(task, summary.position, lag, summary.has_clocks)
         return tuple(found.values())
 
     def record_progress(self, ends: Ends) -> None:
@@ -276,7 +284,10 @@ class Replicas:
         if (outcome := replica.launch.step([topic for topic, _ in replica.inputs], self._plan, new_task)) is None:
             return
         warnings, replica.launch, self.changed = replica.launch.warnings, None, True
+        self.clockless.discard(replica.id)
         if isinstance(outcome, Halt):
+            if outcome.needs_clocks:
+                self.clockless.add(replica.id)
             mirror.stop_for(outcome)
             return
         replica.gaps |= dict.fromkeys(warnings, time.monotonic() + _WARNING_SECONDS)
@@ -325,7 +336,8 @@ class Replicas:
     def _summary(self, replica: Replica) -> Summary | None:
         stores = replica.mirror.stores.values()
         epoch = min((store.provenance.epoch for store in stores if store.provenance.epoch is not None), default=None)
-        return None if epoch is None else Summary(epoch, sum(store.position or 0 for store in stores))
+        position, has_clocks = sum(store.position or 0 for store in stores), latest_checkpoint(stores) is not None
+        return None if epoch is None else Summary(epoch, position, has_clocks=has_clocks)
 
     def _write_summary(self, replica: Replica) -> None:
         if (summary := self._summary(replica)) is not None and summary != replica.written:

@@ -157,6 +157,33 @@ def test_an_offset_that_an_admin_moves_on_keeps_its_clocks(kafka, instances, sto
 
 
 @pytest.mark.parametrize("running", [True, False])
+def test_a_task_goes_to_the_disk_that_has_its_clocks_and_not_to_its_standby(kafka, instances, running):
+    source, sink = kafka.create_topic(partitions=6), kafka.create_topic()
+    builder, settings = StreamsBuilder(), {"num.standby.replicas": 1}
+    grouped = builder.stream(source, value=str).group_by_key().windowed_by(TimeWindows(timedelta(hours=1)))
+    grouped.count(name="n").to_stream().select_key(lambda window, _: window.key, key=str).to(sink, value=serdes.Long)
+    records = [(f"k{n}", "", 1000) for n in range(100)]
+    pods = [instances(builder, settings, disk=disk) for disk in "ab"]
+    wait_until(lambda: all(len(tasks(pod)) == len(tasks(pod, "standby")) == 3 for pod in pods))
+    kafka.produce(source, records)
+    wait_for_value(lambda: list(kafka.counts(sink).values()), [1] * 100)
+    wait_until(lambda: all(pod.status().counters.restored_records > 0 for pod in pods))
+    if not running:
+        for pod in pods:
+            pod.close(0)
+        assert all(pod.close(60) for pod in pods)
+    kafka.delete_topic(source)
+    kafka.create_topic(source, partitions=6)
+
+    reset(kafka, config_of(kafka, instances.id), builder, state="keep")
+    if not running:
+        pods = [instances(builder, settings, disk=disk) for disk in "ab"]
+    kafka.produce(source, records)
+    wait_for_value(lambda: list(kafka.counts(sink).values()), [2] * 100)
+    wait_until(lambda: all(len(tasks(pod)) == len(tasks(pod, "standby")) == 3 for pod in pods))
+
+
+@pytest.mark.parametrize("running", [True, False])
 def test_latest_does_not_apply_to_partitions_that_come_later(kafka, instances, running):
     source, sink = kafka.create_topic(partitions=2), kafka.create_topic()
     kafka.produce(source, numbered("before", 10))

@@ -40,6 +40,7 @@ class Summary(msgspec.Struct, frozen=True):
     epoch: int
     position: int
     version: int = 1
+    has_clocks: bool = False
 
 
 class StateDirectory:

@@ -53,6 +53,8 @@ class Rebuild:
 class Halt:
     reason: Reason
     message: str
+    needs_clocks: bool = False
+    """Whether the disk that last ran the task would let it start."""
 
 
 class Origin(NamedTuple):

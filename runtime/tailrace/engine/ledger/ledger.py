@@ -84,6 +84,13 @@ class Ledger:
         return tag(self.topic_ids[topic])
 
 
+def latest_checkpoint(stores: Collection[LoggedStore]) -> Checkpoint | None:
+    """None unless the task last ran on these stores."""
+    logged = [store for store in stores if store.schema.changelog is not None]
+    saved = None if (home := checkpoint_home(logged)) is None else home.checkpoint
+    return saved if saved is not None and saved.written_to == sum(store.written_to for store in logged) else None
+
+
 def checkpoint_home(logged: Collection[LoggedStore]) -> LoggedStore | None:
     """The store that keeps a copy of the task's clocks, if any of them goes by those."""
     return next((store for store in logged if store.schema.layout.keeps_time), None)

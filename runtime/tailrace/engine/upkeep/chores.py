@@ -83,6 +83,7 @@ class Chores:
                 copies=replicas.copies(assignment.plan.epoch, self._on_disk),
                 consumed=frozenset(r.runner.partition(t) for r in held if r.runner is not None for t in r.runner.saved),
                 unrestorable=frozenset(replicas.unrestorable),
+                clockless=frozenset(replicas.clockless),
             )
         )
 
