@@ -13,10 +13,10 @@ from tailrace.dsl.options import StoreOptions, TableOptions, WindowOptions, chec
 from tailrace.dsl.table import KTable, aggregated
 from tailrace.errors import TopologyError
 from tailrace.processors.aggregations.aggregate import Aggregate, WeightedCount
+from tailrace.processors.aggregations.rules import COUNT, Aggregating, Reducing, UpdateRule
 from tailrace.processors.aggregations.session_windows import SessionAggregate
 from tailrace.processors.aggregations.sliding_windows import SlidingAggregate
 from tailrace.processors.aggregations.time_windows import TimeWindowAggregate
-from tailrace.processors.aggregations.totals import COUNT, Combiner, Reducer
 from tailrace.processors.aggregations.windowing import WindowAggregate
 from tailrace.processors.joins.closed_windows import Closing
 from tailrace.processors.operator import Operator
@@ -58,7 +58,7 @@ class Windowing:
 @dataclass(frozen=True)
 class Aggregation:
     kind: str
-    inputs: Sequence[tuple[Flow, Combiner]]
+    inputs: Sequence[tuple[Flow, UpdateRule]]
     """More than one for a cogroup."""
     value: Serde[Any] | None
     """The serde of the totals, unless the options state another. `None` if the initializer tells."""
@@ -70,7 +70,7 @@ class Aggregation:
 
     @classmethod
     def reduce(cls, flow: Flow, fn: Callable[[Any, Any], Any]) -> Aggregation:
-        reducer = Reducer(None, function(fn, "reduce", "total", "value"))
+        reducer = Reducing(function(fn, "reduce", "total", "value"))
         return cls("reduce", [(flow, reducer)], flow.value, lambda _key, one, other: fn(one, other))
 
     @classmethod
@@ -84,8 +84,8 @@ class Aggregation:
         function(initializer, "aggregate's initializer")
         if merger is not None:
             function(merger, "merger=", "key", "a", "b")
-        combiners = [(flow, Combiner(initializer, function(fn, kind, "key", "value", "total"))) for flow, fn in inputs]
-        return cls(kind, combiners, None, merger)
+        rules = [(flow, Aggregating(initializer, function(fn, kind, "key", "value", "total"))) for flow, fn in inputs]
+        return cls(kind, rules, None, merger)
 
     def table(self, options: TableOptions) -> KTable[Any, Any]:
         check_options(options, TableOptions)
@@ -94,10 +94,10 @@ class Aggregation:
         store = flows[0].add_store(name, table_layout(options), flows[0].key, value, options)
 
         def operator(number: int) -> Operator:
-            combiner = self.inputs[number][1]
-            if combiner is COUNT and flows[number].needs_repartition:
+            rule = self.inputs[number][1]
+            if rule is COUNT and flows[number].needs_repartition:
                 return WeightedCount(store)
-            return Aggregate(store, combiner, expires_rows=number == 0)
+            return Aggregate(store, rule, expires_rows=number == 0)
 
         return aggregated(replace(self._connect(name, flows, operator), value=value), store)
 
@@ -132,9 +132,9 @@ class Aggregation:
     def _totals(self, options: StoreOptions) -> Serde[Any]:
         if self.value is not None:
             return choose(options.get("value"), self.value)
-        initializer = self.inputs[0][1].initializer
-        assert initializer is not None
-        return serde_of_totals(initializer, options.get("value"))
+        rule = self.inputs[0][1]
+        assert isinstance(rule, Aggregating)
+        return serde_of_totals(rule.initializer, options.get("value"))
 
     def _name(self, kind: str, options: StoreOptions, detail: str = "") -> StateName:
         first, *others = (flow for flow, _ in self.inputs)

@@ -11,8 +11,7 @@ from tailrace.dsl.options import StoreOptions, check_options
 from tailrace.dsl.table import KTable, aggregated
 from tailrace.errors import TopologyError
 from tailrace.processors.aggregations.aggregate import Aggregate
-from tailrace.processors.aggregations.regroup import UNCOUNT, ChangeCombiner
-from tailrace.processors.aggregations.totals import COUNT, Combiner, Reducer
+from tailrace.processors.aggregations.rules import COUNT, UNCOUNT, Aggregating, Reducing, Regrouping, UpdateRule
 from tailrace.records import Delete
 from tailrace.serdes.base import Serde
 from tailrace.serdes.builtin import Long
@@ -47,8 +46,8 @@ class KGroupedTable(Generic[K, V]):
         **store: Unpack[StoreOptions],
     ) -> KTable[K, V]:
         """Both take `(total, value)`; a group's first value is its first total."""
-        add = Reducer(None, function(adder, "reduce", "total", "value"))
-        subtract = Reducer(None, function(subtractor, "subtractor=", "total", "value"))
+        add = Reducing(function(adder, "reduce", "total", "value"))
+        subtract = Reducing(function(subtractor, "subtractor=", "total", "value"))
         flow = self._flow.with_serdes(store)
         return _aggregate(flow, "reduce", add, subtract, flow.value, store)
 
@@ -61,14 +60,14 @@ class KGroupedTable(Generic[K, V]):
     ) -> KTable[K, T]:
         """Both take `(key, value, total)`. A class given as the initializer is also the serde."""
         function(initializer, "aggregate's initializer")
-        add = Combiner(initializer, function(adder, "aggregate", "key", "value", "total"))
-        subtract = Combiner(initializer, function(subtractor, "subtractor=", "key", "value", "total"))
+        add = Aggregating(initializer, function(adder, "aggregate", "key", "value", "total"))
+        subtract = Aggregating(initializer, function(subtractor, "subtractor=", "key", "value", "total"))
         totals = serde_of_totals(initializer, store.get("value"))
         return _aggregate(self._flow, "aggregate", add, subtract, totals, store)
 
 
 def _aggregate(
-    flow: Flow, kind: str, adder: Combiner, subtractor: Combiner, totals: Serde[Any], options: StoreOptions
+    flow: Flow, kind: str, adder: UpdateRule, subtractor: UpdateRule, totals: Serde[Any], options: StoreOptions
 ) -> KTable[Any, Any]:
     others = dict(options)
     if others.pop("ttl", None) is not None:
@@ -81,5 +80,5 @@ def _aggregate(
     key = choose(options.get("key"), flow.key)
     store = flow.add_store(name, KeyValueLayout(), key, totals, options)
     flow = replace(flow, key=key, value=ChangeSerde(flow.value)).through_internal(f"{store}-repartition")
-    flow = flow.then("KTABLE-AGGREGATE", Aggregate(store, ChangeCombiner(adder, subtractor)), store, [store])
+    flow = flow.then("KTABLE-AGGREGATE", Aggregate(store, Regrouping(adder, subtractor)), store, [store])
     return aggregated(replace(flow, value=totals).from_state(store), store)

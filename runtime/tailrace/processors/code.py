@@ -12,7 +12,7 @@ from types import CodeType, FrameType
 from typing import Any, Protocol, TypeAlias
 
 from tailrace.processors.context import TaskContext
-from tailrace.processors.copying import IMMUTABLE, private_copy
+from tailrace.processors.copying import IMMUTABLE, private_copy, row_reader
 from tailrace.serdes.codec import Codec
 from tailrace.serdes.losses import SCALARS, is_plain
 from tailrace.serdes.typed_json import JsonSerde
@@ -149,6 +149,14 @@ class Code:
         if not value:
             return record
         return replace(record, value=self.copy(record.value), old=record.old and self.copy(record.old))
+
+    def own_value(self, values: Codec, row: str) -> str:
+        """As `row_reader`: an expression for a cached row's value that the code may change."""
+        if values.frozen:
+            return f"{row}.value"
+        if values.native:
+            return self.decode(values, self.assign("data", f"{row}.data"), "own")
+        return f"{self.constant('own', row_reader(values))}({row})"
 
     def decode(self, codec: Codec, data: str, hint: str) -> str:
         return self._convert(hint, data, codec.quick_decode if codec.native else None, codec.decode)

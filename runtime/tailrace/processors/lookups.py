@@ -69,12 +69,7 @@ class ByKey(InStore):
         cache, key = code.constant("cache", store.cache), code.encode_key(store.schema.keys, record)
         code.line(f"{cache}.lookups += 1")
         row = code.assign("row", f"{code.constant('cached', store.cache.young.get)}({key}) or {cache}.load({key})")
-        values = store.schema.values
-        if values.frozen:
-            return f"{row}.value"
-        if values.native:  # as `row_reader` would, without its call
-            return code.decode(values, code.assign("data", f"{row}.data"), "own")
-        return f"{code.constant('own', row_reader(values))}({row})"
+        return code.own_value(store.values, row)
 
 
 class ByVersion(InStore):

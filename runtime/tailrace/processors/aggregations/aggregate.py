@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tailrace.processors.aggregations.totals import SUM, Combiner, Totals
+from tailrace.processors.aggregations.rules import SUM, UpdateRule
+from tailrace.processors.aggregations.totals import Totals
 from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.counting_ahead import take_weight
 from tailrace.processors.expiry import expire_rows
@@ -18,7 +19,7 @@ from tailrace.state.layout import Layout
 @dataclass
 class Aggregate(InlineOperator):
     store: str
-    combiner: Combiner
+    rule: UpdateRule
     expires_rows: bool = True
     """False for all but one input of a cogroup, which share a store."""
 
@@ -26,7 +27,7 @@ class Aggregate(InlineOperator):
     gives_changes = True
 
     def __post_init__(self) -> None:
-        self.uses_value = self.passes_value = self.combiner.uses_value
+        self.uses_value = self.passes_value = self.rule.uses_value
 
     def needs_time(self, stores: Sequence[Layout]) -> bool:
         return isinstance(stores[0], ExpiringLayout)
@@ -35,7 +36,7 @@ class Aggregate(InlineOperator):
         store = step.store(self.store)
         if self.expires_rows:
             expire_rows(step, store)
-        return Totals(step, store, self.combiner, forwards=True)
+        return Totals(step, store, self.rule, forwards=True)
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         with code.block(f"if {record.key} is None or {record.value} is None"):

@@ -4,18 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import Any
 
-from tailrace.processors.aggregations.totals import Combine, Combiner, settled
 from tailrace.processors.context import Forward
 from tailrace.processors.operator import Operator
 from tailrace.processors.stateless import as_pair
 from tailrace.processors.step import Step
 from tailrace.processors.tables import SUPERSEDED
-from tailrace.records import DELETE
 from tailrace.serdes.changes import Change
-
-UNCOUNT: Final = Combiner(int, lambda _key, _value, total: total - 1)
 
 
 @dataclass
@@ -50,33 +46,3 @@ class Regroup(Operator):
                 step.drop("null_key")
 
         return regroup
-
-
-class ChangeCombiner(Combiner):
-    """Takes a `Change`: first the subtractor, unless the group has no total, and then the adder."""
-
-    def __init__(self, adder: Combiner, subtractor: Combiner) -> None:
-        super().__init__(adder.initializer, adder.aggregator)
-        vars(self).update(adder=adder, subtractor=subtractor)
-
-    adder: Combiner
-    subtractor: Combiner
-
-    @property
-    def uses_value(self) -> bool:
-        return self.adder.uses_value
-
-    def functions(self) -> tuple[Callable[[Any, Any], Any], Combine]:
-        (start, add), (_, subtract) = self.adder.functions(), self.subtractor.functions()
-
-        def first(key: Any, change: Change) -> Any:
-            return DELETE if change.new is None else start(key, change.new)
-
-        def combine(key: Any, change: Change, total: Any) -> Any:
-            if change.old is not None:
-                total = settled(subtract(key, change.old, total))
-                if total is None:
-                    return first(key, change)
-            return total if change.new is None else add(key, change.new, total)
-
-        return first, combine

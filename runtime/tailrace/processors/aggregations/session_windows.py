@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from tailrace.errors import ProcessingError
-from tailrace.processors.aggregations.totals import COUNT, settled
+from tailrace.processors.aggregations.rules import COUNT
 from tailrace.processors.aggregations.windowing import WindowAggregate
 from tailrace.processors.clocks import Clock
 from tailrace.processors.context import Forward
@@ -70,8 +70,8 @@ class _Sessions:
         # With the default retention, a session that has been given as final takes no more.
         self.reach = layout.retention_ms + (0 if operator.on_close else self.gap)
         self.on_close = operator.on_close
-        self.initializer, self.counts = operator.combiner.initializer, operator.combiner is COUNT
-        self.first, self.add = operator.combiner.functions()
+        self.initializer, self.counts = operator.rule.starter(), operator.rule is COUNT
+        self.update = operator.rule.function(step)
         self.merge = operator.merger
         self.forward, self.drop_late = operator.updates(step), operator.dropper(step)
         if self.forward is not None and not self.keys.frozen:
@@ -125,15 +125,15 @@ class _Sessions:
 
     def total(self, key: Any, value: Any, merged: list[_Session]) -> Any:
         if not merged:
-            return settled(self.first(key, value))
-        if self.counts:
-            return 1 + (merged[0].total if len(merged) == 1 else sum(session.total for session in merged))
+            return self.update(key, value, None)
+        if self.counts:  # spares a call of the merger for each record
+            return self.update(key, value, merged[0].total if len(merged) == 1 else sum(each.total for each in merged))
         total = None if self.initializer is None else self.initializer()
         for session in merged:
             total = session.total if total is None else self.merge(key, total, session.total)
             if total is None:
                 raise ProcessingError("the merger returned None: return the two totals as one")
-        return settled(self.add(key, value, total))
+        return self.update(key, value, total)
 
     def load(self, encoded: bytes, earliest_end: int, latest_end: int = NEVER) -> list[_Session]:
         rows = self.layout.of_key(self.store.local, encoded, earliest_end, latest_end)

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from tailrace.processors.aggregations.totals import settled
 from tailrace.processors.aggregations.windowing import WindowAggregate
 from tailrace.processors.context import Forward
 from tailrace.processors.copying import private_copy
@@ -78,7 +77,7 @@ class SlidingAggregate(WindowAggregate[SlidingWindows]):
         layout, keys, values = store.schema.layout, store.schema.keys, store.schema.values
         assert isinstance(layout, WindowLayout)
         size, lifetime = self.windows.size_ms, self.lifetime_ms
-        first, add = self.combiner.functions()
+        update = self.rule.function(step)
         forward, drop_late, gives_old = self.updates(step), self.dropper(step), step.traits.gives_old
         clock, close = self.clock(step, store, lambda: None)
         earliest = self.earliest_open(step)
@@ -115,7 +114,7 @@ class SlidingAggregate(WindowAggregate[SlidingWindows]):
             start, base, adds_record = change
             total = None if base is None else values.decode(base.data)
             if adds_record:
-                total = settled(first(key, value) if base is None else add(key, value, total))
+                total = update(key, value, total)
             latest = timestamp if base is None else max(timestamp, base.latest)
             data, new = (None, None) if total is None else values.round_trip(total)
             # A closed window is kept up to date in silence, since open ones may yet be made from it.

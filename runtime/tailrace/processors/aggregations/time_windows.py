@@ -41,7 +41,7 @@ class TimeWindowAggregate(WindowAggregate[TimeWindows], InlineOperator):
 
     def prepare(self, step: Step) -> _Open:
         store = step.store(self.store)
-        totals = Totals(step, store, self.combiner, forwards=not self.on_close, window_ms=self.windows.size_ms)
+        totals = Totals(step, store, self.rule, forwards=not self.on_close, window_ms=self.windows.size_ms)
         return _Open(
             self, totals, *self.clock(step, store, totals.settle), self.dropper(step), self.earliest_open(step)
         )

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from tailrace.processors.aggregations.totals import Combiner
+from tailrace.processors.aggregations.rules import UpdateRule
 from tailrace.processors.clocks import Clock
 from tailrace.processors.context import Forward
 from tailrace.processors.holding import follow_idle_time
@@ -31,7 +31,7 @@ W = TypeVar("W")
 @dataclass
 class WindowAggregate(Operator, Generic[W]):
     store: str
-    combiner: Combiner
+    rule: UpdateRule
     windows: W
     on_close: bool
     late: Sink | None
@@ -43,7 +43,7 @@ class WindowAggregate(Operator, Generic[W]):
 
     def __post_init__(self) -> None:
         self.forwards_updates = not self.on_close
-        self.uses_value = self.passes_value = self.combiner.uses_value
+        self.uses_value = self.passes_value = self.rule.uses_value
 
     @classmethod
     def layout(cls, windows: W, retention_ms: int, *, on_close: bool) -> SegmentedLayout:
