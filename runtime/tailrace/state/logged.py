@@ -223,11 +223,11 @@ class LoggedStore(Rows):
         self._logged_to = max(offset + 1, self._logged_to or 0)
 
     def commit(self) -> None:
-        """Call once the transaction has committed."""
+        """Call once the transaction has committed. If it raises, the store is behind its changelog: restore it."""
         if self._logged_to is not None:
-            self.positions[0] = self.written_to = self._logged_to
-        if self._buffer.writes or self._logged_to is not None:
-            self._write_buffer()
+            self._write_buffer({**self.positions, 0: self._logged_to}, self._logged_to)
+        elif self._buffer.writes:
+            self._write_buffer(self.positions, self.written_to)
 
     def rollback(self) -> None:
         self._folded.clear()
@@ -247,28 +247,36 @@ class LoggedStore(Rows):
         """Applies changelog records as they are. `position` is the next offset to read after them."""
         changes = [(key, m.value(), m.timestamp()[1]) for m in messages if (key := m.key()) is not None]
         try:
-            self._layout.apply_all(self._writer, changes)
-        except (struct.error, IndexError):
+            self._apply_restored(changes, position)
+            self._write_buffer({**self.positions, partition: position}, position if changes else self.written_to)
+        except StateError:
             self.rollback()
-            raise StateError(
-                f"{self.schema.changelog} holds a record before offset {position} that store {self.schema.name} "
-                f"({self._layout.kind}) cannot have written. Only the application itself may write to a changelog"
-            ) from None
-        self.positions[partition] = position
-        self.written_to = position if changes else self.written_to
-        self._write_buffer()
+            raise
         if self.cache.in_use:
             for key, _, _ in changes:
                 self.cache.forget(key)
 
+    def _apply_restored(self, changes: Sequence[ChangelogRecord], position: int) -> None:
+        try:
+            self._layout.apply_all(self._writer, changes)
+        except (struct.error, IndexError):
+            raise self._foreign_record(position) from None
+
+    def _foreign_record(self, position: int) -> StateError:
+        return StateError(
+            f"{self.schema.changelog} holds a record before offset {position} that store {self.schema.name} "
+            f"({self._layout.kind}) cannot have written. Only the application itself may write to a changelog"
+        )
+
     def save(self) -> None:
         """Writes the provenance and the checkpoint now, and nothing uncommitted."""
-        self.backend.write({META: self._header(self.committed_time)})
+        self.backend.write({META: self._header(self.committed.time, self.positions, self.written_to)})
 
-    def _write_buffer(self) -> None:
-        self._buffer.writes[META] = self._header(self.time)
-        self.backend.write(self._buffer.writes, self._layout.expired(self.committed_time, self.time))
-        self.committed.time = self.time
+    def _write_buffer(self, positions: dict[int, int], written_to: int) -> None:
+        """The positions become its own only once the rows are on disk, or `save` could store them without the rows."""
+        self._buffer.writes[META] = self._header(self.time, positions, written_to)
+        self.backend.write(self._buffer.writes, self._layout.expired(self.committed.time, self.time))
+        self.committed.time, self.positions, self.written_to = self.time, positions, written_to
         self._clear_buffer()
 
     def _clear_buffer(self) -> None:
@@ -276,9 +284,9 @@ class LoggedStore(Rows):
         self._writer.size = 0
         self._logged_to = None
 
-    def _header(self, time: int) -> bytes:
-        signature, positions = self._layout.signature, self.positions
-        header = Header(FORMAT_VERSION, signature, positions, time, self.provenance, self.written_to, self.checkpoint)
+    def _header(self, time: int, positions: dict[int, int], written_to: int) -> bytes:
+        signature = self._layout.signature
+        header = Header(FORMAT_VERSION, signature, positions, time, self.provenance, written_to, self.checkpoint)
         return msgspec.json.encode(header)
 
     # Opening and closing
