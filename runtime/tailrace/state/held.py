@@ -97,6 +97,7 @@ class GraceLayout(QueueLayout):
     """A `Held` for each record, in the order of their timestamps."""
 
     kind = "join_grace"
+    shortest_key = 1 + TIME_BYTES + _INT.size
 
     @staticmethod
     def key(timestamp: int, key: bytes, sequence: int) -> bytes:
@@ -118,6 +119,7 @@ class UnmatchedLayout(QueueLayout):
     """A list of values for each timestamp, side and key. Each side has its own index, as each has its own wait."""
 
     kind = "join_unmatched"
+    shortest_key = TIME_BYTES + 1
     RIGHT: Final = 0
     LEFT: Final = 1
     _LIST: Final = struct.Struct(">Bi")

@@ -41,7 +41,7 @@ _VISIBLE_SEGMENTS: Final = 3  # a segment is more than half the retention
 
 class JoinSideLayout(SegmentedLayout):
     kind = "join_window"
-    suffix_bytes = _SUFFIX_BYTES
+    suffix_bytes = shortest_key = _SUFFIX_BYTES
     cleanup_policy = "delete"
     folds_by_key = False  # no key is written twice
 

@@ -35,6 +35,8 @@ class Layout:
     folds_by_key: ClassVar[bool] = True
     """Whether the last write of a key in a transaction makes the earlier ones needless."""
     local_rows_per_entry = 1
+    shortest_key: ClassVar[int] = 0
+    """The bytes that it puts around a user's key. It would misread a changelog key that has fewer."""
     is_browsable: ClassVar[bool] = False
     """Whether its rows mean something to a reader outside its step."""
     may_be_global: ClassVar[bool] = False

@@ -8,6 +8,7 @@ from __future__ import annotations
 import shutil
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import itemgetter
 from pathlib import Path
 from time import monotonic, thread_time
 from typing import Any, Protocol, TypeAlias
@@ -257,6 +258,9 @@ class LoggedStore(Rows):
                 self.cache.forget(key)
 
     def _apply_restored(self, changes: Sequence[ChangelogRecord], position: int) -> None:
+        shortest = self._layout.shortest_key
+        if shortest and changes and min(map(len, map(itemgetter(0), changes))) < shortest:
+            raise self._foreign_record(position)
         try:
             self._layout.apply_all(self._writer, changes)
         except (struct.error, IndexError):

@@ -53,6 +53,8 @@ class StoreSchema:
 
     def decode_changelog(self, key: bytes, value: bytes | None) -> tuple[object, object]:
         """One changelog record, as the store would read it. Raises `SerdeError` if it could not."""
+        if len(key) < self.layout.shortest_key:
+            raise SerdeError(f"store {self.name} cannot read this record: its key is too short")
         try:
             return self.layout.decode_changelog(self.keys, self.values, key, value)
         except (SerdeError, UnavailableError):

@@ -29,7 +29,7 @@ def bounds_of(key: bytes) -> tuple[int, int]:
 
 class SessionLayout(SegmentedLayout):
     kind = "session"
-    suffix_bytes = END_AND_START.size
+    suffix_bytes = shortest_key = END_AND_START.size
     is_browsable = True
 
     def window_of(self, key: bytes) -> tuple[int, int]:

@@ -14,6 +14,7 @@ class SubscriptionLayout(Layout):
     """Keyed by the foreign key and then the primary key. The store's key serde is that of the former."""
 
     kind = "join_subscriptions"
+    shortest_key = _SIZE.size
     keeps_time = False
 
     @staticmethod

@@ -30,7 +30,7 @@ def window_suffix(start: int) -> bytes:
 
 class WindowLayout(SegmentedLayout):
     kind = "window"
-    suffix_bytes = 12
+    suffix_bytes = shortest_key = 12
     is_browsable = True
 
     def __init__(
