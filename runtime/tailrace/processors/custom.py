@@ -20,6 +20,7 @@ from tailrace.records import Record
 from tailrace.state.key_value import KeyValueLayout
 from tailrace.state.layout import Layout
 from tailrace.state.logged import LoggedStore
+from tailrace.state.watched import WatchedRows
 from tailrace.times import UNKNOWN, duration_ms, instant_ms
 
 ClockName = Literal["stream", "wall"]
@@ -62,13 +63,12 @@ class ProcessorContext:
         self._step = step
         self._task, self._in_hand, self._clocks = step.context, step.context.in_hand, step.context.clocks
         self._forwards = {child: forward(child) for child in (None, *step.children)}
-        self._stores: dict[str, LoggedStore] = {name: step.store(name) for name in operator.stores}
+        self._stores = {name: self._watched(step.store(name)) for name in operator.stores}
         self._fixed_key = operator.fixed_key
         self._timers: Timers | None = None
         self._record: Record[Any, Any] | None = None
         self._busy = False
-        self._downstream_error: Exception | None = None
-        """It may have left later steps half done, and only a rollback mends that."""
+        self._failures = step.context.failures
         self._schedules = self._task.once(Schedules, self._start_schedules)
         self._schedule_count = 0
 
@@ -98,8 +98,8 @@ class ProcessorContext:
     def forward(self, record: Record[Any, Any], to: str | None = None) -> None:
         """Passes a record to every child, or to the one named. If they fail, `on_error` decides, caught or not."""
         self._require_busy("forward")
-        if self._downstream_error is not None:
-            raise self._downstream_error
+        if self._failures.uncatchable is not None:
+            raise self._failures.uncatchable
         if not isinstance(record, Record):
             raise ProcessingError(f"forward takes a Record, not {type(record).__name__}: see record.replace(...)")
         if to not in self._forwards:
@@ -117,19 +117,25 @@ class ProcessorContext:
         try:
             self._forwards[to](private_copy(record.key), value, timestamp)
         except Exception as error:
-            self._downstream_error = error
+            self._failures.note_uncatchable(error)  # it may have left later steps half done
             raise
         in_hand.headers = outer
 
     def store(self, name: str) -> Any:
-        """One of the stores that the processor was given, or any global store."""
+        """One of the stores that the processor was given, or any global store.
+
+        An error of its disk aborts the transaction, caught or not, and is never held against the record.
+        """
         store = self._task.stores.get(name)
-        if store is not None and store.schema.subtopology is None:
-            return store.reader()
-        if store is None or name not in self._stores:
+        if store is None or (name not in self._stores and store.schema.subtopology is not None):
             given = ", ".join(self._stores) or "none"
             raise TopologyError(f"{self._step.name} has no store {name!r}: add it to stores=[...], which has: {given}")
-        return self._task.once(store, store.view)
+        return self._task.once(store, lambda: store.schema.layout.view(self._watched(store)))
+
+    def _watched(self, store: LoggedStore) -> WatchedRows:
+        rows = store.committed if store.schema.subtopology is None else store
+        watch = partial(WatchedRows, rows, store.schema.layout, self._task.failures.note_uncatchable)
+        return self._task.once((WatchedRows, store), watch)
 
     def commit(self) -> None:
         """Asks for a commit soon, between two records."""
@@ -184,11 +190,20 @@ class ProcessorContext:
         try:
             function(*given)
         except Exception as error:
-            if self._downstream_error is None or error is self._downstream_error:
+            if self._failures.uncatchable is None or error is self._failures.uncatchable:
                 raise
-        if self._downstream_error is not None:
-            raise self._downstream_error
+        if self._failures.uncatchable is not None:
+            raise self._failures.uncatchable
         self._record, self._busy = None, False
+
+    def _start(self, init: Callable[[ProcessorContext], object]) -> None:
+        try:
+            init(self)
+        except Exception as error:
+            if self._failures.uncatchable is None or error is self._failures.uncatchable:
+                raise
+        if self._failures.uncatchable is not None:
+            raise self._failures.uncatchable
 
     def _outside_record(self, now: int, function: Callable[..., object], *given: Any) -> None:
         self._within(None, now, function, *given)
@@ -239,7 +254,7 @@ class Custom(Operator):
     def bind_to(self, step: Step, forward: Callable[[str | None], Forward]) -> Forward:
         """`forward` gives the function that takes the processor's results for a child, or for all."""
         task, context = step.context, ProcessorContext(step, self, forward)
-        for store in context._stores.values():
+        for store in map(step.store, self.stores):
             if not store.schema.spec.is_table:
                 task.once((expire_rows, store), partial(expire_rows, step, store, announce=False))
         in_hand = task.in_hand
@@ -254,7 +269,7 @@ class Custom(Operator):
             if isinstance(processor, Processor):
                 processor.context = context
             if hasattr(processor, "init"):
-                processor.init(context)
+                context._start(processor.init)
 
         def close() -> None:
             context._busy = False

@@ -48,7 +48,7 @@ def _as_text(item: Any) -> bytes | None:
 class FailureState:
     """Nothing here is put back when an error passes through, so that it still tells where the error was raised."""
 
-    __slots__ = ("deliveries", "excused", "flushes", "release")
+    __slots__ = ("deliveries", "excused", "flushes", "release", "uncatchable")
 
     def __init__(self) -> None:
         self.release: Release | None = None
@@ -59,6 +59,12 @@ class FailureState:
         """How many deferred results are being delivered, one within another."""
         self.excused: dict[Hashable, Callable[[], None]] = {}
         """The identities of the releases that failed before, each with what to do in its place."""
+        self.uncatchable: Exception | None = None
+        """The first error to pass through a processor that only a rollback mends. It is raised again if caught."""
+
+    def note_uncatchable(self, error: Exception) -> None:
+        if self.uncatchable is None:
+            self.uncatchable = error
 
     @property
     def may_postpone(self) -> bool:

@@ -13,6 +13,7 @@ from tailrace.serdes.base import Serde
 from tailrace.serdes.builtin import Bytes
 from tailrace.state.layout import QueueLayout
 from tailrace.state.schema import StoreSpec
+from tailrace.state.watched import WatchedRows
 
 STREAM: Final = 0
 WALL: Final = 1
@@ -44,6 +45,8 @@ class Timers:
         self._step = step
         self._store = step.store(store)
         self._indexes = self._store.indexes
+        self._rows = WatchedRows(self._store, self._store.schema.layout, step.context.failures.note_uncatchable)
+        """The store, for the calls that a processor makes."""
         self._fire = fire
         self._firing: tuple[bytes, int, int] | None = None
         clocks, failures = step.context.clocks, step.context.failures
@@ -56,12 +59,12 @@ class Timers:
         encoded = self._store.encode_key(key)
         if self._firing is not None and self._firing[:2] == (encoded, clock) and at <= self._firing[2]:
             raise ProcessingError("on_timer set its own timer to a time no later than its own, so would never end")
-        self._store.put(encoded, _TIMER.pack(clock, at), max(self._clocks.stream_time, 0))
+        self._rows.put(encoded, _TIMER.pack(clock, at), max(self._clocks.stream_time, 0))
 
     def cancel(self, key: Any) -> None:
         encoded = self._store.encode_key(key)
-        if self._store.get(encoded) is not None:
-            self._store.put(encoded, None, max(self._clocks.stream_time, 0))
+        if self._rows.get(encoded) is not None:
+            self._rows.put(encoded, None, max(self._clocks.stream_time, 0))
 
     def _run_wall(self) -> int:
         self._run(WALL, self._clocks.wall_time, may_postpone=True)
