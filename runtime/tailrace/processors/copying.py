@@ -7,6 +7,7 @@ gives a copy: a fork, a cache, a loop over windows or partners, a retry, and a p
 from __future__ import annotations
 
 import copy
+import gc
 from collections.abc import Callable
 from dataclasses import is_dataclass
 from datetime import date, datetime, timedelta
@@ -65,6 +66,22 @@ def _deep_copy(value: Any) -> Any:
         return copy.deepcopy(value)
     except Exception:  # such as a lock, a connection or a generator, of which there can be only one
         return value
+
+
+def share_parts(one: object, other: object) -> bool:
+    """Whether a change to one of them could show in the other."""
+    return not _changeable_parts(one).isdisjoint(_changeable_parts(other))
+
+
+def _changeable_parts(value: object) -> set[int]:
+    seen: dict[int, object] = {}
+    pending = [value]
+    while pending:
+        part = pending.pop()
+        if type(part) not in IMMUTABLE and not callable(part) and id(part) not in seen:
+            seen[id(part)] = part
+            pending += gc.get_referents(part)
+    return {identity for identity, part in seen.items() if not isinstance(part, tuple | frozenset)}
 
 
 def row_reader(values: Codec) -> Callable[[Row], Any]:

@@ -27,6 +27,8 @@ class Operator:
     """False if it neither shows a record's value to a user's function nor keeps it for one."""
     passes_value = True
     """False if its results have nothing of its input's value, as with a count."""
+    makes_value = False
+    """Whether it forwards the very object that a user's function has returned, which the program may still hold."""
     defers = False
     """Whether its results come later than its inputs."""
     takes_changes = False

@@ -57,6 +57,8 @@ class DropNulls(InlineOperator):
 class Map(InlineOperator):
     mapper: Callable[[Any, Any], tuple[Any, Any]]
 
+    makes_value = True
+
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         forward(_unpack(code, record, code.assign("pair", _call(code, self.mapper, record.key, record.value))))
 
@@ -65,6 +67,7 @@ class Map(InlineOperator):
 class MapValues(InlineOperator):
     mapper: Callable[[Any], Any]
 
+    makes_value = True
     sees_each_update = False
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:

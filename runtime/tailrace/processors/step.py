@@ -32,6 +32,8 @@ class Traits:
     """Whether a later step may give the key to a user's function."""
     lends_value: bool = True
     """A later step may do that with the value that it forwards."""
+    borrows_value: bool = True
+    """The value that it is given may be an object that the user's program still holds."""
     keeps_null_keys: bool = False
     """It writes a repartition topic before a step that wants records with no key."""
     gives_old: bool = True

@@ -112,6 +112,7 @@ class RowStep(InlineOperator):
 
 
 class MapRows(RowStep):
+    makes_value = True
     sees_each_update = False
 
     def result(self, function: str, key: str, value: str) -> str:

@@ -61,6 +61,7 @@ class Structure:
             uses_value=self._use_value([node]),
             lends_key=any(later.operator.uses_value for later in self.downstream(node)),
             lends_value=self._use_value(self.following(node)),
+            borrows_value=any(n.operator.makes_value for n in reach(node.parents, lambda earlier: earlier.parents)),
             keeps_null_keys=node in self._readers and any(n.operator.joins_null_keys for n in self.downstream(node)),
             gives_old=any(not isinstance(child.operator, ToStream) for child in self.children[node]),
             needs_time=node.operator.needs_time([self.graph.stores[store].layout for store in node.stores]),

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Final, TypeAlias
 
 from tailrace.errors import ProcessingError
 from tailrace.processors.code import Code
+from tailrace.processors.copying import private_copy, share_parts
 from tailrace.processors.step import Step
 from tailrace.records import DELETE
 
@@ -47,10 +49,19 @@ class Aggregating(UpdateRule):
         with code.block(f"if {total} is None"):
             code.line(f"{total} = {code.constant('initializer', self.starter())}()")
         code.line(f"{total} = {code.constant('aggregator', self.aggregator)}({key}, {value}, {total})")
-        _accept(code, total)
+        _accept(step, code, value, total)
 
     def starter(self) -> Callable[[], Any]:
-        return self.initializer
+        initializer = self.initializer
+        return (lambda: private_copy(initializer())) if self._repeats_itself else initializer
+
+    @cached_property
+    def _repeats_itself(self) -> bool:
+        """Whether the initializer gives out one object, or part of one, for every key to change."""
+        try:
+            return share_parts(self.initializer(), self.initializer())
+        except Exception:  # the first record will meet this too, where `on_error` has its say
+            return True
 
 
 @dataclass(frozen=True)
@@ -65,7 +76,7 @@ class Reducing(UpdateRule):
             code.line(f"{total} = None if {value} is {code.constant('delete', DELETE)} else {code.copy(value)}")
         with code.block("else"):
             code.line(f"{total} = {code.constant('reducer', self.reducer)}({total}, {value})")
-            _accept(code, total)
+            _accept(step, code, value, total)
 
 
 @dataclass(frozen=True)
@@ -103,10 +114,14 @@ class Regrouping(UpdateRule):
             self.adder.write(step, code, key, new, total)
 
 
-def _accept(code: Code, total: str) -> None:
+def _accept(step: Step, code: Code, value: str, total: str) -> None:
     """Writes the code that looks at what a user's function has returned."""
     with code.block(f"if {total} is None or {total} is {code.constant('delete', DELETE)}"):
         code.line(f"{total} = {code.constant('no_total', _no_total)}({total})")
+    # A folded total is kept as it is until the commit, and the next update may change it in place.
+    if step.traits.folds and step.traits.borrows_value:
+        with code.block(f"if {total} is {value}"):
+            code.line(f"{total} = {code.copy(total)}")
 
 
 def _no_total(returned: object) -> None:

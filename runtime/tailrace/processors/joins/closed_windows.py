@@ -66,7 +66,7 @@ class ClosedWindowSide(Operator):
     join: ClosedWindowJoin
     side: int
 
-    takes_changes = gives_changes = True
+    takes_changes = gives_changes = makes_value = True
 
     def bind(self, step: Step) -> Forward:
         join = self.join

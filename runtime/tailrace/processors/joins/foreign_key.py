@@ -184,6 +184,8 @@ class Resolve(Operator):
     join: ForeignKeyJoin
     subscriptions: Sink
 
+    makes_value = True
+
     def bind(self, step: Step) -> Forward:
         join, forward, subscribe = self.join, step.forward(), self.subscriptions.sender(step)
         on, joiner, read = join.on, join.joiner, join.left.table.bind(step)

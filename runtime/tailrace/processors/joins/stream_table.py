@@ -28,6 +28,7 @@ class LookupJoin(InlineOperator):
     """Gives the key to look up, if it is not the record's own."""
 
     stateless = False
+    makes_value = True
 
     def needs_time(self, stores: Sequence[Layout]) -> bool:
         return any(isinstance(layout, VersionedLayout) for layout in stores)
@@ -64,6 +65,8 @@ class PatientLookupJoin(Operator):
     store: str
     grace_ms: int
     joins_null_keys: bool
+
+    makes_value = True
 
     @property
     def holds_ms(self) -> int:

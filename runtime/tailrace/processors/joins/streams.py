@@ -53,6 +53,7 @@ class StreamJoinSide(InlineOperator):
     """Whether its values are just as their serde read them, and so are sure to come back equal from the store."""
 
     stateless = False
+    makes_value = True
 
     def __post_init__(self) -> None:
         self.joins_null_keys = bool(self.join.kept_alone)

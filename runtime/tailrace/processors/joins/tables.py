@@ -58,7 +58,7 @@ class TableJoinSide(Operator):
     is_left: bool
     gives_old: bool = False
 
-    takes_changes = gives_changes = True
+    takes_changes = gives_changes = makes_value = True
 
     def bind(self, step: Step) -> Forward:
         join, gives_old, forward = self.join, self.gives_old, step.forward()
