@@ -19,7 +19,9 @@ from confluent_kafka import Message
 
 from benchmarks.usage import MB, Usage, hardware
 from tailrace import JoinWindows, SessionWindows, SlidingWindows, StreamsBuilder, TimeWindows
-from tailrace.engine.tasks.task import Task, TaskOptions, buffers_are_full
+from tailrace.engine.notes.writer import NoteWriter
+from tailrace.engine.task.attempt import TaskOptions
+from tailrace.engine.task.stream_task import StartingPoint, StreamTask, buffers_are_full
 from tailrace.state import MemoryBudget, TaskState
 from tailrace.state.rocks import RocksBackend
 from tailrace.topology import Blueprint, TaskId
@@ -51,15 +53,16 @@ class Nowhere:
         return False
 
 
-def start(define: Callable[[StreamsBuilder], object], directory: str, budget: int) -> Task:
+def start(define: Callable[[StreamsBuilder], object], directory: str, budget: int) -> StreamTask:
     builder = StreamsBuilder()
     define(builder)
     blueprint = Blueprint(builder.build(), "bench")
     state = TaskState(Path(directory), blueprint.subtopologies[0].stores, MemoryBudget(budget))
-    return Task(TaskId(0, 0), blueprint, state, Nowhere(), {}, TaskOptions(), topics=["in"])
+    point = StartingPoint(blueprint, {"in": (0, "")}, NoteWriter({"in": "id"}, {}))
+    return StreamTask(TaskId(0, 0), point, state, Nowhere(), TaskOptions())
 
 
-def feed(task: Task, records: Iterable[tuple[int, bytes]]) -> None:
+def feed(task: StreamTask, records: Iterable[tuple[int, bytes]]) -> None:
     first = task.position("in") or 0
     messages = (
         Message(offset=offset, key=b"key%d" % key, value=value, timestamp=(1, 10 * 3_600_000 + offset // 100))
@@ -70,7 +73,7 @@ def feed(task: Task, records: Iterable[tuple[int, bytes]]) -> None:
         while task.process(0, 500):
             if task.wants_commit or buffers_are_full([task]) or not task.buffered("in"):
                 task.prepare_commit()
-                task.finish_commit()
+                task.post_commit()
         if task.failure is not None:
             raise task.failure.as_error()
 

@@ -11,8 +11,8 @@ from prometheus_client import Gauge
 
 from benchmarks.throughput.programs.with_tailrace import aggregate
 from tailrace.engine import worker
-from tailrace.engine.tasks.sampling import StepSampler
-from tailrace.engine.upkeep.chores import Chores
+from tailrace.engine.housekeeping import Housekeeping
+from tailrace.engine.task.sampling import StepSampler
 
 builder = aggregate()
 
@@ -39,15 +39,15 @@ def cpu_of(*names: str) -> float:
     return sum(time.clock_gettime(time.pthread_getcpuclockid(thread.ident)) for thread in threads)
 
 
-def publish_if_on(chores: Chores, publish=Chores.publish) -> None:
+def publish_if_on(housekeeping: Housekeeping, publish=Housekeeping.publish) -> None:
     if switch.sampler is not None:
         began = time.thread_time()
-        publish(chores)
+        publish(housekeeping)
         switch.seconds += time.thread_time() - began
 
 
 switch = Switch()
-worker.StepSampler, Chores.publish = switch.turn_on, publish_if_on
+worker.StepSampler, Housekeeping.publish = switch.turn_on, publish_if_on
 signal.signal(signal.SIGUSR1, switch.turn_on)
 signal.signal(signal.SIGUSR2, switch.close)
 Gauge("watching_seconds", "CPU time spent on being seen.").set_function(

@@ -9,10 +9,10 @@ from typing import Any, Self
 from tailrace import logs
 from tailrace.config import Config
 from tailrace.dsl.builder import StreamsBuilder
-from tailrace.engine.copies.directory import StateDirectory
+from tailrace.engine.restore.state_directory import StateDirectory
 from tailrace.engine.store_reads import StoreReads
-from tailrace.engine.worker import Worker
 from tailrace.errors import TailraceError
+from tailrace.production import new_worker
 from tailrace.spec.status import State, WorkerStatus
 from tailrace.topology import Topology
 
@@ -34,7 +34,7 @@ class Application:
         if (given.workers or 1) > 1:
             log.warning("num.stream.threads has no effect: an Application is one worker. Use `tailrace run --workers`.")
         self._config = given.with_properties({"num.stream.threads": 1})
-        self._worker = Worker(topology.build() if isinstance(topology, StreamsBuilder) else topology, self._config)
+        self._worker = new_worker(topology.build() if isinstance(topology, StreamsBuilder) else topology, self._config)
         self._thread: threading.Thread | None = None
         self._used = False
         self._ended = threading.Event()

@@ -29,6 +29,14 @@ TEST_BROKER_PROPERTIES = {
 }
 """What the suite's broker sets beyond `Broker`'s defaults."""
 
+HASTY_BROKER_PROPERTIES = TEST_BROKER_PROPERTIES | {
+    "log.retention.ms": 7 * 86_400_000,
+    "log.retention.check.interval.ms": 100,
+    "log.initial.task.delay.ms": 100,
+    "log.cleaner.backoff.ms": 100,
+}
+"""For a broker that does within a second what retention and compaction do over days."""
+
 
 def unique(prefix="test"):
     """A name for a topic or an application that no other test uses."""

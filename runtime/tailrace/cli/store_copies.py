@@ -10,11 +10,12 @@ from confluent_kafka import Message
 
 from tailrace.cli.output.terminal import counted
 from tailrace.config import Config
-from tailrace.engine.copies.directory import StateDirectory
+from tailrace.engine.restore.state_directory import StateDirectory
 from tailrace.errors import StateError
 from tailrace.kafka.admin import Admin
 from tailrace.kafka.clients import Clients
-from tailrace.kafka.records import partition_counts, partition_of, read
+from tailrace.kafka.records import partition_counts, read
+from tailrace.ports import partition_of
 from tailrace.state import CorruptStoreError, LoggedStore, MemoryBudget, StoreSchema
 
 _BATCH = 10_000

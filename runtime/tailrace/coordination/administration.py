@@ -17,20 +17,28 @@ from msgspec.structs import replace
 from tailrace.config import Config
 from tailrace.coordination import edits
 from tailrace.coordination.formats import Plan, Reset, Skip, decode, encode
+from tailrace.coordination.key_moves import may_have_moved
 from tailrace.coordination.neighbours import claimed_by_others
 from tailrace.coordination.planning import growth_advice
 from tailrace.coordination.rewinding import Uses, afresh, moved, staying
 from tailrace.coordination.saved_offsets import each_partition, reconciled, still_valid, to_save
 from tailrace.errors import TailraceError
-from tailrace.kafka.admin import Committed, TopicInfo, require_deletable
-from tailrace.kafka.clients import Clients, Partition
-from tailrace.kafka.fencing import fence
-from tailrace.kafka.membership import GroupAdmin
-from tailrace.kafka.placement import may_have_moved
-from tailrace.kafka.plan_log import PlanReader, PlanWriter, Superseded, plan_topic
 from tailrace.kafka.records import partition_counts
-from tailrace.kafka.report_log import report_topic
-from tailrace.times import wall_clock_ms
+from tailrace.kafka.supplier import ConfluentKafka
+from tailrace.ports import (
+    Admin,
+    Committed,
+    Kafka,
+    Partition,
+    PlanReader,
+    PlanWriter,
+    Ports,
+    Superseded,
+    TopicInfo,
+    plan_topic,
+    report_topic,
+    require_deletable,
+)
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +48,7 @@ Position = Literal["earliest", "latest", "committed", "processed"] | int
 
 MAX_SKIPS = 1000  # a plan must fit in one record
 _TIME_LIMIT = 60.0
+_PRODUCTION = Ports(ConfluentKafka)
 
 
 class AdministrationError(TailraceError):
@@ -62,16 +71,16 @@ class ResetOutcome:
     deleted_topics: tuple[str, ...] = ()
 
 
-def read_plan(config: Config) -> Plan | None:
+def read_plan(config: Config, *, ports: Ports = _PRODUCTION) -> Plan | None:
     """The application's plan, or None if it has never run."""
-    with _connect(config) as app:
+    with _connect(config, ports) as app:
         return app.published_plan()
 
 
-def skip(config: Config, topic: str, partition: int, offset: int) -> None:
+def skip(config: Config, topic: str, partition: int, offset: int, *, ports: Ports = _PRODUCTION) -> None:
     """Have whichever worker meets this record pass over it."""
     order = Skip(topic, partition, offset)
-    with _connect(config) as app:
+    with _connect(config, ports) as app:
         plan = app.published_plan()
         if plan is None or plan.layout is None:
             raise AdministrationError(f"Application {app.id} has not run yet, so it has nothing to skip.")
@@ -99,6 +108,7 @@ def reset(
     uses: Uses | None = None,
     owner: str | None = None,
     dry_run: bool = False,
+    ports: Ports = _PRODUCTION,
 ) -> ResetOutcome:
     """Move the inputs to `to` and perhaps clear all state, once for each `id`. If it is interrupted, run it again.
 
@@ -111,9 +121,9 @@ def reset(
         request = Reset(id, "latest", state, "started", stays=to)
     else:
         request = Reset(id, to, state, "started")
-    with _connect(config) as app:
+    with _connect(config, ports) as app:
         published = app.published_plan()
-        plan = published or edits.first_plan(owner or "", wall_clock_ms())
+        plan = published or edits.first_plan(owner or "", app.wall_ms())
         app.require_owner(plan, owner)
         if _is_done(plan, id):
             return ResetOutcome(already_done=True)
@@ -138,7 +148,7 @@ def reset(
 
 def delete_topics(config: Config, *, owner: str | None = None, dry_run: bool = False) -> list[str]:
     """Delete the topics that the plan records, the consumer group, and last the plan itself. Return the topics."""
-    with _connect(config) as app:
+    with _connect(config, _PRODUCTION) as app:
         plan = app.published_plan()
         if plan is None:
             return []
@@ -159,10 +169,10 @@ def delete_topics(config: Config, *, owner: str | None = None, dry_run: bool = F
 
 
 class _Application:
-    def __init__(self, clients: Clients, admin: GroupAdmin, reader: PlanReader) -> None:
-        self.id = clients.config.application_id
-        self.clients, self.admin = clients, admin
-        self.plan_topic = plan_topic(clients.config)
+    def __init__(self, kafka: Kafka, admin: Admin, reader: PlanReader, wall_ms: Callable[[], int]) -> None:
+        self.id = kafka.config.application_id
+        self.kafka, self.admin, self.wall_ms = kafka, admin, wall_ms
+        self.plan_topic = plan_topic(kafka.config)
         self._reader = reader
         self._writer: PlanWriter | None = None
 
@@ -173,7 +183,7 @@ class _Application:
     def own(self, topics: Collection[str]) -> dict[str, TopicInfo]:
         """Those that exist, but for any that another application uses under the same name."""
         found = self.admin.describe(topics)
-        claimed = claimed_by_others(self.clients, self.admin, found)
+        claimed = claimed_by_others(self.kafka, self.admin, found)
         return {name: topic for name, topic in found.items() if name not in claimed}
 
     def require_owner(self, plan: Plan, owner: str | None) -> None:
@@ -187,10 +197,10 @@ class _Application:
         """Call `change` with the last plan, and again whenever someone else takes the log from under it."""
         deadline = time.monotonic() + _TIME_LIMIT
         while time.monotonic() < deadline:
-            self._writer = PlanWriter(self.clients, threading.Event())
+            self._writer = self.kafka.plan_writer(threading.Event())
             data = self._reader.latest(stable=False)
             try:
-                return change(edits.first_plan(first_owner, wall_clock_ms()) if data is None else decode(data, Plan))
+                return change(edits.first_plan(first_owner, self.wall_ms()) if data is None else decode(data, Plan))
             except Superseded:
                 log.debug("The leader wrote first; starting over")
         raise AdministrationError(f"Others keep writing to {self.plan_topic.name}. Run the command again.")
@@ -201,11 +211,11 @@ class _Application:
 
 
 @contextmanager
-def _connect(config: Config) -> Iterator[_Application]:
-    clients = Clients(config)
-    admin = GroupAdmin(clients)
-    with closing(PlanReader(clients, admin, threading.Event())) as reader:
-        yield _Application(clients, admin, reader)
+def _connect(config: Config, ports: Ports) -> Iterator[_Application]:
+    kafka = ports.connect(config)
+    admin = kafka.admin()
+    with closing(kafka.plan_reader(admin, threading.Event())) as reader:
+        yield _Application(kafka, admin, reader, ports.clock.wall_ms)
 
 
 def _with_skip(app: _Application, plan: Plan, order: Skip) -> Plan | None:
@@ -237,7 +247,7 @@ def _reset(app: _Application, plan: Plan, request: Reset, uses: Uses) -> ResetOu
     plan = edits.begin_reset(plan, request)
     app.write(plan)
     log.info("Reset %s: stopping %d workers", request.id, len(plan.members))
-    fence(app.clients, [member.incarnation for member in plan.members], threading.Event())
+    app.kafka.fence([member.incarnation for member in plan.members], threading.Event())
     outcome, offsets = _foresee(app, plan, uses, fenced=True)
 
     if outcome.deleted_topics:
@@ -248,7 +258,7 @@ def _reset(app: _Application, plan: Plan, request: Reset, uses: Uses) -> ResetOu
         app.admin.delete_with_offsets(app.id, outcome.deleted_topics)
     offsets |= _internal_offsets(app, plan)
     saved = to_save(offsets, app.admin.describe(topic for topic, _ in offsets))
-    app.write(edits.finish_reset(plan, saved, wall_clock_ms()), offsets)
+    app.write(edits.finish_reset(plan, saved, app.wall_ms()), offsets)
     return outcome
 
 
@@ -296,7 +306,7 @@ def _require_keys_in_place(app: _Application, plan: Plan, uses: Uses, offsets: M
         if not 0 < first < topic.partitions:
             continue
         ranges = {p[1]: (offsets[p].offset, end) for p, end in app.admin.end_offsets(partitions, stable=True).items()}
-        if may_have_moved(app.clients, name, ranges, range(first, topic.partitions + 1)):
+        if may_have_moved(app.kafka, name, ranges, range(first, topic.partitions + 1)):
             raise AdministrationError(
                 f"Topic {name} has grown from {first} to {topic.partitions} partitions, and the records to be read "
                 f"again do not all lie where their keys now go. Nothing was changed. {growth_advice(first)}"

@@ -1,67 +1,48 @@
-"""A worker's part in coordination: the threads and clients around a `Follower`, and a `Term` while it leads."""
+"""The threads and clients that keep a `Participant` in touch with Kafka, and run a `Term` while it leads."""
 
 import logging
-import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from functools import partial
-from typing import TypeVar
 
 from tailrace.config import Config
-from tailrace.coordination.assignment import Assignment, Holdings
+from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.follower import Follower
-from tailrace.coordination.formats import Identity, Offer, Plan, decode, encode
-from tailrace.coordination.lease import Lease
+from tailrace.coordination.formats import Identity, Plan, Report, decode, encode
+from tailrace.coordination.participant import FAREWELL_TIMEOUT, Participant
 from tailrace.coordination.peers import PeerWatch
-from tailrace.coordination.roster import Settings
 from tailrace.coordination.term import Term
 from tailrace.coordination.threads import Threads
-from tailrace.coordination.upgrades import check_upgrade, layout_of, lock_document
 from tailrace.kafka.admin import Admin
-from tailrace.kafka.clients import IDLE_POLL, Clients
+from tailrace.kafka.clients import IDLE_POLL
 from tailrace.kafka.membership import HEARTBEAT_INTERVAL_MS, Displaced, Membership, evict
-from tailrace.kafka.plan_log import PlanReader, plan_topic
-from tailrace.kafka.report_log import ReportWriter, report_topic
-from tailrace.kafka.trouble import KafkaTrouble
-from tailrace.topology import Blueprint, Partitioning
+from tailrace.kafka.plan_log import PlanReader
+from tailrace.kafka.report_log import ReportWriter
+from tailrace.kafka.supplier import ConfluentKafka
+from tailrace.ports import KafkaTrouble, Ports, plan_topic, report_topic
+from tailrace.topology import Blueprint
 
 log = logging.getLogger(__name__)
 
-_Producer = TypeVar("_Producer")
-
 _POLL = HEARTBEAT_INTERVAL_MS / 1000  # a member sends heartbeats no more often than it is polled
 _LONGEST_RENEWAL_PAUSE = 1.0
-_FAREWELL_TIMEOUT = 5.0
 _ABSENCE = 1.0  # long enough for the others to choose a leader among themselves
 
 
-class Coordinator:
-    """Tells a data loop what to run. `wake` is called, from any thread, when `poll` has something new."""
+class Coordinator(Participant):
+    """The follower's lock also guards the report writer and the term."""
 
     def __init__(
         self, config: Config, blueprint: Blueprint, identity: Identity, wake: Callable[[], None] = lambda: None
     ) -> None:
-        self._config, self._blueprint, self._identity, self._wake = config, blueprint, identity, wake
-        self._settings = Settings(
-            standby_replicas=config.standby_replicas,
-            acceptable_lag=config.acceptable_recovery_lag,
-            max_warmups=config.max_warmup_replicas,
-            session_timeout=config.session_timeout_ms / 1000,
-            report_interval=min(5.0, config.session_timeout_ms / 2000),
-        )
-        lock, random_id = blueprint.lock(), partial(secrets.token_hex, 6)
-        self._follower = Follower(
-            config.application_id, identity, lock.fingerprint, lock_document(lock), self._settings, random_id
-        )
-        self._lease = Lease(self._settings, (config.heartbeat_interval_ms or HEARTBEAT_INTERVAL_MS) / 1000)
-        self._changed = threading.Condition()  # guards the follower, the lease, the report writer and the term
+        super().__init__(config, blueprint, identity, wake, Ports(ConfluentKafka), HEARTBEAT_INTERVAL_MS)
         self._closed = threading.Event()
         self._topics_exist = threading.Event()
         self._threads = Threads(on_failure=wake)
-        self._clients = Clients(config)
-        self._admin = Admin(self._clients, cancelled=self._closed)
+        self._kafka = ConfluentKafka(config)
+        self._clients, self._admin = self._kafka.clients, self._kafka.admin(cancelled=self._closed)
         self._reports = ReportWriter(self._clients)
         self._peers: PeerWatch | None = None
         self._member: threading.Thread | None = None
@@ -89,15 +70,6 @@ class Coordinator:
         return self._follower.assignment
 
     @property
-    def assignment(self) -> Assignment | None:
-        return self._follower.assignment
-
-    @property
-    def holds_lease(self) -> bool:
-        """Whether an `assignment` that is read after this is known to be in force."""
-        return self._lease.holds(time.monotonic())
-
-    @property
     def is_leader(self) -> bool:
         return self._term is not None
 
@@ -105,42 +77,6 @@ class Coordinator:
     def trouble(self) -> KafkaTrouble | None:
         """What coordination is waiting out, such as an unreachable broker or a missing ACL."""
         return self._threads.trouble or self._reports.trouble
-
-    def open_incarnation(self, opener: Callable[[str], _Producer]) -> _Producer:
-        """Start a new incarnation, once the last one's tasks are dropped. `opener` must initialise its producer."""
-        with self._updating() as follower:
-            incarnation = follower.begin_incarnation()
-        producer = opener(incarnation)
-        with self._updating() as follower:
-            follower.opened(incarnation, time.monotonic())
-        return producer
-
-    def offer(
-        self,
-        epoch: int,
-        partitioning: Partitioning,
-        topic_ids: Mapping[str, str],
-        global_starts: Mapping[str, tuple[int, ...]] | None = None,
-    ) -> None:
-        """Ask for tasks, having checked the topics under the plan's `epoch`."""
-        offer = Offer(epoch, layout_of(self._blueprint, partitioning), dict(topic_ids), dict(global_starts or {}))
-        with self._updating() as follower:
-            follower.offered(offer)
-
-    def withdraw(self) -> None:
-        """Ask for no tasks until the next `offer`."""
-        with self._updating() as follower:
-            follower.offered(None)
-
-    def report(self, holdings: Holdings) -> None:
-        with self._updating() as follower:
-            follower.held(holdings)
-
-    def drain(self) -> None:
-        """Have this worker's tasks moved, each as soon as a copy elsewhere has caught up."""
-        with self._updating() as follower:
-            if follower.phase == "running":
-                follower.phase = "draining"
 
     def close(self, *, leave: bool = True) -> None:
         """Stop. With `leave=False` the worker keeps its place, as in a restart, until its session times out."""
@@ -152,7 +88,7 @@ class Coordinator:
                 if self._term is not None:
                     self._term.retire(self._notify)
             with self._changed:
-                self._changed.wait_for(self._may_leave, _FAREWELL_TIMEOUT)
+                self._changed.wait_for(self._may_leave, FAREWELL_TIMEOUT)
                 self._reports.flush(0.5)
         with self._changed:
             self._leave = leave
@@ -160,39 +96,26 @@ class Coordinator:
             self._reports.discard()
             self._changed.notify_all()
         self._topics_exist.set()
-        deadline = time.monotonic() + _FAREWELL_TIMEOUT
+        deadline = time.monotonic() + FAREWELL_TIMEOUT
         if self._member is not None:
-            self._member.join(_FAREWELL_TIMEOUT)  # first, or peers that are a plan behind would take it for dead
+            self._member.join(FAREWELL_TIMEOUT)  # first, or peers that are a plan behind would take it for dead
         if self._peers is not None:
             self._peers.stop()
         self._threads.join(deadline - time.monotonic())
 
     def _may_leave(self) -> bool:
-        term, plan = self._term, self._follower.plan
-        if self._threads.failure is not None:
-            return True
-        if term is not None and plan is not None and (term.retired_after is None or plan.number < term.retired_after):
-            return False  # a plan that grants this worker tasks may be on its way
-        return self._follower.may_leave(self.is_leader)
+        term = self._term
+        return self._threads.failure is not None or self._has_said_farewell(
+            None if term is None else term.retired_after
+        )
 
     def _notify(self) -> None:
         with self._changed:
             self._changed.notify_all()
 
-    @contextmanager
-    def _updating(self) -> Iterator[Follower]:
-        """Change the follower, and then act on whatever follows from that."""
-        follower = self._follower
-        with self._changed:
-            before = follower.assignment
-            yield follower
-            if not self._closed.is_set() and (report := follower.report_due(time.monotonic())) is not None:
-                self._reports.send(self._identity.worker, encode(report))
-            changed = follower.assignment is not before
-            if changed or follower.assignment is None:
-                self._changed.notify_all()
-        if changed:
-            self._wake()
+    def _send(self, report: Report) -> None:
+        if not self._closed.is_set():
+            self._reports.send(self._identity.worker, encode(report))
 
     def _follow_plans(self) -> None:
         with closing(PlanReader(self._clients, self._admin, self._closed, following=True)) as reader:
@@ -247,10 +170,7 @@ class Coordinator:
                 plan = self._follower.plan_to_check()
             if plan is None or self._closed.is_set():
                 return
-            left_over, at_work = self._follower.has_been_current, self._follower.is_at_work
-            verdict = check_upgrade(
-                self._clients, self._admin, self._blueprint, plan, left_over=left_over, at_work=at_work
-            )
+            verdict = self._verdict_on(plan, self._kafka, self._admin)
             self._threads.recovered()
             with self._updating() as follower:
                 follower.checked(verdict, plan)
@@ -300,7 +220,7 @@ class Coordinator:
                 self._term.end()
                 self._term = None
             elif holding and not self._closed.is_set():
-                self._term = Term(self._clients, self._identity, self._settings, self._threads)
+                self._term = Term(self._kafka, self._identity, self._settings, self._threads)
                 self._term.suspect(self._suspects)
                 if self._follower.phase == "stopped":
                     self._term.retire(self._notify)

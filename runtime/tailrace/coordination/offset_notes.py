@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tailrace.errors import MALFORMED
-from tailrace.kafka.admin import Committed
+from tailrace.ports import Committed
 from tailrace.state.offset_metadata import Metadata, encode_metadata, parse_metadata
 from tailrace.times import UNKNOWN
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from tailrace.coordination.offset_notes import Notes, is_foreign, notes_of, processed_to, tag, with_notes
-from tailrace.kafka.admin import Committed
+from tailrace.ports import Committed
 from tailrace.topology import Blueprint
 from tailrace.topology.table_sources import table_topics
 

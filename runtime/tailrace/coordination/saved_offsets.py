@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from tailrace.coordination.formats import Saved, SavedOffset
 from tailrace.coordination.offset_notes import Notes, is_foreign, notes_of, tag, with_notes
-from tailrace.kafka.admin import Committed, TopicInfo
-from tailrace.kafka.clients import Partition
+from tailrace.ports import Committed, Partition, TopicInfo
 
 
 def each_partition(partitions: Mapping[str, Iterable[int]]) -> list[Partition]:

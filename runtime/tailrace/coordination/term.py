@@ -8,18 +8,15 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from functools import partial
 
-from tailrace.coordination.formats import FormatError, Identity, Plan, Report, Saved, decode, encode
-from tailrace.coordination.leader import Action, DeleteTopics, Fence, Leader, OpenLog, ReadOffsets, ReadPlan, WritePlan
+from tailrace.coordination.actions import LeaderActions
+from tailrace.coordination.formats import FormatError, Identity, Plan, Report, decode
+from tailrace.coordination.leader import Leader
 from tailrace.coordination.roster import Settings
-from tailrace.coordination.saved_offsets import each_partition, reconciled, still_valid, to_save
 from tailrace.coordination.threads import Threads
-from tailrace.kafka.admin import Committed
-from tailrace.kafka.clients import IDLE_POLL, Clients, Partition
-from tailrace.kafka.fencing import fence
-from tailrace.kafka.membership import GroupAdmin
-from tailrace.kafka.plan_log import PlanReader, PlanWriter, Superseded
+from tailrace.kafka.clients import IDLE_POLL
 from tailrace.kafka.report_log import Received, ReportReader
-from tailrace.kafka.trouble import KafkaTrouble
+from tailrace.kafka.supplier import ConfluentKafka
+from tailrace.ports import KafkaTrouble, Superseded
 from tailrace.times import wall_clock_ms
 
 log = logging.getLogger(__name__)
@@ -34,19 +31,18 @@ _REPORTS_TO_REPLAY = 500
 class Term:
     """The `Leader` belongs to one thread. The others pass it events through a queue, which also wakes it."""
 
-    def __init__(self, clients: Clients, identity: Identity, settings: Settings, threads: Threads) -> None:
-        self._clients, self._threads = clients, threads
+    def __init__(self, kafka: ConfluentKafka, identity: Identity, settings: Settings, threads: Threads) -> None:
+        self._kafka, self._threads = kafka, threads
         self._worker = identity.worker
-        self._group = clients.config.application_id
+        self._group = kafka.config.application_id
         self._leader = Leader(identity, settings, wall_clock_ms)
         self._events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._ended = threading.Event()
-        self._admin = GroupAdmin(clients, cancelled=self._ended)
+        self._admin = kafka.admin(cancelled=self._ended)
         self._group_changed = threading.Event()
         self._group_read_at = 0.0
         self._patience = 3 * settings.session_timeout
         self._own_threads: list[threading.Thread] = []
-        self._writer: PlanWriter | None = None
         self._courtesy = _FIRST_COURTESY
         self.retired_after: int | None = None
         """The last plan written before `retire` took effect."""
@@ -89,23 +85,22 @@ class Term:
             job()
         except KafkaTrouble:
             # An admin client can go on asking a group's former coordinator for minutes.
-            self._admin = GroupAdmin(self._clients, cancelled=self._ended)
+            self._admin = self._kafka.admin(cancelled=self._ended)
             raise
 
     def _lead(self) -> None:
-        with closing(PlanReader(self._clients, self._admin, self._ended)) as reader:
+        with closing(LeaderActions(self._kafka, self._admin, self._ended)) as actions:
             try:
                 while True:
                     while not self._events.empty():
                         self._events.get()()
                     if self._ended.is_set():
                         return
-                    self._step(reader)
+                    self._step(actions)
             finally:
-                self._writer = None
                 self._leader.failed()
 
-    def _step(self, reader: PlanReader) -> None:
+    def _step(self, actions: LeaderActions) -> None:
         began, cpu_before = time.monotonic(), time.thread_time()
         action = self._leader.next_action(began)
         if action is None:
@@ -119,7 +114,7 @@ class Term:
                 return
             return
         try:
-            result = self._perform(action, reader)
+            result = actions.perform(action)
         except Superseded:
             log.info("Someone else has written a plan, so this leader reads it afresh")
             self._leader.failed()
@@ -130,37 +125,8 @@ class Term:
             log.debug("%s took %.0f ms", type(action).__name__, 1000 * (time.monotonic() - began))
             self._leader.succeeded(action, time.monotonic(), result)
 
-    def _perform(self, action: Action, reader: PlanReader) -> Plan | Saved | None:
-        match action:
-            case OpenLog():
-                self._writer = None
-                self._writer = PlanWriter(self._clients, self._ended)
-            case ReadPlan():
-                data = reader.latest(stable=False)
-                return None if data is None else decode(data, Plan)
-            case Fence(incarnations):
-                log.info("Fencing %s", ", ".join(incarnations))
-                fence(self._clients, incarnations, self._ended)
-            case DeleteTopics(ids):
-                # A topic of the same name with another id was made after the switch.
-                doomed = [name for name, topic in self._admin.describe(ids).items() if topic.id == ids[name]]
-                log.warning("State loss is allowed, so deleting what the new topology cannot read: %s", doomed)
-                self._admin.delete_with_offsets(self._group, doomed)
-            case ReadOffsets(partitions):
-                topics = self._admin.describe(partitions)
-                return to_save(self._admin.committed(self._group, each_partition(partitions)), topics)
-            case WritePlan(plan, restore):
-                assert self._writer is not None
-                self._writer.write(encode(plan), self._to_restore(restore), reader.group_metadata)
-        return None
-
-    def _to_restore(self, saved: Saved) -> dict[Partition, Committed]:
-        topics = self._admin.describe(each.topic for each in saved.offsets)
-        found = self._admin.committed(self._group, still_valid(saved, topics))
-        return {p: each for p, each in reconciled(saved, found, topics).items() if each != found.get(p)}
-
     def _read_reports(self) -> None:
-        with closing(ReportReader(self._clients, self._admin, _REPORTS_TO_REPLAY)) as reader:
+        with closing(ReportReader(self._kafka.clients, self._admin, _REPORTS_TO_REPLAY)) as reader:
             announced = False
             while not self._ended.is_set():
                 if reader.replayed and not announced:

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from tailrace.kafka.trouble import KafkaTrouble
+from tailrace.ports import KafkaTrouble
 
 log = logging.getLogger(__name__)
 

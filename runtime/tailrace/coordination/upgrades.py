@@ -5,15 +5,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
-from confluent_kafka import Message
 
 from tailrace.coordination.formats import Layout, Plan, Verdict
 from tailrace.errors import SerdeError, UnavailableError
-from tailrace.kafka.admin import Admin, require_deletable
-from tailrace.kafka.clients import Clients
-from tailrace.kafka.records import partition_of
-from tailrace.kafka.sampling import read_committed
-from tailrace.kafka.trouble import KafkaTrouble
+from tailrace.ports import Admin, Kafka, KafkaTrouble, Message, partition_of, read_committed, require_deletable
 from tailrace.spec.status import Reason
 from tailrace.topology import Blueprint, Lock, Partitioning
 from tailrace.topology.differences import Difference, differences
@@ -42,7 +37,7 @@ def layout_of(blueprint: Blueprint, partitioning: Partitioning) -> Layout:
 
 
 def check_upgrade(
-    clients: Clients, admin: Admin, blueprint: Blueprint, plan: Plan, *, left_over: bool, at_work: bool = False
+    kafka: Kafka, admin: Admin, blueprint: Blueprint, plan: Plan, *, left_over: bool, at_work: bool = False
 ) -> Verdict:
     """Compare the locks, and decode a sample of what is stored, since a lock cannot see inside a serde.
 
@@ -58,11 +53,11 @@ def check_upgrade(
     going_back, as_of = new.fingerprint in plan.retired, None
     if going_back:
         orphans = {each.orphan for each in losses if each.orphan is not None and not left_over}
-        if empty := orphans - _with_records(clients, admin, orphans):
+        if empty := orphans - _with_records(kafka, admin, orphans):
             losses = [each for each in losses if each.orphan not in empty]
             as_of = plan.number if plan.is_idle else 0
     else:
-        leftovers = _with_records(clients, admin, recorded - {store.changelog for store in old.stores.values()})
+        leftovers = _with_records(kafka, admin, recorded - {store.changelog for store in old.stores.values()})
         losses += [
             Difference(f"store {name} would not start empty, but from what an earlier one left in {topic}", True, topic)
             for name, store in new.stores.items()
@@ -70,7 +65,7 @@ def check_upgrade(
         ]
     samples = samples_for(blueprint, old, new)
     sampled = (samples.keys() & plan.topics.keys()) - {each.topic for each in losses}
-    losses += _misread(samples, _sample(clients, admin, sampled))
+    losses += _misread(samples, _sample(kafka, admin, sampled))
     if not losses:
         return Verdict(against, as_of=as_of)
     objections = tuple(f"{each.message[0].upper()}{each.message[1:].rstrip('.')}." for each in losses)
@@ -82,7 +77,7 @@ def check_upgrade(
         remedy = "This topology has been replaced, and allowStateLoss never applies to going back: that needs a reset."
     elif any(each.needs_reset for each in losses):
         remedy = "Undo the change, or reset the application: allowStateLoss is not enough."
-    elif not clients.config.allow_state_loss:
+    elif not kafka.config.allow_state_loss:
         remedy = "Undo the change, reset the application, or set upgrade.allowStateLoss (tailrace.allow.state.loss)."
     else:
         discards = {each.topic for each in losses if each.topic is not None}
@@ -92,14 +87,14 @@ def check_upgrade(
     return Verdict(against, (*objections, remedy))
 
 
-def _with_records(clients: Clients, admin: Admin, topics: Collection[str]) -> set[str]:
+def _with_records(kafka: Kafka, admin: Admin, topics: Collection[str]) -> set[str]:
     """Those that hold a committed record. Offsets cannot tell, since aborted records and markers take some too."""
-    return {topic for topic in topics if next(read_committed(clients, admin, [topic]), None) is not None}
+    return {topic for topic in topics if next(read_committed(kafka, admin, [topic]), None) is not None}
 
 
-def _sample(clients: Clients, admin: Admin, topics: Iterable[str]) -> list[Message]:
+def _sample(kafka: Kafka, admin: Admin, topics: Iterable[str]) -> list[Message]:
     """The present values of the keys that were written last."""
-    messages = read_committed(clients, admin, topics, last=SAMPLE_OFFSETS)
+    messages = read_committed(kafka, admin, topics, last=SAMPLE_OFFSETS)
     latest = {(partition_of(each), each.key()): each for each in messages}
     return [message for message in latest.values() if message.value() is not None]
 

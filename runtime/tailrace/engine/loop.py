@@ -5,30 +5,28 @@ abort, and take every task back. The producer is fenced, or a commit's outcome i
 new incarnation.
 """
 
-import gc
 import logging
 import sys
 import sysconfig
 import threading
-import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-
-from confluent_kafka import KafkaError, KafkaException
+from typing import TypeVar
 
 from tailrace.coordination.assignment import Assignment
-from tailrace.engine.commit import Committer
+from tailrace.engine.collector import RecordCollector
 from tailrace.engine.connection import Connection
-from tailrace.engine.replicas import Replicas
-from tailrace.engine.tasks.task import ReplayNeeded
-from tailrace.engine.topics import Setup
-from tailrace.kafka.incarnation import AbortNeeded, IncarnationLost, TransactionFailed, outcome_of
-from tailrace.kafka.trouble import KafkaTrouble, denial
+from tailrace.engine.task.verdicts import ReplayNeeded
+from tailrace.engine.task_manager import TaskManager
+from tailrace.engine.topics.assessment import Setup
+from tailrace.ports import AbortNeeded, IncarnationLost, KafkaTrouble, TransactionFailed
 from tailrace.spec.status import Counters, Problem, Reason
 
 log = logging.getLogger("tailrace.worker")
+
+_Result = TypeVar("_Result")
 
 _SHORT_WAIT = 0.005  # while state is on its way
 _BUSY_WAIT = 0.01  # while records are flowing, so that a hand-over is seen at once
@@ -49,14 +47,16 @@ class Controls:
 
 
 class DataLoop:
-    def __init__(self, connection: Connection, replicas: Replicas, controls: Controls, counters: Counters) -> None:
+    def __init__(self, connection: Connection, tasks: TaskManager, controls: Controls, counters: Counters) -> None:
         self._connection, self._coordinator = connection, connection.coordinator
-        self._config, self._replicas, self._controls, self._counters = connection.config, replicas, controls, counters
+        self._config, self._tasks, self._controls, self._counters = connection.config, tasks, controls, counters
+        self._clock = connection.clock
         self._sending_bytes = self._config.memory.sending
-        self.committer: Committer | None = None
+        self.collector: RecordCollector | None = None
+        """The present incarnation's, if there is one."""
         self.acted_on: Assignment | None = None
         self.problem: Problem | None = None
-        self.turned_at = time.monotonic()
+        self.turned_at = self._clock.monotonic()
         self.idle = True
         self._thread = threading.get_ident()
         self._setup: Setup | None = None
@@ -66,15 +66,40 @@ class DataLoop:
         self._backoff_until = self._last_busy_at = 0.0
 
     def turn(self) -> None:
-        self.turned_at = time.monotonic()
+        self.turned_at = self._clock.monotonic()
         self._guarded(self._turn)
-        self._waiting_since = None
+
+    # A turn in three parts, for a caller that decides itself when to process and when to commit
+
+    def follow_plan(self) -> None:
+        """All of a turn that is not processing or committing. It restores whatever there is to restore."""
+        self.turned_at = self._clock.monotonic()
+        self._guarded(self._manage_tasks)
+        if self._tasks.pipeline is not None:
+            self._tasks.pipeline.restore(until=float("inf"))
+
+    def process(self, limit: int) -> int | None:
+        """Fetch, and give every task a turn. Returns how many records they took, or None after an abort."""
+        if (pipeline := self._tasks.pipeline) is None:
+            return 0
+
+        def fetch_and_process() -> int:
+            pipeline.executor.fetch(self._clock.monotonic(), 0)
+            return pipeline.executor.process_each(limit)
+
+        return self._guarded(fetch_and_process)
+
+    def commit(self) -> bool | None:
+        """Returns whether there was anything to commit, or None after an abort."""
+        return self._guarded(self._commit)
+
+    # Stopping, and what other threads may ask
 
     @property
     def long_wait(self) -> Problem | None:
         """For any thread to ask, since the loop publishes nothing while it waits."""
         since = self._waiting_since
-        if since is None or time.monotonic() < since + _LONG_WAIT:
+        if since is None or self._clock.monotonic() < since + _LONG_WAIT:
             return None
         message = (
             f"A commit has waited for Kafka for over {_LONG_WAIT:.0f} s, so no results are coming out. Check that "
@@ -96,51 +121,53 @@ class DataLoop:
         self._coordinator.drain()
         if assignment is None or not assignment.active or not assignment.has_successor:
             return True
-        return self._connection.is_cut_off or time.monotonic() > asked_at + self._config.drain_timeout_ms / 1000
+        return self._connection.is_cut_off or self._clock.monotonic() > asked_at + self._config.drain_timeout_ms / 1000
 
     def finish(self) -> bool:
         """Commit what can be, and say whether the last transaction is known to have ended."""
-        self._guarded(self._commit_changes)
-        return self.committer is not None
+        self._guarded(lambda: self._tasks.commit_changes(self.collector))
+        return self.collector is not None
 
     def abandon(self) -> None:
         """After an unexpected error, do not leave readers waiting behind an open transaction."""
-        if self.committer is not None:
+        if self.collector is not None:
             self._controls.stop_asked_at = -float("inf")
             with suppress(TransactionFailed):
-                self.committer.incarnation.abort()
-            self.committer.incarnation.discard()
+                self.collector.producer.abort()
+            self.collector.producer.discard()
+
+    # One turn
 
     def _turn(self) -> None:
-        if self.committer is None and time.monotonic() >= self._backoff_until:
+        if self._manage_tasks():
+            self._work()
+
+    def _manage_tasks(self) -> bool:
+        """Returns False if a task has just been given up, since its next owner is waiting for the report."""
+        if self.collector is None and self._clock.monotonic() >= self._backoff_until:
             self._open_incarnation()
         if (assignment := self._connection.poll()) is not None:
             acted_on = self.acted_on
             self._follow(assignment)
             if acted_on is not None and acted_on.active - assignment.active:
-                return  # their next owner is waiting for the report
-        if self._replicas.any_trouble:
-            self._commit_changes()
-        self._replicas.advance(time.monotonic(), None if self.committer is None else self.committer.output)
+                return False
+        self._tasks.advance(self._clock.monotonic(), self.collector)
         self._offer()
-        self._work()
+        return True
 
     def _follow(self, assignment: Assignment) -> None:
-        if assignment.fenced and self.committer is not None:
-            raise IncarnationLost(KafkaError(KafkaError._FENCED, "the leader has fenced it"))
-        if self.committer is not None and (output := self._connection.replaced_output) is not None:
-            raise IncarnationLost(KafkaError(KafkaError._UNKNOWN_TOPIC, f"topic {output} has been created again"))
+        if assignment.fenced and self.collector is not None:
+            raise IncarnationLost("the leader has fenced it", "_FENCED", fenced=True)
+        if self.collector is not None and (output := self._connection.replaced_output) is not None:
+            raise IncarnationLost(f"topic {output} has been created again", "_UNKNOWN_TOPIC")
         setup = self._connection.setup_for(assignment)
         if setup is self._setup and assignment is self.acted_on:
             return
         if setup is not self._setup:
-            self._commit_changes()
-            self._replicas.set_stage(None)
-            self._replicas.set_stage(self._connection.open_stage(setup))
+            self._tasks.stop_all(self.collector)
+            self._tasks.pipeline = self._connection.open_pipeline(setup)
             self._setup = setup
-        elif self._replicas.must_commit(assignment):
-            self._commit_changes()
-        self._replicas.follow(assignment, self._connection.worker)
+        self._tasks.follow(assignment, self._connection.worker, self.collector)
         self.acted_on = assignment
 
     def _offer(self) -> None:
@@ -149,141 +176,148 @@ class DataLoop:
         if setup is None and self._connection.topics_unfit:
             self._offered = None
             self._coordinator.withdraw()
-        elif setup is not None and setup is not self._offered and self._replicas.globals_loaded:
+        elif setup is not None and setup is not self._offered and self._tasks.globals_loaded:
             self._offered = setup
             internal = {name: setup.topic_ids[name] for name in self._connection.blueprint.internal_topics}
-            loaded = [store.provenance for store in self._replicas.globals.stores.values()]
+            loaded = [store.provenance for store in self._tasks.globals.stores.values()]
             starts = {each.topic_id: each.starts for each in loaded if each.topic_id is not None}
             self._coordinator.offer(setup.epoch, setup.partitioning, internal, starts)
-            self._replicas.changed = True
+            self._tasks.changed = True
 
     def _work(self) -> None:
-        stage, committer = self._replicas.stage, self.committer
-        if stage is None:
+        pipeline, collector = self._tasks.pipeline, self.collector
+        if pipeline is None:
             self._connection.sleep(self._config.poll_ms / 1000)
             return
-        processing, started = stage.processing, time.monotonic()
-        may_process = not self._controls.paused and self._replicas.globals_loaded and started >= self._backoff_until
-        may_process &= committer is not None and bool(processing.runners)
+        executor, started = pipeline.executor, self._clock.monotonic()
+        may_process = not self._controls.paused and self._tasks.globals_loaded and started >= self._backoff_until
+        may_process &= collector is not None and bool(executor.tasks)
         busy = False
-        if committer is not None and may_process:
-            processing.fetch(started, 0)
-            self.idle &= not processing.has_work
-            busy = processing.process(until=committer.due_at) > 0
+        if collector is not None and may_process:
+            executor.fetch(started, 0)
+            self.idle &= not executor.has_work
+            busy = executor.process() > 0
             if busy:
-                committer.incarnation.wait_for_queue(self._sending_bytes // processing.record_bytes)
-        if committer is not None and committer.is_due(processing, time.monotonic()) and committer.commit(processing):
-            self._replicas.changed |= committer.saved_new_input
-            self._note_success()
-        spent = time.monotonic() - started
+                collector.producer.wait_for_queue(self._sending_bytes // executor.fetcher.record_bytes)
+        if collector is not None and executor.commit_is_due(self._clock.monotonic()):
+            self._commit()
+        spent = self._clock.monotonic() - started
         self._counters.busy_seconds += spent if busy or spent > 0.001 else 0
         # Restoration gets as much time as processing took, so that neither starves the other.
-        busy |= stage.restore(until=time.monotonic() + spent)
-        if busy or (may_process and processing.has_work):
+        busy |= pipeline.restore(until=self._clock.monotonic() + spent)
+        if busy or (may_process and executor.has_work):
             self._last_busy_at = started
-        elif not self._replicas.changed:
+        elif not self._tasks.changed:
             self._wait(may_process=may_process)
 
     def _wait(self, *, may_process: bool) -> None:
-        stage, now = self._replicas.stage, time.monotonic()
-        assert stage is not None
+        pipeline, now = self._tasks.pipeline, self._clock.monotonic()
+        assert pipeline is not None
         self.idle = now > self._last_busy_at + _QUIET_AFTER
         timeout = self._config.poll_ms / 1000 if self.idle else min(_BUSY_WAIT, self._config.poll_ms / 1000)
-        timeout = min(timeout, _SHORT_WAIT) if self._replicas.catching_up else timeout
-        if self.committer is not None and any(runner.touched for runner in stage.processing.runners):
-            timeout = min(timeout, self.committer.due_if_caught_up_at - now)
+        timeout = min(timeout, _SHORT_WAIT) if self._tasks.catching_up else timeout
+        if self.collector is not None and pipeline.executor.may_have_changes:
+            timeout = min(timeout, pipeline.executor.due_if_caught_up_at - now)
         if may_process:
             # The consumer counts in whole milliseconds.
-            stage.processing.fetch(now, max(min(timeout, stage.processing.seconds_to_wakeup()), 0.001))
+            pipeline.executor.fetch(now, max(min(timeout, pipeline.executor.seconds_to_wakeup()), 0.001))
         else:
             self._connection.sleep(max(timeout, 0.001))
 
-    def _commit_changes(self) -> None:
-        stage = self._replicas.stage
-        if self.committer is not None and stage is not None:
-            self.committer.commit(stage.processing, only_changes=True)
+    def _commit(self) -> bool:
+        pipeline = self._tasks.pipeline
+        if self.collector is None or pipeline is None or not pipeline.executor.commit(self.collector):
+            return False
+        self._tasks.changed |= pipeline.executor.saved_new_input
+        self._note_success()
+        return True
 
     def _open_incarnation(self) -> None:
-        if self._failures > 0:
-            gc.collect()  # the last producer keeps its threads and connections until it is collected
-        incarnation, output = self._connection.open_incarnation(self._keep_waiting)
-        self.committer = Committer(self._config, incarnation, output, self._counters)
-        if self._failures < _FAILURES_BEFORE_PROBLEM or not self._replicas.held:
+        self.collector = self._connection.open_incarnation(self._keep_waiting)
+        if self._failures < _FAILURES_BEFORE_PROBLEM or not self._tasks.held:
             self._note_success()
 
     def _keep_waiting(self) -> bool:
         """Waiting for Kafka is no stall. It ends if the incarnation has been fenced, or the worker is out of time."""
-        self.turned_at = time.monotonic()
-        if self.committer is not None and self._waiting_since is None:
+        self.turned_at = self._clock.monotonic()
+        if self.collector is not None and self._waiting_since is None:
             self._waiting_since = self.turned_at
         assignment, asked_at = self._connection.poll(), self._controls.stop_asked_at
         if (assignment is not None and assignment.fenced) or self._connection.needs_new_credentials():
             return False
-        if self.committer is not None and self._connection.replaced_output is not None:
+        if self.collector is not None and self._connection.replaced_output is not None:
             return False
         if asked_at is None:
             return True
         deadline = asked_at + self._config.drain_timeout_ms / 1000 + _LAST_COMMIT_SECONDS
-        return self.committer is not None and not self._connection.is_cut_off and self.turned_at < deadline
+        return self.collector is not None and not self._connection.is_cut_off and self.turned_at < deadline
 
-    def _guarded(self, work: Callable[[], None]) -> None:
+    # Failures
+
+    def _guarded(self, work: Callable[[], _Result]) -> _Result | None:
+        """Returns None if the transaction has failed, once that has been dealt with."""
         try:
-            try:
-                work()
-            except KafkaException as exception:
-                raise outcome_of(exception) from None
+            return work()
         except ReplayNeeded:
             self._abort(None)
-        except AbortNeeded as failure:
-            self._note_failure(failure.error)
-            self._abort(failure.error)
         except KafkaTrouble as trouble:  # an input has changed, or Kafka did not describe a topic for a partitioner
-            self._note_failure(KafkaError(KafkaError.UNKNOWN, str(trouble)))
-            self._abort(None)
-        except IncarnationLost as failure:
-            self._lose_incarnation(failure.error)
+            self._recover(AbortNeeded(str(trouble)))
+        except TransactionFailed as failure:
+            self._recover(failure)
+        except Exception as error:
+            if (outcome := self._connection.kafka.outcome_of(error)) is None:
+                raise
+            self._recover(outcome)
+        finally:
+            self._waiting_since = None
+        return None
 
-    def _abort(self, cause: KafkaError | None) -> None:
-        stage = self._replicas.stage
-        if self.committer is None or stage is None:
+    def _recover(self, failure: TransactionFailed) -> None:
+        if isinstance(failure, IncarnationLost):
+            self._lose_incarnation(failure)
+        else:
+            self._note_failure(failure)
+            self._abort(failure)
+
+    def _abort(self, cause: TransactionFailed | None) -> None:
+        pipeline = self._tasks.pipeline
+        if self.collector is None or pipeline is None:
             return
         try:
-            self.committer.abort(stage.processing, cause)
+            pipeline.executor.abort(self.collector, cause)
         except IncarnationLost as failure:
-            self._lose_incarnation(failure.error)
+            self._lose_incarnation(failure)
 
-    def _lose_incarnation(self, error: KafkaError) -> None:
-        committer, self.committer, self.acted_on = self.committer, None, None
-        if committer is not None:
-            log.warning("Starting over with a new producer, from the last commit: %s", error.str())
-            committer.incarnation.discard()
-            self._replicas.lose_tasks()
-        self._note_failure(error)
-        if committer is not None:
+    def _lose_incarnation(self, failure: IncarnationLost) -> None:
+        collector, self.collector, self.acted_on = self.collector, None, None
+        if collector is not None:
+            log.warning("Starting over with a new producer, from the last commit: %s", str(failure))
+            collector.producer.discard()
+            self._tasks.lose_tasks()
+        self._note_failure(failure)
+        if collector is not None:
             self._backoff_until = 0.0  # until there is a new incarnation, the old one's tasks wait for it
 
-    def _note_failure(self, error: KafkaError) -> None:
-        log.debug("A transaction failed: %s", error)
+    def _note_failure(self, failure: TransactionFailed) -> None:
+        log.debug("A transaction failed with %s: %s", failure.name, str(failure))
         self._failures += 1
         self._counters.errors["commit"] = self._counters.errors.get("commit", 0) + 1
-        self._connection.survey.hurry()
-        if (denied := denial(error, "carry out a transaction")) is not None:
-            self.problem = Problem(reason=denied.reason, message=str(denied))
-        elif self._failures >= _FAILURES_BEFORE_PROBLEM or error.code() == KafkaError.INVALID_TRANSACTION_TIMEOUT:
-            self.problem = Problem(reason=Reason.COMMIT_FAILING, message=_commit_advice(error))
-        if self.problem is not None or self.committer is None:
-            self._backoff_until = time.monotonic() + min(0.05 * 2 ** min(self._failures, 10), _LONGEST_BACKOFF)
-        self._replicas.changed = True
+        self._connection.monitor.hurry()
+        if failure.problem is not None:
+            self.problem = Problem(reason=failure.problem.reason, message=str(failure.problem))
+        elif self._failures >= _FAILURES_BEFORE_PROBLEM:
+            self.problem = Problem(reason=Reason.COMMIT_FAILING, message=_commit_advice(failure))
+        if self.problem is not None or self.collector is None:
+            self._backoff_until = self._clock.monotonic() + min(0.05 * 2 ** min(self._failures, 10), _LONGEST_BACKOFF)
+        self._tasks.changed = True
 
     def _note_success(self) -> None:
-        self._replicas.changed |= self.problem is not None
+        self._tasks.changed |= self.problem is not None
         self._failures, self.problem = 0, None
 
 
-def _commit_advice(error: KafkaError) -> str:
-    if error.code() == KafkaError.INVALID_TRANSACTION_TIMEOUT:
-        return "transaction.timeout.ms is above the broker's transaction.max.timeout.ms. Lower it."
+def _commit_advice(failure: TransactionFailed) -> str:
     advice = "Nothing is lost, and they are being tried again."
-    if error.code() == KafkaError._FENCED:
+    if failure.fenced:
         advice = "If one record can take longer than transaction.timeout.ms, raise it."
-    return f"Commits keep failing with {error.name()}. {advice}"
+    return f"Commits keep failing with {failure.name}. {advice}"

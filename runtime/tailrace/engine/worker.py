@@ -4,7 +4,6 @@ import gc
 import logging
 import os
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -15,17 +14,19 @@ from tailrace.config import Config
 from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Identity
 from tailrace.coordination.neighbours import program_of
+from tailrace.engine import status as reporting
 from tailrace.engine.blueprints import blueprint_for
-from tailrace.engine.connection import Connection
-from tailrace.engine.copies.cleanup import Cleanup
-from tailrace.engine.copies.directory import StateDirectory
+from tailrace.engine.connection import Connection, Coordinate
+from tailrace.engine.housekeeping import Housekeeping
 from tailrace.engine.loop import Controls, DataLoop
 from tailrace.engine.pacing import Every
-from tailrace.engine.replicas import Replicas
-from tailrace.engine.tasks.sampling import StepSampler
-from tailrace.engine.tasks.task import TaskOptions, check_options
-from tailrace.engine.upkeep import reporting
-from tailrace.engine.upkeep.chores import Chores
+from tailrace.engine.restore.cleanup import Cleanup
+from tailrace.engine.restore.state_directory import StateDirectory
+from tailrace.engine.task.attempt import TaskOptions
+from tailrace.engine.task.sampling import StepSampler
+from tailrace.engine.task.stream_task import check_options
+from tailrace.engine.task_manager import TaskManager
+from tailrace.ports import Ports
 from tailrace.spec.status import Counters, Lock, Placement, Problem, Reason, Role, Severity, State, WorkerStatus
 from tailrace.state import LoggedStore
 from tailrace.topology import Partitioning, TaskId, Topology
@@ -43,20 +44,45 @@ class Held:
 
 
 @dataclass(frozen=True)
-class _Session:
+class Session:
+    """A worker's parts, for as long as one set of credentials works."""
+
     connection: Connection
-    replicas: Replicas
+    tasks: TaskManager
     loop: DataLoop
-    chores: Chores
+    housekeeping: Housekeeping
+
+    def turn(self) -> None:
+        self.loop.turn()
+        self.housekeeping.do()
+
+    def finish(self) -> None:
+        """Commit what can be, and tell the leader that the tasks are free if that is certain."""
+        if self.loop.finish():
+            self.housekeeping.report(finished=True)
 
 
 class Worker:
-    """`slot` tells apart the workers that share a state directory. Every method but `run` is for any thread."""
+    """`slot` tells apart the workers that share a state directory.
 
-    def __init__(self, topology: Topology, config: Config, *, slot: int = 0) -> None:
+    `run` takes the calling thread. So do `claim` and `session`, which are its two halves, for a caller that makes the
+    turns itself. Every other method is for any thread.
+    """
+
+    def __init__(
+        self,
+        topology: Topology,
+        config: Config,
+        ports: Ports,
+        coordinate: Coordinate,
+        *,
+        slot: int = 0,
+        options: TaskOptions | None = None,
+    ) -> None:
         self.config = config
+        self._ports, self._clock, self._coordinate = ports, ports.clock, coordinate
         self.blueprint = blueprint_for(topology, config)
-        self._options = TaskOptions.of(config)
+        self._options = options or TaskOptions.of(config, ports.start_call)
         check_options(self.blueprint, self._options)
         self.has_started = self.has_failed = False
         self._slot = slot
@@ -64,8 +90,9 @@ class Worker:
         self._fingerprint = self._lock.fingerprint
         self._directory = StateDirectory(config)
         self._controls = Controls()
-        self._counters = Counters()
-        self._session: _Session | None = None
+        self.counters = Counters()
+        """The live ones, for the data loop's thread. `status` has a copy."""
+        self._session: Session | None = None
         self._between_sessions = WorkerStatus(id="")
         self._logged: set[Problem] = set()
         self._logging = threading.Lock()
@@ -74,9 +101,9 @@ class Worker:
         """Work until `stop`. Raises only for what waiting cannot mend."""
         sampler = StepSampler(lambda: (session := self._session) is None or session.loop.idle)
         try:
-            with closing(sampler), self._directory.claim(self._slot) as (worker, pod), _rare_collections():
+            with closing(sampler), self.claim() as identity, _rare_collections():
                 while self._controls.stop_asked_at is None:
-                    self._run_session(self._identity(worker, pod))
+                    self._run_session(identity)
                     gc.collect()  # a producer or an admin client keeps its threads until it is collected
         except BaseException:
             self.has_failed = True
@@ -84,10 +111,39 @@ class Worker:
         finally:
             self._between_sessions = replace(self._between_sessions, state=State.STOPPED)
 
+    @contextmanager
+    def claim(self) -> Iterator[Identity]:
+        """Hold this worker's slot in the state directory."""
+        with self._directory.claim(self._slot, self._ports.random_id) as (worker, pod):
+            yield self._identity(worker, pod)
+
+    @contextmanager
+    def session(self, identity: Identity) -> Iterator[Session]:
+        """Connect, and at the end close the stores and the clients. It commits and aborts nothing by itself."""
+        config, counters = self.config, self.counters
+        connection = Connection(config, self.blueprint, identity, self._ports, self._coordinate, counters)
+        tasks = TaskManager(config, self.blueprint, self._options, self._directory, self._slot, self._clock, counters)
+        loop = DataLoop(connection, tasks, self._controls, counters)
+        cleanup = Cleanup(identity.pod, self._fingerprint, config.cleanup_delay_ms / 1000)
+        housekeeping = Housekeeping(connection, loop, tasks, self._directory, cleanup, counters)
+        self._session, leave = Session(connection, tasks, loop, housekeeping), False
+        try:
+            connection.start()
+            self.has_started = True
+            yield self._session
+            leave = self._controls.stop_asked_at is not None and not connection.is_cut_off
+        finally:
+            self._between_sessions = WorkerStatus(id=identity.worker, counters=counters)
+            try:
+                tasks.close()
+            finally:
+                connection.close(leave=leave)
+                self._session = None
+
     def stop(self) -> None:
         """Hand the tasks over, and have `run` return. Only sets a flag, so a signal handler may call it."""
         if self._controls.stop_asked_at is None:
-            self._controls.stop_asked_at = time.monotonic()
+            self._controls.stop_asked_at = self._clock.monotonic()
 
     def pause(self) -> None:
         """Take no more records. Restoration and standbys go on."""
@@ -101,7 +157,7 @@ class Worker:
         session = self._session
         if session is None:
             return self._between_sessions
-        published, assignment = session.chores.status, self._assignment
+        published, assignment = session.housekeeping.status, self._assignment
         problems = list(dict.fromkeys([*self._live_problems(session), *published.problems]))
         self._log_news(problems)
         state = State.PAUSED if self._controls.paused and published.state == State.RUNNING else published.state
@@ -132,8 +188,8 @@ class Worker:
 
     @property
     def partitioning(self) -> Partitioning | None:
-        stage = None if (session := self._session) is None else session.replicas.stage
-        return None if stage is None else stage.site.setup.partitioning
+        pipeline = None if (session := self._session) is None else session.tasks.pipeline
+        return None if pipeline is None else pipeline.setup.partitioning
 
     @property
     def active_tasks(self) -> frozenset[TaskId]:
@@ -146,21 +202,21 @@ class Worker:
         session = self._session
         leased = session is not None and session.connection.coordinator.holds_lease
         assignment = self._assignment
-        replica = None if session is None or task is None else session.replicas.held.get(task)
-        if session is None or assignment is None or (task is not None and replica is None):
+        managed = None if session is None or task is None else session.tasks.held.get(task)
+        if session is None or assignment is None or (task is not None and managed is None):
             yield None
             return
-        mirror = session.replicas.globals if replica is None else replica.mirror
-        with mirror.lock:
-            found = mirror.stores.get(store)
-            if found is None or not mirror.trusted:
+        manager = session.tasks.globals if managed is None else managed.state_manager
+        with manager.lock:
+            found = manager.stores.get(store)
+            if found is None or not manager.trusted:
                 yield None
-            elif replica is None:
-                yield Held(found, Role.ACTIVE, restoring=not mirror.caught_up, leased=leased)
-            elif replica.active and replica.id in assignment.active:
-                yield Held(found, Role.ACTIVE, restoring=replica.runner is None, leased=leased)
+            elif managed is None:
+                yield Held(found, Role.ACTIVE, restoring=not manager.caught_up, leased=leased)
+            elif managed.active and managed.id in assignment.active:
+                yield Held(found, Role.ACTIVE, restoring=managed.task is None, leased=leased)
             else:
-                yield Held(found, Role.STANDBY, restoring=not mirror.caught_up, leased=leased)
+                yield Held(found, Role.STANDBY, restoring=not manager.caught_up, leased=leased)
 
     @property
     def _assignment(self) -> Assignment | None:
@@ -182,47 +238,30 @@ class Worker:
 
     def _run_session(self, identity: Identity) -> None:
         """Until the worker has stopped, or needs clients with new credentials."""
-        config, counters = self.config, self._counters
-        connection = Connection(config, self.blueprint, identity, counters)
-        replicas = Replicas(config, self.blueprint, self._options, self._directory, self._slot, counters)
-        loop = DataLoop(connection, replicas, self._controls, counters)
-        cleanup = Cleanup(identity.pod, self._fingerprint, config.cleanup_delay_ms / 1000)
-        chores = Chores(connection, loop, replicas, self._directory, cleanup, counters)
-        self._session, leave, checking = _Session(connection, replicas, loop, chores), False, Every(1.0)
-        try:
-            connection.start()
-            self.has_started = True
-            while not loop.drained():
-                loop.turn()
-                chores.do()
-                if checking.due(loop.turned_at):
-                    self.status()  # which logs new problems, even if nobody asks
-                    if connection.needs_new_credentials():
-                        log.info("The credential files have changed, so Kafka's clients are being opened again")
-                        break
-            if loop.finish():
-                chores.report(finished=True)
-            leave = self._controls.stop_asked_at is not None and not connection.is_cut_off
-        except BaseException:
-            loop.abandon()
-            raise
-        finally:
-            self._between_sessions = WorkerStatus(id=identity.worker, counters=counters)
+        checking = Every(1.0)
+        with self.session(identity) as session:
             try:
-                replicas.close()
-            finally:
-                connection.close(leave=leave)
-                self._session = None
+                while not session.loop.drained():
+                    session.turn()
+                    if checking.due(session.loop.turned_at):
+                        self.status()  # which logs new problems, even if nobody asks
+                        if session.connection.needs_new_credentials():
+                            log.info("The credential files have changed, so Kafka's clients are being opened again")
+                            break
+                session.finish()
+            except BaseException:
+                session.loop.abandon()
+                raise
 
-    def _live_problems(self, session: _Session) -> Iterator[Problem]:
+    def _live_problems(self, session: Session) -> Iterator[Problem]:
         connection, assignment = session.connection, self._assignment
         if (trouble := connection.trouble) is not None:
             yield Problem(reason=trouble.reason, message=str(trouble))
         elif (problem := session.loop.problem or session.loop.long_wait) is not None:
             yield problem
-        yield from connection.survey.problems
+        yield from connection.monitor.problems
         yield from () if assignment is None else reporting.assignment_problems(assignment)
-        if time.monotonic() - session.loop.turned_at > self.config.max_poll_interval_ms / 1000:
+        if self._clock.monotonic() - session.loop.turned_at > self.config.max_poll_interval_ms / 1000:
             message = (
                 f"The data loop has been stuck for max.poll.interval.ms, at {session.loop.whereabouts()}. "
                 "Give that call a timeout, or raise the property if it is meant to take so long."

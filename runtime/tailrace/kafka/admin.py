@@ -1,11 +1,10 @@
-"""Topics and offsets. Every call blocks, and fails with a KafkaTrouble that names the cause."""
+"""Topics, offsets and groups. Every call blocks, and fails with a KafkaTrouble that names the cause."""
 
 import threading
 import time
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from confluent_kafka import (
     OFFSET_INVALID,
@@ -19,8 +18,9 @@ from confluent_kafka import (
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, OffsetSpec, ResourceType
 from confluent_kafka.cimpl import NewTopic
 
-from tailrace.kafka.clients import Clients, Partition, introduce
-from tailrace.kafka.trouble import KafkaTrouble, denial, error_of, unreachable
+from tailrace.kafka.clients import Clients, introduce
+from tailrace.kafka.trouble import denial, error_of, unreachable
+from tailrace.ports import Committed, KafkaTrouble, Partition, RequestFailed, TopicInfo, TopicSpec, plan_topic
 from tailrace.spec.status import Reason
 
 _Key = TypeVar("_Key")
@@ -44,54 +44,10 @@ _NOT_YET = (
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
 )
 _PATIENCE_WHEN_DOWN = 3.0
+_GROUP_TIME_LIMIT = 5.0
+_NEVER = 3600.0
 _USUAL_REPLICAS = 3
 _PROPAGATION = 5.0  # how long a new topic may take to become known to every broker
-
-
-class TopicInfo(NamedTuple):
-    partitions: int
-    id: str
-    allowed: frozenset[str] | None = None  # this client's operations, such as "READ"; None if the broker does not say
-    replicas: int = 1
-
-    def allows(self, operation: str) -> bool:
-        return self.allowed is None or operation in self.allowed
-
-
-@dataclass(frozen=True)
-class TopicSpec:
-    name: str
-    partitions: int
-    config: Mapping[str, str] = field(default_factory=dict)
-
-
-class Committed(NamedTuple):
-    offset: int
-    metadata: str
-
-
-class RequestFailed(KafkaTrouble):
-    def __init__(self, reason: Reason, message: str, code: int) -> None:
-        super().__init__(reason, message)
-        self.code = code
-
-
-def identity_in(answer: Future[Any]) -> TopicInfo | None:
-    """None unless the topic has been described."""
-    if not answer.done() or answer.exception() is not None:
-        return None
-    return TopicInfo(len(answer.result().partitions), str(answer.result().topic_id))
-
-
-def require_deletable(topics: Mapping[str, TopicInfo]) -> None:
-    """For work that stops every task before it deletes, and so must not find out only then."""
-    denied = [name for name, topic in topics.items() if not topic.allows("DELETE")]
-    if denied:
-        raise KafkaTrouble(
-            Reason.AUTHORIZATION_FAILED,
-            f"The application's user has no Delete ACL on {', '.join(sorted(denied))}, so the state cannot be cleared. "
-            "`tailrace acls --reset` prints the ACLs that this needs.",
-        )
 
 
 class Admin:
@@ -146,9 +102,10 @@ class Admin:
         )
         return {topic: {name: entry.value for name, entry in entries.items()} for topic, entries in found.items()}
 
-    def ask_about(self, topics: Collection[str]) -> Mapping[str, Future[Any]]:
-        """Does not wait. `identity_in` reads each answer."""
-        return self._client.describe_topics(TopicCollection(list(topics)), request_timeout=self._timeout)
+    def ask_about(self, topics: Collection[str]) -> Mapping[str, Future[TopicInfo | None]]:
+        """Does not wait."""
+        asked = self._client.describe_topics(TopicCollection(list(topics)), request_timeout=self._timeout)
+        return {name: _identity_from(description) for name, description in asked.items()}
 
     def alter(self, topic: str, settings: Mapping[str, str]) -> None:
         """Change these of a topic's settings, and leave the others as they are."""
@@ -209,11 +166,11 @@ class Admin:
         doing, started, patience = f"read the offsets of group {group}", time.monotonic(), 0.5
         while request:
             try:
-                answers = self.offset_reader(group, stable=stable).committed(request, patience)
+                answers = self._offset_reader(group, stable=stable).committed(request, patience)
                 error = next((answer.error for answer in answers if answer.error is not None), None)
             except KafkaException as exception:
                 error = error_of(exception)
-            self.offset_reader(group, stable=stable).poll(0)
+            self._offset_reader(group, stable=stable).poll(0)
             if error is None:
                 return {(a.topic, a.partition): Committed(a.offset, a.metadata or "") for a in answers if a.offset >= 0}
             if error.code() not in _NOT_YET or time.monotonic() - started > self._timeout or self._cancelled.wait(0.01):
@@ -221,8 +178,36 @@ class Admin:
             patience = min(patience * 1.5, 3)
         return {}
 
-    def offset_reader(self, group: str, *, stable: bool = True) -> Consumer:
-        """Opened on first use, so asking early saves `committed` the time that it takes to connect.
+    def warm_up(self, group: str) -> None:
+        """Saves the first call of `committed` the time that it takes to connect."""
+        self._offset_reader(group, stable=True)
+
+    def members(self, group: str) -> frozenset[str]:
+        """Each member's `group.instance.id`, or its member id if it is not a static member."""
+        introduce(self._client, plan_topic(self._clients.config).name)
+        # librdkafka may abort the process when this request times out (its issue 4605), so we give up on it instead.
+        futures = self._client.describe_consumer_groups([group], request_timeout=_NEVER)
+        if wait(futures.values(), timeout=_GROUP_TIME_LIMIT).not_done:
+            raise unreachable(self._clients.config.bootstrap_servers, f"no broker would describe group {group}")
+        found = self._results(futures, "describe group {}", tolerating=(KafkaError.GROUP_ID_NOT_FOUND,))
+        return frozenset(m.group_instance_id or m.member_id for each in found.values() for m in each.members)
+
+    def delete_with_offsets(self, group: str, names: Collection[str]) -> None:
+        """Kafka drops a deleted topic's offsets a little later. One left over would skip a new topic's records."""
+        partitions = [(name, n) for name, topic in self.describe(names).items() for n in range(topic.partitions)]
+        self.delete(names)
+        deadline = time.monotonic() + self._timeout
+        while self.describe(names) or self.committed(group, partitions):
+            if time.monotonic() > deadline or self._cancelled.wait(0.05):
+                message = f"Kafka has not finished deleting {', '.join(names)}. Try again."
+                raise KafkaTrouble(Reason.BROKER_UNREACHABLE, message)
+
+    def delete_group(self, group: str) -> None:
+        futures = self._client.delete_consumer_groups([group], request_timeout=self._timeout)
+        self._results(futures, "delete group {}", tolerating=(KafkaError.GROUP_ID_NOT_FOUND,))
+
+    def _offset_reader(self, group: str, *, stable: bool) -> Consumer:
+        """A consumer, opened on first use.
 
         The admin client can read offsets too, but aborts the process if the coordinator goes away meanwhile
         (librdkafka's issue 4605).
@@ -311,3 +296,14 @@ class Admin:
         if doing.startswith("create") and not error.retriable():
             reason = Reason.INVALID_CONFIG  # such as a replication.factor above the number of brokers
         return RequestFailed(reason, f"Kafka could not {doing}: {error.str()}", error.code())
+
+
+def _identity_from(description: Future[Any]) -> Future[TopicInfo | None]:
+    identity: Future[TopicInfo | None] = Future()
+
+    def answer(done: Future[Any]) -> None:
+        topic = None if done.exception() is not None else done.result()
+        identity.set_result(None if topic is None else TopicInfo(len(topic.partitions), str(topic.topic_id)))
+
+    description.add_done_callback(answer)
+    return identity

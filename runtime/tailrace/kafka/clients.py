@@ -10,11 +10,9 @@ from confluent_kafka.admin import AdminClient
 
 from tailrace.config import Config, Role
 from tailrace.errors import ConfigError
-from tailrace.kafka.trouble import BEFORE_FIRST_ANSWER, KafkaTrouble, connection_trouble, error_of
+from tailrace.kafka.trouble import BEFORE_FIRST_ANSWER, connection_trouble, denial, error_of, unreachable
+from tailrace.ports import KafkaTrouble
 from tailrace.spec.status import Reason
-
-Partition = tuple[str, int]
-"""A topic and a partition's number."""
 
 IDLE_POLL = 0.2
 """How long to wait for a record that may not come. Waking is most of an idle worker's cost, and confluent-kafka wakes
@@ -77,6 +75,12 @@ class Clients:
     def trouble(self) -> KafkaTrouble | None:
         """Why a connection has failed since Kafka last answered."""
         return self._trouble
+
+    def trouble_with(self, exception: KafkaException, doing: str) -> KafkaTrouble:
+        """The likeliest cause of a client's failure."""
+        error = error_of(exception)
+        detail = f"could not {doing}: {error.str()}"
+        return denial(error, doing) or self._trouble or unreachable(self.config.bootstrap_servers, detail)
 
     def note_answer(self) -> None:
         self._trouble, self.all_down = None, False

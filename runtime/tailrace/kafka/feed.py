@@ -6,16 +6,15 @@ Nothing here runs Python code for each record.
 import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
 from itertools import compress, count, groupby
 from operator import lt
 from typing import cast
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
-from tailrace.kafka.clients import Partition, introduce
-from tailrace.kafka.records import partition_of
-from tailrace.kafka.trouble import KafkaTrouble, fetch_trouble
+from tailrace.kafka.clients import introduce
+from tailrace.kafka.trouble import fetch_trouble
+from tailrace.ports import Cursor, Fetched, Partition, partition_of
 
 log = logging.getLogger(__name__)
 
@@ -28,52 +27,29 @@ SETTINGS = {"enable.partition.eof": True, "metadata.max.age.ms": _METADATA_SECON
 """What a Feed needs of its consumer."""
 
 
-@dataclass(slots=True)
-class Cursor:
-    """Where one partition stands."""
-
-    handle: TopicPartition
-    position: int  # the offset after everything handed over, transaction markers included
-    end: int  # the high watermark, as last heard
-    last_record: int = -1  # the offset of the last record handed over
-    paused: bool = False
-    end_when_drained: int | None = None  # `end`, when Kafka last said that nothing more was committed
-
-    @property
-    def lag(self) -> int:
-        """Offsets that could be fetched. Those that an open transaction holds back do not count."""
-        return 0 if self.end_when_drained == self.end else max(self.end - self.position, 0)
-
-
-@dataclass(slots=True)
-class Fetched:
-    runs: list[tuple[Partition, list[Message]]] = field(default_factory=list)
-    moved: set[Partition] = field(default_factory=set)  # position or lag changed, with or without records
-    stopped: dict[Partition, KafkaTrouble] = field(default_factory=dict)  # no longer assigned
-    count: int = 0
-
-
 class Feed:
     def __init__(self, consumer: Consumer, topics: Iterable[str]) -> None:
         """`topics` are those that it may be given. Looking one up later would wait behind a fetch."""
         self._consumer = consumer
         self.cursors: dict[Partition, Cursor] = {}
+        self._handles: dict[Partition, TopicPartition] = {}  # in the same order
         self.drains = 0  # how often everything prefetched has been taken
         self._one_topic = True
         self._known_until: dict[str, float] = {}
         self._introduce(topics)
 
     def add(self, starts: Mapping[Partition, int], ends: Mapping[Partition, int]) -> None:
-        self._assign({p: Cursor(TopicPartition(*p, start), start, ends[p]) for p, start in starts.items()})
+        self._assign({p: Cursor(start, ends[p]) for p, start in starts.items()})
 
     def remove(self, partitions: Iterable[Partition]) -> None:
         """Also discards whatever was prefetched for them. Partitions that are not assigned are ignored."""
-        removed = [self.cursors.pop(partition) for partition in list(partitions) if partition in self.cursors]
+        removed = [partition for partition in list(partitions) if self.cursors.pop(partition, None) is not None]
         if not removed:
             return
+        handles = [self._handles.pop(partition) for partition in removed]
         # librdkafka would remember the pause when the partition is next assigned.
-        self._consumer.resume([cursor.handle for cursor in removed])
-        self._consumer.incremental_unassign([cursor.handle for cursor in removed])
+        self._consumer.resume(handles)
+        self._consumer.incremental_unassign(handles)
         self._note_assignment()
 
     def restart(self, starts: Mapping[Partition, int]) -> None:
@@ -81,13 +57,12 @@ class Feed:
         cursors = {partition: self.cursors[partition] for partition in starts}
         self.remove(starts)
         for partition, cursor in cursors.items():
-            cursor.handle.offset = cursor.position = starts[partition]
-            cursor.last_record, cursor.paused, cursor.end_when_drained = -1, False, None
+            cursor.restart_at(starts[partition])
         self._assign(cursors)
 
     def pause(self, partition: Partition) -> None:
         cursor = self.cursors[partition]
-        self._consumer.pause([cursor.handle])
+        self._consumer.pause([self._handles[partition]])
         cursor.paused, cursor.end_when_drained = True, None
 
     def refetch(self, partitions: Iterable[Partition]) -> None:
@@ -125,18 +100,16 @@ class Feed:
         metadata: bytes = self._consumer.consumer_group_metadata()
         return metadata
 
-    def behind(self, ends: Mapping[Partition, int]) -> dict[Partition, int]:
-        """The position of each partition that is being fetched, and has not reached the given end."""
-        return {p: c.position for p, c in self.cursors.items() if not c.paused and c.position < ends.get(p, 0)}
-
     def close(self) -> None:
         self._consumer.close()
 
     def _assign(self, cursors: Mapping[Partition, Cursor]) -> None:
         if cursors:
             self._introduce({topic for topic, _ in cursors})
-            self._consumer.incremental_assign([cursor.handle for cursor in cursors.values()])
+            handles = {partition: TopicPartition(*partition, cursor.position) for partition, cursor in cursors.items()}
+            self._consumer.incremental_assign(list(handles.values()))
             self.cursors |= cursors
+            self._handles |= handles
             self._note_assignment()
 
     def _introduce(self, topics: Iterable[str]) -> None:
@@ -157,20 +130,20 @@ class Feed:
         cursor.position = cursor.last_record + 1
         cursor.end_when_drained = None
         fetched.runs.append((partition, run))
-        fetched.moved.add(partition)
+        fetched.moved[partition] = None
 
     def _note_positions(self, fetched: Fetched, drained: Mapping[Partition, int]) -> None:
         """Markers, aborted records and compaction all move a position without a record to show for it."""
-        handles = [cursor.handle for cursor in self.cursors.values()]
+        handles = list(self._handles.values())
         positions = self._consumer.position(handles) if handles else []
         for (partition, cursor), reached in zip(self.cursors.items(), positions, strict=True):
             position = max(cursor.position, reached.offset, drained.get(partition, 0))
             if reached.offset < 0 and partition not in drained:
                 continue  # nothing fetched since it was assigned, so the cached watermark is from an earlier time
-            end = max(position, self._consumer.get_watermark_offsets(cursor.handle, cached=True)[1])
+            end = max(position, self._consumer.get_watermark_offsets(self._handles[partition], cached=True)[1])
             if (position, end) != (cursor.position, cursor.end) or partition in drained:
                 cursor.position, cursor.end = position, end
-                fetched.moved.add(partition)
+                fetched.moved[partition] = None
             if drained.get(partition) == position:
                 cursor.end_when_drained = end
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from confluent_kafka import KafkaException, Producer
 
 from tailrace.kafka.clients import Clients, introduce
-from tailrace.kafka.trouble import error_of, trouble_with
+from tailrace.kafka.trouble import error_of
 
 _FIRST_PATIENCE = 0.05
 _TIME_LIMIT = 30.0
@@ -31,7 +31,7 @@ def take_over(clients: Clients, transactional_id: str, cancelled: threading.Even
             producer.init_transactions(patience)
         except KafkaException as exception:
             if not error_of(exception).retriable() or time.monotonic() > deadline or cancelled.is_set():
-                raise trouble_with(clients, exception, f"open transactional id {transactional_id}") from None
+                raise clients.trouble_with(exception, f"open transactional id {transactional_id}") from None
         else:
             return producer
         del producer  # so that it cannot ask again, and fence its successor

@@ -13,29 +13,37 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
 from tailrace.kafka.abandoning import finishes
-from tailrace.kafka.admin import Committed
-from tailrace.kafka.clients import Clients, Partition, introduce
-from tailrace.kafka.trouble import error_of
+from tailrace.kafka.clients import Clients, introduce
+from tailrace.kafka.trouble import denial, error_of
+from tailrace.ports import (
+    AbortNeeded,
+    Committed,
+    IncarnationLost,
+    KafkaTrouble,
+    Partition,
+    Rejection,
+    Send,
+    TransactionFailed,
+)
+from tailrace.spec.status import Reason
 
 _FENCED = (KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH)
 # The request may yet arrive, and join a later transaction of the same producer.
 _UNANSWERED = (KafkaError._TIMED_OUT, KafkaError._MSG_TIMED_OUT, KafkaError._TRANSPORT, KafkaError.REQUEST_TIMED_OUT)
+_REJECTIONS: dict[int, Rejection] = {
+    KafkaError.MSG_SIZE_TOO_LARGE: "record",
+    KafkaError.RECORD_LIST_TOO_LARGE: "record",
+    KafkaError.INVALID_RECORD: "record",
+    KafkaError.INVALID_TIMESTAMP: "timestamp",
+    KafkaError.UNKNOWN_TOPIC_OR_PART: "topic",
+    KafkaError._UNKNOWN_TOPIC: "topic",
+    KafkaError.TOPIC_EXCEPTION: "topic",
+    KafkaError.TOPIC_AUTHORIZATION_FAILED: "topic",
+    KafkaError._UNKNOWN_PARTITION: "partition",
+    KafkaError._STATE: "unknown",
+}
 _SLICE = 0.5
 _OFFSETS_TIMEOUT = 15.0
-
-
-class TransactionFailed(Exception):
-    def __init__(self, error: KafkaError) -> None:
-        super().__init__(error.str())
-        self.error = error
-
-
-class AbortNeeded(TransactionFailed):
-    """Nothing was committed. After `abort`, the producer can be used again."""
-
-
-class IncarnationLost(TransactionFailed):
-    """The producer is finished, and a commit that was in flight may or may not have happened."""
 
 
 def outcome_of(exception: KafkaException) -> TransactionFailed:
@@ -49,8 +57,17 @@ def outcome_of(exception: KafkaException) -> TransactionFailed:
         KafkaError.TOPIC_AUTHORIZATION_FAILED,
     )
     if abortable and not error.fatal() and error.code() not in (*_FENCED, *_UNANSWERED):
-        return AbortNeeded(error)
-    return IncarnationLost(error)
+        return _failure(AbortNeeded, error)
+    return _failure(IncarnationLost, error)
+
+
+def _failure(kind: type[TransactionFailed], error: KafkaError) -> TransactionFailed:
+    code, problem = error.code(), denial(error, "carry out a transaction")
+    if code == KafkaError.INVALID_TRANSACTION_TIMEOUT:
+        advice = "transaction.timeout.ms is above the broker's transaction.max.timeout.ms. Lower it."
+        problem = KafkaTrouble(Reason.COMMIT_FAILING, advice)
+    fenced, rejection = code == KafkaError._FENCED, _REJECTIONS.get(code)
+    return kind(error.str(), error.name(), fenced=fenced, rejection=rejection, problem=problem)
 
 
 class Incarnation:
@@ -69,6 +86,8 @@ class Incarnation:
             reports = {"delivery.report.only.error": True, "on_delivery": self._note_undelivered}
             self.outputs = clients.producer(reports)
         self._producers = [self.outputs] if config.exactly_once else [self.outputs, self.transactional]
+        self.send_output: Send = self.outputs.produce
+        self.send_internal: Send = self.transactional.produce
 
     def open(self, any_topic: str) -> None:
         for producer in self._producers:
@@ -76,8 +95,30 @@ class Incarnation:
         self._resume(self.transactional.init_transactions)
         self._attempt(self.transactional.begin_transaction)
 
+    def send_alone(self, send: Send, *record: Any) -> None:
+        topic, value, key, partition, callback, _, timestamp, headers = record
+        errors: list[KafkaError] = []
+
+        def report(error: KafkaError | None, message: Message) -> None:
+            errors.extend([] if error is None else [error])
+            if callback is not None:
+                callback(error, message)
+
+        try:
+            send(topic, value, key, partition, report, None, timestamp, headers)
+        except KafkaException as exception:
+            if _REJECTIONS.get(error_of(exception).code()) not in ("topic", "partition"):
+                raise
+            errors.append(error_of(exception))
+        self.wait_for_queue(0)
+        if errors:
+            raise _failure(AbortNeeded, errors[0])
+
+    def is_broken(self, error: Exception) -> bool:
+        return isinstance(error, KafkaException) and error_of(error).code() != KafkaError.MSG_SIZE_TOO_LARGE
+
     def commit(
-        self, offsets: Mapping[Partition, Committed], group: Any, confirm: Callable[[], None] = lambda: None
+        self, offsets: Mapping[Partition, Committed], group: bytes, confirm: Callable[[], None] = lambda: None
     ) -> None:
         """`confirm` has the last word, and raises if the transaction must be aborted."""
         if self.outputs is not self.transactional:
@@ -100,14 +141,14 @@ class Incarnation:
             self._resume(self.transactional.abort_transaction)
             self._attempt(self.transactional.begin_transaction)
         except AbortNeeded as failure:
-            raise IncarnationLost(failure.error) from None
+            raise failure.as_lost() from None
 
     def wait_for_queue(self, limit: int) -> None:
         """Serve delivery reports, and wait until no producer holds more than `limit` records."""
         for producer in self._producers:
             self._drain(producer, limit)
         if self._undelivered is not None:
-            raise AbortNeeded(self._undelivered)
+            raise _failure(AbortNeeded, self._undelivered)
 
     def discard(self) -> None:
         """Send nothing more. `Producer.close` would wait for a broker without a time limit."""
@@ -116,13 +157,13 @@ class Incarnation:
                 producer.purge(blocking=False)
                 producer.poll(0)
 
-    def _send_offsets(self, positions: list[TopicPartition], group: Any) -> None:
+    def _send_offsets(self, positions: list[TopicPartition], group: bytes) -> None:
         """It is not repeated after a timeout, since the first request might still land, in a later transaction."""
         send = partial(
             self._attempt, self.transactional.send_offsets_to_transaction, positions, group, _OFFSETS_TIMEOUT
         )
         if not finishes(send, _OFFSETS_TIMEOUT, self._keep_waiting):
-            raise IncarnationLost(KafkaError(KafkaError._TIMED_OUT, "Kafka did not take the offsets in time"))
+            raise _failure(IncarnationLost, KafkaError(KafkaError._TIMED_OUT, "Kafka did not take the offsets in time"))
 
     def _drain(self, producer: Producer, limit: int) -> None:
         self._attempt(producer.poll, 0)
@@ -146,7 +187,7 @@ class Incarnation:
 
     def _check_patience(self, started: float, error: KafkaError) -> None:
         if time.monotonic() - started > self._patience or not self._keep_waiting():
-            raise IncarnationLost(error)
+            raise _failure(IncarnationLost, error)
 
     def _attempt(self, call: Callable[..., object], *arguments: object) -> None:
         try:

@@ -2,51 +2,21 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection
-from concurrent.futures import wait
+from collections.abc import Callable
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
 
-from tailrace.kafka.admin import Admin
-from tailrace.kafka.clients import Clients, introduce
-from tailrace.kafka.plan_log import plan_topic
-from tailrace.kafka.trouble import KafkaTrouble, trouble_with, unreachable
+from tailrace.kafka.clients import Clients
+from tailrace.ports import KafkaTrouble, plan_topic
 from tailrace.spec.status import Reason
 
 # A member learns of a rebalance only from a heartbeat's answer, so this is part of every change of leader.
 HEARTBEAT_INTERVAL_MS = 100
 _TIME_LIMIT = 5.0
-_NEVER = 3600.0
 
 
 class Displaced(Exception):
     """Another consumer has joined under this member's id."""
-
-
-class GroupAdmin(Admin):
-    def members(self, group: str) -> frozenset[str]:
-        """Each member's `group.instance.id`, or its member id if it is not a static member."""
-        introduce(self._client, plan_topic(self._clients.config).name)
-        # librdkafka may abort the process when this request times out (its issue 4605), so we give up on it instead.
-        futures = self._client.describe_consumer_groups([group], request_timeout=_NEVER)
-        if wait(futures.values(), timeout=_TIME_LIMIT).not_done:
-            raise unreachable(self._clients.config.bootstrap_servers, f"no broker would describe group {group}")
-        found = self._results(futures, "describe group {}", tolerating=(KafkaError.GROUP_ID_NOT_FOUND,))
-        return frozenset(m.group_instance_id or m.member_id for each in found.values() for m in each.members)
-
-    def delete_with_offsets(self, group: str, names: Collection[str]) -> None:
-        """Kafka drops a deleted topic's offsets a little later. One left over would skip a new topic's records."""
-        partitions = [(name, n) for name, topic in self.describe(names).items() for n in range(topic.partitions)]
-        self.delete(names)
-        deadline = time.monotonic() + self._timeout
-        while self.describe(names) or self.committed(group, partitions):
-            if time.monotonic() > deadline or self._cancelled.wait(0.05):
-                message = f"Kafka has not finished deleting {', '.join(names)}. Try again."
-                raise KafkaTrouble(Reason.BROKER_UNREACHABLE, message)
-
-    def delete_group(self, group: str) -> None:
-        futures = self._client.delete_consumer_groups([group], request_timeout=self._timeout)
-        self._results(futures, "delete group {}", tolerating=(KafkaError.GROUP_ID_NOT_FOUND,))
 
 
 class Membership:
@@ -97,7 +67,7 @@ class Membership:
                 f"The brokers do not allow a session.timeout.ms of {self._clients.config.session_timeout_ms}. Choose "
                 "one between their group.min.session.timeout.ms and group.max.session.timeout.ms.",
             )
-        raise trouble_with(self._clients, KafkaException(error), f"join group {group}")
+        raise self._clients.trouble_with(KafkaException(error), f"join group {group}")
 
     def close(self, *, leave: bool) -> None:
         """Unless it leaves, a static member keeps its place until the session times out."""

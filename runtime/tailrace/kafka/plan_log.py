@@ -7,32 +7,16 @@ from functools import partial
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
 
-from tailrace.config import Config
 from tailrace.kafka.abandoning import finishes
-from tailrace.kafka.admin import Admin, Committed, TopicSpec
-from tailrace.kafka.clients import Clients, Partition, introduce
+from tailrace.kafka.clients import Clients, introduce
 from tailrace.kafka.fencing import take_over
-from tailrace.kafka.trouble import KafkaTrouble, error_of, trouble_with, unreachable
+from tailrace.kafka.trouble import error_of, unreachable
+from tailrace.ports import Admin, Committed, KafkaTrouble, Partition, Superseded, plan_topic
 
 _KEY = b"plan"
 _TIME_LIMIT = 30.0
 _OFFSETS_TIMEOUT = 15.0
 _FENCED = (KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH)
-_DURABILITY = ("min.insync.replicas", "unclean.leader.election.enable")
-_SETTINGS = {
-    "cleanup.policy": "compact",
-    "segment.bytes": str(4 << 20),
-    "min.cleanable.dirty.ratio": "0.1",
-}
-
-
-class Superseded(Exception):
-    """Someone else has opened the log. The write may or may not have happened."""
-
-
-def plan_topic(config: Config) -> TopicSpec:
-    durability = {name: value for name, value in config.topic_settings.items() if name in _DURABILITY}
-    return TopicSpec(f"{config.application_id}-plan", 1, _SETTINGS | durability)
 
 
 class PlanReader:
@@ -105,7 +89,7 @@ class PlanReader:
             return message.value() if message.key() == _KEY else None
         if error.code() == KafkaError._PARTITION_EOF:
             return None
-        raise trouble_with(self._clients, KafkaException(error), f"read topic {self._topic}")
+        raise self._clients.trouble_with(KafkaException(error), f"read topic {self._topic}")
 
 
 class PlanWriter:
@@ -147,4 +131,4 @@ class PlanWriter:
         error = error_of(exception)
         if error.code() in (*_FENCED, KafkaError._FATAL, KafkaError.INVALID_TXN_STATE):
             return Superseded(error.str())
-        return trouble_with(self._clients, exception, f"write to topic {self._topic}")
+        return self._clients.trouble_with(exception, f"write to topic {self._topic}")

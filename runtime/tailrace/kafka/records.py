@@ -6,10 +6,12 @@ from typing import Literal, Self
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
+from tailrace import ports
 from tailrace.config import Config
 from tailrace.kafka.admin import Admin
-from tailrace.kafka.clients import Clients, Partition
-from tailrace.kafka.trouble import KafkaTrouble, denial, error_of
+from tailrace.kafka.clients import Clients
+from tailrace.kafka.trouble import denial, error_of
+from tailrace.ports import KafkaTrouble, partition_of
 from tailrace.spec.status import Reason
 
 Start = Literal["earliest", "latest"] | int
@@ -113,12 +115,7 @@ def read(
                     yield message
 
 
-def partition_of(message: Message) -> Partition:
-    number = message.partition()
-    return message.topic() or "", -1 if number is None else number
-
-
-def partition_counts(admin: Admin, topics: Iterable[str]) -> dict[str, int]:
+def partition_counts(admin: ports.Admin, topics: Iterable[str]) -> dict[str, int]:
     """Raises if one of the topics is missing."""
     names = list(topics)
     found = admin.describe(names)

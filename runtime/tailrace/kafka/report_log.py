@@ -6,20 +6,9 @@ from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
-from tailrace.kafka.admin import Admin, TopicSpec
+from tailrace.kafka.admin import Admin
 from tailrace.kafka.clients import Clients, introduce
-from tailrace.kafka.trouble import KafkaTrouble, trouble_with
-
-_SETTINGS = {
-    "cleanup.policy": "delete",
-    "retention.ms": "600000",
-    "segment.ms": "600000",
-    "message.timestamp.type": "LogAppendTime",
-}
-
-
-def report_topic(application_id: str) -> TopicSpec:
-    return TopicSpec(f"{application_id}-reports", 1, _SETTINGS)
+from tailrace.ports import KafkaTrouble, report_topic
 
 
 class ReportWriter:
@@ -37,7 +26,7 @@ class ReportWriter:
             self._producer.produce(self._topic, report, worker, 0, on_delivery=self._note_delivery)
             self._producer.poll(0)
         except KafkaException as exception:
-            self.trouble = trouble_with(self._clients, exception, f"write to topic {self._topic}")
+            self.trouble = self._clients.trouble_with(exception, f"write to topic {self._topic}")
             self._producer = self._open()
 
     def flush(self, timeout: float) -> None:
@@ -56,7 +45,7 @@ class ReportWriter:
 
     def _note_delivery(self, error: KafkaError | None, _message: Message) -> None:
         doing = f"write to topic {self._topic}"
-        self.trouble = None if error is None else trouble_with(self._clients, KafkaException(error), doing)
+        self.trouble = None if error is None else self._clients.trouble_with(KafkaException(error), doing)
 
 
 class Received(NamedTuple):
@@ -88,7 +77,7 @@ class ReportReader:
                 age = max(0.0, time.time() - message.timestamp()[1] / 1000) if not self.replayed else 0.0
                 received.append(Received(message.value() or b"", age))
             elif error.code() != KafkaError._PARTITION_EOF:
-                raise trouble_with(self._clients, KafkaException(error), f"read topic {self._topic}")
+                raise self._clients.trouble_with(KafkaException(error), f"read topic {self._topic}")
             self.replayed |= error is not None or offset + 1 >= self._end
         return received
 

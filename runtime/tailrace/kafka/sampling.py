@@ -2,27 +2,16 @@
 
 import threading
 import time
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Mapping
 from contextlib import closing
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
-from tailrace.kafka.admin import Admin
-from tailrace.kafka.clients import Clients, Partition, introduce
-from tailrace.kafka.records import partition_of
-from tailrace.kafka.trouble import trouble_with, unreachable
+from tailrace.kafka.clients import Clients, introduce
+from tailrace.kafka.trouble import unreachable
+from tailrace.ports import Partition, partition_of
 
 _LONGEST_SILENCE = 30.0
-
-
-def read_committed(
-    clients: Clients, admin: Admin, topics: Iterable[str], *, last: int | None = None
-) -> Iterator[Message]:
-    """The committed records: all, or those in each partition's `last` offsets."""
-    partitions = [(name, n) for name, topic in admin.describe(topics).items() for n in range(topic.partitions)]
-    starts, ends = admin.start_offsets(partitions), admin.end_offsets(partitions, stable=True)
-    ranges = {p: (max(starts[p], 0 if last is None else ends[p] - last), ends[p]) for p in partitions}
-    return read_ranges(clients, ranges)
 
 
 def read_ranges(
@@ -45,7 +34,7 @@ def read_ranges(
             for message in (messages := reader.consume(1000, 0.02)):
                 partition, error = partition_of(message), message.error()
                 if error is not None and error.code() != KafkaError._PARTITION_EOF:
-                    raise trouble_with(clients, KafkaException(error), f"read topic {partition[0]}")
+                    raise clients.trouble_with(KafkaException(error), f"read topic {partition[0]}")
                 if error is not None or (message.offset() or 0) >= ranges[partition][1]:
                     unread.discard(partition)
                 else:

@@ -1,17 +1,12 @@
 """Turn librdkafka's errors into a cause and a remedy."""
 
 import re
-from typing import TYPE_CHECKING
 
 from confluent_kafka import KafkaError, KafkaException
 
-from tailrace.errors import TailraceError
+from tailrace.ports import ACL_ADVICE, KafkaTrouble
 from tailrace.spec.status import Reason
 
-if TYPE_CHECKING:
-    from tailrace.kafka.clients import Clients
-
-ACL_ADVICE = "`tailrace acls` prints the ACLs that the application needs."
 BEFORE_FIRST_ANSWER = "in state APIVERSION_QUERY"
 _DENIED = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED: "the topic",
@@ -20,14 +15,6 @@ _DENIED = {
     KafkaError.CLUSTER_AUTHORIZATION_FAILED: "the cluster",
 }
 _TIMINGS = re.compile(r" \(after \d+ms in state .*")
-
-
-class KafkaTrouble(TailraceError):
-    """Kafka could not be reached, or refused. Trying again later may work."""
-
-    def __init__(self, reason: Reason, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
 
 
 def error_of(exception: KafkaException) -> KafkaError:
@@ -73,12 +60,6 @@ def unreachable(servers: str, detail: str, *, check: str = "bootstrap.servers") 
         Reason.BROKER_UNREACHABLE,
         f"Cannot reach Kafka at {servers}. Check {check}, and that the brokers are up. ({detail})",
     )
-
-
-def trouble_with(clients: "Clients", exception: KafkaException, doing: str) -> KafkaTrouble:
-    error = error_of(exception)
-    detail = f"could not {doing}: {error.str()}"
-    return denial(error, doing) or clients.trouble() or unreachable(clients.config.bootstrap_servers, detail)
 
 
 def fetch_trouble(error: KafkaError, partition: tuple[str, int]) -> KafkaTrouble | None:

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
+from tailrace.ports import StartCall, start_on_event_loop
 from tailrace.processors.clocks import Clocks
 from tailrace.processors.failure_state import FailureState
 from tailrace.processors.in_hand import RecordInHand
@@ -76,6 +77,7 @@ class TaskContext:
         self.task_id = task_id
         self.stores = stores
         self.output = output
+        self.start_call: StartCall = start_on_event_loop
         self.epoch_stand_in = 0
         """What is written for timestamp 0, which librdkafka takes to mean "now"."""
         self.hooks: dict[Event, list[Hook]] = defaultdict(list)

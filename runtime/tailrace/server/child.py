@@ -12,9 +12,9 @@ import msgspec
 
 from tailrace import logs
 from tailrace.config import Config
-from tailrace.engine.worker import Worker
 from tailrace.errors import ConfigError, StateError, TailraceError, TopologyError
 from tailrace.loading import LoadError, UserCodeError, load_topology
+from tailrace.production import new_worker
 from tailrace.server import breakpoints
 from tailrace.server.answering import Channel, answer_queries, answer_requests
 from tailrace.server.frames import UNASKED
@@ -40,7 +40,7 @@ def main(control_descriptor: int, queries_descriptor: int) -> int:
         config = Config.parse(launch.properties)
         logs.configure(config.application_id, worker=launch.slot, secrets=config.secrets)
         breakpoints.pass_over_unless_debuggable()
-        worker = Worker(load_topology(launch.module, launch.search_path), config, slot=launch.slot)
+        worker = new_worker(load_topology(launch.module, launch.search_path), config, slot=launch.slot)
         if launch.paused:
             worker.pause()
         signal.signal(signal.SIGTERM, lambda *_: worker.stop())

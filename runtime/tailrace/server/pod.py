@@ -186,7 +186,9 @@ class Pod:
         if self._deadline is not None:
             self._deadline.cancel()
         self._deadline = None
-        from tailrace.engine.copies.directory import StateDirectory  # the engine is otherwise no part of the supervisor
+        from tailrace.engine.restore.state_directory import (
+            StateDirectory,  # the engine is otherwise no part of the supervisor
+        )
 
         try:
             await asyncio.to_thread(StateDirectory(config).delete_all_state)

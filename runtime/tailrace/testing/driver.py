@@ -1,34 +1,32 @@
-"""The test driver."""
+"""The test driver: a real worker on a cluster in memory, behind Java's API."""
 
 from __future__ import annotations
 
 import tempfile
 import uuid
 from collections.abc import Mapping
-from dataclasses import replace
 from datetime import datetime, timedelta
-from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 from tailrace.config import Config
+from tailrace.config.memory import DEFAULT_PER_WORKER
 from tailrace.dsl import StreamsBuilder
-from tailrace.engine.blueprints import blueprint_for
-from tailrace.engine.tasks.task import TaskOptions, check_options
 from tailrace.errors import StateError, TopologyError
 from tailrace.serdes.builtin import Bytes
 from tailrace.serdes.choice import choose
 from tailrace.serdes.codec import Codec
-from tailrace.state import LoggedStore, MemoryBudget
+from tailrace.state import LoggedStore
 from tailrace.state.combined import combine
 from tailrace.testing.routes import watch_routes
-from tailrace.testing.runner import Runner
+from tailrace.testing.stepping import SoleWorker
 from tailrace.testing.topics import InputTopic, OutputTopic
 from tailrace.times import duration_ms, instant_ms
-from tailrace.topology import Topology
+from tailrace.topology import Blueprint, Topology
 from tailrace.topology.arguments import whole_number
 
 _CACHE_SIZES = ("statestore.cache.max.bytes", "cache.max.bytes.buffering")
+_LARGEST_FETCH = 1_000_000
 
 
 class TopologyTestDriver:
@@ -53,25 +51,26 @@ class TopologyTestDriver:
             "application.id": "test",
             "bootstrap.servers": "localhost:1",
             "schema.registry.url": f"mock://{uuid.uuid4().hex}",
+            "tailrace.memory.bytes": DEFAULT_PER_WORKER,  # whatever the machine has
         }
         if not any(size in given for size in _CACHE_SIZES):
             defaults[_CACHE_SIZES[0]] = 0
-        self._config = Config.parse(defaults | given)
-        self._blueprint = blueprint_for(
-            topology.build() if isinstance(topology, StreamsBuilder) else topology, self._config
-        )
-        self._routes = watch_routes(self._blueprint.graph)
-        # No record is ever on its way, so there is nothing to wait for.
-        options = replace(TaskOptions.of(self._config), max_task_idle_ms=0, epoch_stand_in=0, idle_tick_ms=1)
-        check_options(self._blueprint, options)
-        budget = MemoryBudget(cache_bytes=self._config.cache_bytes, uncommitted_bytes=self._config.uncommitted_bytes)
         self._directory = tempfile.TemporaryDirectory(prefix="tailrace-test-")
-        self._read_positions: dict[str, int] = {}
-        state = Path(self._directory.name) / "state"
-        self._runner = Runner(self._blueprint, options, budget, state, partitions, instant_ms(wall_clock))
+        # Each fetch brings all that has been written, so that `process` alone decides the batches.
+        fixed = {"state.dir": self._directory.name, "max.poll.records": _LARGEST_FETCH}
         try:
-            self._runner.start()
-            self._runner.settle()
+            self._config = Config.parse(defaults | given | fixed)
+            built = topology.build() if isinstance(topology, StreamsBuilder) else topology
+            self._worker = SoleWorker(built, self._config, partitions, instant_ms(wall_clock))
+        except BaseException:
+            self._directory.cleanup()
+            raise
+        self._blueprint = self._worker.blueprint
+        self._routes = watch_routes(self._blueprint.graph, self._worker.ensure_topic)
+        self._read_positions: dict[str, int] = {}
+        try:
+            if not _looks_at_what_it_finds(self._blueprint):
+                self._worker.settle()
         except BaseException:
             self.close()
             raise
@@ -82,7 +81,7 @@ class TopologyTestDriver:
         codecs = blueprint.codecs(topic, prefer="reader")
         if not is_read or codecs is None:
             raise TopologyError(f"the topology does not read {topic!r}; it reads: {', '.join(blueprint.input_topics)}")
-        return InputTopic(topic, codecs, self._runner)
+        return InputTopic(topic, codecs, self._worker)
 
     def output(self, topic: str, key: object = None, value: object = None) -> OutputTopic:
         """Any topic, decoded as the topology wrote it unless `key` or `value` say otherwise."""
@@ -92,7 +91,7 @@ class TopologyTestDriver:
             known = self._known_codecs(topic) or stated
             return known[0] if key is None else stated[0], known[1] if value is None else stated[1]
 
-        return OutputTopic(topic, codecs, self._runner.log, self._read_positions)
+        return OutputTopic(topic, codecs, self._worker.cluster, self._read_positions)
 
     def _known_codecs(self, topic: str) -> tuple[Codec, Codec] | None:
         blueprint = self._blueprint
@@ -108,40 +107,43 @@ class TopologyTestDriver:
 
         def parts() -> list[LoggedStore]:
             if schema.subtopology is None:
-                return [self._runner.global_stores[name]]
-            states = self._runner.states.items()
-            return [s.stores[name] for task, s in states if name in s.stores and partition in (None, task.partition)]
+                session = self._worker.start()
+                session.loop.follow_plan()
+                return [session.tasks.globals.stores[name]]
+            tasks = [task for task in self._worker.tasks if partition in (None, task.id.partition)]
+            return [task.state.stores[name] for task in tasks if name in task.state.stores]
 
         if partition is not None and not parts():
             raise StateError(f"store {name} has no partition {partition!r}: see the driver's partitions=")
         return combine(schema, parts)
 
     def advance_wall_clock(self, duration: timedelta) -> None:
-        self._runner.now += duration_ms(duration, "the wall clock's advance")
-        self._runner.settle()
+        self._worker.advance(duration_ms(duration, "the wall clock's advance"))
+        self._worker.settle()
 
     def restart(self, *, keep_disk: bool = False) -> None:
         """Forgets memory, disk and all that is uncommitted, and restores from the changelogs."""
-        self._runner.restart(keep_disk=keep_disk)
+        self._worker.kill(keep_disk=keep_disk)
+        self._worker.start()
 
     def process(self, limit: int | None = None) -> int:
         """With `write` and `commit`, for tests of batches: each task takes up to `limit` records, uncommitted."""
-        return self._runner.process(limit)
+        return self._worker.process(limit)
 
     def commit(self) -> None:
-        self._runner.commit()
+        self._worker.commit()
 
     def settle(self) -> None:
         """Processes and commits all that is waiting."""
-        self._runner.settle()
+        self._worker.settle()
 
     @property
     def dropped(self) -> dict[str, int]:
         """How many records were dropped, by reason."""
-        return dict(self._runner.dropped)
+        return dict(self._worker.counters.dropped)
 
     def close(self) -> None:
-        self._runner.stop()
+        self._worker.kill()
         self._directory.cleanup()
 
     def __enter__(self) -> Self:
@@ -151,3 +153,8 @@ class TopologyTestDriver:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self.close()
+
+
+def _looks_at_what_it_finds(blueprint: Blueprint) -> bool:
+    """Whether its first start goes by the records or topics that are there, which a test has yet to write."""
+    return any(source.preload or source.pattern is not None for _, source in blueprint.graph.sources())

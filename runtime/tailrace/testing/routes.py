@@ -11,7 +11,7 @@ from tailrace.processors.sink import Sink
 from tailrace.topology.graph import Graph
 
 
-def watch_routes(graph: Graph) -> dict[str, Sink]:
+def watch_routes(graph: Graph, on_route: Callable[[str], None]) -> dict[str, Sink]:
     """Gives a dict that fills as records are routed, with the last sink to have chosen each topic."""
     routes: dict[str, Sink] = {}
 
@@ -21,6 +21,7 @@ def watch_routes(graph: Graph) -> dict[str, Sink]:
             topic = choose_topic(key, value)
             if isinstance(topic, str):  # the sink itself refuses anything else
                 routes[topic] = sink
+                on_route(topic)
             return topic
 
         return replace(sink, topic=choose_and_note)

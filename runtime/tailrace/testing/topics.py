@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tailrace.processors.context import ANY_PARTITION
 from tailrace.records import Headers, Record
 from tailrace.serdes.codec import Codec
-from tailrace.testing.log import MemoryLog, Message
+from tailrace.testing.memory import MemoryCluster
+from tailrace.testing.memory.log import Message
+from tailrace.testing.stepping import SoleWorker
 from tailrace.times import instant_ms
-
-if TYPE_CHECKING:
-    from tailrace.testing.runner import Runner
 
 
 class InputTopic:
-    def __init__(self, topic: str, codecs: tuple[Codec, Codec], runner: Runner) -> None:
-        self._topic, self._codecs, self._runner = topic, codecs, runner
+    def __init__(self, topic: str, codecs: tuple[Codec, Codec], worker: SoleWorker) -> None:
+        self._topic, self._codecs, self._worker = topic, codecs, worker
 
     def pipe(
         self,
@@ -30,7 +29,7 @@ class InputTopic:
     ) -> None:
         """Processes one record and commits. Bytes go in unencoded, and the timestamp is by default the wall clock."""
         self.write(key, value, timestamp, headers, partition)
-        self._runner.settle()
+        self._worker.settle()
 
     def write(
         self,
@@ -41,35 +40,36 @@ class InputTopic:
         partition: int | None = None,
     ) -> None:
         """As `pipe`, but the record waits in the topic for `driver.process()`, or for the next `pipe`."""
-        runner, (keys, values) = self._runner, self._codecs
-        if partition is not None and not 0 <= partition < runner.log.partitions(self._topic):
+        worker, (keys, values) = self._worker, self._codecs
+        if partition is not None and not 0 <= partition < worker.partitions(self._topic):
             raise ValueError(f"{self._topic} has no partition {partition}: see the driver's partitions=")
-        message = runner.log.message(
+        worker.ensure_topic(self._topic)
+        worker.cluster.write(
             self._topic,
-            ANY_PARTITION if partition is None else partition,
             key if isinstance(key, bytes) else keys.encode(key),
             value if isinstance(value, bytes) else values.encode(value),
-            runner.now if timestamp is None else instant_ms(timestamp),
+            None if timestamp is None else instant_ms(timestamp),
             list(headers.items()) if isinstance(headers, Mapping) else headers,
+            ANY_PARTITION if partition is None else partition,
         )
-        runner.write(message)
 
 
 class OutputTopic:
     def __init__(
-        self, topic: str, codecs: Callable[[], tuple[Codec, Codec]], log: MemoryLog, positions: dict[str, int]
+        self, topic: str, codecs: Callable[[], tuple[Codec, Codec]], cluster: MemoryCluster, positions: dict[str, int]
     ) -> None:
-        self._topic, self._codecs, self._log, self._positions = topic, codecs, log, positions
+        self._topic, self._codecs, self._cluster, self._positions = topic, codecs, cluster, positions
 
     def read(self, raw: bool = False) -> list[Record[Any, Any]]:
         """The committed records since the last read: decoded, or as bytes if `raw`."""
         return [record for _, record in self.read_with_partitions(raw)]
 
     def read_with_partitions(self, raw: bool = False) -> list[tuple[int, Record[Any, Any]]]:
-        written = self._log.topics[self._topic]
+        topic = self._cluster.topics.get(self._topic)
+        written = [] if topic is None else topic.history
         codecs = None if raw else self._codecs()
         unread = written[self._positions.get(self._topic, 0) :]
-        records = [(message.partition, _record(message, codecs)) for message in unread]
+        records = [(message.partition(), _record(message, codecs)) for message in unread]
         self._positions[self._topic] = len(written)
         return records
 

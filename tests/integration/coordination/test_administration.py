@@ -7,8 +7,8 @@ from tailrace.coordination import administration
 from tailrace.coordination.administration import AdministrationError, delete_topics, reset, skip
 from tailrace.coordination.rewinding import Uses
 from tailrace.errors import TailraceError
+from tailrace.kafka.admin import Admin
 from tailrace.kafka.clients import Clients
-from tailrace.kafka.membership import GroupAdmin
 from tests.harness.waiting import wait_for_value, wait_until
 
 COUNT = """
@@ -120,7 +120,7 @@ def test_a_skip_lasts_only_as_long_as_its_record(counting, kafka, monkeypatch):
         skip(app.config, app.input, 0, offset)
     with pytest.raises(AdministrationError, match="already skips 2 records"):
         skip(app.config, app.input, 0, 6)
-    GroupAdmin(Clients(app.config)).purge({(app.input, 0): 5})
+    Admin(Clients(app.config)).purge({(app.input, 0): 5})
     skip(app.config, app.input, 0, 6)
     assert [each.offset for each in app.plan().skips] == [5, 6]
 
@@ -207,7 +207,7 @@ def test_a_reset_with_no_plan_clears_the_topologys_own_topics_unless_it_could_no
     app = deploy(topology=COUNT)
     changelog, namesake = (kafka.create_topic(f"{app.id}-{name}-changelog") for name in ("counts", "other"))
     uses = Uses([app.ledger.topics["INPUT"]], [changelog, f"{app.id}-counts-repartition"])
-    describe = GroupAdmin.describe
+    describe = Admin.describe
 
     def without_delete(admin, names):
         return {name: topic._replace(allowed=frozenset({"READ"})) for name, topic in describe(admin, names).items()}
@@ -217,7 +217,7 @@ def test_a_reset_with_no_plan_clears_the_topologys_own_topics_unless_it_could_no
         ("members", lambda *_: frozenset({"java"}), "Stop them first"),
     ):
         with monkeypatch.context() as patch:
-            patch.setattr(GroupAdmin, method, stand_in)
+            patch.setattr(Admin, method, stand_in)
             with pytest.raises(TailraceError, match=complaint):
                 reset(app.config, "r", uses=uses)
         assert app.plan() is None

@@ -6,15 +6,15 @@ from confluent_kafka import Producer
 
 from tailrace import StreamsBuilder
 from tailrace.config import Config
-from tailrace.coordination import term
 from tailrace.coordination.coordinator import Coordinator
 from tailrace.coordination.formats import Identity
 from tailrace.engine.blueprints import blueprint_for
-from tailrace.kafka import plan_log
-from tailrace.kafka.admin import Admin, Committed
+from tailrace.kafka import plan_log, supplier
+from tailrace.kafka.admin import Admin
 from tailrace.kafka.clients import Clients
-from tailrace.kafka.plan_log import PlanReader, PlanWriter, plan_topic
-from tailrace.kafka.trouble import KafkaTrouble, unreachable
+from tailrace.kafka.plan_log import PlanReader, PlanWriter
+from tailrace.kafka.trouble import unreachable
+from tailrace.ports import Committed, KafkaTrouble, plan_topic
 from tests.harness.waiting import wait_until
 
 
@@ -24,7 +24,7 @@ def test_a_leader_that_cannot_write_plans_says_so_and_makes_way(kafka, monkeypat
             raise unreachable(kafka.bootstrap, "this worker alone cannot reach the transaction coordinator")
         return PlanWriter(clients, cancelled)
 
-    monkeypatch.setattr(term, "PlanWriter", writer_unless_unlucky)
+    monkeypatch.setattr(supplier, "PlanWriter", writer_unless_unlucky)
     builder = StreamsBuilder()
     builder.stream("input").to("output")
     properties = {"application.id": kafka.unique(), "bootstrap.servers": kafka.bootstrap, "session.timeout.ms": 2000}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from confluent_kafka import KafkaException, Producer
 
-from tailrace.engine.tasks.task import Task
+from tailrace.engine.task.stream_task import StreamTask
 from tailrace.kafka import clients
 
 CRASH_FILE = Path(os.environ["CRASH_FILE"])
@@ -51,10 +51,10 @@ class CrashingProducer(Producer):
         reach("committed")
 
 
-def prepare_commit(task, original=Task.prepare_commit):
+def prepare_commit(task, original=StreamTask.prepare_commit):
     global armed  # noqa: PLW0603
     # Only a commit that changes a store is worth interrupting.
-    if task.state.stores and task._run.taken.total() > 0 and CRASH_FILE.exists():
+    if task.state.stores and task._attempt.taken.total() > 0 and CRASH_FILE.exists():
         armed = CRASH_FILE.read_text()
     reach("processed")
     offsets = original(task)
@@ -62,7 +62,7 @@ def prepare_commit(task, original=Task.prepare_commit):
     return offsets
 
 
-def finish_commit(task, original=Task.finish_commit):
+def post_commit(task, original=StreamTask.post_commit):
     wrote = any(store.buffered_bytes for store in task.state.stores.values())
     original(task)
     if wrote:
@@ -70,4 +70,4 @@ def finish_commit(task, original=Task.finish_commit):
 
 
 clients.Producer = open_producer
-Task.prepare_commit, Task.finish_commit = prepare_commit, finish_commit
+StreamTask.prepare_commit, StreamTask.post_commit = prepare_commit, post_commit

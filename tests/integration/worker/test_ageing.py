@@ -9,26 +9,20 @@ from tailrace import JoinWindows, Processor, StreamsBuilder, serdes
 from tailrace.coordination import administration
 from tailrace.coordination.rewinding import Uses
 from tailrace.dev.broker import Broker
-from tailrace.engine.ledger.census import Census
+from tailrace.engine.notes.key_scan import KeyScan
 from tailrace.errors import UnavailableError
 from tests.harness.commands import tailrace
-from tests.harness.kafka import TEST_BROKER_PROPERTIES, Kafka
+from tests.harness.kafka import HASTY_BROKER_PROPERTIES, Kafka
 from tests.harness.waiting import wait_for_value, wait_until
 from tests.integration.worker.counting import config_of, contents, problem, tasks, trim
 from tests.integration.worker.timed import FOREVER, KINDS, Timed, days_ago
 
-HASTY = {
-    "log.retention.ms": 7 * 86_400_000,
-    "log.retention.check.interval.ms": 100,
-    "log.initial.task.delay.ms": 100,
-    "log.cleaner.backoff.ms": 100,
-}
 COMPACTED = {"cleanup.policy": "compact", "segment.ms": 50, "min.cleanable.dirty.ratio": 0, "delete.retention.ms": 50}
 
 
 @pytest.fixture(scope="module")
 def kafka():
-    with Broker(properties=TEST_BROKER_PROPERTIES | HASTY) as broker:
+    with Broker(properties=HASTY_BROKER_PROPERTIES) as broker:
         yield Kafka(broker.bootstrap)
 
 
@@ -212,14 +206,14 @@ def test_a_key_that_can_no_longer_be_read_does_not_pass_for_deleted(kafka, insta
 def test_a_row_that_is_updated_while_its_task_starts_does_not_pass_for_deleted(kafka, instances, monkeypatch):
     source, sink = stopped_with_rows(kafka, instances, ["updated", "deleted"])
     compact_away(kafka, source, ["deleted"])
-    starting, compacted, take = threading.Event(), threading.Event(), Census._take
+    starting, compacted, take = threading.Event(), threading.Event(), KeyScan._take
 
-    def take_late(census, table):
+    def take_late(scan, table):
         starting.set()
         compacted.wait(60)
-        return take(census, table)
+        return take(scan, table)
 
-    monkeypatch.setattr(Census, "_take", take_late)
+    monkeypatch.setattr(KeyScan, "_take", take_late)
     builder, updates = StreamsBuilder(), []
     rows = builder.table(source, value=str, name="rows")
     rows.to_stream().foreach(lambda *update: updates.append(update))

@@ -10,7 +10,7 @@ import pytest
 from tailrace import Application, ConfigError, StateError, TailraceError
 from tailrace.config import Config
 from tailrace.kafka import records
-from tailrace.kafka.trouble import KafkaTrouble
+from tailrace.ports import KafkaTrouble
 from tests.harness.waiting import wait_for_value, wait_until
 from tests.integration.worker.counting import Counting, contents, tasks, transact
 
@@ -61,7 +61,7 @@ def test_a_closed_application_leaves_no_threads(job):
     wait_for_value(left_behind, [], ignoring=(OSError,))
 
 
-@pytest.mark.parametrize("work", ["engine.survey.Survey._describe", "kafka.report_log.ReportReader.read"])
+@pytest.mark.parametrize("work", ["engine.topics.monitor.TopicMonitor._describe", "kafka.report_log.ReportReader.read"])
 def test_a_dead_internal_thread_ends_the_worker_with_its_error(job, monkeypatch, work):
     instance = job.start()
     wait_until(lambda: instance.state == "running")

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tailrace import StreamsBuilder, TimeWindows, serdes
-from tailrace.engine.ledger import changelogs
+from tailrace.engine.notes import changelogs
 from tests.harness.waiting import wait_for_value, wait_until
 from tests.integration.worker.counting import as_java_left_it, configure, problem, tasks, trim
 from tests.integration.worker.timed import DAY, HOUR, KINDS, Timed, days_ago

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tailrace import StreamsBuilder
 from tailrace.coordination.administration import read_plan
-from tailrace.engine import commit
+from tailrace.engine import executor
 from tests.harness.waiting import wait_for_value, wait_until
 from tests.integration.worker.counting import problem, tasks, transact
 
@@ -105,7 +105,7 @@ def test_offsets_pass_markers_and_aborted_records_and_then_nothing_is_written(ka
 
 
 def test_offsets_that_do_not_move_are_committed_again_before_they_expire(kafka, instances, monkeypatch):
-    monkeypatch.setattr(commit, "_REFRESH_OFFSETS_SECONDS", 0.2)
+    monkeypatch.setattr(executor, "_REFRESH_OFFSETS_SECONDS", 0.2)
     source, sink = kafka.create_topic(), kafka.create_topic()
     kafka.produce(source, [("k", "not a number")])
     instance = instances(copy(source, sink, int))

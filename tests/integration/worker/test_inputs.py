@@ -10,8 +10,8 @@ from confluent_kafka import TopicPartition
 from tailrace import JoinWindows, StreamsBuilder, TimeWindows
 from tailrace.config import Config
 from tailrace.coordination import administration
-from tailrace.engine.tasks.task import Task
-from tailrace.engine.upkeep import stalls
+from tailrace.engine import stalls
+from tailrace.engine.task.stream_task import StreamTask
 from tests.harness.waiting import wait_for_value, wait_until
 from tests.integration.worker.counting import Counting, add_partitions, problem, tasks, trim
 
@@ -129,11 +129,11 @@ def test_small_buffers_pause_without_dropping_or_reordering(kafka, instances, mo
     kafka.produce(right, [("k", str(time), time) for time in range(2, 1001, 2)])
     fullest = []
 
-    def enqueue(task, topic, messages, original=Task.enqueue):
+    def enqueue(task, topic, messages, original=StreamTask.enqueue):
         original(task, topic, messages)
         fullest.append(task.buffered(topic))
 
-    monkeypatch.setattr(Task, "enqueue", enqueue)
+    monkeypatch.setattr(StreamTask, "enqueue", enqueue)
     builder = StreamsBuilder()
     builder.stream([left, right], value=str).to(sink)
     instances(builder, {"buffered.records.per.partition": 50, "max.poll.records": 20, "fetch.wait.max.ms": 5})
@@ -162,7 +162,7 @@ def test_a_partition_that_stops_fetching_is_fetched_afresh(kafka, instances, mon
     instance = job.start()
     wait_until(lambda: len(tasks(instance)) == 2)
     # Behind the worker's back, as a fault in the client would.
-    instance._worker._session.replicas.stage.processing.feed._consumer.pause([TopicPartition(job.input, 1)])
+    instance._worker._session.tasks.pipeline.executor.fetcher.source._consumer.pause([TopicPartition(job.input, 1)])
     job.send("a", partition=0)
     job.send("b", partition=1)
     job.expect(a=1, b=1)

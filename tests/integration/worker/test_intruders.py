@@ -14,8 +14,9 @@ from tailrace.coordination import administration
 from tailrace.coordination.administration import AdministrationError
 from tailrace.coordination.formats import Plan, decode, encode
 from tailrace.coordination.rewinding import Uses
-from tailrace.engine import loop, survey
+from tailrace.engine import loop
 from tailrace.engine.blueprints import blueprint_for
+from tailrace.engine.topics.assessment import monitor
 from tests.harness.waiting import wait_for_value, wait_until
 from tests.integration.worker.counting import Counting, add_partitions, commit, config_of, problem, tasks
 
@@ -49,7 +50,7 @@ def forget_saved_offsets(kafka, application_id):
 
 
 def test_an_input_that_is_created_again_while_the_app_is_busy(kafka, instances, monkeypatch):
-    monkeypatch.setattr(survey, "_INTERVAL", 3600)  # so that only a commit can notice
+    monkeypatch.setattr(monitor, "_INTERVAL", 3600)  # so that only a commit can notice
     source, sink = kafka.create_topic(), kafka.create_topic()
     busy, refilled = threading.Event(), threading.Event()
 
@@ -242,7 +243,7 @@ def test_a_moved_offset_can_be_accepted_long_after_an_input_has_grown(kafka, job
 
 
 def test_nothing_is_committed_once_a_stateful_apps_input_has_grown(kafka, instances, monkeypatch):
-    monkeypatch.setattr(survey, "_INTERVAL", 3600)  # so that only a commit can notice
+    monkeypatch.setattr(monitor, "_INTERVAL", 3600)  # so that only a commit can notice
     job = Counting(kafka, instances, partitions=2)
     key = next(k for k in "abcdefghijklmnop" if murmur2(k.encode(), 2) != murmur2(k.encode(), 3) != 2)
     job.send(key * 10)

@@ -6,7 +6,8 @@ import pytest
 from tailrace import Processor, StreamsBuilder, Topology, stores
 from tailrace.coordination import administration
 from tailrace.engine.blueprints import blueprint_for
-from tailrace.engine.copies import mirror, restoration
+from tailrace.engine.restore import changelog_reader, state_manager
+from tailrace.ports.system import SystemClock
 from tailrace.state import DiskFullError, LoggedStore, MemoryBudget, TaskState
 from tests.harness.waiting import wait_for_value, wait_until
 from tests.integration.worker.counting import Counting, configure, contents, long, problem, tasks, transact, trim
@@ -36,7 +37,7 @@ def throttle(monkeypatch):
         original(store, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(restoration, "BATCH", 1)
+        patch.setattr(changelog_reader, "BATCH", 1)
         patch.setattr(LoggedStore, "restore", slowly)
         patch.release = patch.undo
         yield patch
@@ -59,7 +60,7 @@ def test_a_changelog_that_is_trimmed_past_its_reader_stops_the_task_until_the_lo
         job.seed([(f"k{batch * 10 + number}", long(1)) for number in range(10)])
     little = {"restore.consumer.queued.min.messages": 1, "restore.consumer.max.partition.fetch.bytes": 1}
     instance = job.start(little)
-    wait_until(lambda: instance._worker._counters.restored_records > 0, interval=0.005)
+    wait_until(lambda: instance._worker.counters.restored_records > 0, interval=0.005)
     configure(kafka, job.changelog, {"cleanup.policy": "compact,delete"})
     trim(kafka, job.changelog, 290)
     problem(instance, "ChangelogLost", "which it has not read, are gone")
@@ -182,8 +183,11 @@ def test_a_standby_that_wakes_after_tombstones_may_have_gone_is_rebuilt(job, mon
     wait_until(lambda: restored(standby) == 1 and [t.changelog_lag for t in tasks(standby, "standby")] == [0])
 
     woken_at = int(time.time() * 1000) + 2 * 86_400_000
-    for module in (restoration, mirror):
-        monkeypatch.setattr(module, "wall_clock_ms", lambda: woken_at)
+    stopped = SystemClock()
+    stopped.wall_ms = lambda: woken_at
+    held = standby._worker._session.tasks
+    for part in (held.pipeline.restoring.reader, *(managed.state_manager for managed in held.held.values())):
+        monkeypatch.setattr(part, "_clock", stopped)
     job.send("b")
     wait_until(lambda: "may have missed deletions" in caplog.text)
     wait_until(lambda: [t.changelog_lag for t in tasks(standby, "standby")] == [0] and restored(standby) >= 3)
@@ -238,7 +242,7 @@ def test_tasks_go_on_with_a_global_store_that_was_opened_again_after_a_full_disk
         original(store, messages, *position)
 
     with monkeypatch.context() as patch:
-        patch.setattr(mirror, "RETRY_SECONDS", 0.1)
+        patch.setattr(state_manager, "RETRY_SECONDS", 0.1)
         patch.setattr(LoggedStore, "restore", full)
         kafka.produce(table, [("row", "new")])
         problem(instance, "DiskFull")

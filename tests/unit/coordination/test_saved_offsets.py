@@ -1,7 +1,7 @@
 from tailrace.coordination.formats import Plan, Saved, SavedOffset, decode, encode
 from tailrace.coordination.offset_notes import processed_to
 from tailrace.coordination.saved_offsets import reconciled, still_valid, to_save
-from tailrace.kafka.admin import Committed, TopicInfo
+from tailrace.ports import Committed, TopicInfo
 from tailrace.state.offset_metadata import decode_metadata, encode_metadata
 
 CLOCKS = encode_metadata(1000, {"total time": 900})

@@ -10,8 +10,7 @@ from tailrace.config import Config
 from tailrace.coordination import upgrades
 from tailrace.coordination.formats import Identity, Member, Plan, Verdict
 from tailrace.errors import UnavailableError
-from tailrace.kafka.admin import TopicInfo
-from tailrace.kafka.trouble import KafkaTrouble
+from tailrace.ports import KafkaTrouble, TopicInfo
 from tailrace.topology import Blueprint, TaskId
 from tests.harness.shapes import dataclass_of
 

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from tailrace import JoinWindows, StreamsBuilder, serdes
+from tailrace.state.offset_metadata import encode_metadata
 from tailrace.testing import TopologyTestDriver
 from tailrace.topology import Blueprint
 from tailrace.topology.partitioning import TopicMismatchError
@@ -31,8 +32,8 @@ def with_grace(on_error="fail", joiner=both, **source):
 
 def forget_offset_metadata(driver):
     """As when the state was a Java app's, which keeps its counters in memory."""
-    for offsets in driver._runner._offsets.values():
-        offsets.update({topic: (offset, "") for topic, (offset, _) in offsets.items()})
+    offsets = driver._worker.cluster.offsets["test"]
+    offsets |= {partition: each._replace(metadata=encode_metadata(-1, {})) for partition, each in offsets.items()}
 
 
 @pytest.mark.parametrize("order", [("in", "right"), ("right", "in")])
@@ -128,15 +129,15 @@ def test_busy_keys_and_large_values_match_across_segments_and_restarts(config, s
 
 def test_a_join_needs_no_scan_and_keeps_only_its_recent_records(monkeypatch):
     with TopologyTestDriver(streams_joined(), FOLDING) as driver:
-        (state,) = driver._runner.states.values()
-        for store in state.stores.values():
+        (task,) = driver._worker.tasks
+        for store in task.state.stores.values():
             monkeypatch.setattr(store, "scan", None)
         for minute in range(30):
             script = " ".join(f"k{minute}-{number}@{minute * 60_000}" for number in range(10))
             as_one_batch(driver, script)
             as_one_batch(driver, script, "right")
         assert len(values(driver)) == 300
-        for store in state.stores.values():
+        for store in task.state.stores.values():
             assert 10 <= len(list(store.backend.scan(b"\x01", b"\xff"))) <= 30
 
 

@@ -18,8 +18,8 @@ def versions():
 
 
 def local_rows(driver):
-    (state,) = driver._runner.states.values()
-    return len(list(state.stores["rows"].backend.scan(b"\x01", b"\xff")))
+    (task,) = driver._worker.tasks
+    return len(list(task.state.stores["rows"].backend.scan(b"\x01", b"\xff")))
 
 
 @pytest.mark.parametrize("seed", range(3))

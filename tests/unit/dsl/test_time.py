@@ -267,7 +267,7 @@ def test_idle_does_not_close_a_window_ahead_of_results_that_are_still_held_upstr
 def test_idle_closes_nothing_while_there_is_or_may_be_a_backlog(lag):
     with TopologyTestDriver(windowed_count(TimeWindows(10 * SECOND), source={"idle": SECOND}, emit="close")) as driver:
         pipe(driver, "a@1000")
-        (task,) = driver._runner.tasks.values()
+        (task,) = driver._worker.tasks
         task.note_position("in", None, lag)
         driver.advance_wall_clock(timedelta(hours=1))
         task.note_position("in", None, 0)

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from tailrace.coordination.offset_notes import Extent
-from tailrace.engine.ledger.changelogs import ChangelogKeeper
+from tailrace.engine.notes.changelogs import ChangelogKeeper
 from tailrace.state.versioned import VersionedLayout
 
 ROWS = 20_000

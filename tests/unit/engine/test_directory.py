@@ -3,7 +3,7 @@ import fcntl
 import pytest
 
 from tailrace.config import Config
-from tailrace.engine.copies.directory import DirectoryInUse, StateDirectory, Summary
+from tailrace.engine.restore.state_directory import DirectoryInUse, StateDirectory, Summary
 from tailrace.topology import TaskId
 
 TASK = TaskId(1, 2)

@@ -6,16 +6,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailrace.engine.tasks.inputs import Chooser, Input
+from tailrace.engine.task.partition_group import PartitionGroup, RecordQueue
 from tailrace.state.offset_metadata import decode_metadata, encode_metadata
-from tailrace.testing.log import Message
+from tailrace.testing.memory.log import Message
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 _LONG = st.integers(-(2**63), 2**63 - 1)
 
 
 def holding(topic, offsets, lag=0):
-    queue, messages = Input(topic, None), [Message(topic, 0, None, None, 5, None) for _ in offsets]
+    queue, messages = RecordQueue(topic, None), [Message(topic, 0, None, None, 5, None) for _ in offsets]
     for message, offset in zip(messages, offsets, strict=True):
         message._offset = offset
     queue.extend(messages)
@@ -38,7 +38,7 @@ def test_the_position_steps_over_gaps_and_trailing_markers():
     [(-1, 7, 0), (0, 0, 0), (0, None, None), (0, 7, None), (100, 0, 100), (100, 7, None)],
 )
 def test_an_empty_input_is_waited_for_as_max_task_idle_says(max_idle, lag, takes_at):
-    chooser = Chooser([holding("full", [0]), holding("empty", [], lag)], max_idle)
+    chooser = PartitionGroup([holding("full", [0]), holding("empty", [], lag)], max_idle)
 
     assert next((now for now in (0, 99, 100, 10**6) if chooser.next_run(now, 10)), None) == takes_at
 

@@ -2,7 +2,7 @@ import zlib
 
 from confluent_kafka import murmur2
 
-from tailrace.engine.upkeep.key_placement import KeyPlacement
+from tailrace.engine.topics.key_placement import KeyPlacement
 
 KEYS = [f"customer-{number}".encode() for number in range(64)]
 PARTITIONERS = {

@@ -1,7 +1,7 @@
 import pytest
 
 from tailrace.engine.pacing import Backlog, Backpressure, BatchSize, CommitSpacing, Every
-from tailrace.engine.upkeep.stalls import REFETCH_AFTER, StallWatch
+from tailrace.engine.stalls import REFETCH_AFTER, StallWatch
 
 
 @pytest.mark.parametrize("cost", [1e-6, 1e-4, 1e-2, 5])

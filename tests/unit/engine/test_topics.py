@@ -4,10 +4,10 @@ from tailrace import StreamsBuilder
 from tailrace.config import Config
 from tailrace.coordination.formats import Identity, Layout, Member, Plan
 from tailrace.engine.blueprints import blueprint_for
-from tailrace.engine.copies.cleanup import Cleanup
-from tailrace.engine.topic_settings import corrections, unsafe_settings
-from tailrace.engine.topics import assess
-from tailrace.kafka.admin import TopicInfo
+from tailrace.engine.restore.cleanup import Cleanup
+from tailrace.engine.topics.assessment import assess
+from tailrace.engine.topics.settings import corrections, unsafe_settings
+from tailrace.ports import TopicInfo
 from tailrace.topology import TaskId
 
 CONFIG = Config.parse({"application.id": "app", "bootstrap.servers": "k", "topic.cleanup.policy": "delete"})

@@ -4,10 +4,11 @@ from contextlib import ExitStack, closing
 from datetime import timedelta
 
 from tailrace import StreamsBuilder, TimeWindows
-from tailrace.engine.tasks.task import Task, TaskOptions, buffers_are_full
+from tailrace.engine.task.stream_task import buffers_are_full
 from tailrace.state import MemoryBudget, TaskState
-from tailrace.testing.log import Message
-from tailrace.topology import Blueprint, TaskId
+from tailrace.testing.memory.log import Message
+from tailrace.topology import Blueprint
+from tests.harness.one_task import new_task
 
 VALUE = b"x" * 10_000
 
@@ -23,7 +24,7 @@ def test_totals_count_against_it_once_a_closing_window_has_put_them_in_the_buffe
     blueprint, budget = Blueprint(builder.build(), "app"), MemoryBudget(uncommitted_bytes=1_000_000)
 
     with closing(TaskState(tmp_path, blueprint.subtopologies[0].stores, budget)) as state:
-        task = Task(TaskId(0, 0), blueprint, state, Nowhere(), {}, TaskOptions(), topics=["in"])
+        task = new_task(blueprint, state, Nowhere())
         task.enqueue("in", [Message("in", 0, b"k", VALUE, 1000 * number, None) for number in range(1, 120)])
         task.process(0, 1000)
         assert buffers_are_full([task])
@@ -43,7 +44,7 @@ def test_one_task_may_use_what_the_others_do_not_and_together_they_stay_within_i
         for number in range(4):
             state = TaskState(tmp_path / str(number), blueprint.subtopologies[0].stores, budget)
             stack.callback(state.close)
-            tasks.append(Task(TaskId(0, number), blueprint, state, Nowhere(), {}, TaskOptions(), topics=["in"]))
+            tasks.append(new_task(blueprint, state, Nowhere(), number))
 
         write(tasks[0], 40)  # 0.8 MB, in the buffer and in the log
         assert not buffers_are_full(tasks)
@@ -51,5 +52,5 @@ def test_one_task_may_use_what_the_others_do_not_and_together_they_stay_within_i
         assert buffers_are_full(tasks)
 
         tasks[0].prepare_commit()
-        tasks[0].finish_commit()
+        tasks[0].post_commit()
         assert not buffers_are_full(tasks)

@@ -16,7 +16,7 @@ from tailrace.state.session import END_AND_START, SessionLayout, bounds_of
 from tailrace.state.subscriptions import SubscriptionLayout
 from tailrace.state.window import WindowLayout, window_suffix
 from tailrace.testing import TopologyTestDriver
-from tailrace.testing.log import Message
+from tailrace.testing.memory.log import Message
 from tailrace.topology import Blueprint
 from tests.harness.driving import ms, pipe
 from tests.harness.strategies import BYTES, LONGS, PARTITIONS, TIMES, damaged

@@ -1,7 +1,8 @@
 import pytest
 from confluent_kafka import KafkaError, KafkaException
 
-from tailrace.kafka.incarnation import AbortNeeded, IncarnationLost, outcome_of
+from tailrace.kafka.incarnation import outcome_of
+from tailrace.ports import AbortNeeded, IncarnationLost
 
 
 @pytest.mark.parametrize(

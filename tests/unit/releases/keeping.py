@@ -6,19 +6,23 @@ nor this topology: add another.
 
 import json
 import random
-import shutil
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
 
 import tailrace
 from tailrace import JoinWindows, Processor, Record, SessionWindows, SlidingWindows, StreamsBuilder, TimeWindows
+from tailrace.engine.restore.state_directory import StateDirectory
+from tailrace.ports import Committed
+from tailrace.state import MemoryBudget, Provenance, TaskState
 from tailrace.testing import TopologyTestDriver
 from tailrace.topology import Blueprint, TaskId
 from tests.harness.driving import ms
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
+COORDINATION = ("test-plan", "test-reports")
 OUTPUTS = ["counts", "tumbling", "sliding", "sessions", "fresh", "alarms", "pairs", "as-of", "held", "foreign", "sums"]
 
 
@@ -82,18 +86,22 @@ def save(release):
     with TopologyTestDriver(topology()) as driver:
         feed(driver, before)
         written(driver)
-        runner = driver._runner
-        runner.stop()
+        cluster, offsets = driver._worker.cluster, {}
+        for task in driver._worker.tasks:
+            offsets[str(task.id)] = {topic: cluster.offsets["test"][topic, 0] for topic in task.topics}
+        driver._worker.kill()
         with tarfile.open(directory / "stores.tar.xz", "w:xz") as archive:
-            archive.add(runner._directory, ".", filter=_anonymous)
+            for stores in filter(Path.is_dir, StateDirectory(driver._config).path.iterdir()):
+                archive.add(stores, stores.name.removesuffix("-0"), filter=_anonymous)
+        topics = {name: topic for name, topic in cluster.topics.items() if name not in (*OUTPUTS, *COORDINATION)}
         kept = {
             "lock": msgspec.to_builtins(Blueprint(topology(), "test").lock()),
-            "offsets": {str(task): dict(offsets) for task, offsets in runner._offsets.items()},
+            "offsets": offsets,
             "topics": {
-                topic: [_plain(each.key(), each.value(), each.timestamp()[1]) for each in messages]
-                for topic, messages in runner.log.topics.items()
-                if topic not in OUTPUTS
+                name: [[*_plain(m.key(), m.value(), m.timestamp()[1]), m.offset()] for m in topic.history]
+                for name, topic in topics.items()
             },
+            "ends": {name: topic.logs[0].end for name, topic in topics.items()},
         }
         driver.restart(keep_disk=True)
         feed(driver, after)
@@ -108,22 +116,37 @@ def _anonymous(member):
 
 def resume(driver, directory, *, from_disk):
     """Puts a new driver where the release stopped. From disk, the changelogs are blanked, so they cannot help."""
-    runner, kept = driver._runner, json.loads((directory / "kafka.json").read_text())
-    runner.stop()
+    cluster, kept = driver._worker.cluster, json.loads((directory / "kafka.json").read_text())
+    setup = driver._worker.start().tasks.pipeline.setup
+    driver._worker.kill(keep_disk=False)
     for topic, records in kept["topics"].items():
-        for key, value, timestamp in records:
+        log = cluster.log((topic, 0))
+        for key, value, timestamp, *offset in records:
             blank = from_disk and topic.endswith("-changelog")
             key, value = (None if text is None or blank else bytes.fromhex(text) for text in (key, value))
-            runner.log.append(runner.log.message(topic, 0, key, value, timestamp, None))
-    runner._offsets = {
-        TaskId.parse(task): {t: tuple(o) for t, o in offsets.items()} for task, offsets in kept["offsets"].items()
-    }
+            log.end = offset[0] if offset else log.end  # 0.1.0's records have no markers between them
+            cluster.write(topic, key, value, timestamp)
+        log.end = kept.get("ends", {}).get(topic, log.end)
+    for offsets in kept["offsets"].values():
+        cluster.offsets["test"] |= {(topic, 0): Committed(*committed) for topic, committed in offsets.items()}
     if from_disk:
-        shutil.rmtree(runner._directory)
-        with tarfile.open(directory / "stores.tar.xz") as archive:
-            archive.extractall(runner._directory, filter="data")
-    driver.restart(keep_disk=from_disk)
+        _unpack(directory / "stores.tar.xz", StateDirectory(driver._config), driver._blueprint, setup)
+    driver.restart(keep_disk=True)
     return kept
+
+
+def _unpack(file, disk, blueprint, setup):
+    """The stores were kept without their cluster, so each is marked as belonging to this one's topics."""
+    with tarfile.open(file) as archive:
+        archive.extractall(disk.path, filter="data")
+    if (disk.path / "global").exists():
+        (disk.path / "global").rename(disk.of_global_stores(0))
+    places = [(disk.of_task(TaskId(sub.id, 0)), sub.stores, setup.epoch) for sub in blueprint.subtopologies]
+    for place, schemas, epoch in [*places, (disk.of_global_stores(0), blueprint.global_stores, 0)]:
+        with closing(TaskState(place, schemas, MemoryBudget())) as state:
+            for store in state.stores.values():
+                store.provenance = Provenance(epoch, setup.topic_ids.get(store.schema.changelog), 0)
+                store.save()
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import pytest
 
 from tailrace import StateError, Topology, Windowed, stores
 from tailrace.state import MemoryBudget, TaskState
-from tailrace.testing.log import Message
+from tailrace.testing.memory.log import Message
 from tailrace.topology import Blueprint
 
 FOREVER = timedelta(days=1)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tailrace import StateError, stores
 from tailrace.state import MemoryBudget, StateLockedError, TaskState
 from tailrace.state.keys import END_OF_ROWS, META, ROWS, delimit, undelimit
-from tailrace.testing.log import Message
+from tailrace.testing.memory.log import Message
 from tests.unit.state.test_contract import Subject
 
 

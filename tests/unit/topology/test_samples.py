@@ -77,7 +77,7 @@ def upgrade(old, new, *, step=table, row=ROW, as_key=False, old_lock=without_out
     given = row if not isinstance(row, dict) else from_plain((keys if as_key else values).serde, row)
     with TopologyTestDriver(topology(old), config=config) as driver:
         driver.input("in").pipe(*((given, "x") if as_key else ("ada", given)), 1)
-        written = dict(driver._runner.log.topics)
+        written = {name: topic.history for name, topic in driver._worker.cluster.topics.items()}
     locks = old_lock(before.lock()), after.lock()
     found = {each.topic: each.message for each in differences(*locks) if each.loses_state}
     for topic, sample in samples_for(after, *locks).items():

@@ -10,8 +10,9 @@ from tailrace.cli.output.terminal import err, out, print_json
 from tailrace.config import Config, parse_assignments
 from tailrace.dev.broker import KAFKA_VERSION, Broker, BrokerError
 from tailrace.errors import ConfigError
-from tailrace.kafka.admin import Admin, TopicSpec
+from tailrace.kafka.admin import Admin
 from tailrace.kafka.clients import Clients
+from tailrace.ports import TopicSpec
 
 
 def broker(

@@ -6,8 +6,9 @@ from tailrace.cli.apps import App, connect
 from tailrace.cli.options import DEFAULT_MANIFEST, AppArgument, AsJson, Connection
 from tailrace.cli.output.terminal import out, print_json, table
 from tailrace.engine.blueprints import default_dead_letter_topic, written_topics
-from tailrace.kafka.admin import Admin, TopicSpec
+from tailrace.kafka.admin import Admin
 from tailrace.kafka.clients import Clients
+from tailrace.ports import TopicSpec
 from tailrace.topology import Blueprint
 from tailrace.topology.table_sources import table_topics
 

@@ -24,7 +24,7 @@ from tailrace.cli.output.failures import FAILED, as_exit_status
 from tailrace.cli.output.terminal import err, out
 from tailrace.cli.records.topic_serdes import topic_text
 from tailrace.config import Config
-from tailrace.engine.copies.directory import DirectoryInUse, StateDirectory
+from tailrace.engine.restore.state_directory import DirectoryInUse, StateDirectory
 from tailrace.errors import TailraceError
 from tailrace.kafka.records import read
 from tailrace.spec.status import Reason, Severity

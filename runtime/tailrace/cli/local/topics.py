@@ -13,8 +13,9 @@ from tailrace.coordination import administration
 from tailrace.coordination.rewinding import Uses
 from tailrace.engine.blueprints import default_dead_letter_topic, written_topics
 from tailrace.errors import ConfigError
-from tailrace.kafka.admin import Admin, TopicSpec
-from tailrace.kafka.clients import Clients, Partition
+from tailrace.kafka.admin import Admin
+from tailrace.kafka.clients import Clients
+from tailrace.ports import Partition, TopicSpec
 from tailrace.topology import Blueprint
 
 SAMPLES = "samples"

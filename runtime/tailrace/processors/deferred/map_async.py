@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from tailrace.errors import ProcessingError, TailraceError
@@ -21,14 +19,6 @@ from tailrace.processors.step import Step
 
 _FIRST_BACKOFF_SECONDS = 0.05
 _GRACE_SECONDS = 5.0
-
-
-@cache
-def _event_loop() -> asyncio.AbstractEventLoop:
-    """One for the process, so that a client which the user's function keeps stays on one loop."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="tailrace-async", daemon=True).start()
-    return loop
 
 
 @dataclass
@@ -80,31 +70,30 @@ class _Calls(WaitingRecords):
     def __init__(self, step: Step, operator: MapAsync) -> None:
         super().__init__(step)
         self._operator = operator
-        self._loop = _event_loop()
         self._futures: deque[Future[Any]] = deque()
         self._slots = asyncio.Semaphore(operator.concurrency)
         self._most_pending = operator.concurrency
-        self._wait = step.own(Future.exception)
+        self._wait = step.own(lambda future, timeout: future.exception(timeout))
         step.at_close(self._cancel)
 
     def take(self, key: Any, value: Any, timestamp: int) -> None:
         while self.pending >= self._most_pending:
             self._settle_first()
         self.hold(key, value, timestamp)
-        self._futures.append(asyncio.run_coroutine_threadsafe(self._call(value), self._loop))
+        self._futures.append(self.step.context.start_call(self._call(value)))
 
     async def _call(self, value: Any) -> Any:
         """While calls are quick, a second round waits here, so that no slot stands idle until the task refills it.
 
         Slow ones get no such queue, since all that is pending must finish within the transaction.
         """
-        operator = self._operator
+        operator, loop = self._operator, asyncio.get_running_loop()
         async with self._slots:
-            started = self._loop.time()
+            started = loop.time()
             try:
                 return await operator.call(value)
             finally:
-                quick = (self._loop.time() - started) * 1000 < operator.longest_call_ms / 8
+                quick = (loop.time() - started) * 1000 < operator.longest_call_ms / 8
                 self._most_pending = operator.concurrency * (2 if quick else 1)
 
     def poll(self) -> None:

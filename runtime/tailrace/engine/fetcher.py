@@ -1,0 +1,107 @@
+"""Fetches input for the running tasks, and pauses what they cannot keep up with. Nothing here runs for each record."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from tailrace.config import Config
+from tailrace.engine.pacing import Backlog, Backpressure
+from tailrace.engine.task.stream_task import StreamTask
+from tailrace.engine.topics.key_placement import KeyPlacement
+from tailrace.ports import Message, Partition, RecordSource
+
+_LONGEST_WITHOUT_FETCH = 0.25  # a slow task's backlog must not starve the other partitions
+_MESSAGE_OVERHEAD = 250
+_KEYS_SAMPLED_PER_RUN = 4
+
+
+class Fetcher:
+    def __init__(self, source: RecordSource, config: Config, partition_counts: Mapping[str, int]) -> None:
+        """`partition_counts` has the topics whose keys are worth sampling."""
+        self.source = source
+        self.key_placement = KeyPlacement()
+        self.record_bytes = _MESSAGE_OVERHEAD
+        """Roughly what one of the latest records takes in memory."""
+        self._batch, self._partition_counts = config.max_poll_records, partition_counts
+        self._pressure: Backpressure[Partition] = Backpressure(2 * config.memory.fetching, config.buffered_records)
+        self._owners: dict[Partition, StreamTask] = {}
+        self._sizes: dict[Partition, int] = {}
+        self._backlogged: set[StreamTask] = set()
+        self._paused: set[Partition] = set()
+        self._buffered = 0
+        self._fetched_at = 0.0
+
+    @property
+    def has_lag(self) -> bool:
+        return any(cursor.lag for cursor in self.source.cursors.values())
+
+    def add(self, task: StreamTask, ends: Mapping[str, int]) -> None:
+        """Read the inputs in `ends` from the task's committed offsets."""
+        starts = {task.partition(topic): task.committed_offset(topic) for topic in ends}
+        self.source.add(starts, {task.partition(topic): end for topic, end in ends.items()})
+        self._owners |= dict.fromkeys(starts, task)
+        self._note_positions(starts)
+
+    def remove(self, task: StreamTask) -> None:
+        self._backlogged.discard(task)
+        self.source.remove(task.partitions)
+        for partition in task.partitions:
+            del self._owners[partition]
+            self._paused.discard(partition)
+
+    def rewind(self, tasks: Iterable[StreamTask]) -> None:
+        """Fetch again from the committed offsets, for tasks that have been rolled back."""
+        for task in tasks:
+            partitions = [partition for partition in task.partitions if partition in self.source.cursors]
+            self.source.restart({partition: task.committed_offset(partition[0]) for partition in partitions})
+            self._note_positions(partitions)
+        self._paused.clear()
+        self._backlogged.clear()
+        self._buffered = 0
+
+    def is_well_ahead(self, now: float) -> bool:
+        """Whether the tasks have a whole batch waiting, so that a fetch can be left out."""
+        return self._buffered >= self._batch and now < self._fetched_at + _LONGEST_WITHOUT_FETCH
+
+    def fetch(self, now: float, timeout: float) -> list[StreamTask]:
+        """Returns the tasks that have new records, or news of their inputs' ends."""
+        self._fetched_at = now
+        fetched = self.source.fetch(self._batch, timeout)
+        for partition, run in fetched.runs:
+            task = self._owners[partition]
+            self._sample(partition, run)
+            task.enqueue(partition[0], run)
+            self._backlogged.add(task)
+        for partition, trouble in fetched.stopped.items():
+            self._owners[partition].suspend(trouble)
+        return self._note_positions(fetched.moved)
+
+    def apply_backpressure(self) -> None:
+        backlogs = [
+            Backlog(partition, records, self._sizes.get(partition, _MESSAGE_OVERHEAD))
+            for task in self._backlogged
+            for partition in task.partitions
+            if (records := task.buffered(partition[0])) > 0
+        ]
+        self._backlogged = {self._owners[backlog.key] for backlog in backlogs}
+        moving = [backlog for backlog in backlogs if self._owners[backlog.key].failure is None]
+        self._buffered = sum(backlog.records for backlog in moving)
+        parked = {backlog.key for backlog in backlogs} - {backlog.key for backlog in moving}
+        wanted = (parked | self._pressure.paused(moving)) & self.source.cursors.keys()
+        for partition in wanted - self._paused:
+            self.source.pause(partition)
+        self.source.refetch((self._paused - wanted) & self.source.cursors.keys())
+        self._paused = wanted
+
+    def _note_positions(self, partitions: Iterable[Partition]) -> list[StreamTask]:
+        told = []
+        for partition in partitions:
+            if (cursor := self.source.cursors.get(partition)) is not None:
+                told.append(self._owners[partition])
+                told[-1].note_position(partition[0], cursor.position, cursor.lag)
+        return told
+
+    def _sample(self, partition: Partition, run: Sequence[Message]) -> None:
+        size = len(run[0].value() or b"") + len(run[0].key() or b"") + _MESSAGE_OVERHEAD
+        self.record_bytes = self._sizes[partition] = (3 * self._sizes.get(partition, size) + size) // 4
+        if (topic := partition[0]) in self._partition_counts:
+            for message in run[:: max(1, len(run) // _KEYS_SAMPLED_PER_RUN)]:
+                self.key_placement.sample(topic, partition[1], self._partition_counts[topic], message.key())

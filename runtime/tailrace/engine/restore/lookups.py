@@ -1,0 +1,102 @@
+"""Ask Kafka, off the data loop, for the offsets that a task needs before it starts."""
+
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from tailrace.coordination.offset_notes import Extent, tag
+from tailrace.engine.restore.rules import Span
+from tailrace.engine.restore.wholeness import lost_only_expired, noted_extents
+from tailrace.ports import Admin, Background, Committed, Kafka, KafkaTrouble, Partition
+from tailrace.spec.status import Reason
+from tailrace.state.layout import Layout
+from tailrace.state.segments import SegmentedLayout
+
+
+@dataclass(frozen=True)
+class Question:
+    changelogs: Mapping[Partition, Layout]
+    topic_ids: Mapping[str, str]
+    inputs: Collection[Partition] = ()
+    """The task's, whose offsets carry its notes."""
+    active: bool = False
+    """Whether the task is about to run, and so needs its offsets themselves."""
+
+
+@dataclass(frozen=True)
+class Found:
+    committed: Mapping[Partition, Committed]
+    spans: Mapping[Partition, Span]
+    extents: Mapping[Partition, Extent]
+
+    def is_whole(self, changelog: Partition) -> bool:
+        return self.spans[changelog].start <= self.extents[changelog].whole_from
+
+
+@dataclass(frozen=True)
+class Ends:
+    """Partitions' last stable offsets. Whatever was committed before `asked_at_ms` lies below them."""
+
+    asked_at_ms: int = 0
+    offsets: Mapping[Partition, int] = field(default_factory=dict)
+
+
+class Lookups:
+    def __init__(self, kafka: Kafka, admin: Admin, background: Background, on_done: Callable[[], None]) -> None:
+        self.kafka, self._admin, self._on_done = kafka, admin, on_done
+        self.scans = background.pool("scan", 1)
+        """For reading whole topics, one at a time, since each needs a consumer with its own fetch buffer."""
+        self._group = kafka.config.application_id
+        self._pool = background.pool("lookup", 8)
+
+    def ask(self, question: Question) -> Future[Found]:
+        future = self._pool.submit(self._find, question)
+        future.add_done_callback(lambda _: self._on_done())
+        return future
+
+    def stable_end(self, partition: Partition) -> int:
+        """Blocks, so it is not for the data loop."""
+        return self._admin.end_offsets([partition], stable=True)[partition]
+
+    def if_whole(self, questions: Collection[Question], act: Callable[[], None]) -> None:
+        """Call `act` in the background, if every changelog in question turns out to be whole."""
+
+        def look_and_act() -> None:
+            with suppress(KafkaTrouble):
+                if all(found.is_whole(log) for found in map(self._find, questions) for log in found.extents):
+                    act()
+
+        self._pool.submit(look_and_act)
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        self.scans.shutdown(cancel_futures=True)
+
+    def _find(self, question: Question) -> Found:
+        # Coordination's rule 6. Once the offsets are stable, the last owner's transaction has an outcome, and all that
+        # it logged lies below the high watermark. The last stable offset would not do: the markers may be on their way.
+        inputs = question.inputs if question.active else ()
+        committed = self._admin.committed(self._group, inputs)
+        partitions = [*inputs, *question.changelogs]
+        ends, starts = self._admin.end_offsets(partitions), self._admin.start_offsets(partitions)
+        topics = self._admin.describe(topic for topic, _ in partitions)
+        for name, _ in partitions:
+            if name not in topics or topics[name].id != question.topic_ids[name]:
+                raise KafkaTrouble(Reason.TOPIC_MISSING, f"Topic {name} has just been deleted.")
+        spans = {p: Span(min(starts[p], ends[p]), ends[p]) for p in partitions}
+        return Found(committed, spans, self._extents(question, committed, spans))
+
+    def _extents(
+        self, question: Question, committed: Mapping[Partition, Committed], spans: Mapping[Partition, Span]
+    ) -> dict[Partition, Extent]:
+        if not question.active and any(spans[changelog].start > 0 for changelog in question.changelogs):
+            # After the starts, since the task's owner commits a note before it trims by it.
+            committed = self._admin.committed(self._group, question.inputs, stable=False)
+        noted, extents = noted_extents(committed.values()), {}
+        for changelog, layout in question.changelogs.items():
+            extent, span = noted.get(tag(question.topic_ids[changelog[0]])), spans[changelog]
+            if extent is None and span.start > 0 and isinstance(layout, SegmentedLayout):
+                extent = Extent(span.start) if lost_only_expired(self.kafka, changelog, span, layout) else None
+            extents[changelog] = extent or Extent()
+        return extents

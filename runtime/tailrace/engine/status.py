@@ -1,0 +1,255 @@
+"""A worker's status and problems, from what its data loop holds. It only reads.
+
+No text of a user's exception gets in, since that may quote a record.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import msgspec
+
+from tailrace.coordination.assignment import Assignment
+from tailrace.coordination.formats import Layout, Plan
+from tailrace.engine.connection import Connection
+from tailrace.engine.pipeline import Pipeline
+from tailrace.engine.restore.state_manager import StateManager
+from tailrace.engine.task.stream_task import StreamTask
+from tailrace.engine.task_manager import ManagedTask, TaskManager
+from tailrace.engine.topics.key_placement import KeyPlacement
+from tailrace.errors import StateError
+from tailrace.ports import Partition
+from tailrace.serdes.losses import LostTypeError
+from tailrace.spec import status
+from tailrace.spec.status import Counters, Problem, Reason, Role, Severity, State, TaskState, WorkerStatus
+from tailrace.topology import Blueprint, Lock, TaskId
+from tailrace.topology.differences import differences
+
+_REFUSALS = {
+    "OwnedByAnother": Reason.APPLICATION_ID_IN_USE,
+    "IncompatibleTopology": Reason.INCOMPATIBLE_TOPOLOGY,
+    "PartitionsChanged": Reason.PARTITIONS_CHANGED,
+    "Resetting": Reason.RESET_IN_PROGRESS,
+}
+_NEEDS_A_PERSON = (
+    Reason.APPLICATION_ID_IN_USE,
+    Reason.INCOMPATIBLE_TOPOLOGY,
+    Reason.PARTITIONS_CHANGED,
+    Reason.TOPIC_MISMATCH,
+    Reason.INVALID_CONFIG,
+)
+
+
+def snapshot(
+    connection: Connection,
+    tasks: TaskManager,
+    assignment: Assignment | None,
+    counters: Counters,
+    stalled: Iterable[Partition],
+    last_commit_at: int | None,
+) -> WorkerStatus:
+    """Call it on the data loop's thread. What it returns shares nothing with the loop, so any thread may read it."""
+    ends, standbys, now_ms = (
+        connection.monitor.ends.offsets,
+        connection.config.standby_replicas,
+        connection.clock.wall_ms(),
+    )
+    return WorkerStatus(
+        id=connection.worker,
+        state=_state(tasks, assignment),
+        problems=list(_problems(connection, tasks, stalled)),
+        tasks=[
+            _task_status(managed, _role_of(managed, assignment.plan, standbys), tasks.pipeline, ends, now_ms)
+            for _, managed in sorted(tasks.held.items())
+            if assignment is not None
+        ],
+        global_stores=_store_statistics(tasks.globals),
+        global_restoration=None if tasks.globals_loaded else _restoration_of(tasks.globals),
+        counters=msgspec.msgpack.decode(msgspec.msgpack.encode(counters), type=Counters),
+        counted_at=now_ms,
+        last_commit_at=last_commit_at,
+        restore_seconds=tasks.restore_seconds,
+    )
+
+
+def _state(tasks: TaskManager, assignment: Assignment | None) -> State:
+    if assignment is None or tasks.pipeline is None:
+        return State.STARTING
+    active = [managed for managed in tasks.held.values() if managed.active]
+    if not tasks.globals_loaded or any(each.task is None and each.state_manager.halt is None for each in active):
+        return State.RESTORING
+    members = assignment.plan.members
+    placed = any(m.incarnation == assignment.incarnation and m.fingerprint is not None for m in members)
+    return State.RUNNING if placed else State.STARTING
+
+
+def _problems(connection: Connection, tasks: TaskManager, stalled: Iterable[Partition]) -> Iterator[Problem]:
+    for managed in tasks.held.values():
+        yield from _task_problems(managed, connection.clock.monotonic())
+    if (halt := tasks.globals.halt) is not None:
+        yield Problem(reason=halt.reason, message=halt.message)
+    if (pipeline := tasks.pipeline) is not None:
+        yield from _misplaced_keys(
+            pipeline.executor.fetcher.key_placement, connection.blueprint, pipeline.joined_topics
+        )
+    for topic, number in stalled:
+        message = f"{topic}/{number} has had records to read for task.timeout.ms, and none has arrived."
+        yield Problem(reason=Reason.STALLED, message=message)
+
+
+def state_given(problems: list[Problem], otherwise: str) -> str:
+    """A problem of the whole worker, as against one task's, outweighs what it would be doing."""
+    blocking = [p.reason for p in problems if p.severity == Severity.ERROR and p.task is None]
+    if not blocking or otherwise in (State.DRAINING, State.STOPPED):
+        return otherwise
+    return State.FAILED if any(reason in _NEEDS_A_PERSON for reason in blocking) else State.WAITING
+
+
+def assignment_problems(assignment: Assignment) -> Iterator[Problem]:
+    if assignment.refusal is not None:
+        yield Problem(reason=_REFUSALS[assignment.refusal.reason], message=assignment.refusal.message)
+    if assignment.rivalry is not None:
+        yield Problem(reason=Reason.APPLICATION_ID_IN_USE, message=assignment.rivalry, severity=Severity.WARNING)
+    for warning in assignment.warnings:
+        yield Problem(reason=Reason.STANDBYS_MISSING, message=warning, severity=Severity.WARNING)
+
+
+def is_settled(plan: Plan, standbys: int) -> bool | None:
+    if plan.layout is None:
+        return None
+    copies = [task for member in plan.members for task in member.standby]
+    return (
+        {task for member in plan.members for task in member.active} >= set(plan.layout.task_ids())
+        and not any(member.revoked or member.draining for member in plan.members)
+        and len(copies) <= standbys * sum(plan.layout.tasks.get(sub, 0) for sub in plan.layout.stateful)
+    )
+
+
+def lock_differences(layout: Layout, own: Lock, blueprint: Blueprint) -> list[status.Difference]:
+    if layout.fingerprint == own.fingerprint:
+        return []
+    found = differences(msgspec.convert(layout.lock, Lock), own, blueprint)
+    return [status.Difference(message=each.message, loses_state=each.loses_state) for each in found]
+
+
+def placement(plan: Plan) -> dict[TaskId, status.Placement]:
+    places = {task: status.Placement() for task in ([] if plan.layout is None else plan.layout.task_ids())}
+    for member in plan.members:
+        if (endpoint := member.identity.endpoint) is None or plan.layout is None:
+            continue
+        for task in places.keys() & member.active:
+            places[task].active = endpoint
+        for task in places.keys() & member.standby if member.fingerprint == plan.layout.fingerprint else ():
+            places[task].standbys.append(endpoint)
+    return places
+
+
+def _role_of(managed: ManagedTask, plan: Plan, standbys: int) -> Role:
+    if managed.active:
+        return Role.ACTIVE
+    return Role.STANDBY if 0 < len(plan.standby_members(managed.id)) <= standbys else Role.WARMUP
+
+
+def _task_status(
+    managed: ManagedTask, role: Role, pipeline: Pipeline | None, ends: Mapping[Partition, int], now_ms: int
+) -> status.Task:
+    manager, task = managed.state_manager, managed.task
+    if manager.halt is not None or (task is not None and task.failure is not None):
+        state = TaskState.PARKED
+    elif (task is not None and not task.notes.fills) or (manager.caught_up and not managed.active):
+        state = TaskState.RUNNING
+    else:
+        state = TaskState.RESTORING
+    return status.Task(
+        id=str(managed.id),
+        role=role,
+        state=state,
+        inputs=[_input(managed, partition, pipeline, ends, now_ms) for partition in managed.inputs],
+        restoration=_restoration_of(manager) if state == TaskState.RESTORING else None,
+        changelog_lag=None if managed.active or manager.progress is None else manager.progress.lag,
+        stores=_store_statistics(manager),
+        steps={} if task is None else task.step_times(),
+    )
+
+
+def _restoration_of(manager: StateManager) -> status.Restoration:
+    return status.Restoration() if manager.progress is None else manager.progress.status()
+
+
+def _store_statistics(manager: StateManager) -> list[status.Store]:
+    try:
+        return [store.statistics(may_scan=not manager.is_new) for store in manager.stores.values()]
+    except StateError:
+        return []  # whoever next reads or writes there deals with it
+
+
+def _task_problems(managed: ManagedTask, now: float) -> Iterator[Problem]:
+    name, halt = str(managed.id), managed.state_manager.halt
+    if halt is not None:
+        severity = Severity.ERROR if managed.active else Severity.WARNING
+        yield Problem(reason=halt.reason, message=halt.message, severity=severity, task=name)
+    if managed.task is not None and managed.task.failure is not None:
+        yield _record_problem(managed.task)
+    keepers = {} if managed.task is None else managed.task.notes.keepers
+    cut = (
+        managed.state_manager.cut
+        if halt is None and not managed.active
+        else [c for c, k in keepers.items() if not k.is_whole]
+    )
+    for changelog in cut:
+        message = f"Changelog {changelog} has lost records. Keep this disk until the task has written them again."
+        yield Problem(reason=Reason.CHANGELOG_LOST, message=message, severity=Severity.WARNING, task=name)
+    for gap, until in managed.gaps.items():
+        if now < until:
+            yield Problem(reason=Reason.OFFSETS_LOST, message=gap, severity=Severity.WARNING, task=name)
+
+
+def _misplaced_keys(samples: KeyPlacement, blueprint: Blueprint, groups: list[set[str]]) -> Iterator[Problem]:
+    for message in dict.fromkeys(w for group in groups for w in samples.warnings(group, blueprint.internal_topics)):
+        yield Problem(reason=Reason.KEYS_MISPLACED, message=message, severity=Severity.WARNING)
+
+
+def _input(
+    managed: ManagedTask, partition: Partition, pipeline: Pipeline | None, ends: Mapping[Partition, int], now_ms: int
+) -> status.Input:
+    (topic, number), task, found = partition, managed.task, managed.state_manager.found
+    offset, end, oldest = None, ends.get(partition), None
+    if (
+        task is not None
+        and pipeline is not None
+        and (cursor := pipeline.executor.fetcher.source.cursors.get(partition))
+    ):
+        offset, oldest = (
+            max(task.position(topic) or 0, task.committed_offset(topic)),
+            task.next_timestamp(topic),
+        )
+        end = max(cursor.position + cursor.lag, end or 0)
+    elif found is not None and partition in found.spans:
+        committed, span = found.committed.get(partition), found.spans[partition]
+        offset, end = span.start if committed is None else committed.offset, max(span.end, end or 0)
+    lag = None if offset is None or end is None else max(end - offset, 0)
+    oldest = task.latest_sample if oldest is None and task is not None else oldest
+    seconds = 0.0 if lag == 0 else None if oldest is None or oldest < 0 else max(now_ms - oldest, 0) / 1000
+    return status.Input(topic=topic, partition=number, offset=offset, lag=lag, lag_seconds=seconds)
+
+
+def _record_problem(task: StreamTask) -> Problem:
+    failure = task.failure
+    assert failure is not None
+    where = status.Failure(
+        type=type(failure.error).__name__,
+        file=failure.file,
+        line=failure.line,
+        step=failure.step,
+        topic=failure.topic,
+        partition=failure.partition,
+        offset=failure.offset,
+    )
+    if task.retry_at is not None:
+        reason = Reason.SERVICE_UNAVAILABLE
+        message = f"Task {task.id} is waiting for a service that it depends on: {where}. The log names it."
+    else:
+        reason = Reason.RECORD_FAILED
+        remedy = "Correct the code" + ("" if failure.offset is None else ", skip the record, or set on_error")
+        if isinstance(failure.error, LostTypeError):  # which on_error does not cover
+            remedy = "State value= as the log says"
+        message = f"Task {task.id} is parked: {failure.stage} failed with {where}. {remedy}. The log has the details."
+    return Problem(reason=reason, message=message, task=str(task.id), failure=where)

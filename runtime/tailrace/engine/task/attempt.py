@@ -1,0 +1,200 @@
+"""One attempt of a task: its compiled steps, its inputs and its clocks, from a commit until it is rolled back.
+
+Everything that a failure could leave half done is in here, so rolling back is making a new one.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+from tailrace.config import Config
+from tailrace.engine.task.compiler import Compiler
+from tailrace.engine.task.idling import IdleClock
+from tailrace.engine.task.partition_group import PartitionGroup, RecordQueue
+from tailrace.ports import StartCall, start_on_event_loop
+from tailrace.processors.context import Output, TaskContext
+from tailrace.processors.counting_ahead import Tallies
+from tailrace.state import LoggedStore, TaskState
+from tailrace.state.cache import ROW_OVERHEAD
+from tailrace.state.layout import ChangelogRecord
+from tailrace.state.offset_metadata import decode_metadata, encode_metadata
+from tailrace.times import NEVER
+from tailrace.topology import Blueprint, TaskId
+
+log = logging.getLogger(__name__)
+
+Offsets: TypeAlias = Mapping[str, tuple[int, str]]
+"""By topic: the next offset to process, and the metadata that is committed with it."""
+
+
+@dataclass(frozen=True)
+class TaskOptions:
+    max_task_idle_ms: int = 0
+    dead_letter_topic: str = "dead-letters"
+    largest_record_bytes: int = 1_000_000
+    transaction_timeout_ms: int = 60_000
+    epoch_stand_in: int = 1
+    """What is written for timestamp 0, which librdkafka takes to mean "now"."""
+    idle_tick_ms: int = 500
+    start_call: StartCall = start_on_event_loop
+
+    @classmethod
+    def of(cls, config: Config, start_call: StartCall) -> TaskOptions:
+        return cls(
+            config.max_task_idle_ms,
+            config.dead_letter_topic,
+            config.largest_record_bytes,
+            config.transaction_timeout_ms,
+            start_call=start_call,
+        )
+
+
+class Attempt:
+    def __init__(
+        self,
+        task_id: TaskId,
+        blueprint: Blueprint,
+        state: TaskState,
+        global_stores: Mapping[str, LoggedStore],
+        output: Output,
+        committed: Offsets,
+        options: TaskOptions,
+        *,
+        folding: bool,
+    ) -> None:
+        self._subtopology = blueprint.subtopologies[task_id.subtopology]
+        self._state = state
+        marks: dict[str, int] = {}
+        for _, metadata in committed.values():
+            for name, mark in decode_metadata(metadata)[1].items():
+                marks[name] = max(mark, marks.get(name, mark))
+
+        context = self.context = TaskContext(task_id, {**global_stores, **state.stores}, output, marks)
+        context.epoch_stand_in, context.start_call = options.epoch_stand_in, options.start_call
+        for store in state.stores.values():
+            store.attach(partial(self._log, store), fold=folding, largest_record=options.largest_record_bytes)
+        self.compiled = Compiler(blueprint, self._subtopology, context, folding=folding)
+        self.inputs: dict[str, RecordQueue] = {}
+        self.group = PartitionGroup([], options.max_task_idle_ms)
+        self.idle = IdleClock(self._subtopology.idle_ms, options.idle_tick_ms)
+        self.next_wall_clock = NEVER
+        self.started = False
+        self.taken: Counter[str] = Counter()
+        """By topic, since the last commit."""
+        self.first_timestamp: int | None = None
+        """That of the first record since the last commit, by which latency is sampled."""
+        self.idled = False
+        """Whether `idle=` has moved time on since the last commit."""
+        self.postponed = False
+        """Whether what time has made due was cut short for a commit, and has yet to be finished."""
+        for topic, (offset, metadata) in committed.items():
+            self.add_input(topic, offset, metadata)
+
+    def add_input(self, topic: str, offset: int, metadata: str) -> None:
+        queue = self.inputs[topic] = RecordQueue(topic, offset, decode_metadata(metadata)[0])
+        self.compiled.connect(queue)
+        nodes = self._subtopology.nodes
+
+        def precedence(queue: RecordQueue) -> tuple[bool, int, str]:
+            node = self._subtopology.source_node(queue.topic)
+            return not self._subtopology.source(queue.topic).feeds_table, nodes.index(node), queue.topic
+
+        self.group.inputs = sorted(self.inputs.values(), key=precedence)
+        self.settle_stream_time()
+
+    def advance(self, queue: RecordQueue, index: int) -> None:
+        self.taken[queue.topic] += index - queue.head
+        queue.advance_to(index)
+
+    def settle_stream_time(self) -> None:
+        """From the records that were taken whole, so that one that failed does not move it."""
+        self.context.clocks.stream_time = max(
+            [self.context.clocks.floor.time, *(queue.time for queue in self.group.inputs)]
+        )
+
+    def move_time_on(self, elapsed: int) -> None:
+        context, self.idled = self.context, True
+        context.clocks.stream_time = context.clocks.floor.time = context.clocks.stream_time + elapsed
+        context.notify("idle", elapsed)
+        self.run_time_hooks()
+
+    def run_time_hooks(self) -> None:
+        self.context.notify("before_record")
+        self.context.notify("after_record")
+
+    def run_wall_clock(self) -> None:
+        self.next_wall_clock = 0  # stays so if a hook is cut short
+        self.next_wall_clock = min([hook.call() for hook in self.context.hooks["wall_clock"]], default=NEVER)
+
+    def leave_record(self) -> None:
+        self.context.in_hand.put_down()
+
+    @property
+    def uncommitted_bytes(self) -> int:
+        folded = sum(map(len, self.context.folded))
+        return 2 * ROW_OVERHEAD * folded + sum(store.buffered_bytes for store in self._state.stores.values())
+
+    @property
+    def has_results(self) -> bool:
+        context = self.context
+        return self.uncommitted_bytes > 0 or context.pending > 0 or any(cell[0] for _, cell in context.sent)
+
+    def tallies(self) -> dict[str, Tallies]:
+        return {step.name: step.prepared for step in self.compiled.steps.values() if isinstance(step.prepared, Tallies)}
+
+    def flush(self) -> None:
+        """Sends all that was held back for folding."""
+        self.leave_record()
+        self.context.failures.flushes += 1
+        self.context.notify("flush")
+        self.context.drain()
+        for store in self._state.stores.values():
+            store.flush()
+        self.context.failures.flushes -= 1
+
+    def reached(self) -> dict[str, int]:
+        """By topic, the offset after the last record that has been begun."""
+        offsets = {topic: offset for topic, (offset, _) in self.offsets().items()}
+        message, topic = self.context.in_hand.message, self.context.in_hand.topic
+        if message is not None and topic is not None:
+            offsets[topic] = max(offsets.get(topic, 0), message.offset() + 1)
+        return offsets
+
+    def offsets(self) -> dict[str, tuple[int, str]]:
+        marks = self.context.clocks.marks()
+        return {
+            topic: (position, encode_metadata(queue.time, marks))
+            for topic, queue in self.inputs.items()
+            if (position := queue.position) is not None
+        }
+
+    def close(self) -> None:
+        for hook in self.context.hooks["close"]:
+            try:
+                hook.call()
+            except Exception:
+                log.exception("A step of task %s failed to close", self.context.task_id)
+        for store in self._state.stores.values():
+            store.detach()
+
+    def _log(self, store: LoggedStore, changes: Sequence[ChangelogRecord]) -> None:
+        context = self.context
+        send, topic, partition = context.output.log, store.schema.changelog, context.task_id[1]
+        headers, zero = store.schema.layout.changelog_headers, context.epoch_stand_in
+        context.failures.flushes += 1
+        for key, value, timestamp in changes[:-1]:
+            send(topic, value, key, partition, None, None, timestamp or zero, None if value is None else headers)
+
+        def note_offset(error: object, message: Any) -> None:
+            if error is None:
+                store.note_logged(message.offset())
+
+        # Only the last offset is needed, and a failed delivery of any fails the transaction.
+        key, value, timestamp = changes[-1]
+        send(topic, value, key, partition, note_offset, None, timestamp or zero, None if value is None else headers)
+        context.failures.flushes -= 1

@@ -1,0 +1,181 @@
+"""Compiles a sub-topology, for one task, into a few plain functions.
+
+Each input gets one loop that decodes a message and runs every inline step after it with no call between them. Steps
+with state are closures that the loop calls, and what follows each of those is fused in turn.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from tailrace.engine.task.partition_group import RecordQueue
+from tailrace.errors import ProcessingError
+from tailrace.processors.code import Code, Names
+from tailrace.processors.context import Event, Forward, TaskContext
+from tailrace.processors.in_hand import Message
+from tailrace.processors.operator import InlineOperator
+from tailrace.processors.source import Source
+from tailrace.processors.stateless import BranchArm
+from tailrace.processors.step import Step
+from tailrace.serdes.codec import Codec
+from tailrace.times import UNKNOWN
+from tailrace.topology import Blueprint, SubTopology
+from tailrace.topology.graph import Node, reach
+
+_DEEPEST_BLOCK = 12  # CPython refuses 20 nested loops and try blocks
+_LONGEST_CHAIN = 50  # inlining recurses
+_NO_TIMESTAMP = (
+    "this step goes by time, but the record has no timestamp, or one before 1970: "
+    "have its producer set one, or pass timestamp= to its source"
+)
+
+
+class Compiler:
+    def __init__(self, blueprint: Blueprint, subtopology: SubTopology, context: TaskContext, *, folding: bool) -> None:
+        self._blueprint, self._subtopology, self._context = blueprint, subtopology, context
+        self._children = blueprint.structure.children
+        self.steps = {
+            node: Step(
+                node.name,
+                order,
+                node.origin,
+                tuple(child.name for child in self._children[node]),
+                blueprint.structure.traits(node, folding=folding, discards=blueprint.topology.on_error != "fail"),
+                context,
+                blueprint,
+                self,
+            )
+            for order, node in enumerate(subtopology.nodes)
+        }
+        self._entries: dict[Node, Forward] = {}
+        self._forwards: dict[tuple[str, str | None], Forward] = {}
+        self._chain = 0
+        for node in reversed(subtopology.nodes):
+            if isinstance(node.operator, InlineOperator):
+                self.steps[node].prepared = node.operator.prepare(self.steps[node])
+            elif not isinstance(node.operator, Source):
+                self._entry(node)
+
+    def forward(self, step: Step, child: str | None) -> Forward:
+        if (step.name, child) not in self._forwards:
+            node = self._blueprint.graph.nodes[step.name]
+            names = _parameters(changes=node.operator.gives_changes)
+            code = Code(step, str(names))
+            self._pass_on([each for each in self._children[node] if child in (None, each.name)], code, names)
+            self._forwards[step.name, child] = code.build()
+        return self._forwards[step.name, child]
+
+    def inline_children(self, step: Step, code: Code, record: Names) -> None:
+        self._pass_on(self._children[self._blueprint.graph.nodes[step.name]], code, record)
+
+    def connect(self, queue: RecordQueue) -> None:
+        """Gives an input the function that processes its messages."""
+        node = self._subtopology.source_node(queue.topic)
+        source = self._subtopology.source(queue.topic)
+        assert node is not None
+        step = self.steps[node]
+        keys, values = self._blueprint.codec_pair(source.key, source.value, queue.topic, f"from topic {queue.topic}")
+        stamper = source.stamper(step)
+        if stamper is not None:
+            queue.stamp = partial(_stamp_ahead, stamper, keys, values)
+
+        code = Code(step, "messages", harmless=True)
+        clock = code.constant("input", queue)
+        code.line(f"in_hand.topic = {queue.topic!r}")
+        code.line(f"latest = {clock}.time")
+        with code.block("try"), code.block("for message in messages"):
+            code.line("in_hand.message = message")
+            code.line("in_hand.headers = message.headers()")
+            with code.writing(step, "deserialization"):
+                key_bytes, value_bytes = code.assign("raw", "message.key()"), code.assign("raw", "message.value()")
+                key, value = code.decode(keys, key_bytes, "key"), code.decode(values, value_bytes, "value")
+            if stamper is None:
+                code.line("timestamp = message.timestamp()[1]")
+            else:
+                code.line(f"timestamp = {code.constant('stamp', stamper)}(message, {key}, {value})")
+            with code.block("if timestamp < 0"):
+                if callable(source.timestamp):  # as in Java, it drops a record by taking its timestamp away
+                    with code.block(f"if timestamp == {UNKNOWN} and message.timestamp()[1] >= 0"):
+                        code.line(f"{code.constant('drop', step.drop)}('bad_timestamp')")
+                        code.line("continue")
+                code.line(f"timestamp = {UNKNOWN}")  # Kafka's mark for a record that has none
+            self._process(node, code, Names(key, value, encoded_key=(key_bytes, keys)))
+        with code.block("finally"):
+            code.line(f"{clock}.time = latest")
+        queue.read = code.build()
+
+    def _process(self, source: Node, code: Code, record: Names) -> None:
+        hooks = self._context.hooks
+        prompt = reach([source], lambda node: () if self.steps[node].traits.carries_time else self._children[node])
+        carried = any(self.steps[node].traits.carries_time for node in prompt)
+        # State beside a deferring step, or a merge after it, would see how far its results lag, so then none may.
+        in_step = self._blueprint.structure.rejoins_after_deferring(source)
+        in_step |= carried and not all(node.operator.stateless for node in prompt)
+        if carried and not in_step:  # the deferring step moves time on
+            self._pass_on(self._children[source], code, record)
+            return
+        if hooks["before_record"] or hooks["after_record"]:
+            with code.block("if timestamp > clocks.stream_time"):
+                code.line("clocks.stream_time = timestamp")
+        self._call_hooks(code, "before_record")
+        self._pass_on(self._children[source], code, record)
+        if in_step:
+            code.line("context.drain()")
+        self._call_hooks(code, "after_record")
+        with code.block("if timestamp > latest"):
+            code.line("latest = timestamp")
+
+    def _call_hooks(self, code: Code, event: Event) -> None:
+        for hook in self._context.hooks[event]:
+            code.note_effect()
+            code.line(f"{code.constant(event, hook.call)}()")
+
+    def _pass_on(self, nodes: Sequence[Node], code: Code, given: Names) -> None:
+        for number, node in enumerate(nodes, 1):
+            fits = len(node.parents) == 1 and code.depth < _DEEPEST_BLOCK and self._chain < _LONGEST_CHAIN
+            with code.writing(self.steps[node]):
+                # The last child may have the original. So may each arm of a branch, as only one takes the record.
+                is_shared = number < len(nodes) and not isinstance(node.operator, BranchArm)
+                record = code.copy_record(given, value=self.steps[node].traits.uses_value) if is_shared else given
+                if self.steps[node].traits.needs_time:
+                    with code.block(f"if {record.timestamp} < 0"):
+                        code.line(f"raise {code.constant('error', ProcessingError)}({_NO_TIMESTAMP!r})")
+                if isinstance(node.operator, InlineOperator) and fits:
+                    self._inline(node, node.operator, code, record)
+                else:
+                    code.note_effect()
+                    code.line(f"{code.constant('step', self._entry(node))}({record})")
+
+    def _inline(self, node: Node, operator: InlineOperator, code: Code, record: Names) -> None:
+        self._chain += 1
+        record = record.lent() if operator.uses_value else record
+        operator.inline(self.steps[node], code, record, partial(self._pass_on, self._children[node], code))
+        self._chain -= 1
+
+    def _entry(self, node: Node) -> Forward:
+        if node not in self._entries:
+            step, operator = self.steps[node], node.operator
+            outer, self._chain = self._chain, 0
+            if isinstance(operator, InlineOperator):
+                names = _parameters(changes=operator.takes_changes)
+                code = Code(step, str(names))
+                self._inline(node, operator, code, names)
+                self._entries[node] = code.build()
+            else:
+                self._entries[node] = operator.bind(step)
+            self._chain = outer
+        return self._entries[node]
+
+
+def _parameters(*, changes: bool) -> Names:
+    return Names(old="old" if changes else None)
+
+
+def _stamp_ahead(
+    stamper: Callable[[Message, object, object], int], keys: Codec, values: Codec, message: Message
+) -> int:
+    try:
+        return stamper(message, keys.decode(message.key()), values.decode(message.value()))
+    except Exception:
+        return UNKNOWN  # so that it is taken as soon as it is first, and fails where failures are handled

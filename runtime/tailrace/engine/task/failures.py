@@ -1,0 +1,149 @@
+"""How a task gets past a failure, or stops at it: the verdicts of `verdicts.py`, applied to the attempt at hand."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
+from typing import NoReturn
+
+from tailrace.engine.task.attempt import Attempt
+from tailrace.engine.task.blame import failure_of, is_no_records_fault, left_no_trace
+from tailrace.engine.task.partition_group import RecordQueue
+from tailrace.engine.task.verdicts import RETRY_MS, ReplayNeeded, Verdict, Verdicts
+from tailrace.failure import Failure
+from tailrace.processors.context import Postponed
+from tailrace.processors.failure_state import ReleaseFailed
+
+
+class FailureHandler:
+    """It lasts as long as its task, and so outlives the attempts that failures end."""
+
+    def __init__(self, verdicts: Verdicts) -> None:
+        self.failure: Failure | None = None
+        self.retry_at: int | None = None
+        self.errors: Counter[str] = Counter()
+        self.clocks_wait_for: Mapping[str, int] = {}
+        """The offsets to commit before the wall clock may release anything again."""
+        self._verdicts = verdicts
+        self._attempt: Attempt
+
+    def watch(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        attempt.context.failures.excused = {
+            release: partial(self._excuse, release) for release in self._verdicts.by_release
+        }
+
+    def is_halted(self, now: int) -> bool:
+        if self.retry_at is not None and now >= self.retry_at:
+            self.failure = self.retry_at = None
+        return self.failure is not None
+
+    @property
+    def has_verdicts(self) -> bool:
+        """Whether some record ahead must not simply be taken."""
+        return bool(self._verdicts.by_offset)
+
+    def skip(self, topic: str, offset: int) -> None:
+        self._verdicts.remember(topic, offset, Verdict("skip"))
+        if self.failure is not None and (self.failure.topic, self.failure.offset) == (topic, offset):
+            self.failure = self.retry_at = None
+
+    def stop_at_verdict(self, queue: RecordQueue, end: int) -> int:
+        """Where to end the run, short of any record that has a verdict. If the first has one, it is carried out."""
+        position = queue.position or 0
+        offset = self._verdicts.next_offset(queue.topic, position)
+        if offset != position:
+            return end if offset is None else min(end, queue.index_of(offset))
+        verdict = self._verdicts.by_offset[queue.topic][position]
+        if verdict.action != "commit_first":
+            self._carry_out(verdict, queue)
+            return queue.head
+        if self._attempt.taken.total() > 0:
+            raise Postponed
+        del self._verdicts.by_offset[queue.topic][position]
+        return queue.head + 1
+
+    def settle(self, queue: RecordQueue, error: Exception) -> None:
+        """Deals with the record at hand if its failure has left nothing half done, and otherwise raises the error."""
+        attempt, context = self._attempt, self._attempt.context
+        harmless = left_no_trace(error) and not is_no_records_fault(error, context.output)
+        if context.in_hand.message is None or not (harmless or isinstance(error, Postponed)):
+            raise error
+        attempt.advance(queue, queue.index_of(context.in_hand.message.offset()))
+        if isinstance(error, Postponed):
+            raise error
+        verdict = self._judge(error)
+        if verdict.action in ("skip", "dead_letter") and context.deferrals:
+            context.drain()
+        self._carry_out(verdict, queue, replayed=False)
+        attempt.settle_stream_time()
+
+    def request_replay(self, error: Exception) -> NoReturn:
+        """Records what to do when the replay gets to this failure, and asks for that replay."""
+        if isinstance(error, ReplayNeeded):
+            raise error
+        if is_no_records_fault(error, self._attempt.context.output):
+            while isinstance(error, ReleaseFailed) and isinstance(error.__cause__, Exception):
+                error = error.__cause__
+            raise error
+        verdict = self._judge(error)
+        failure = verdict.failure
+        assert failure is not None
+        if isinstance(error, ReleaseFailed) and verdict.action in ("skip", "dead_letter"):
+            self._verdicts.by_release[error.identity] = verdict
+            # A replay may make the result anew with, say, a fresh id. Once committed, it is known again for certain.
+            if failure.topic is not None and failure.offset is not None:
+                self._verdicts.remember(failure.topic, failure.offset, Verdict("commit_first"))
+            else:
+                self.clocks_wait_for = {
+                    t: at for t, at in self._attempt.reached().items() if self._attempt.taken[t] > 0
+                }
+        elif failure.topic is not None and failure.offset is not None:
+            self._verdicts.remember(failure.topic, failure.offset, verdict)
+        else:
+            self._halt(verdict)
+        raise ReplayNeeded(str(failure)) from error
+
+    def note_commit(self, position: Callable[[str], int | None]) -> None:
+        self._verdicts.forget_committed(position)
+        self.clocks_wait_for = {topic: at for topic, at in self.clocks_wait_for.items() if (position(topic) or 0) < at}
+        self.watch(self._attempt)
+
+    def note_rollback(self) -> None:
+        """The records before a failing one are to be taken again, and the task stops there once more."""
+        self._verdicts.note_rollback()
+        if self.failure is not None and self.failure.topic is not None and self.failure.offset is not None:
+            if self.retry_at is None:
+                self._verdicts.remember(self.failure.topic, self.failure.offset, Verdict("park", self.failure))
+            self.failure = self.retry_at = None
+
+    def _judge(self, error: Exception) -> Verdict:
+        failure = failure_of(error, self._attempt.context)
+        self.errors[failure.stage] += 1
+        return self._verdicts.judge(failure)
+
+    def _carry_out(self, verdict: Verdict, queue: RecordQueue, *, replayed: bool = True) -> None:
+        """The verdict is on the input's first record."""
+        if verdict.action in ("skip", "dead_letter"):
+            verdict = self._verdicts.discard(verdict, self._attempt.context)
+        if verdict.action in ("skip", "dead_letter"):
+            self._attempt.advance(queue, queue.head + 1)
+        else:
+            self._halt(verdict)
+            if verdict.action == "retry":
+                self._verdicts.by_offset.get(queue.topic, {}).pop(queue.position or 0, None)
+        # Committing now keeps the next failure's replay from starting before this one.
+        self._attempt.context.commit_requested |= replayed or self.failure is not None
+
+    def _excuse(self, release: Hashable) -> None:
+        verdict = self._verdicts.discard(self._verdicts.by_release[release], self._attempt.context)
+        self._verdicts.note_carried_out(release)
+        self._attempt.context.commit_requested = True
+        if verdict.action == "park":
+            self._halt(verdict)
+            raise ReplayNeeded(str(verdict.failure))
+
+    def _halt(self, verdict: Verdict) -> None:
+        self.failure = verdict.failure
+        self.retry_at = self._attempt.context.clocks.wall_time + RETRY_MS if verdict.action == "retry" else None

@@ -1,0 +1,147 @@
+"""A task's fetched records, and the choice of which to take next.
+
+The input whose first record is earliest goes next; within an input, offsets keep their order. Ties go to a table
+before a stream, and then to the input that was declared first, so the choice never depends on how batches fall.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
+from operator import itemgetter, methodcaller
+
+from tailrace.processors.in_hand import Message
+from tailrace.times import NEVER, UNKNOWN
+
+_own_timestamp = methodcaller("timestamp")
+_offset = methodcaller("offset")
+
+
+class RecordQueue:
+    """One partition of one topic."""
+
+    def __init__(self, topic: str, position: int | None, time: int = UNKNOWN) -> None:
+        self.topic = topic
+        self.time = time
+        """The latest timestamp taken from it."""
+        self.lag: int | None = None
+        """How much the broker has beyond what was fetched."""
+        self.messages: list[Message] = []
+        self.head = 0
+        self.read: Callable[[Iterable[Message]], None]
+        self.stamp: Callable[[Message], int] | None = None
+        """The timestamp of a message, if that is not its own."""
+        self._stamps: list[int] = []
+        self._fetched_to = position
+
+    def __len__(self) -> int:
+        return len(self.messages) - self.head
+
+    @property
+    def position(self) -> int | None:
+        """The next offset to process."""
+        offset: int | None = self.messages[self.head].offset() if self.head < len(self.messages) else self._fetched_to
+        return offset
+
+    def extend(self, messages: Sequence[Message]) -> None:
+        if messages:
+            self.messages += messages
+            self._fetched_to = messages[-1].offset() + 1
+
+    def note_position(self, position: int | None, lag: int | None) -> None:
+        """The consumer's position also passes transaction markers and aborted records."""
+        self.lag = lag
+        if position is not None and position >= 0 and (self._fetched_to is None or position > self._fetched_to):
+            self._fetched_to = position
+
+    def index_of(self, offset: int) -> int:
+        """Of the first buffered message at or after an offset."""
+        return bisect_left(self.messages, offset, self.head, key=_offset)
+
+    def advance_to(self, index: int) -> None:
+        self.head = index
+        if 2 * index >= len(self.messages):  # so that dropping what was taken costs a constant per record
+            del self.messages[:index], self._stamps[:index]
+            self.head = 0
+
+    def stamps(self) -> list[int]:
+        known = len(self._stamps)
+        if known < len(self.messages):
+            fresh = self.messages[known:]
+            own = map(itemgetter(1), map(_own_timestamp, fresh))
+            self._stamps += own if self.stamp is None else map(self.stamp, fresh)
+        return self._stamps
+
+
+class PartitionGroup:
+    """`inputs` are in the order that breaks ties. `max_idle_ms` is `max.task.idle.ms`."""
+
+    def __init__(self, inputs: list[RecordQueue], max_idle_ms: int) -> None:
+        self.inputs = inputs
+        self.waits_until = NEVER
+        """When it will stop waiting for an input that is empty and has no lag."""
+        self._max_idle_ms = max_idle_ms
+        self._empty_since: dict[str, int] = {}
+
+    def next_run(self, now: int, limit: int) -> tuple[RecordQueue, int] | None:
+        """The input to take from, and the index that the run ends before. `None` if there is nothing to take yet."""
+        ready = []
+        for candidate in self.inputs:
+            if candidate.head < len(candidate.messages):
+                ready.append(candidate)
+            elif self._must_wait_for(candidate, now):
+                return None
+        if len(ready) == 1:  # which needs no look at its timestamps
+            only = ready[0]
+            self._empty_since.pop(only.topic, None)
+            return only, min(only.head + limit, len(only.messages))
+        chosen, earliest, bound = None, NEVER, NEVER
+        for candidate in ready:
+            timestamp = candidate.stamps()[candidate.head]
+            if chosen is None or timestamp < earliest:
+                # Whoever led so far was declared earlier, and wins a tie.
+                chosen, earliest, bound = candidate, timestamp, earliest - 1
+            elif timestamp < bound:
+                bound = timestamp
+        if chosen is None:
+            return None
+        stamps, end = chosen.stamps(), chosen.head + 1
+        last = min(chosen.head + limit, len(stamps))
+        while end < last and stamps[end] <= bound:
+            end += 1
+        if self._empty_since:
+            self._empty_since.pop(chosen.topic, None)
+        return chosen, end
+
+    def turns(self, limit: int) -> list[RecordQueue]:
+        """Whose record comes next, and next, for up to `limit`, and no further than an input lasts.
+
+        Ask `next_run` first. This is the order that it would give, from one sort, for inputs that alternate often.
+        """
+        times: list[int] = []
+        owners: list[RecordQueue] = []
+        lasts = []
+        ready = list(filter(None, self.inputs))
+        for queue in ready:
+            stamps = queue.stamps()[queue.head : queue.head + limit // len(ready) + 1]
+            # A record that is older than one ahead of it follows that one at once, as if they had the same time.
+            times += stamps if stamps == sorted(stamps) else accumulate(stamps, max)
+            owners += [queue] * (len(times) - len(owners))
+            lasts.append(len(times) - 1)
+            self._empty_since.pop(queue.topic, None)
+        order = sorted(range(len(times)), key=times.__getitem__)
+        count = min(limit, order.index(min(lasts, key=times.__getitem__)) + 1)
+        return list(map(owners.__getitem__, order[:count]))
+
+    def _must_wait_for(self, empty: RecordQueue, now: int) -> bool:
+        self.waits_until = NEVER
+        if self._max_idle_ms < 0 or not any(self.inputs):
+            return False
+        if empty.lag != 0:
+            self._empty_since.pop(empty.topic, None)
+            return True
+        deadline = self._empty_since.setdefault(empty.topic, now) + self._max_idle_ms
+        if now < deadline:
+            self.waits_until = deadline
+        return now < deadline

@@ -1,0 +1,297 @@
+"""From an active task's restored stores to its starting point, by way of whatever its offsets and tables need first.
+
+judge the offsets -> fill new tables -> scan the keys of old ones -> run
+"""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tailrace.coordination.formats import Plan
+from tailrace.coordination.offset_notes import notes_of, tag
+from tailrace.engine.notes.changelogs import ChangelogKeeper
+from tailrace.engine.notes.key_scan import KeyScan, Outcome, Table
+from tailrace.engine.notes.tables import TableAccount, Tombstone
+from tailrace.engine.notes.writer import Fill, NoteWriter, checkpoint_home, latest_checkpoint
+from tailrace.engine.restore.lookups import Found
+from tailrace.engine.restore.rules import Halt, Policy, Span, Start, foreign_offset, input_start
+from tailrace.engine.restore.state_manager import RestoreContext, StateManager
+from tailrace.engine.task.preload import Preload
+from tailrace.engine.task.stream_task import StartingPoint
+from tailrace.ports import Committed
+from tailrace.processors.custom import Custom
+from tailrace.processors.stateless import ToStream
+from tailrace.spec.status import Reason
+from tailrace.state.offset_metadata import decode_metadata
+from tailrace.topology import Blueprint, TaskId
+from tailrace.topology.graph import Node, reach
+from tailrace.topology.table_sources import is_table, row_stores
+
+log = logging.getLogger("tailrace.worker")
+
+
+@dataclass
+class _Input:
+    source: Node
+    span: Span
+    committed: Committed | None
+    stores: Mapping[str, Node]
+    """Those that hold its rows."""
+    start: int = 0
+    metadata: str = ""
+    """With the clocks to start from."""
+
+    @property
+    def has_run(self) -> bool:
+        notes = notes_of(self.committed)
+        return self.committed is not None and not (notes is not None and notes.unstarted)
+
+
+@dataclass
+class Startup:
+    """Good for as long as the state manager's `found` is this one."""
+
+    id: TaskId
+    blueprint: Blueprint
+    context: RestoreContext
+    state_manager: StateManager
+    found: Found
+    warnings: list[str] = field(default_factory=list)
+    _inputs: dict[str, _Input] = field(default_factory=dict)
+    _scan: KeyScan | None = None
+
+    def step(self, topics: Sequence[str], plan: Plan) -> StartingPoint | Halt | None:
+        """None while it waits. Raises what kept a table's keys from being scanned."""
+        if self._scan is None:
+            if (halt := self._find_starts(topics, plan) or self._find_clocks()) is not None:
+                return halt
+            if fills := self._fills():
+                return self._filler(fills)
+            if not (tables := [table for topic in self._inputs if (table := self._in_doubt(topic)) is not None]):
+                return self._starting_point(self._accounts({}, self.context.clock.wall_ms()))
+            assert self.state_manager.state is not None
+            directory, lock, lookups = self.state_manager.state.directory, self.state_manager.lock, self.context.lookups
+            self._scan = KeyScan(lookups, tables, directory, lock, self.context.clock.wall_ms())
+        if not self._scan.outcomes.done():
+            return None
+        outcomes = self._scan.outcomes.result()
+        return self._ambiguous(outcomes) or self._starting_point(self._accounts(outcomes, self._scan.began_at))
+
+    def cancel(self) -> None:
+        if self._scan is not None:
+            self._scan.cancel()
+
+    # Offsets
+
+    def _find_starts(self, topics: Sequence[str], plan: Plan) -> Halt | None:
+        subtopology, number = self.blueprint.subtopologies[self.id.subtopology], self.id.partition
+        for topic in topics:
+            source, name = subtopology.source_node(topic), f"{topic}/{number}"
+            assert source is not None
+            span, committed = self.found.spans[topic, number], self.found.committed.get((topic, number))
+            consumed = number in plan.consumed.get(topic, ())
+            topic_id = self.context.setup.topic_ids[topic]
+            if committed is not None and (
+                halt := foreign_offset(name, committed, topic_id, span, consumed_before=consumed)
+            ):
+                return halt
+            # Only the application trims a repartition topic, and only what it has consumed.
+            consumed |= subtopology.source(topic).internal and span.start > 0
+            policy = self._policy(topic, source, plan, is_new=committed is None)
+            offset = None if committed is None else committed.offset
+            start = input_start(name, offset, span, policy, consumed_before=consumed)
+            if not isinstance(start, Start):
+                return start
+            self.warnings += filter(None, [start.warning])
+            metadata = "" if committed is None else committed.metadata
+            self._inputs[topic] = _Input(
+                source, span, committed, row_stores(self.blueprint, source), start.offset, metadata
+            )
+        return None
+
+    def _policy(self, topic: str, node: Node, plan: Plan, *, is_new: bool) -> Policy:
+        """`latest` leaves out what came before the application, which a table needs and a new partition cannot have."""
+        source = self.blueprint.subtopologies[self.id.subtopology].source(topic)
+        policy = None if source.internal else source.offset_reset or self.context.config.offset_reset
+        if is_new and plan.is_later_partition(topic, self.id.partition):
+            return None
+        if policy == "latest" and source.offset_reset is None and is_table(self.blueprint, node):
+            return "earliest"
+        return policy
+
+    def _find_clocks(self) -> Halt | None:
+        """Where they went with an offset that something else overwrote, the disk may have them."""
+        lost = [
+            topic for topic, each in self._inputs.items() if (notes := notes_of(each.committed)) and notes.clockless
+        ]
+        logged = [store for store in self.state_manager.stores.values() if store.schema.changelog is not None]
+        if not lost or not any(store.written_to for store in logged) or checkpoint_home(logged) is None:
+            return None
+        saved = latest_checkpoint(logged)
+        if saved is not None and saved.metadata.keys() >= set(lost):
+            for topic in lost:
+                self._inputs[topic].metadata = saved.metadata[topic]
+            return None
+        if self.context.config.allow_state_loss:
+            return None
+        return Halt(
+            Reason.OFFSETS_LOST,
+            f"The task's clocks were overwritten along with the offset of {lost[0]}/{self.id.partition}, and this disk "
+            "has no copy of them, so closed windows could open again. Start the worker that last ran the task, or "
+            "reset with the state cleared. To go on anyway, set tailrace.allow.state.loss=true for one start.",
+            needs_clocks=True,
+        )
+
+    # Tables
+
+    def _fills(self) -> dict[str, Fill]:
+        fills = {}
+        for topic, each in self._inputs.items():
+            stated = self.blueprint.subtopologies[self.id.subtopology].source(topic).offset_reset == "latest"
+            # On a first run, stores that derive from a table start where its topic does. If the table alone had older
+            # rows, an update to one would take from them what they were never given.
+            stores = [store for store, node in each.stores.items() if each.has_run or not self._feeds_stores(node)]
+            changelogs = [str(self.blueprint.changelog(store)) for store in stores]
+            reached = {changelog: self._filled_to(each, changelog) for changelog in changelogs}
+            behind = {changelog: offset for changelog, offset in reached.items() if offset < each.start}
+            if behind and not stated:
+                fills[topic] = Fill(Committed(each.start, each.metadata), min(behind.values()), behind.keys())
+        return fills
+
+    def _feeds_stores(self, table: Node) -> bool:
+        structure = self.blueprint.structure
+
+        def as_a_table(node: Node) -> list[Node]:
+            return [later for later in structure.following(node) if not isinstance(later.operator, ToStream)]
+
+        return any(set(structure.local_stores(node)).difference(table.stores) for node in reach([table], as_a_table))
+
+    def _filled_to(self, each: _Input, changelog: str) -> int:
+        notes = notes_of(each.committed)
+        if notes is None or notes.tables is None:
+            return each.start if self.found.spans[changelog, self.id.partition].end > 0 else each.span.start
+        reached = notes.tables.get(tag(self.context.setup.topic_ids[changelog]), 0)
+        return each.start if reached is None else max(reached, each.span.start)
+
+    def _filler(self, fills: Mapping[str, Fill]) -> StartingPoint:
+        """Runs only the steps up to the new stores, so that nothing after them hears of old rows again."""
+        writers = [
+            node
+            for topic, fill in fills.items()
+            for store, node in self._inputs[topic].stores.items()
+            if self.blueprint.changelog(store) in fill.stores
+        ]
+        log.info("Reading %s again, for new stores", " and ".join(fills), extra={"task": str(self.id)})
+        part = self.blueprint.restricted_to({node.name for node in reach(writers, lambda node: node.parents)})
+        return StartingPoint(part, {topic: (fill.start, "") for topic, fill in fills.items()}, self._notes({}, fills))
+
+    def _in_doubt(self, topic: str) -> Table | None:
+        each, notes = self._inputs[topic], notes_of(self._inputs[topic].committed)
+        stores = [self.state_manager.stores[name] for name in each.stores if self.state_manager.stores[name].position]
+        compacted = self.context.is_compacted(topic)
+        if not stores or compacted is False or (compacted is None and each.span.start > 0):
+            return None
+        doubt = None if notes is None else notes.doubt
+        behind_for_ms = self.context.clock.wall_ms() - self._caught_up_at(each) if each.start < each.span.end else 0
+        if behind_for_ms <= self.context.tombstone_retention_ms(topic) and (doubt is None or each.start < doubt[1]):
+            return None
+        source = self.blueprint.subtopologies[self.id.subtopology].source(topic)
+        keys = self.blueprint.codec(source.key, topic, is_key=True, place=f"of topic {topic}")
+        since = min(each.start if each.committed is None else each.committed.offset, (doubt or (each.start,))[0])
+        return Table((topic, self.id.partition), each.span, since, keys, stores)
+
+    def _caught_up_at(self, each: _Input) -> int:
+        """Without a note, the time of the last record that was read is the best guess."""
+        notes = notes_of(each.committed)
+        noted = None if notes is None else notes.caught_up_at
+        return max(decode_metadata(each.metadata)[0], 0) if noted is None else noted
+
+    def _ambiguous(self, outcomes: dict[str, Outcome]) -> Halt | None:
+        """A key may be absent from a topic although its row was never deleted."""
+        for topic, outcome in outcomes.items():
+            if not outcome.deletions or (otherwise := self._why_else_absent(self._inputs[topic])) is None:
+                continue
+            if self.context.config.allow_state_loss:
+                outcomes[topic] = outcome._replace(deletions=())
+                continue
+            return Halt(
+                Reason.OFFSETS_LOST,
+                f"The task was behind on {topic}/{self.id.partition} for longer than its delete.retention.ms, and "
+                f"{len(outcome.deletions):,} stored rows are no longer in it. They were deleted, or {otherwise}, "
+                "and nothing tells which. Reset with the state cleared to drop them. To keep them, set "
+                "tailrace.allow.state.loss=true for one start.",
+            )
+        return None
+
+    def _why_else_absent(self, each: _Input) -> str | None:
+        if each.span.start > 0:
+            return "have aged out of the topic"
+        if self._has_inherited_rows(each):
+            return "were kept from before the topic was first read"
+        for node in self.blueprint.graph.nodes.values():
+            if isinstance(node.operator, Custom) and not each.stores.keys().isdisjoint(node.stores):
+                return f"were put there by processor {node.name}"
+        return None
+
+    def _has_inherited_rows(self, each: _Input) -> bool:
+        """As when a reset keeps the state of a topic that was created again, or an upgrade reads another topic."""
+        notes = notes_of(each.committed)
+        if notes is not None and notes.tables is not None:
+            return notes.inherited
+        return each.start == 0 and any(self.state_manager.stores[name].position for name in each.stores)
+
+    def _accounts(self, outcomes: Mapping[str, Outcome], now_ms: int) -> dict[str, TableAccount]:
+        accounts = {}
+        for topic, each in self._inputs.items():
+            notes, outcome = notes_of(each.committed), outcomes.get(topic)
+            if not each.stores:
+                continue
+            inherited = self._has_inherited_rows(each)
+            if outcome is None:
+                is_empty = not any(self.state_manager.stores[name].position for name in each.stores)
+                up_to_date = is_empty or each.start >= each.span.end
+                doubt = None if notes is None or is_empty or not self.context.is_compacted(topic) else notes.doubt
+                caught_up_at = now_ms if up_to_date else self._caught_up_at(each)
+                accounts[topic] = TableAccount(caught_up_at, doubt, inherited=inherited)
+                continue
+            last, time = outcome.last_tombstone, max(decode_metadata(each.metadata)[0], 0)
+            was_stale = now_ms - self._caught_up_at(each) > self.context.tombstone_retention_ms(topic)
+            doubt = (each.start, last + 1) if was_stale and last is not None and last >= each.start else None
+            missed = [Tombstone(gone, n, time) for n, gone in enumerate(outcome.deletions, -len(outcome.deletions))]
+            accounts[topic] = TableAccount(now_ms, doubt, missed, each.start, inherited)
+            if missed:
+                message = "Deleting %d rows of %s, whose tombstones were compacted away before they were read"
+                log.info(message, len(missed), topic, extra={"task": str(self.id)})
+        return accounts
+
+    # The starting point
+
+    def _starting_point(self, accounts: Mapping[str, TableAccount]) -> StartingPoint:
+        subtopology, inputs = self.blueprint.subtopologies[self.id.subtopology], self._inputs
+        tables = {topic: each.span.end for topic, each in inputs.items() if subtopology.source(topic).preload}
+        held_back = {
+            topic: Span(each.start, each.span.end)
+            for topic, each in inputs.items()
+            if tables and topic not in tables and not each.has_run
+        }
+        read = {topic: each for topic, each in inputs.items() if topic not in held_back}
+        return StartingPoint(
+            self.blueprint,
+            {topic: (each.start, each.metadata) for topic, each in read.items()},
+            self._notes({topic: account for topic, account in accounts.items() if topic in read}, {}),
+            [topic for topic, each in inputs.items() if each.committed is not None],
+            Preload(held_back, tables) if held_back else None,
+        )
+
+    def _notes(self, accounts: Mapping[str, TableAccount], fills: Mapping[str, Fill]) -> NoteWriter:
+        keepers, extra = {}, self.context.config.extra_retention_ms
+        for store in self.state_manager.stores.values():
+            if (changelog := store.schema.changelog) is not None:
+                partition = changelog, self.id.partition
+                extent, start = self.found.extents[partition], self.found.spans[partition].start
+                keepers[changelog] = ChangelogKeeper(store, extent, start, extra)
+        rows = {topic: self._changelogs(each) for topic, each in self._inputs.items()}
+        return NoteWriter(self.context.setup.topic_ids, keepers, rows, accounts, fills)
+
+    def _changelogs(self, each: _Input) -> list[str]:
+        return [str(self.blueprint.changelog(store)) for store in each.stores]

@@ -1,0 +1,490 @@
+"""A running task: one partition of one sub-topology, and the only owner of its offsets, clocks and pending work.
+
+It has two parts. `_committed` is where it stood at the last commit: each input's offset, with the clocks. `_attempt` is
+all that it has done since. A commit moves the second into the first, and an abort throws the second away whole.
+
+The executor drives it round one cycle: `enqueue`, `process`, `prepare_commit`, the Kafka commit, `post_commit`.
+`process` and `prepare_commit` may raise `ReplayNeeded`, or an error of the producer; after either, and after any
+abort, call `rollback` and fetch again from the committed offsets.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NoReturn
+
+from tailrace.engine.notes.writer import NoteWriter
+from tailrace.engine.task.attempt import Attempt, Offsets, TaskOptions
+from tailrace.engine.task.blame import is_no_records_fault
+from tailrace.engine.task.failures import FailureHandler
+from tailrace.engine.task.lifecycle import Event, Lifecycle, State
+from tailrace.engine.task.partition_group import RecordQueue
+from tailrace.engine.task.preload import Preload
+from tailrace.engine.task.verdicts import ReplayNeeded, Verdicts
+from tailrace.errors import ConfigError
+from tailrace.failure import Failure
+from tailrace.ports import Committed, KafkaTrouble, Partition
+from tailrace.processors.context import Output, Postponed
+from tailrace.processors.counting_ahead import Tallies
+from tailrace.processors.in_hand import Message
+from tailrace.spec import status
+from tailrace.state import LoggedStore, TaskState
+from tailrace.state.backend import BackendError
+from tailrace.times import NEVER, UNKNOWN
+from tailrace.topology import Blueprint, TaskId
+
+_POLL_DEFERRED_MS = 2
+_SHORT_RUN = 6
+
+
+@dataclass
+class Counts:
+    records_in: Counter[str] = field(default_factory=Counter)
+    records_out: Counter[str] = field(default_factory=Counter)
+    dropped: Counter[str] = field(default_factory=Counter)
+    errors: Counter[str] = field(default_factory=Counter)
+    first_timestamp: int | None = None
+
+
+@dataclass(frozen=True)
+class StartingPoint:
+    """What a task's startup has found out."""
+
+    blueprint: Blueprint
+    offsets: Offsets
+    """Of the inputs to read from the start."""
+    notes: NoteWriter
+    saved: Collection[str] = ()
+    """The inputs that have an offset in Kafka."""
+    preload: Preload | None = None
+
+
+def check_options(blueprint: Blueprint, options: TaskOptions) -> None:
+    """Raises `ConfigError` if the topology cannot run with these options."""
+    for node in blueprint.graph.nodes.values():
+        if 2 * node.operator.longest_call_ms > options.transaction_timeout_ms:
+            raise ConfigError(
+                f"step {node.name} may take {node.operator.longest_call_ms} ms over one record, with its retries, and "
+                f"must fit in a transaction twice: shorten its timeout, or raise transaction.timeout.ms"
+            )
+
+
+class StreamTask:
+    """`state` must be restored, and stays the caller's to close."""
+
+    def __init__(
+        self,
+        task_id: TaskId,
+        start: StartingPoint,
+        state: TaskState,
+        output: Output,
+        options: TaskOptions,
+        *,
+        global_stores: Mapping[str, LoggedStore] | None = None,
+        lifecycle: Lifecycle | None = None,
+    ) -> None:
+        blueprint = start.blueprint
+        self.id, self.state, self.notes = task_id, state, start.notes
+        self.lifecycle = lifecycle or Lifecycle(State.STARTING)
+        self.saved = frozenset(start.saved)
+        """The inputs that have an offset in Kafka."""
+        self.preload = start.preload
+        self.trouble: BackendError | KafkaTrouble | None = None
+        """What has made it start over, if that is a fault."""
+        self.offsets_requested = True
+        """Its offsets are to be committed even if they have not moved."""
+        self.latest_sample: int | None = None
+        """The timestamp of a record in the last commit that had any."""
+        self.upstream_lag: int | None = None
+        """Of the sub-topologies that feed this one. `idle=` moves time on only while the worker says that it is 0."""
+        self._subtopology = blueprint.subtopologies[task_id.subtopology]
+        self._new_attempt = partial(Attempt, task_id, blueprint, state, global_stores or {}, output)
+        self._output, self._options, self._folding = output, options, blueprint.folding
+        self._committed = dict(start.offsets)
+        self._schedule_times: dict[tuple[str, int], int] = {}
+        self._failures = FailureHandler(Verdicts(blueprint.topology.on_error, options.dead_letter_topic))
+        self._unfolded_until: Mapping[str, int] | None = None
+        self._was_handed_over = bool(start.saved)
+        self._prepared: tuple[Offsets, Mapping[str, Committed]] = {}, {}
+        self._counts = Counts()
+        self._begin_attempt()
+        self._enqueue_missed_tombstones()
+        state.budget.open_tasks += 1
+        self.lifecycle.on(Event.START)
+
+    # Input
+
+    @property
+    def topics(self) -> Collection[str]:
+        """The inputs that it is reading."""
+        return self._committed.keys()
+
+    @property
+    def partitions(self) -> list[Partition]:
+        return [self.partition(topic) for topic in self._committed]
+
+    def partition(self, topic: str) -> Partition:
+        return topic, self.id.partition
+
+    def is_fed_by(self, other: StreamTask) -> bool:
+        return other.id.subtopology in self._subtopology.upstream
+
+    def committed_offset(self, topic: str) -> int:
+        return self._committed[topic][0]
+
+    def enqueue(self, topic: str, messages: Sequence[Message]) -> None:
+        if (fill := self.notes.fills.get(topic)) is not None:
+            messages = messages[: bisect_left(messages, fill.committed.offset, key=lambda message: message.offset())]
+        self._attempt.inputs[topic].extend(messages)
+
+    def note_position(self, topic: str, position: int, lag: int) -> None:
+        """The consumer's position after all that was enqueued, and how far the partition's end is beyond it."""
+        if (fill := self.notes.fills.get(topic)) is not None and position >= fill.committed.offset:
+            position, lag = fill.committed.offset, 0
+        self._attempt.inputs[topic].note_position(position, lag)
+
+    def end_preload(self) -> dict[str, int]:
+        """If its tables have now been read, it takes on its streams. Returns where each of those ends."""
+        if self.preload is None or not self.preload.is_reached(self.position):
+            return {}
+        streams, self.preload = self.preload.streams, None
+        for topic, span in streams.items():
+            self._committed[topic] = span.start, ""
+            self._attempt.add_input(topic, span.start, "")
+        self.request_offsets()
+        return {topic: span.end for topic, span in streams.items()}
+
+    @property
+    def has_records(self) -> bool:
+        return any(self._attempt.inputs.values())
+
+    def buffered(self, topic: str) -> int:
+        return len(self._attempt.inputs[topic])
+
+    def position(self, topic: str) -> int | None:
+        """The next offset to process."""
+        return self._attempt.inputs[topic].position
+
+    def next_timestamp(self, topic: str) -> int | None:
+        """That of the next record, as its producer set it."""
+        queue = self._attempt.inputs[topic]
+        return queue.messages[queue.head].timestamp()[1] if queue else None
+
+    def skip(self, topic: str, offset: int) -> None:
+        """Leaves a record out, by hand. It wakes the task if that is where it is parked."""
+        self._failures.skip(topic, offset)
+
+    # Processing
+
+    def process(self, now: int, limit: int) -> int:
+        """Takes up to `limit` records and does what the wall clock makes due. Returns how many it took."""
+        if self._failures.is_halted(now):
+            return 0
+        attempt = self._attempt
+        attempt.context.clocks.wall_time = now
+        if attempt.first_timestamp is None:
+            stamps = map(self.next_timestamp, self._committed)
+            attempt.first_timestamp = next((stamp for stamp in stamps if stamp is not None), None)
+        before = attempt.taken.total()
+        try:
+            if not attempt.started:
+                attempt.started = True
+                attempt.context.clocks.schedule_times.update(self._schedule_times)
+                attempt.context.notify("start")
+                self._schedule_times = dict(attempt.context.clocks.schedule_times)
+            self._take_records(now, limit)
+            if self.failure is None:
+                self._follow_clocks(now, took_records=attempt.taken.total() > before)
+        except Postponed:
+            attempt.context.commit_requested = attempt.postponed = True
+        except Exception as error:
+            self._fail(error)
+        return attempt.taken.total() - before
+
+    def _take_records(self, now: int, limit: int) -> None:
+        attempt, context = self._attempt, self._attempt.context
+        while limit > 0 and (chosen := attempt.group.next_run(now, limit)) is not None:
+            queue, end = chosen
+            alternates = end - queue.head < min(_SHORT_RUN, limit) and end < len(queue.messages)
+            if alternates and not context.deferrals and not self._failures.has_verdicts:
+                limit -= self._read_in_turns(attempt.group.turns(limit))
+                if self.failure is not None:
+                    return
+                continue
+            if context.deferrals and context.in_hand.topic != queue.topic:
+                context.drain()  # or results would meet state from records that came after them
+            if self._failures.has_verdicts:
+                end = self._failures.stop_at_verdict(queue, end)
+            if self.failure is not None:
+                return
+            limit -= max(end - queue.head, 1)
+            if end > queue.head:
+                self._read(queue, end)
+
+    def _read(self, queue: RecordQueue, end: int) -> None:
+        try:
+            queue.read(queue.messages[queue.head : end])
+        except Exception as error:
+            self._failures.settle(queue, error)
+        else:
+            self._attempt.advance(queue, end)
+
+    def _read_in_turns(self, turns: list[RecordQueue]) -> int:
+        """One record of each in turn, until one fails. Returns how many it tried."""
+        starts = {queue: queue.head for queue in self._attempt.group.inputs}
+
+        def advance() -> int:
+            taken = 0
+            for each, start in starts.items():
+                end, each.head = each.head, start
+                self._attempt.advance(each, end)
+                taken += end - start
+            return taken
+
+        try:
+            for queue in turns:
+                queue.read((queue.messages[queue.head],))
+                queue.head += 1
+        except Exception as error:
+            taken = advance()
+            self._failures.settle(queue, error)
+            return taken + 1
+        return advance()
+
+    def _follow_clocks(self, now: int, *, took_records: bool) -> None:
+        attempt, context = self._attempt, self._attempt.context
+        for deferral in context.deferrals:
+            deferral.poll()
+        attempt.settle_stream_time()
+        attempt.leave_record()
+        if waits := self._failures.clocks_wait_for:
+            if all((self.position(topic) or 0) >= offset for topic, offset in waits.items()):
+                raise Postponed
+            return
+        if attempt.postponed:
+            attempt.run_time_hooks()
+            attempt.postponed = False
+        attempt.run_wall_clock()
+        if self._subtopology.idle_ms is None:
+            return
+        waiting = context.pending > 0 or any(queue or queue.lag != 0 for queue in attempt.inputs.values())
+        upstream_lag = self.upstream_lag if self._subtopology.upstream else 0
+        if took_records or waiting or upstream_lag:
+            attempt.idle.interrupt()
+        if (
+            not waiting
+            and upstream_lag == 0
+            and context.clocks.stream_time != UNKNOWN
+            and (elapsed := attempt.idle.elapsed(now))
+        ):
+            attempt.move_time_on(elapsed)
+
+    def _fail(self, error: Exception) -> NoReturn:
+        folds = self._folding and self._unfolded_until is None
+        if folds and self._attempt.context.failures.flushes and not is_no_records_fault(error, self._output):
+            # Folding has lost track of which record is to blame, so go over the same ones again without it.
+            self._unfolded_until = self._attempt.reached()
+            raise ReplayNeeded(f"a folded update failed: {type(error).__name__}") from error
+        try:
+            self._failures.request_replay(error)
+        except BackendError as disk_error:
+            self._abort_for(disk_error)
+
+    @property
+    def next_wakeup_ms(self) -> int | None:
+        """When `process` has work even if no record comes."""
+        attempt = self._attempt
+        if self.failure is not None:
+            return self.retry_at
+        if not attempt.started or attempt.postponed:
+            return 0
+        deferred = attempt.context.clocks.wall_time + _POLL_DEFERRED_MS if attempt.context.pending else NEVER
+        soonest = min(attempt.next_wall_clock, attempt.group.waits_until, attempt.idle.next_tick, deferred)
+        return None if soonest == NEVER else soonest
+
+    @property
+    def failure(self) -> Failure | None:
+        """Why it takes no records: it is parked, or, if `retry_at` is set, waiting for a service."""
+        return self._failures.failure
+
+    @property
+    def retry_at(self) -> int | None:
+        return self._failures.retry_at
+
+    # The commit cycle
+
+    def request_offsets(self) -> None:
+        """Have its offsets committed even if they have not moved."""
+        self.offsets_requested = True
+
+    def commit_needed(self, *, only_changes: bool = False) -> bool:
+        if not self.lifecycle.may_commit:
+            return False
+        offsets_due = self.offsets_requested and self._can_flush and not only_changes
+        return offsets_due or self.wants_commit or self._has_moved or self._attempt.idled or self.has_results
+
+    @property
+    def has_results(self) -> bool:
+        """Whether it has sent, stored or held back anything since the last commit."""
+        return self._attempt.has_results
+
+    @property
+    def wants_commit(self) -> bool:
+        """Whether a step, or the handling of a failure, has asked for one before the interval is up."""
+        return self._attempt.context.commit_requested
+
+    @property
+    def is_overdue(self) -> bool:
+        """Its output has stood still for a hand-over, so its first records do not wait for the commit interval."""
+        return self._was_handed_over and self._attempt.first_timestamp is not None
+
+    @property
+    def is_repairing(self) -> bool:
+        """Whether it is writing a store to its changelog again, which it does a piece with each commit."""
+        return self.notes.has_work and self._can_flush
+
+    @property
+    def _can_flush(self) -> bool:
+        """A task that is parked at a record keeps its offsets alive. One that failed at no record may fail again."""
+        return self.failure is None or self.failure.offset is not None
+
+    @property
+    def _has_moved(self) -> bool:
+        return any(
+            self.notes.real_offset(topic, self.position(topic) or 0) != offset
+            for topic, (offset, _) in self._committed.items()
+        )
+
+    def prepare_commit(self) -> Mapping[str, Committed]:
+        """Puts all that is still held into the transaction, and gives the offsets that go with it."""
+        attempt = self._attempt
+        try:
+            attempt.context.drain()
+            attempt.flush()
+        except Exception as error:
+            self._fail(error)
+        offsets = {
+            topic: (self.notes.real_offset(topic, at), clocks) for topic, (at, clocks) in attempt.offsets().items()
+        }
+        try:
+            noted = self.notes.prepare(offsets)
+        except BackendError as error:
+            self._abort_for(error)
+        self._prepared = offsets, noted
+        return noted
+
+    def post_commit(self) -> None:
+        """The transaction has committed."""
+        offsets, noted = self._prepared
+        self._committed |= offsets
+        self.saved = self.saved.union(offsets)
+        self.offsets_requested = False
+        self._schedule_times.update(self._attempt.context.clocks.schedule_times)
+        self._failures.note_commit(self.position)
+        self._count_committed()
+        self._attempt.context.commit_requested = self._attempt.idled = False
+        try:
+            for store in self.state.stores.values():
+                store.commit()
+            self._resume_folding()
+            self.notes.finish(noted)
+        except BackendError as error:
+            self._note_disk_failure(error)  # Kafka has it all, so the task catches up from its changelogs
+        fills = self.notes.fills
+        if fills and all(self.committed_offset(topic) >= fill.committed.offset for topic, fill in fills.items()):
+            self.suspend()  # its new stores are full, so it starts over with all its steps
+
+    def rollback(self) -> None:
+        """Goes back to the last commit, and forgets what was enqueued."""
+        self._failures.note_rollback()
+        self._attempt.close()
+        self._begin_attempt()
+        self._enqueue_missed_tombstones()
+
+    def _begin_attempt(self) -> None:
+        folding = self._folding and self._unfolded_until is None
+        self._attempt = self._new_attempt(self._committed, self._options, folding=folding)
+        self._failures.watch(self._attempt)
+
+    def _enqueue_missed_tombstones(self) -> None:
+        for topic, tombstones in self.notes.missed(self.committed_offset):
+            self._attempt.inputs[topic].extend(tombstones)
+
+    def _resume_folding(self) -> None:
+        """Once it has committed past a failure that it switched folding off to find."""
+        until, old = self._unfolded_until, self._attempt
+        if until is None or any((self.position(topic) or 0) < offset for topic, offset in until.items()):
+            return
+        self._unfolded_until = None
+        old.close()
+        self._begin_attempt()
+        for topic, queue in old.inputs.items():
+            self._attempt.inputs[topic].extend(queue.messages[queue.head :])
+            self._attempt.inputs[topic].note_position(None, queue.lag)
+
+    # Stopping
+
+    def suspend(self, trouble: KafkaTrouble | None = None) -> None:
+        """Take no more records, and start over after the next commit."""
+        self.lifecycle.on(Event.SUSPEND)
+        self.trouble = self.trouble or trouble
+
+    def close(self) -> None:
+        """Drops what is uncommitted, and leaves the stores as a standby's are."""
+        self._attempt.close()
+        self.state.budget.open_tasks -= 1
+
+    def _note_disk_failure(self, error: BackendError) -> None:
+        self.lifecycle.on(Event.DISK_FAILED)
+        self.trouble = error
+
+    def _abort_for(self, error: BackendError) -> NoReturn:
+        """What the task has sent is in the transaction, and it cannot finish it."""
+        self._note_disk_failure(error)
+        raise ReplayNeeded(str(error)) from None
+
+    # Figures
+
+    def take_counts(self) -> Counts:
+        """What was committed since the last call, and the errors since then."""
+        counts, self._counts = self._counts, Counts()
+        counts.errors, self._failures.errors = self._failures.errors, Counter()
+        return counts
+
+    def _count_committed(self) -> None:
+        attempt, counts = self._attempt, self._counts
+        counts.records_in += attempt.taken
+        counts.dropped += attempt.context.dropped
+        for topic, cell in attempt.context.sent:
+            counts.records_out[topic] += cell[0]
+            cell[0] = 0
+        attempt.taken.clear()
+        attempt.context.dropped.clear()
+        if attempt.first_timestamp is not None:
+            counts.first_timestamp = self.latest_sample = attempt.first_timestamp
+            attempt.first_timestamp, self._was_handed_over = None, False
+
+    def step_times(self) -> dict[str, status.Step]:
+        """As found by a `StepSampler`."""
+        steps = self._attempt.compiled.steps.values()
+        return {step.name: status.Step(samples=step.samples, seconds=step.seconds) for step in steps}
+
+
+def buffers_are_full(tasks: Sequence[StreamTask]) -> bool:
+    """Whether the tasks of one transaction have spent their budget. Records come in long runs, so they share it."""
+    return (
+        bool(tasks) and sum(task._attempt.uncommitted_bytes for task in tasks) > tasks[0].state.budget.uncommitted_bytes
+    )
+
+
+def pool_counts(tasks: Iterable[StreamTask]) -> None:
+    """Call before preparing tasks for one transaction, so that a key which they all counted ahead is sent only once."""
+    first: dict[str, Tallies] = {}
+    for task in tasks:
+        for name, tallies in task._attempt.tallies().items():
+            if first.setdefault(name, tallies) is not tallies:
+                first[name].absorb(tallies)

@@ -1,1 +1,0 @@
-"""One task: records in, results and changelog records out. No broker, so the test driver runs the same code."""

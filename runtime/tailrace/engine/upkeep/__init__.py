@@ -1,1 +1,0 @@
-"""What a worker does between turns: report on itself, and look for trouble."""

@@ -1,0 +1,12 @@
+"""A worker as production runs it: on confluent-kafka, threads and the system's clock."""
+
+from tailrace.config import Config
+from tailrace.coordination.coordinator import Coordinator
+from tailrace.engine.worker import Worker
+from tailrace.kafka.supplier import ConfluentKafka
+from tailrace.ports import Ports
+from tailrace.topology import Topology
+
+
+def new_worker(topology: Topology, config: Config, *, slot: int = 0) -> Worker:
+    return Worker(topology, config, Ports(ConfluentKafka), Coordinator, slot=slot)
