@@ -1,7 +1,8 @@
 """What a failure would be put down to at this moment, and what is left out because it failed before.
 
-By default the record in hand is to blame. A *release* is a result that fails by itself instead, such as a closed
-window. Skipping the record that moved time on would not do: the next would release it again, and be skipped too.
+By default the record in hand is to blame. A *release* is a result that fails by itself instead, because skipping that
+record would not get the task past it. The next record would close the same window, or reach the same total, and be
+skipped too.
 """
 
 from __future__ import annotations
@@ -15,18 +16,49 @@ import msgspec
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
-class Release(msgspec.Struct):
-    """Its key and value are its own, since later steps may change theirs before they fail."""
+class Release(msgspec.Struct, kw_only=True):
+    updates: dict[str, int] | None = None
+    """By aggregation, how many updates it has caused so far."""
+
+    @property
+    def is_by_time(self) -> bool:
+        """Whether time has released it, or has released what caused it."""
+        raise NotImplementedError
+
+    def identity(self) -> Hashable:
+        """By which a replay knows it again."""
+        raise NotImplementedError
+
+    def record(self) -> tuple[Any, Any]:
+        """Its key and value as they were released, though later steps may have changed theirs."""
+        raise NotImplementedError
+
+    def count_update(self, step: str) -> int:
+        updates = self.updates = self.updates or {}
+        updates[step] = updates.get(step, 0) + 1
+        return updates[step]
+
+
+class TimedRelease(Release):
+    """A closed window, a held record, an expired row, or a firing of a timer or a schedule."""
 
     step: str
     key: Any
     value: Any
     timestamp: int
+    twin: Hashable = None
+    """What tells it from others with the same key, value and timestamp, where a step can have such."""
+
+    @property
+    def is_by_time(self) -> bool:
+        return True
 
     def identity(self) -> Hashable:
-        """By which a replay knows it again."""
         # Keys and values need not be hashable, and the addresses in a default repr differ on a replay.
-        return self.step, _ADDRESS.sub("", repr((self.key, self.value))), self.timestamp
+        return self.step, _ADDRESS.sub("", repr((self.key, self.value))), self.timestamp, self.twin
+
+    def record(self) -> tuple[Any, Any]:
+        return self.key, self.value
 
 
 class ReleaseFailed(Exception):
@@ -85,5 +117,5 @@ class FailureState:
         except Exception as error:
             if self.deliveries > deliveries:  # an earlier record's result, which this one merely pushed out
                 raise
-            raise ReleaseFailed(release.identity(), release.key, release.value) from error
+            raise ReleaseFailed(release.identity(), *release.record()) from error
         self.release = outer

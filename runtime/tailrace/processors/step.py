@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import insort
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Protocol
@@ -13,7 +13,7 @@ from tailrace.processors.clocks import Clock
 from tailrace.processors.code import Code, Names
 from tailrace.processors.context import Event, Forward, Hook, TaskContext
 from tailrace.processors.copying import private_copy, row_reader
-from tailrace.processors.failure_state import Release
+from tailrace.processors.failure_state import TimedRelease
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
 from tailrace.state.cache import Row
@@ -38,6 +38,8 @@ class Traits:
     """It writes a repartition topic before a step that wants records with no key."""
     gives_old: bool = True
     """Some child reads the old values of its table."""
+    updates_fail_alone: bool = False
+    """If it is an aggregation, `on_error` may leave out one of its updates while the total keeps the record."""
     needs_time: bool = False
     """A record with no timestamp must fail before it gets here."""
     carries_time: bool = False
@@ -138,11 +140,19 @@ class Step:
         forward, attempt, name = self.forward(), self.context.failures.attempt, self.name
 
         def release(*record: Any) -> None:
-            attempt(Release(name, private_copy(record[0]), private_copy(record[1]), record[-1]), forward, record)
+            attempt(TimedRelease(name, private_copy(record[0]), private_copy(record[1]), record[-1]), forward, record)
 
         return release
 
-    def attempt(self, key: Any, value: Any, timestamp: int, action: Callable[..., object], *arguments: Any) -> None:
+    def attempt(
+        self,
+        key: Any,
+        value: Any,
+        timestamp: int,
+        action: Callable[..., object],
+        *arguments: Any,
+        twin: Hashable = None,
+    ) -> None:
         """Runs something that time has released, which `on_error` can then skip by itself."""
-        release = Release(self.name, private_copy(key), private_copy(value), timestamp)
+        release = TimedRelease(self.name, private_copy(key), private_copy(value), timestamp, twin)
         self.context.failures.attempt(release, action, arguments)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
+from tailrace.processors.aggregations.regroup import Regroup
 from tailrace.processors.aggregations.session_windows import SessionAggregate
 from tailrace.processors.sink import Sink
 from tailrace.processors.source import Source
 from tailrace.processors.stateless import DropNulls, SelectKey, ToStream
 from tailrace.processors.step import Traits
+from tailrace.processors.tables import Materialize
 from tailrace.topology.graph import Graph, Node, reach
 
 
@@ -57,13 +59,14 @@ class Structure:
     def traits(self, node: Node, *, folding: bool, discards: bool) -> Traits:
         """`discards` is whether `on_error` may leave a record out."""
         return Traits(
-            folds=folding and self._may_fold(node) and not (discards and self._counts_ahead_of_user_code(node)),
+            folds=folding and self._may_fold(node),
             uses_value=self._use_value([node]),
             lends_key=any(later.operator.uses_value for later in self.downstream(node)),
             lends_value=self._use_value(self.following(node)),
             borrows_value=any(n.operator.makes_value for n in reach(node.parents, lambda earlier: earlier.parents)),
             keeps_null_keys=node in self._readers and any(n.operator.joins_null_keys for n in self.downstream(node)),
             gives_old=any(not isinstance(child.operator, ToStream) for child in self.children[node]),
+            updates_fail_alone=discards and not self._is_regrouped(node),
             needs_time=node.operator.needs_time([self.graph.stores[store].layout for store in node.stores]),
             carries_time=node.operator.defers and self._has_state_after(node),
         )
@@ -79,10 +82,14 @@ class Structure:
         late = reach((node for node in fed if node.operator.defers), self.children.__getitem__)
         return any(len(fed.intersection(node.parents)) > 1 for node in late)
 
-    def _counts_ahead_of_user_code(self, node: Node) -> bool:
-        """Were that code to fail, leaving one record out would lose all those that it stands for."""
-        count = self.weighted_reader(node)
-        return count is not None and not all(isinstance(n.operator, ToStream | Sink) for n in self.downstream(count))
+    def _is_regrouped(self, node: Node) -> bool:
+        """Whether its old values reach a `group_by`, which would subtract one that it never added if it missed any."""
+
+        def takers(table: Node) -> Iterable[Node]:
+            changes = (child for child in self.children[table] if child.operator.takes_changes)
+            return (child for child in changes if not isinstance(child.operator, Materialize))  # it has its own
+
+        return any(isinstance(later.operator, Regroup) for later in reach(takers(node), takers))
 
     def following(self, node: Node) -> list[Node]:
         return self._readers.get(node) or self.children[node]

@@ -184,14 +184,14 @@ def test_two_totals_do_not_share_part_of_a_value(kind):
         assert driver.store("one").get("a") == driver.store("other").get("a") == [1, 2]
 
 
-def test_a_skip_after_a_count_costs_one_record_and_not_all_that_were_counted_with_it():
+def test_a_skip_after_a_count_costs_none_of_the_records_that_were_counted_ahead():
     builder = StreamsBuilder(on_error="skip")
     counts = builder.stream("in").group_by(lambda key, _value: key).count(name="c")
     counts.to_stream().map_values(lambda count: 1 / (5 - count)).to("out")
 
     with TopologyTestDriver(builder, FOLDING) as driver:
         as_one_batch(driver, "a a a a a")
-        assert driver.store("c").get("a") == 4
+        assert driver.store("c").get("a") == 5
 
 
 BALANCE = "a=100 a=-150 a=200"

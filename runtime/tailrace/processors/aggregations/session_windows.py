@@ -73,9 +73,7 @@ class _Sessions:
         self.initializer, self.counts = operator.rule.starter(), operator.rule is COUNT
         self.update = operator.rule.function(step)
         self.merge = operator.merger
-        self.forward, self.drop_late = operator.updates(step), operator.dropper(step)
-        if self.forward is not None and not self.keys.frozen:
-            self.forward = partial(_with_own_key, self.forward)  # a record's retractions and update have one key
+        self.drop_late = operator.dropper(step)
         self.clock, self.close = operator.clock(step, self.store, self.flush)
         self.earliest = operator.earliest_open(step)
 
@@ -139,6 +137,10 @@ class _Sessions:
         rows = self.layout.of_key(self.store.local, encoded, earliest_end, latest_end)
         return [_Session(*bounds_of(key), self.values.decode(row[TIME_BYTES:]), row[TIME_BYTES:]) for key, row in rows]
 
+    def with_own_keys(self, forward: Forward | None) -> Forward | None:
+        """A record's retractions and its update have one key, which a later step may change."""
+        return forward if forward is None or self.keys.frozen else partial(_with_own_key, forward)
+
     def old_total(self, session: _Session) -> Any:
         return self.values.decode(session.stored) if self.step.traits.gives_old else None
 
@@ -153,8 +155,8 @@ class _Sessions:
         """Puts what is held back in the store."""
 
 
-def _with_own_key(forward: Forward, key: Windowed[Any], new: Any, old: Any, timestamp: int) -> None:
-    forward(private_copy(key), new, old, timestamp)
+def _with_own_key(forward: Forward, key: Windowed[Any], *rest: Any) -> None:
+    forward(private_copy(key), *rest)
 
 
 def _within_length(sessions: list[_Session], first: int, last: int, at: int, max_length: int) -> tuple[int, int]:
@@ -172,6 +174,10 @@ def _within_length(sessions: list[_Session], first: int, last: int, at: int, max
 
 
 class _WritingThrough(_Sessions):
+    def __init__(self, operator: SessionAggregate, step: Step) -> None:
+        super().__init__(operator, step)
+        self._announce = self.with_own_keys(operator.announcer(step))
+
     def sessions(self, encoded: bytes, earliest_end: int) -> list[_Session]:
         return self.load(encoded, earliest_end)
 
@@ -188,11 +194,12 @@ class _WritingThrough(_Sessions):
     def _write(
         self, encoded: bytes, key: Any, session: _Session, data: bytes | None, new: Any, old: Any, timestamp: int
     ) -> None:
-        self.store.put(encoded + END_AND_START.pack(session.end, session.start), data, timestamp)
-        if self.forward is not None:
+        row_key = encoded + END_AND_START.pack(session.end, session.start)
+        self.store.put(row_key, data, timestamp)
+        if self._announce is not None:
             in_hand = self.in_hand
             at_hand, in_hand.headers = in_hand.headers, None  # as in Java, a session's updates have none
-            self.forward(Windowed(key, session.start, session.end), new, old, session.end)
+            self._announce(Windowed(key, session.start, session.end), new, old, session.end, row_key, data)
             in_hand.headers = at_hand
 
 
@@ -224,6 +231,7 @@ class _Folding(_Sessions):
 
     def __init__(self, operator: SessionAggregate, step: Step) -> None:
         super().__init__(operator, step)
+        self._forward = self.with_own_keys(step.forward() if operator.gives_updates(step) else None)
         self._changed: dict[bytes, tuple[Row, Any, int]] = {}
         self._retracted: dict[bytes, list[_Session]] = {}
         self._cache = _SessionCache(self.store, self.clock, self._changed)
@@ -250,7 +258,7 @@ class _Folding(_Sessions):
         self._changed[encoded] = self._row, key, timestamp
 
     def flush(self) -> None:
-        in_hand, forward, pack = self.in_hand, self.forward, END_AND_START.pack
+        in_hand, forward, pack = self.in_hand, self._forward, END_AND_START.pack
         changes: list[ChangelogRecord] = []
         growth = 0
         at_hand, in_hand.headers = in_hand.headers, None

@@ -78,7 +78,7 @@ class SlidingAggregate(WindowAggregate[SlidingWindows]):
         assert isinstance(layout, WindowLayout)
         size, lifetime = self.windows.size_ms, self.lifetime_ms
         update = self.rule.function(step)
-        forward, drop_late, gives_old = self.updates(step), self.dropper(step), step.traits.gives_old
+        announce, drop_late, gives_old = self.announcer(step), self.dropper(step), step.traits.gives_old
         clock, close = self.clock(step, store, lambda: None)
         earliest = self.earliest_open(step)
 
@@ -118,9 +118,9 @@ class SlidingAggregate(WindowAggregate[SlidingWindows]):
             latest = timestamp if base is None else max(timestamp, base.latest)
             data, new = (None, None) if total is None else values.round_trip(total)
             # A closed window is kept up to date in silence, since open ones may yet be made from it.
-            store.put(encoded + window_suffix(start), data, latest)
-            if forward is not None and is_open:
+            store.put(row_key := encoded + window_suffix(start), data, latest)
+            if announce is not None and is_open:
                 before = values.decode(old.data) if gives_old and old is not None else None
-                forward(Windowed(key, start, start + size), new, before, latest)
+                announce(Windowed(key, start, start + size), new, before, latest, row_key, data)
 
         return aggregate

@@ -11,6 +11,7 @@ from dataclasses import replace
 from itertools import islice
 
 from tailrace.processors.aggregations.rules import UpdateRule
+from tailrace.processors.aggregations.updates import Updates
 from tailrace.processors.code import Code, Names
 from tailrace.processors.step import Step
 from tailrace.records import Windowed
@@ -36,6 +37,8 @@ class Totals:
             self._flush_rows = self._fuse_flush()
             step.context.folded.append(self._changed)
             step.at_flush(self.settle)
+        elif self._forwards:
+            self._updates = Updates(step, store.schema)
 
     def update(self, code: Code, row_key: str, record: Names) -> None:
         """Writes the code that adds a record to a row."""
@@ -63,7 +66,8 @@ class Totals:
         if self._forwards:
             new = code.assign("value", code.own_value(store.values, row) if step.traits.lends_value else f"{row}.value")
             data = code.assign("data", f"{row}.data")
-            step.inline_children(code, self._result(code, Names(record.key, new, timestamp, old), row_key, data))
+            update = self._result(code, Names(record.key, new, timestamp, old), row_key, data)
+            self._updates.write(code, update, row_key, data)
 
     def _add(self, code: Code, row: str, former: str, record: Names) -> str:
         """Writes the code that dates the row by its latest record and works out its next total. Gives that variable."""

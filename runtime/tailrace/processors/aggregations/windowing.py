@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from tailrace.processors.aggregations.rules import UpdateRule
+from tailrace.processors.aggregations.updates import Announce, Updates
 from tailrace.processors.clocks import Clock
 from tailrace.processors.context import Forward
 from tailrace.processors.holding import follow_idle_time
@@ -74,9 +75,12 @@ class WindowAggregate(Operator, Generic[W]):
     def side_outputs(self) -> tuple[Sink, ...]:
         return () if self.late is None else (self.late,)
 
-    def updates(self, step: Step) -> Forward | None:
-        """Where each update goes, if anywhere."""
-        return step.forward() if step.children and not self.on_close else None
+    def gives_updates(self, step: Step) -> bool:
+        return bool(step.children) and not self.on_close
+
+    def announcer(self, step: Step) -> Announce | None:
+        """Where each update goes once it is written through, if anywhere."""
+        return Updates(step, step.store(self.store).schema).function() if self.gives_updates(step) else None
 
     def dropper(self, step: Step) -> Forward:
         """What to call with a record that no open window would take."""

@@ -72,11 +72,12 @@ class WaitingRecords:
             return
         clocks = self._clocks
         clocks.floor.time = clocks.stream_time = max(clocks.stream_time, record.timestamp)
-        # A release is already inside the hooks.
-        if self._failures.release is None:
+        release = self._failures.release
+        is_within_hooks = release is not None and release.is_by_time
+        if not is_within_hooks:
             self.step.context.notify("before_record")
         self._forward(record.key, result, record.timestamp)
-        if self._failures.release is None:
+        if not is_within_hooks:
             self.step.context.notify("after_record")
 
 

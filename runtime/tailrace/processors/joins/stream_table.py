@@ -104,7 +104,7 @@ class PatientLookupJoin(Operator):
                 store.put(row_key, None, clock.time)
                 key = store.schema.keys.decode(GraceLayout.user_key(row_key))
                 value, in_hand.headers = store.schema.values.decode(held.new), held.headers or None
-                step.attempt(key, value, timestamp, join, key, value, timestamp)
+                step.attempt(key, value, timestamp, join, key, value, timestamp, twin=row_key)
             in_hand.headers = at_hand
 
         def take(key: Any, value: Any, timestamp: int) -> None:

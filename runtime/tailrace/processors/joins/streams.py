@@ -206,6 +206,8 @@ class _Unmatched:
             assert row is not None
             store.put(row_key, None, now)
             side, encoded = UnmatchedLayout.side_and_user_key(row_key)
-            for data in UnmatchedLayout.items(row[TIME_BYTES:]):
+            for place, data in enumerate(UnmatchedLayout.items(row[TIME_BYTES:])):
                 key, value = store.schema.keys.decode(encoded), self._values[side].decode(data)
-                self._step.attempt(key, value, timestamp, self.give_alone, side, key, value, timestamp)
+                self._step.attempt(
+                    key, value, timestamp, self.give_alone, side, key, value, timestamp, twin=(side, place)
+                )
