@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tests.conformance import ours
 from tests.conformance.cases import Case
 from tests.conformance.reference import Java
-from tests.conformance.scripts import Script, Sent, Transcript
+from tests.conformance.scripts import Script, Send, Sent, Transcript, Wait
 
 GENERATED = re.compile(r"\d{10}")
 UNNAMED = "(unnamed)-changelog"
@@ -38,6 +38,8 @@ def first_difference(case: Case, script: Script, java: Java) -> Difference | Non
             wanted, got = theirs.get(topic, []), mine.get(topic, [])
             if case.java_repeats_results:
                 wanted = [record for record, _ in groupby(wanted)]
+            if case.java_lends_headers and topic in case.outputs:
+                wanted = [_without_lent_headers(record, script[number]) for record in wanted]
             if len(wanted) != len(got) or not all(map(_same, wanted, got)):
                 return Difference(number, topic, wanted, got)
     return None
@@ -50,6 +52,12 @@ def internal_topics(transcript: Transcript, other: Transcript) -> list:
         (UNNAMED if generated and name not in other.internal_topics else name, sorted(settings.items()))
         for name, settings in transcript.internal_topics.items()
     )
+
+
+def _without_lent_headers(record: Sent, cause: Send | Wait) -> Sent:
+    """A result that is older than the input was released by it. Any other has the input's own part in it."""
+    is_released = isinstance(cause, Send) and record.timestamp < cause.timestamp
+    return record._replace(headers=()) if is_released else record
 
 
 def _same(wanted: Sent, got: Sent) -> bool:

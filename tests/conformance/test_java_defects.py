@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from tests.conformance import ours
-from tests.conformance.cases import DEFECTS
-from tests.conformance.scripts import LENGTH, written
+from tests.conformance.cases import CASES, DEFECTS
+from tests.conformance.scripts import LENGTH, Send, written
 
 each_defect = pytest.mark.parametrize("case", DEFECTS.values(), ids=DEFECTS)
 
@@ -38,3 +38,14 @@ def test_java_does_not(case, java):
             java.play(case, script)
     else:
         assert results(java.play(case, script)) != list(map(Counter, case.model(script)))
+
+
+@pytest.mark.parametrize("name", ["tumbling-0-close", "session_on_close", "stream_stream-left_join-even"])
+def test_java_gives_one_keys_result_the_headers_of_another(name, java):
+    script = [Send("in", key, "1", time, (("tenant", key.encode()),)) for key, time in (("a", 1), ("b", 100))]
+
+    def released(transcript):
+        return [record.headers for record in transcript.steps[1]["out"]]
+
+    assert released(java.play(CASES[name], script)) == [(("tenant", b"b"),)]
+    assert released(ours.play(CASES[name], script)) == [()]

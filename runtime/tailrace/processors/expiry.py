@@ -13,12 +13,11 @@ def expire_rows(step: Step, store: LoggedStore, *, announce: bool = True) -> Non
     layout = store.schema.layout
     if not isinstance(layout, ExpiringLayout):
         return
-    in_hand, clocks, failures = step.context.in_hand, step.context.clocks, step.context.failures
+    clocks, failures = step.context.clocks, step.context.failures
     index, ttl = store.indexes[0], layout.ttl_ms
     release = step.releaser() if announce and step.children else None
 
     def sweep(may_postpone: bool) -> None:
-        headers, in_hand.headers = in_hand.headers, None
         for updated, key in index.take(clocks.stream_time - ttl):
             old = None if release is None else store.decode_value(store.get(key))
             store.put(key, None, updated + ttl)
@@ -26,7 +25,6 @@ def expire_rows(step: Step, store: LoggedStore, *, announce: bool = True) -> Non
                 release(store.schema.keys.decode(key), None, old, updated + ttl)
             if may_postpone and store.is_full:
                 raise Postponed
-        in_hand.headers = headers
 
     def before() -> None:
         if index.next_due <= clocks.stream_time - ttl:

@@ -14,6 +14,7 @@ from tailrace.processors.code import Code, Names
 from tailrace.processors.context import Event, Forward, Hook, TaskContext
 from tailrace.processors.copying import private_copy, row_reader
 from tailrace.processors.failure_state import TimedRelease
+from tailrace.records import Headers
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
 from tailrace.state.cache import Row
@@ -136,11 +137,11 @@ class Step:
         return row_reader(values) if self.traits.lends_value else attrgetter("value")
 
     def releaser(self) -> Forward:
-        """`forward`, for results that time releases: closed windows, held records, expired rows."""
-        forward, attempt, name = self.forward(), self.context.failures.attempt, self.name
+        """A table's `forward`, as an `attempt`: for closed windows, held updates and expired rows."""
+        forward, attempt = self.forward(), self.attempt
 
-        def release(*record: Any) -> None:
-            attempt(TimedRelease(name, private_copy(record[0]), private_copy(record[1]), record[-1]), forward, record)
+        def release(key: Any, new: Any, old: Any, timestamp: int, headers: Headers | None = None) -> None:
+            attempt(key, new, timestamp, forward, key, new, old, timestamp, headers=headers)
 
         return release
 
@@ -151,8 +152,15 @@ class Step:
         timestamp: int,
         action: Callable[..., object],
         *arguments: Any,
+        headers: Headers | None = None,
         twin: Hashable = None,
     ) -> None:
-        """Runs something that time has released, which `on_error` can then skip by itself."""
+        """Runs something that time has released, which `on_error` can then skip by itself.
+
+        It has its own headers or none, and never those of the record that moved time on, which may be anybody's.
+        """
+        in_hand = self.context.in_hand
+        outer, in_hand.headers = in_hand.headers, headers
         release = TimedRelease(self.name, private_copy(key), private_copy(value), timestamp, twin)
         self.context.failures.attempt(release, action, arguments)
+        in_hand.headers = outer

@@ -36,7 +36,6 @@ class Suppress(Operator):
         return True
 
     def bind(self, step: Step) -> Forward:
-        context, in_hand = step.context, step.context.in_hand
         store, release = step.store(self.store), step.releaser()
         clock, index, values = step.clock(f"{self.store} time"), store.indexes[0], store.schema.values
         limit = self.max_records
@@ -48,10 +47,8 @@ class Suppress(Operator):
             assert held is not None
             store.put(row_key, None, clock.time)
             waiting -= 1
-            at_hand, in_hand.headers = in_hand.headers, held.headers or None
             key = store.schema.keys.decode(row_key)
-            release(key, values.decode(held.new), values.decode(held.prior), held.timestamp)
-            in_hand.headers = at_hand
+            release(key, values.decode(held.new), values.decode(held.prior), held.timestamp, held.headers or None)
 
         def release_due() -> None:
             for _, row_key in index.take(clock.time - self.wait_ms):
@@ -66,7 +63,9 @@ class Suppress(Operator):
             row_key, old_data = store.encode_key(key), values.encode(old)
             earlier = _held(store, row_key)
             prior, since = (old_data, timestamp) if earlier is None else (earlier.prior, earlier.since)
-            held = as_held(context, timestamp, store.encode_value(new))._replace(prior=prior, old=old_data, since=since)
+            held = as_held(step.context, timestamp, store.encode_value(new))._replace(
+                prior=prior, old=old_data, since=since
+            )
             store.put(row_key, held.to_bytes(), timestamp)
             waiting += earlier is None
             release_due()

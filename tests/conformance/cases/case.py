@@ -27,6 +27,7 @@ class Case:
     java_cache: bool = False
     java_clear_join_hints: bool = False
     java_repeats_results: bool = False
+    java_lends_headers: bool = False  # what time releases there has the headers of the record that moved time on
     folds: bool = False  # its outputs are the updates of a table, of which a cache may leave some out
     forgets: bool = False  # it depends on something that a restart begins afresh, such as a schedule
 

@@ -26,13 +26,16 @@ def join_windows(library, shape):
     random=PAIRS,
     edges=WINDOW_EDGES,
     java_clear_join_hints=True,
+    java_lends_headers=True,
 )
 def stream_stream(library, builder, how, shape):
     join = getattr(text(builder), how)
     join(text(builder, "right"), both, window=join_windows(library, shape), name="pairs", value=str).to("out")
 
 
-@case(each={"how": ["join", "left_join", "outer_join"]}, random=PAIRS, java_clear_join_hints=True)
+@case(
+    each={"how": ["join", "left_join", "outer_join"]}, random=PAIRS, java_clear_join_hints=True, java_lends_headers=True
+)
 def stream_stream_after_key_changes(library, builder, how):
     left, right = (text(builder, topic).select_key(lambda key, _value: key and key[0]) for topic in ("in", "right"))
     getattr(left, how)(right, both, window=join_windows(library, "grace"), name="pairs", value=str).to("out")

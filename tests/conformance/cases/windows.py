@@ -48,12 +48,14 @@ def emitting(emit):
 EVERY_WAY = {"grace": GRACES, "emit": ["update", "close"]}
 
 
-@table_case(each=EVERY_WAY, edges=TIME_EDGES, outputs=OUTPUTS)
+@table_case(each=EVERY_WAY, edges=TIME_EDGES, outputs=OUTPUTS, java_lends_headers=True)
 def tumbling(library, builder, grace, emit):
     aggregate(builder, library.TimeWindows(ms(10), grace=ms(grace)), **emitting(emit))
 
 
-@table_case(each={"advance": [5, 3], "emit": ["update", "close"]}, edges=TIME_EDGES, outputs=OUTPUTS)
+@table_case(
+    each={"advance": [5, 3], "emit": ["update", "close"]}, edges=TIME_EDGES, outputs=OUTPUTS, java_lends_headers=True
+)
 def hopping(library, builder, advance, emit):
     aggregate(builder, library.TimeWindows(ms(10), advance=ms(advance), grace=ms(3)), **emitting(emit))
 
@@ -105,6 +107,7 @@ def _sliding(grace):
         edges=SLIDING_EDGES,
         outputs=OUTPUTS,
         java_repeats_results=True,
+        java_lends_headers=True,
     )
     def sliding(library, builder, grace, emit):
         aggregate(builder, library.SlidingWindows(ms(5), grace=ms(grace)), emit=emit, retention=LONG)
@@ -136,7 +139,12 @@ def closing_session_traffic(seed, length):
     return script
 
 
-@table_case(random=closing_session_traffic, edges=("a@1 a@6 b@14 a@11 b@19 c@20 a@17 -@90 b@28 c@29",), outputs=OUTPUTS)
+@table_case(
+    random=closing_session_traffic,
+    edges=("a@1 a@6 b@14 a@11 b@19 c@20 a@17 -@90 b@28 c@29",),
+    outputs=OUTPUTS,
+    java_lends_headers=True,
+)
 def session_on_close(library, builder):
     aggregate(builder, library.SessionWindows(ms(5), grace=ms(3)), merger=merge, emit="close", retention=LONG)
 

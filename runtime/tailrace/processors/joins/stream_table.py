@@ -76,7 +76,6 @@ class PatientLookupJoin(Operator):
         return True
 
     def bind(self, step: Step) -> Forward:
-        context, in_hand = step.context, step.context.in_hand
         store, grace = step.store(self.store), self.grace_ms
         clock, sequence = step.clock(f"{self.store} time"), step.clock(f"{self.store} sequence")
         read, joiner, forward = self.table.bind(step), self.joiner, step.forward()
@@ -93,19 +92,17 @@ class PatientLookupJoin(Operator):
                 sequence.time = max(sequence.time, 0) + 1
                 if store.get(row_key := GraceLayout.key(timestamp, encoded, sequence.time)) is None:
                     break
-            store.put(row_key, as_held(context, timestamp, store.encode_value(value)).to_bytes(), timestamp)
+            store.put(row_key, as_held(step.context, timestamp, store.encode_value(value)).to_bytes(), timestamp)
 
         def release() -> None:
-            at_hand = in_hand.headers
             for timestamp, row_key in index.take(clock.time - grace):
                 row = store.get(row_key)
                 assert row is not None
                 held = Held.from_bytes(row[TIME_BYTES:])
                 store.put(row_key, None, clock.time)
                 key = store.schema.keys.decode(GraceLayout.user_key(row_key))
-                value, in_hand.headers = store.schema.values.decode(held.new), held.headers or None
-                step.attempt(key, value, timestamp, join, key, value, timestamp, twin=row_key)
-            in_hand.headers = at_hand
+                value, headers = store.schema.values.decode(held.new), held.headers or None
+                step.attempt(key, value, timestamp, join, key, value, timestamp, headers=headers, twin=row_key)
 
         def take(key: Any, value: Any, timestamp: int) -> None:
             if value is None or (key is None and not keeps_unmatched):
