@@ -96,7 +96,7 @@ class Aggregation:
         def operator(number: int) -> Operator:
             rule = self.inputs[number][1]
             if rule is COUNT and flows[number].needs_repartition:
-                return WeightedCount(store)
+                return WeightedCount(store, f"{store}-repartition")
             return Aggregate(store, rule, expires_rows=number == 0)
 
         return aggregated(replace(self._connect(name, flows, operator), value=value), store)

@@ -13,6 +13,7 @@ from typing import Any, Protocol, TypeAlias
 
 from tailrace.processors.context import TaskContext
 from tailrace.processors.copying import IMMUTABLE, private_copy, row_reader
+from tailrace.processors.own_headers import without
 from tailrace.serdes.codec import Codec
 from tailrace.serdes.losses import SCALARS, is_plain
 from tailrace.serdes.typed_json import JsonSerde
@@ -149,6 +150,13 @@ class Code:
         if not value:
             return record
         return replace(record, value=self.copy(record.value), old=record.old and self.copy(record.old))
+
+    def headers_without(self, headers: str, name: str) -> str:
+        """A variable with those headers, less any of that name. It costs next to nothing if there is none."""
+        kept, header = self.assign("headers", headers), self.variable("header")
+        with self.block(f"if {kept}"), self.block(f"for {header} in {kept}"), self.block(f"if {header}[0] == {name!r}"):
+            self.line(f"{kept} = {self.constant('without', without)}({kept}, {name!r})")
+        return kept
 
     def own_value(self, values: Codec, row: str) -> str:
         """As `row_reader`: an expression for a cached row's value that the code may change."""

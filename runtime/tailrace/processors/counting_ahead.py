@@ -6,12 +6,13 @@ The weight is in a header, and is 1 where that is absent. Only a `count` reads s
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Final, TypeAlias
+from typing import Any, TypeAlias
 
 from tailrace.errors import SerdeError
 from tailrace.partitioner import partition_of
 from tailrace.processors.code import Code, Names
 from tailrace.processors.context import ANY_PARTITION
+from tailrace.processors.own_headers import WEIGHT
 from tailrace.processors.step import Step
 from tailrace.records import Headers
 from tailrace.serdes.base import format_of
@@ -20,17 +21,13 @@ from tailrace.serdes.codec import Codec
 from tailrace.serdes.windowed_keys import WindowedSerde
 from tailrace.times import UNKNOWN
 
-WEIGHT: Final = "tailrace.weight"
-
 Tally: TypeAlias = tuple[int, int, Any, Headers | None]
 """The weight, the latest timestamp, and the last record's value and headers."""
 
 
 def take_weight(headers: Headers) -> tuple[int, Headers | None]:
-    """The weight, and the headers without it."""
-    name, weight = headers[-1]
-    if name != WEIGHT or weight is None:
-        return 1, headers
+    """From headers whose last is the weight: that, and the others."""
+    weight = headers[-1][1] or b""
     if not weight.isdigit():
         raise SerdeError(f"the header {WEIGHT} is not a count: only the application itself may write it")
     return int(weight), headers[:-1] or None
@@ -79,9 +76,10 @@ class Tallies:
         with code.block("for key, (weight, timestamp, value, headers) in tallies.items()"):
             key = code.encode(keys, "key", "key_bytes") if self._by_text else "key"
             value, partition = code.encode(self._values, "value", "value_bytes"), str(ANY_PARTITION)
+            headers = code.headers_without("headers", WEIGHT)
             with code.block("if weight > 1"):
                 code.line(f"header = {WEIGHT!r}, b'%d' % weight")
-                code.line("headers = [*headers, header] if headers else [header]")
+                code.line(f"{headers} = [*{headers}, header] if {headers} else [header]")
             if isinstance(keys.serde, WindowedSerde):
                 inner, count = f"{key}[:{-keys.serde.suffix_bytes}]", f"context.output.partitions({topic!r})"
                 partition = f"{code.constant('partition_of', partition_of)}({inner}, {count})"
@@ -89,7 +87,7 @@ class Tallies:
                 code.constant("produce", context.output.produce),
                 f"timestamp or {context.epoch_stand_in}",
             )
-            code.line(f"{produce}({topic!r}, {value}, {key}, {partition}, None, None, {timestamp}, headers)")
+            code.line(f"{produce}({topic!r}, {value}, {key}, {partition}, None, None, {timestamp}, {headers})")
         code.line(f"{code.constant('sent', context.counter(topic))}[0] += len(tallies)")
         code.line("tallies.clear()")
         return code.build()

@@ -10,12 +10,11 @@ from tailrace.errors import SerdeError
 from tailrace.processors.context import Forward
 from tailrace.processors.expiry import expire_rows
 from tailrace.processors.operator import Operator
+from tailrace.processors.own_headers import KEY, without
 from tailrace.processors.step import Step
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
 from tailrace.state.layout import Layout
-
-_KEY_HEADER = "tailrace.key"
 
 
 @dataclass
@@ -66,7 +65,8 @@ class SwapKey(Operator):
 
         def swap(key: Any, value: Any, timestamp: int) -> None:
             identity, headers = identify(key, value), in_hand.headers
-            in_hand.headers = [*(headers or ()), (_KEY_HEADER, keys.encode(key))]
+            own = KEY, keys.encode(key)
+            in_hand.headers = [*(without(headers, KEY) or ()), own] if headers else [own]
             forward(identity, value, timestamp)
             in_hand.headers = headers
 
@@ -83,11 +83,12 @@ class RestoreKey(Operator):
 
     def bind(self, step: Step) -> Forward:
         in_hand, forward, keys = step.context.in_hand, step.forward(), _key_codec(step, self.key, self.topic)
+        in_hand.own_headers[step.application.internal_topic(self.topic)] = KEY
 
         def restore(_identity: Any, value: Any, timestamp: int) -> None:
             *headers, (name, key) = in_hand.headers or [("", None)]
-            if name != _KEY_HEADER:
-                raise SerdeError(f"the header {_KEY_HEADER} is missing: only the application may write to this topic")
+            if name != KEY:
+                raise SerdeError(f"the header {KEY} is missing: only the application may write to this topic")
             in_hand.headers = headers or None
             forward(keys.decode(key), value, timestamp)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
+from tailrace.processors.own_headers import KEY
 from tailrace.records import Headers
 
 
@@ -18,7 +19,7 @@ class Message(Protocol):
 
 
 class RecordInHand:
-    __slots__ = ("headers", "message", "topic")
+    __slots__ = ("headers", "message", "own_headers", "topic")
 
     def __init__(self) -> None:
         self.message: Message | None = None
@@ -27,6 +28,15 @@ class RecordInHand:
         """Where the latest message was read."""
         self.headers: Headers | None = None
         """What a sink would write now. A step that changes them for its children puts them back afterwards."""
+        self.own_headers: dict[str, str] = {}
+        """By input topic, the header that Tailrace itself writes there, if it writes one."""
+
+    def as_sent(self, message: Message) -> tuple[bytes | None, Headers]:
+        """A message's key and headers as the user's steps sent them, which is how a failure shows them."""
+        key, headers = message.key(), message.headers() or ()
+        if headers and self.topic is not None and headers[-1][0] == self.own_headers.get(self.topic):
+            return headers[-1][1] if headers[-1][0] == KEY else key, headers[:-1]
+        return key, headers
 
     def put_down(self) -> None:
         self.message = self.headers = None

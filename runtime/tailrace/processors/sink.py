@@ -13,6 +13,7 @@ from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.context import ANY_PARTITION, Forward
 from tailrace.processors.counting_ahead import Tallies
 from tailrace.processors.operator import InlineOperator
+from tailrace.processors.own_headers import WEIGHT, without
 from tailrace.processors.step import Step
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
@@ -77,9 +78,10 @@ class Sink(InlineOperator):
                     code.check_types(values, record.value, value, self.maker)
                 produce = code.constant("produce", step.context.output.produce)
                 timestamp = f"{record.timestamp} or {step.context.epoch_stand_in}"
-                code.line(
-                    f"{produce}({topic!r}, {value}, {key}, {ANY_PARTITION}, None, None, {timestamp}, in_hand.headers)"
-                )
+                headers = "in_hand.headers"
+                if step.traits.feeds_weights:
+                    headers = code.headers_without(headers, WEIGHT)
+                code.line(f"{produce}({topic!r}, {value}, {key}, {ANY_PARTITION}, None, None, {timestamp}, {headers})")
                 code.line(f"{code.constant('sent', step.context.counter(topic))}[0] += 1")
             else:
                 code.line(f"{code.constant('route', self._router(step))}({record})")
@@ -98,6 +100,7 @@ class Sink(InlineOperator):
     def _router(self, step: Step) -> Forward:
         context, output = step.context, step.context.output
         produce, in_hand = output.produce, context.in_hand
+        feeds_weights = step.traits.feeds_weights
         fixed = self.topic if isinstance(self.topic, str) else None
         choose_topic = None if isinstance(self.topic, str) else self.topic
         partitioner = None if self.partitioner is None else self.partitioner
@@ -124,8 +127,9 @@ class Sink(InlineOperator):
                 # All the windows of one key stay together, as in Java.
                 partitions = (partition_of(key_bytes[: -keys.serde.suffix_bytes], output.partitions(topic)),)
             timestamp = timestamp or context.epoch_stand_in
+            headers = without(in_hand.headers, WEIGHT) if feeds_weights and in_hand.headers else in_hand.headers
             for partition in partitions:
-                produce(topic, value_bytes, key_bytes, partition, None, None, timestamp, in_hand.headers)
+                produce(topic, value_bytes, key_bytes, partition, None, None, timestamp, headers)
                 sent[0] += 1
 
         return route

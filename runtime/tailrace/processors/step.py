@@ -37,6 +37,8 @@ class Traits:
     """The value that it is given may be an object that the user's program still holds."""
     keeps_null_keys: bool = False
     """It writes a repartition topic before a step that wants records with no key."""
+    feeds_weights: bool = False
+    """It writes the repartition topic of a count, which takes each record for as many as its header says."""
     gives_old: bool = True
     """Some child reads the old values of its table."""
     updates_fail_alone: bool = False

@@ -65,6 +65,7 @@ class Structure:
             lends_value=self._use_value(self.following(node)),
             borrows_value=any(n.operator.makes_value for n in reach(node.parents, lambda earlier: earlier.parents)),
             keeps_null_keys=node in self._readers and any(n.operator.joins_null_keys for n in self.downstream(node)),
+            feeds_weights=self.weighted_reader(node) is not None,
             gives_old=any(not isinstance(child.operator, ToStream) for child in self.children[node]),
             updates_fail_alone=discards and not self._is_regrouped(node),
             needs_time=node.operator.needs_time([self.graph.stores[store].layout for store in node.stores]),

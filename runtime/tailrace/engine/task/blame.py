@@ -42,8 +42,8 @@ def failure_of(error: Exception, context: TaskContext) -> Failure:
         return replace(failure, error=error.__cause__, key=error.key_text, value=error.value_text)
     if message is None:
         return failure
-    timestamp, headers = message.timestamp()[1], message.headers() or ()
-    return replace(failure, key=message.key(), value=message.value(), timestamp=timestamp, headers=headers)
+    timestamp, (key, headers) = message.timestamp()[1], context.in_hand.as_sent(message)
+    return replace(failure, key=key, value=message.value(), timestamp=timestamp, headers=headers)
 
 
 def failing_line(error: BaseException) -> Line | None:

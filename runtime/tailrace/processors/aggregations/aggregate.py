@@ -11,6 +11,7 @@ from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.counting_ahead import take_weight
 from tailrace.processors.expiry import expire_rows
 from tailrace.processors.operator import InlineOperator
+from tailrace.processors.own_headers import WEIGHT
 from tailrace.processors.step import Step
 from tailrace.state.key_value import ExpiringLayout
 from tailrace.state.layout import Layout
@@ -54,11 +55,16 @@ class WeightedCount(Aggregate):
 
     sums_weights = True
 
-    def __init__(self, store: str) -> None:
+    def __init__(self, store: str, topic: str) -> None:
         super().__init__(store, SUM)
+        self.topic = topic
+
+    def prepare(self, step: Step) -> Totals:
+        step.context.in_hand.own_headers[step.application.internal_topic(self.topic)] = WEIGHT
+        return super().prepare(step)
 
     def addend(self, code: Code, record: Names) -> Names:
         weight = code.assign("weight", "1")
-        with code.block("if in_hand.headers"):
+        with code.block(f"if in_hand.headers and in_hand.headers[-1][0] == {WEIGHT!r}"):
             code.line(f"{weight}, in_hand.headers = {code.constant('take_weight', take_weight)}(in_hand.headers)")
         return record.with_value(weight)
