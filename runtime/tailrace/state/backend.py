@@ -72,7 +72,8 @@ def first(item: Item) -> bytes:
 
 
 def keys_between(keys: SortedList[bytes], low: bytes, high: bytes, reverse: bool, size: int | None) -> list[bytes]:
-    return list(islice(keys.irange(low, high, (True, False), reverse), size))
+    found = keys.irange(low, high, (True, False), reverse)
+    return list(found if size is None else islice(found, size))
 
 
 class MemoryBackend:

@@ -46,7 +46,9 @@ class WriteBuffer:
     def _sort_new_keys(self) -> None:
         """Sorting waits for the first scan, so a store that is never scanned never pays for it."""
         new = len(self.writes) - len(self._sorted)
-        if new:
+        if new == 1:  # as when each record scans and then writes
+            self._sorted.add(next(reversed(self.writes)))
+        elif new:
             self._sorted.update(islice(reversed(self.writes), new))
 
     def _overlay(self, items: Iterator[tuple[bytes, bytes | None]]) -> Iterator[Item]:

@@ -141,10 +141,12 @@ class SegmentedLayout(Layout):
     def of_key(self, rows: LocalRows, key: bytes, earliest: int, latest: int, reverse: bool = False) -> Iterator[Item]:
         """One key's rows with a time in [earliest, latest], in order of time. It does not hide the lingering."""
         now = rows.time
-        earliest, latest = max(earliest, now - self.kept_ms, 0), min(latest, now)
+        oldest = now - self.kept_ms if now > self.kept_ms else 0
+        # No `max` or `min`, as sessions and sliding windows come here for every record.
+        earliest, latest = earliest if earliest > oldest else oldest, latest if latest < now else now
         if earliest > latest:
             return
-        delimited, low, high = delimit(key), pack_time(earliest), pack_time(min(latest + 1, NEVER))
+        delimited, low, high = delimit(key), pack_time(earliest), pack_time(latest + 1 if latest < NEVER else NEVER)
         segments = self._segments(earliest, latest)
         for segment in reversed(segments) if reverse else segments:
             prefix = ROWS + pack_time(segment) + delimited

@@ -135,7 +135,11 @@ class _Sessions:
 
     def load(self, encoded: bytes, earliest_end: int, latest_end: int = NEVER) -> list[_Session]:
         rows = self.layout.of_key(self.store.local, encoded, earliest_end, latest_end)
-        return [_Session(*bounds_of(key), self.values.decode(row[TIME_BYTES:]), row[TIME_BYTES:]) for key, row in rows]
+        sessions = []
+        for key, row in rows:
+            (start, end), stored = bounds_of(key), row[TIME_BYTES:]
+            sessions.append(_Session(start, end, self.values.decode(stored), stored))
+        return sessions
 
     def with_own_keys(self, forward: Forward | None) -> Forward | None:
         """A record's retractions and its update have one key, which a later step may change."""
@@ -187,9 +191,12 @@ class _WritingThrough(_Sessions):
         if session.start == session.end and merged:
             # As in Java, only a session of a single instant is updated in place. Any other is first retracted.
             old = self.old_total(merged.pop())
+        in_hand = self.in_hand
+        outer, in_hand.headers = in_hand.headers, None  # as in Java, a session's updates have none
         for gone in merged:
             self._write(encoded, key, gone, None, None, self.old_total(gone), timestamp)
         self._write(encoded, key, session, data, new, old, timestamp)
+        in_hand.headers = outer
 
     def _write(
         self, encoded: bytes, key: Any, session: _Session, data: bytes | None, new: Any, old: Any, timestamp: int
@@ -197,10 +204,7 @@ class _WritingThrough(_Sessions):
         row_key = encoded + END_AND_START.pack(session.end, session.start)
         self.store.put(row_key, data, timestamp)
         if self._announce is not None:
-            in_hand = self.in_hand
-            at_hand, in_hand.headers = in_hand.headers, None  # as in Java, a session's updates have none
             self._announce(Windowed(key, session.start, session.end), new, old, session.end, row_key, data)
-            in_hand.headers = at_hand
 
 
 class _SessionCache(RowCache):
