@@ -8,10 +8,21 @@ from tests.harness.driving import FOLDING
 PARTITIONS = 3
 POISON = "poison"
 
+
+def one_quick(cases):
+    """Parameters of which only the first is among the quick tests."""
+    first, *others = cases
+    return [first, *(pytest.param(case, marks=pytest.mark.slow) for case in others)]
+
+
 every_pace = pytest.mark.parametrize(
     ("config", "per_commit"),
-    [({}, None), (FOLDING, None), (FOLDING, 1), (FOLDING, 4)],
-    ids=["written through", "folded", "a commit each", "a commit in four"],
+    [
+        pytest.param(FOLDING, None, id="folded"),
+        pytest.param({}, None, id="written through", marks=pytest.mark.slow),
+        pytest.param(FOLDING, 1, id="a commit each", marks=pytest.mark.slow),
+        pytest.param(FOLDING, 4, id="a commit in four", marks=pytest.mark.slow),
+    ],
 )
 
 

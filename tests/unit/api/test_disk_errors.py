@@ -7,7 +7,7 @@ import pytest
 from tailrace import Processor, Record, StateError, StreamsBuilder, Windowed, stores
 from tailrace.state.backend import BackendError, MemoryBackend
 from tailrace.state.rocks import RocksBackend
-from tests.harness.backlog import open_driver, poison, take_all, with_aborts
+from tests.harness.backlog import one_quick, open_driver, poison, take_all, with_aborts
 from tests.harness.driving import FOLDING, ms, pairs, pipe
 
 KEYS = "abcdef"
@@ -115,7 +115,7 @@ EXACT = [(key, count) for key in KEYS for count in (1, 2, 3)]
 
 
 @pytest.mark.parametrize("handler", [ignore, make_something_up, blame_the_record])
-@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("use", one_quick(USES))
 def test_every_record_is_counted_whatever_the_processor_does_about_it(disk, use, handler):
     spec, count = USES[use]
 

@@ -6,7 +6,7 @@ import uuid
 import pytest
 
 from tailrace import JoinWindows, ProcessingError, SessionWindows, SlidingWindows, StreamsBuilder, TimeWindows
-from tests.harness.backlog import every_pace, open_driver, poison, take_all, with_aborts
+from tests.harness.backlog import every_pace, one_quick, open_driver, poison, take_all, with_aborts
 from tests.harness.driving import ms, pairs, pipe
 
 KEYS = "abcdef"
@@ -67,7 +67,7 @@ AGGREGATIONS = {
 
 
 @every_pace
-@pytest.mark.parametrize("aggregation", AGGREGATIONS)
+@pytest.mark.parametrize("aggregation", one_quick(AGGREGATIONS))
 def test_six_records_make_six(aggregation, config, per_commit):
     builder = StreamsBuilder(on_error="skip")
     AGGREGATIONS[aggregation](builder, with_aborts(builder.stream("in"))).to_stream().map_values(not_two).to("out")
@@ -92,7 +92,7 @@ LATER_STEPS = {
 
 
 @every_pace
-@pytest.mark.parametrize("step", LATER_STEPS)
+@pytest.mark.parametrize("step", one_quick(LATER_STEPS))
 @pytest.mark.parametrize("records", [6, 1], ids=["six records", "six parts of one"])
 def test_only_that_update_is_missing_and_it_is_the_dead_letter(step, records, config, per_commit):
     builder = StreamsBuilder(on_error=lambda failure: "skip" if str(failure.error) == "poison" else "dead_letter")

@@ -3,7 +3,7 @@
 import pytest
 
 from tailrace import JoinWindows, Processor, Record, SessionWindows, SlidingWindows, StreamsBuilder, TimeWindows
-from tests.harness.backlog import PARTITIONS, every_pace, open_driver, poison, take_all, with_aborts
+from tests.harness.backlog import PARTITIONS, every_pace, one_quick, open_driver, poison, take_all, with_aborts
 from tests.harness.driving import ms
 
 
@@ -60,7 +60,7 @@ WITH_THEIR_OWN = {
 
 
 @every_pace
-@pytest.mark.parametrize("step", WITH_NONE | WITH_THEIR_OWN)
+@pytest.mark.parametrize("step", one_quick(WITH_NONE | WITH_THEIR_OWN))
 def test_no_header_crosses_from_one_key_to_another(step, config, per_commit):
     builder = StreamsBuilder(on_error="skip")
     stream = with_aborts(builder.stream("in"))

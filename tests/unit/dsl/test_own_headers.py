@@ -3,7 +3,7 @@
 import pytest
 
 from tailrace import StreamsBuilder, TimeWindows
-from tests.harness.backlog import every_pace, open_driver, poison, take_all, with_aborts
+from tests.harness.backlog import every_pace, one_quick, open_driver, poison, take_all, with_aborts
 from tests.harness.driving import FOLDING, ms
 
 KEYS = "abcdef"
@@ -29,7 +29,7 @@ REGROUPINGS = {
 
 
 @every_pace
-@pytest.mark.parametrize("regroup", REGROUPINGS)
+@pytest.mark.parametrize("regroup", one_quick(REGROUPINGS))
 @pytest.mark.parametrize("times", [1, 3])
 @pytest.mark.parametrize(
     "headers",

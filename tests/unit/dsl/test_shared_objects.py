@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from tailrace import JoinWindows, SessionWindows, SlidingWindows, StreamsBuilder, TimeWindows
-from tests.harness.backlog import every_pace, open_driver, poison, take_all, with_aborts
+from tests.harness.backlog import every_pace, one_quick, open_driver, poison, take_all, with_aborts
 from tests.harness.driving import FOLDING, ms
 
 KEYS = "abcdef"
@@ -43,7 +43,7 @@ def totals_after(builder, config, per_commit, records=(0, 1, 1, 1), topic="in"):
 
 
 @every_pace
-@pytest.mark.parametrize("windows", WINDOWS)
+@pytest.mark.parametrize("windows", one_quick(WINDOWS))
 @pytest.mark.parametrize("records", [(1, 1, 1), (0, 1, 1, 1)], ids=["as the first value", "returned later"])
 def test_a_reducer_counts_each_key_apart(windows, records, config, per_commit):
     shared = [{"n": 0}, {"n": 1}]
@@ -69,7 +69,7 @@ MAKERS = {
 }
 
 
-@pytest.mark.parametrize("maker", MAKERS)
+@pytest.mark.parametrize("maker", one_quick(MAKERS))
 def test_so_does_an_aggregator_whichever_function_made_the_value(maker):
     shared = [{"n": 0}, {"n": 1}]
     builder = StreamsBuilder(on_error="skip")
@@ -96,7 +96,7 @@ def merge(_key, total, other):
 
 
 @every_pace
-@pytest.mark.parametrize("windows", [*WINDOWS, "cogroup"])
+@pytest.mark.parametrize("windows", one_quick([*WINDOWS, "cogroup"]))
 @pytest.mark.parametrize("give", [lambda empty: empty, copy.copy], ids=["itself", "a shallow copy"])
 def test_an_initializer_may_give_one_object_for_every_key(windows, give, config, per_commit):
     empty, builder = Seen([]), StreamsBuilder(on_error="skip")
