@@ -209,6 +209,7 @@ class TaskExecutor:
         turns = self._turns[task]
         turns.since_commit, turns.wakeup_ms = False, task.next_wakeup_ms
         self._count(task)
+        self._end_preload(task)
 
     def _note_commit(self, started: float) -> None:
         finished = self._clock.monotonic()

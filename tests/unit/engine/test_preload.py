@@ -47,3 +47,12 @@ def test_a_table_is_loaded_first_again_after_a_reset(stepped):
     app.reset("again")
     app.settle()
     assert len(app.read()) == 2 * ROWS
+
+
+def test_an_abort_does_not_take_back_the_rows_that_the_streams_waited_for(stepped):
+    app = stepped(orders_with_prices(), {"commit.interval.ms": 10_000})
+    send_backlog(app, bad=50)
+    worker = app.start()
+    app.settle()
+    assert worker.worker.counters.aborts == 1
+    assert len(app.read()) == ROWS - 1

@@ -148,8 +148,14 @@ class StreamTask:
         self._attempt.inputs[topic].note_position(position, lag)
 
     def end_preload(self) -> dict[str, int]:
-        """If its tables have now been read, it takes on its streams. Returns where each of those ends."""
+        """If its tables have now been read, it takes on its streams. Returns where each of those ends.
+
+        The rows must first be committed, or an abort would take them back and leave the streams flowing.
+        """
         if self.preload is None or not self.preload.is_reached(self.position):
+            return {}
+        if not self.preload.is_reached(self.committed_offset):
+            self._attempt.context.commit_requested = True
             return {}
         streams, self.preload = self.preload.streams, None
         for topic, span in streams.items():
