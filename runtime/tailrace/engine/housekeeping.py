@@ -112,10 +112,15 @@ class Housekeeping:
             frozenset(task.partition(changelog) for task in running for changelog in task.notes.keepers),
             dict(pair for task in running for pair in self._needless(task)),
             pipeline.setup,
+            preloading=any(task.awaits_preloaded_rows for task in running),
         )
+        preload = monitor.preload
         for task in running:
             if monitor.starts.setup == pipeline.setup:
                 self._update_notes(task, pipeline.restoring)
+            if task.awaits_preloaded_rows and preload is not None and preload.setup == pipeline.setup:
+                task.note_preload_ends(preload.ends)
+                pipeline.executor.wake(task)
             if (lag := monitor.upstream_lags.get(task.id.subtopology)) != task.upstream_lag:
                 task.upstream_lag = lag
                 pipeline.executor.wake(task)

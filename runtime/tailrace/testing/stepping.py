@@ -74,7 +74,7 @@ class SoleWorker:
         """Gives each task a turn of up to `limit` records, and commits nothing. An abort counts as progress."""
         session = self.start()
         session.loop.follow_plan()  # which brings the global stores up to date
-        if self._awaits_upstream:
+        if self._awaits_upstream or any(task.awaits_preloaded_rows for task in self.tasks):
             self._look_at_topics(session)
         taken = session.loop.process(_EVERYTHING if limit is None else limit)
         return 1 if taken is None else taken
@@ -117,6 +117,7 @@ class SoleWorker:
 
     def _look_at_topics(self, session: Session) -> None:
         """Twice, since the monitor measures lag against the ends that it saw the time before."""
+        session.housekeeping.exchange_with_monitor()
         for _ in range(2):
             session.connection.monitor.hurry()
             self._stepped.run_background()

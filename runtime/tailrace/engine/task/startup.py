@@ -18,6 +18,7 @@ from tailrace.engine.restore.rules import Halt, Policy, Span, Start, foreign_off
 from tailrace.engine.restore.state_manager import RestoreContext, StateManager
 from tailrace.engine.task.preload import Preload
 from tailrace.engine.task.stream_task import StartingPoint
+from tailrace.engine.topics.preloading import loading_topics
 from tailrace.ports import Committed
 from tailrace.processors.custom import Custom
 from tailrace.processors.stateless import ToStream
@@ -267,8 +268,10 @@ class Startup:
     # The starting point
 
     def _starting_point(self, accounts: Mapping[str, TableAccount]) -> StartingPoint:
-        subtopology, inputs = self.blueprint.subtopologies[self.id.subtopology], self._inputs
-        tables = {topic: each.span.end for topic, each in inputs.items() if subtopology.source(topic).preload}
+        inputs, feeders = self._inputs, loading_topics(self.blueprint)
+        tables = {
+            topic: None if feeders[topic] else each.span.end for topic, each in inputs.items() if topic in feeders
+        }
         held_back = {
             topic: Span(each.start, each.span.end)
             for topic, each in inputs.items()

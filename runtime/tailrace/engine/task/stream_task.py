@@ -147,6 +147,16 @@ class StreamTask:
             position, lag = fill.committed.offset, 0
         self._attempt.inputs[topic].note_position(position, lag)
 
+    @property
+    def awaits_preloaded_rows(self) -> bool:
+        """Whether its streams wait for rows that other tasks have yet to pass on."""
+        return self.preload is not None and self.preload.awaits_other_tasks
+
+    def note_preload_ends(self, ends: Mapping[Partition, int]) -> None:
+        assert self.preload is not None
+        for topic, end in self.preload.table_ends.items():
+            self.preload.table_ends[topic] = ends.get(self.partition(topic)) if end is None else end
+
     def end_preload(self) -> dict[str, int]:
         """If its tables have now been read, it takes on its streams. Returns where each of those ends.
 

@@ -12,6 +12,7 @@ from tailrace.engine.restore.lookups import Ends
 from tailrace.engine.topics.adoption import Adoption
 from tailrace.engine.topics.assessment import Assessment, Setup, assess
 from tailrace.engine.topics.dead_letters import DeadLetterTopic
+from tailrace.engine.topics.preloading import PreloadWatch
 from tailrace.engine.topics.settings import TopicSettings, too_few_replicas
 from tailrace.ports import ACL_ADVICE, Admin, Background, Clock, Kafka, KafkaTrouble, Partition, Repeating, TopicInfo
 from tailrace.spec.status import Problem, Reason, Severity, known_sum
@@ -35,6 +36,8 @@ class Watch:
     """For internal topics, the offsets below which no task will read again."""
     setup: Setup | None = None
     """What those offsets are offsets of. Under any other, purging by them would delete unread records."""
+    preloading: bool = False
+    """Whether a task waits to hear where a preloaded table's rows end."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,7 @@ class TopicMonitor:
         self.upstream_lags: Mapping[int, int | None] = {}
         """For each sub-topology with `idle=`, how far those that feed it are behind, on all workers."""
         self._upstream_ends: Mapping[Partition, int] = {}
+        self.preload: PreloadWatch | None = None
         self.failure: BaseException | None = None
         self._warnings: dict[str, tuple[Problem, ...]] = {}
         self._adoption, self._fingerprint = Adoption(kafka, admin, blueprint), blueprint.lock().fingerprint
@@ -109,7 +113,8 @@ class TopicMonitor:
             return None
         settled = self.trouble is None and self.assessment is not None and self.assessment.setup is not None
         interval = min(_INTERVAL, max(self._config.purge_interval_ms / 1000, _SHORT_INTERVAL))
-        return interval if settled and not self.upstream_lags else _SHORT_INTERVAL
+        is_awaited = bool(self.upstream_lags) or self.watch.preloading
+        return interval if settled and not is_awaited else _SHORT_INTERVAL
 
     def _check_topics(self) -> None:
         # The plan first: whatever topic it records already existed when the description was asked for.
@@ -128,6 +133,8 @@ class TopicMonitor:
             self._measure_upstream_lags(setup.partitioning)
         if setup is not None and setup == watch.setup:
             self.starts = Starts(setup, self._admin.start_offsets(watch.changelogs.intersection(existing)))
+            if watch.preloading:
+                self._follow_preload(setup)
             if not setup.halts and self._purging.due(self._clock.monotonic()):
                 self._purge(watch.needless)
 
@@ -197,6 +204,11 @@ class TopicMonitor:
         lags = {p: max(ends[p] - committed[p].offset, 0) for p in committed.keys() & ends.keys()}
         self.upstream_lags = {sub: known_sum(map(lags.get, each)) for sub, each in feeding.items()}
         self._upstream_ends = self._admin.end_offsets(partitions, stable=True)
+
+    def _follow_preload(self, setup: Setup) -> None:
+        if self.preload is None or self.preload.setup != setup:
+            self.preload = PreloadWatch(self._admin, self._blueprint, setup)
+        self.preload.look()
 
     def _purge(self, needless: Mapping[Partition, int]) -> None:
         due = {
