@@ -28,11 +28,11 @@ class Output(Protocol):
 
     @property
     def produce(self) -> Produce:
-        """For outputs, repartition topics and dead letters."""
+        """For outputs and dead letters, which at_least_once sends outside the transaction."""
 
     @property
     def log(self) -> Produce:
-        """For changelogs. Its delivery callbacks are served before the commit is finished."""
+        """For changelogs and repartition topics, always in the transaction. Callbacks are served before it ends."""
 
     def partitions(self, topic: str) -> int: ...
 

@@ -84,7 +84,7 @@ class Tallies:
                 inner, count = f"{key}[:{-keys.serde.suffix_bytes}]", f"context.output.partitions({topic!r})"
                 partition = f"{code.constant('partition_of', partition_of)}({inner}, {count})"
             produce, timestamp = (
-                code.constant("produce", context.output.produce),
+                code.constant("produce", context.output.log),
                 f"timestamp or {context.epoch_stand_in}",
             )
             code.line(f"{produce}({topic!r}, {value}, {key}, {partition}, None, None, {timestamp}, {headers})")

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from tailrace.errors import ProcessingError
 from tailrace.partitioner import partition_of
 from tailrace.processors.code import Code, Names, Next
-from tailrace.processors.context import ANY_PARTITION, Forward
+from tailrace.processors.context import ANY_PARTITION, Forward, Produce
 from tailrace.processors.counting_ahead import Tallies
 from tailrace.processors.operator import InlineOperator
 from tailrace.processors.own_headers import WEIGHT, without
@@ -76,7 +76,7 @@ class Sink(InlineOperator):
                 key, value = code.encode_key(keys, record), code.encode_value(values, record)
                 if self.maker is not None and step.traits.lends_value:
                     code.check_types(values, record.value, value, self.maker)
-                produce = code.constant("produce", step.context.output.produce)
+                produce = code.constant("produce", self._producer(step))
                 timestamp = f"{record.timestamp} or {step.context.epoch_stand_in}"
                 headers = "in_hand.headers"
                 if step.traits.feeds_weights:
@@ -86,6 +86,9 @@ class Sink(InlineOperator):
             else:
                 code.line(f"{code.constant('route', self._router(step))}({record})")
             code.note_effect()
+
+    def _producer(self, step: Step) -> Produce:
+        return step.context.output.log if self.internal else step.context.output.produce
 
     def _target(self, step: Step, name: str) -> tuple[str, Codec, Codec]:
         application = step.application
@@ -99,7 +102,7 @@ class Sink(InlineOperator):
 
     def _router(self, step: Step) -> Forward:
         context, output = step.context, step.context.output
-        produce, in_hand = output.produce, context.in_hand
+        produce, in_hand = self._producer(step), context.in_hand
         feeds_weights = step.traits.feeds_weights
         fixed = self.topic if isinstance(self.topic, str) else None
         choose_topic = None if isinstance(self.topic, str) else self.topic
