@@ -39,7 +39,7 @@ class Feed:
         self._introduce(topics)
 
     def add(self, starts: Mapping[Partition, int], ends: Mapping[Partition, int]) -> None:
-        self._assign({p: Cursor(start, ends[p]) for p, start in starts.items()})
+        self._assign({p: Cursor(start, ends[p], last_record=start - 1) for p, start in starts.items()})
 
     def remove(self, partitions: Iterable[Partition]) -> None:
         """Also discards whatever was prefetched for them. Partitions that are not assigned are ignored."""

@@ -38,7 +38,7 @@ class Cursor:
 
     position: int  # the offset after everything handed over, transaction markers included
     end: int  # the high watermark, as last heard
-    last_record: int = -1  # the offset of the last record handed over
+    last_record: int = -1  # no record at or below this offset is handed over
     paused: bool = False
     end_when_drained: int | None = None  # `end`, when Kafka last said that nothing more was committed
 
@@ -48,7 +48,7 @@ class Cursor:
         return 0 if self.end_when_drained == self.end else max(self.end - self.position, 0)
 
     def restart_at(self, offset: int) -> None:
-        self.position, self.last_record, self.paused, self.end_when_drained = offset, -1, False, None
+        self.position, self.last_record, self.paused, self.end_when_drained = offset, offset - 1, False, None
 
 
 @dataclass(slots=True)

@@ -1,5 +1,8 @@
 """Exactly-once where Kafka's client misleads the engine."""
 
+from contextlib import closing
+
+import pytest
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from tailrace.config import Config
@@ -80,3 +83,21 @@ def test_a_record_that_the_consumer_delivers_again_is_handed_over_once(kafka):
         assert fetch((1, 2)) == [1, 2]
     finally:
         source.close()
+
+
+@pytest.mark.parametrize("how", ["add", "restart", "refetch"])
+def test_a_consumer_that_goes_back_before_its_first_record_repeats_nothing(kafka, how):
+    """As when a paused partition resumes. The records before its start have been processed already."""
+    topic = kafka.create_topic()
+    kafka.produce(topic, [("k", "")] * 6)
+    config = Config.parse({"application.id": kafka.unique(), "bootstrap.servers": kafka.bootstrap})
+    consumer = Repeating(Clients(config).consumer("consumer", feed.SETTINGS), topic)
+    with closing(feed.Feed(consumer, [topic])) as source:
+        source.add({(topic, 0): 3}, {(topic, 0): 6})
+        if how == "restart":
+            source.restart({(topic, 0): 3})
+        elif how == "refetch":
+            source.pause((topic, 0))
+            source.refetch([(topic, 0)])
+        consumer.batches.append([(1, 4)])
+        assert [message.offset() for _, run in source.fetch(100).runs for message in run] == [3, 4]
