@@ -10,6 +10,7 @@ from tailrace.ports import StartCall, start_on_event_loop
 from tailrace.processors.clocks import Clocks
 from tailrace.processors.failure_state import FailureState
 from tailrace.processors.in_hand import RecordInHand
+from tailrace.processors.lasting import Lasting
 from tailrace.state.logged import LoggedStore
 
 T = TypeVar("T")
@@ -74,6 +75,9 @@ class TaskContext:
         self.in_hand = RecordInHand()
         self.clocks = Clocks(marks)
         self.failures = FailureState()
+        self.lasting = Lasting()
+        self.discards = False
+        """Whether `on_error` may leave a record out."""
         self.task_id = task_id
         self.stores = stores
         self.output = output

@@ -19,6 +19,7 @@ from tailrace.engine.task.partition_group import PartitionGroup, RecordQueue
 from tailrace.ports import StartCall, start_on_event_loop
 from tailrace.processors.context import Output, TaskContext
 from tailrace.processors.counting_ahead import Tallies
+from tailrace.processors.lasting import Lasting
 from tailrace.state import LoggedStore, TaskState
 from tailrace.state.cache import ROW_OVERHEAD
 from tailrace.state.layout import ChangelogRecord
@@ -62,6 +63,7 @@ class Attempt:
         state: TaskState,
         global_stores: Mapping[str, LoggedStore],
         output: Output,
+        lasting: Lasting,
         committed: Offsets,
         options: TaskOptions,
         *,
@@ -76,6 +78,7 @@ class Attempt:
 
         context = self.context = TaskContext(task_id, {**global_stores, **state.stores}, output, marks)
         context.epoch_stand_in, context.start_call = options.epoch_stand_in, options.start_call
+        context.lasting, context.discards = lasting, blueprint.topology.on_error != "fail"
         for store in state.stores.values():
             store.attach(partial(self._log, store), fold=folding, largest_record=options.largest_record_bytes)
         self.compiled = Compiler(blueprint, self._subtopology, context, folding=folding)

@@ -31,6 +31,7 @@ from tailrace.ports import Committed, KafkaTrouble, Partition
 from tailrace.processors.context import Output, Postponed
 from tailrace.processors.counting_ahead import Tallies
 from tailrace.processors.in_hand import Message
+from tailrace.processors.lasting import Lasting
 from tailrace.spec import status
 from tailrace.state import LoggedStore, TaskState
 from tailrace.state.backend import BackendError
@@ -102,7 +103,8 @@ class StreamTask:
         self.upstream_lag: int | None = None
         """Of the sub-topologies that feed this one. `idle=` moves time on only while the worker says that it is 0."""
         self._subtopology = blueprint.subtopologies[task_id.subtopology]
-        self._new_attempt = partial(Attempt, task_id, blueprint, state, global_stores or {}, output)
+        self._lasting = Lasting()
+        self._new_attempt = partial(Attempt, task_id, blueprint, state, global_stores or {}, output, self._lasting)
         self._output, self._options, self._folding = output, options, blueprint.folding
         self._committed = dict(start.offsets)
         self._schedule_times: dict[tuple[str, int], int] = {}
@@ -401,6 +403,7 @@ class StreamTask:
         self.offsets_requested = False
         self._schedule_times.update(self._attempt.context.clocks.schedule_times)
         self._failures.note_commit(self.position)
+        self._lasting.commit(self.position)
         self._count_committed()
         self._attempt.context.commit_requested = self._attempt.idled = False
         try:
@@ -417,9 +420,13 @@ class StreamTask:
     def rollback(self) -> None:
         """Goes back to the last commit, and forgets what was enqueued."""
         self._failures.note_rollback()
+        self._start_again()
+        self._enqueue_missed_tombstones()
+
+    def _start_again(self) -> None:
+        self._lasting.roll_back()
         self._attempt.close()
         self._begin_attempt()
-        self._enqueue_missed_tombstones()
 
     def _begin_attempt(self) -> None:
         folding = self._folding and self._unfolded_until is None
@@ -436,8 +443,7 @@ class StreamTask:
         if until is None or any((self.position(topic) or 0) < offset for topic, offset in until.items()):
             return
         self._unfolded_until = None
-        old.close()
-        self._begin_attempt()
+        self._start_again()
         for topic, queue in old.inputs.items():
             self._attempt.inputs[topic].extend(queue.messages[queue.head :])
             self._attempt.inputs[topic].note_position(None, queue.lag)
@@ -451,6 +457,7 @@ class StreamTask:
 
     def close(self) -> None:
         """Drops what is uncommitted, and leaves the stores as a standby's are."""
+        self._lasting.close()
         self._attempt.close()
         self.state.budget.open_tasks -= 1
 
