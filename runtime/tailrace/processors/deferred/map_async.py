@@ -8,12 +8,14 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tailrace.errors import ProcessingError, TailraceError
 from tailrace.processors.context import Forward
 from tailrace.processors.copying import private_copy
 from tailrace.processors.deferred.deferral import WaitingRecords
+from tailrace.processors.deferred.earlier_calls import Call, EarlierCalls
 from tailrace.processors.operator import Operator
 from tailrace.processors.step import Step
 
@@ -71,7 +73,9 @@ class _Calls(WaitingRecords):
         super().__init__(step)
         self._operator = operator
         self._futures: deque[Future[Any]] = deque()
-        self._slots = asyncio.Semaphore(operator.concurrency)
+        lasting = step.context.lasting
+        self._slots = lasting.once((asyncio.Semaphore, step.name), partial(asyncio.Semaphore, operator.concurrency))
+        self._earlier = lasting.once((EarlierCalls, step.name), partial(EarlierCalls, lasting))
         self._most_pending = operator.concurrency
         self._wait = step.own(lambda future, timeout: future.exception(timeout))
         step.at_close(self._cancel)
@@ -80,7 +84,18 @@ class _Calls(WaitingRecords):
         while self.pending >= self._most_pending:
             self._settle_first()
         self.hold(key, value, timestamp)
-        self._futures.append(self.step.context.start_call(self._call(value)))
+        self._futures.append(self._start(value))
+
+    def _start(self, value: Any) -> Future[Any]:
+        """Where `on_error` can skip, aborts are frequent enough that each call is noted for the replay."""
+        context, message, topic = self.step.context, self._in_hand.message, self._in_hand.topic
+        if not context.discards or message is None or topic is None:
+            return context.start_call(self._call(value))
+        place = topic, message.offset()
+        if (call := self._earlier.take(place, value)) is None:
+            call = Call(place, private_copy(value), context.start_call(self._call(value)))
+        self._earlier.note(call)
+        return call.future
 
     async def _call(self, value: Any) -> Any:
         """While calls are quick, a second round waits here, so that no slot stands idle until the task refills it.
@@ -116,5 +131,5 @@ class _Calls(WaitingRecords):
         self.deliver(None if error is not None else future.result(), error)
 
     def _cancel(self) -> None:
-        for future in self._futures:
+        for future in set(self._futures) - self._earlier.futures():
             future.cancel()
