@@ -201,6 +201,7 @@ class TaskExecutor:
             if turns.since_commit and task.commit_needed(only_changes=only_changes):
                 tasks.append(task)
             else:
+                task.note_nothing_to_commit()
                 turns.since_commit = only_changes and task.offsets_requested
         return tasks
 

@@ -19,7 +19,7 @@ class Clock:
 
 
 class Clocks:
-    __slots__ = ("_named", "floor", "schedule_times", "stream_time", "wall_time")
+    __slots__ = ("_named", "floor", "stream_time", "wall_time")
 
     def __init__(self, marks: Mapping[str, int]) -> None:
         self._named = {name: Clock(time) for name, time in marks.items()}
@@ -27,8 +27,6 @@ class Clocks:
         self.wall_time = 0
         self.floor = self.named(_STREAM_TIME)
         """Stream time as far as it has been moved by other means than the inputs' own timestamps."""
-        self.schedule_times: dict[tuple[str, int], int] = {}
-        """When each schedule that was made in `init` is next due, by its step and its number."""
 
     def named(self, name: str) -> Clock:
         """All who ask for one name share a clock."""

@@ -13,7 +13,7 @@ from tailrace.processors.context import Forward
 from tailrace.processors.copying import private_copy
 from tailrace.processors.expiry import expire_rows
 from tailrace.processors.operator import Operator
-from tailrace.processors.schedules import Schedule, Schedules
+from tailrace.processors.schedules import Request, Schedule, Schedules
 from tailrace.processors.step import Step
 from tailrace.processors.timers import STREAM, WALL, Timers
 from tailrace.records import Record
@@ -57,9 +57,12 @@ class Processor:
 
 
 class ProcessorContext:
-    """A processor's view of its task."""
+    """A processor's view of its task. It outlasts an abort, since a schedule's function may still be using it."""
 
-    def __init__(self, step: Step, operator: Custom, forward: Callable[[str | None], Forward]) -> None:
+    def __init__(self) -> None:
+        self._views: dict[str, Any] = {}
+
+    def _bind(self, step: Step, operator: Custom, forward: Callable[[str | None], Forward]) -> None:
         self._step = step
         self._task, self._in_hand, self._clocks = step.context, step.context.in_hand, step.context.clocks
         self._forwards = {child: forward(child) for child in (None, *step.children)}
@@ -71,6 +74,10 @@ class ProcessorContext:
         self._failures = step.context.failures
         self._schedules = self._task.once(Schedules, self._start_schedules)
         self._schedule_count = 0
+        self._processor: object = None
+        self._call_outside_record = step.own(self._outside_record)
+        for name, earlier in self._views.items():  # an earlier instance may have kept them
+            earlier.__dict__ = vars(self._view(name))
 
     @property
     def stream_time(self) -> int:
@@ -130,6 +137,12 @@ class ProcessorContext:
         if store is None or (name not in self._stores and store.schema.subtopology is not None):
             given = ", ".join(self._stores) or "none"
             raise TopologyError(f"{self._step.name} has no store {name!r}: add it to stores=[...], which has: {given}")
+        if name not in self._views:
+            self._views[name] = self._view(name)
+        return self._views[name]
+
+    def _view(self, name: str) -> Any:
+        store = self._task.stores[name]
         return self._task.once(store, lambda: store.schema.layout.view(self._watched(store)))
 
     def _watched(self, store: LoggedStore) -> WatchedRows:
@@ -147,19 +160,17 @@ class ProcessorContext:
         self._schedule_count += 1
         # The count starts again on a replay, so by itself it could then name another schedule.
         maker = "" if (source := self.source) is None else f" of {source.topic}/{source.partition}@{source.offset}"
-        name, callback = f"schedule {self._schedule_count}{maker}", self._step.own(self._outside_record)
+        name, first = f"schedule {self._schedule_count}{maker}", 0 if lane == STREAM else self.wall_time + interval_ms
+        add = self._schedules.add if self._busy else self._schedules.add_in_init
+        return add(name, first, Request(self._step.name, lane, interval_ms, fn, self._processor, self._fire))
 
-        def fire(now: int) -> None:
-            # A wall-clock time does not come again on a replay, so it cannot tell one firing from another.
-            self._step.attempt(name, None, now if lane == STREAM else 0, callback, now, fn, now)
-
-        first = 0 if lane == STREAM else self.wall_time + interval_ms
-        if self._busy:
-            return self._schedules[lane].add(first, interval_ms, fire)
-        # One that init() makes keeps its place across an abort, or frequent aborts would starve or hurry it.
-        times, identity = self._clocks.schedule_times, (self._step.name, self._schedule_count)
-        note = partial(times.__setitem__, identity)
-        return self._schedules[lane].add(times.setdefault(identity, first), interval_ms, fire, note)
+    def _fire(self, name: str, request: Request, now: int) -> None:
+        # A schedule that this function makes belongs to the same instance as the function.
+        present, self._processor = self._processor, request.processor
+        # A wall-clock time does not come again on a replay, so it cannot tell one firing from another.
+        time = now if request.lane == STREAM else 0
+        self._step.attempt(name, None, time, self._call_outside_record, now, request.function, now)
+        self._processor = present
 
     def set_timer(self, key: Any, at: int | datetime, clock: ClockName = "stream") -> None:
         """Has `on_timer` called for the key at that time, in place of any timer that it had. It survives restarts."""
@@ -177,11 +188,12 @@ class ProcessorContext:
         if not self._busy:
             raise ProcessingError(f"{what} works only within process, a schedule's function or on_timer")
 
-    def _start_schedules(self) -> tuple[Schedules, Schedules]:
-        clocks, stream, wall = self._clocks, Schedules(), Schedules()
-        self._step.after_record(lambda: stream.run(clocks.stream_time))
-        self._step.on_wall_clock(lambda: wall.run(clocks.wall_time))
-        return stream, wall
+    def _start_schedules(self) -> Schedules:
+        clocks, lasting = self._clocks, self._task.lasting
+        schedules = lasting.once(Schedules, partial(Schedules, lasting))
+        self._step.after_record(lambda: schedules.run(STREAM, clocks.stream_time))
+        self._step.on_wall_clock(lambda: schedules.run(WALL, clocks.wall_time))
+        return schedules
 
     def _within(self, record: Record[Any, Any] | None, now: int, function: Callable[..., object], *given: Any) -> None:
         for store in self._stores.values():
@@ -253,7 +265,9 @@ class Custom(Operator):
 
     def bind_to(self, step: Step, forward: Callable[[str | None], Forward]) -> Forward:
         """`forward` gives the function that takes the processor's results for a child, or for all."""
-        task, context = step.context, ProcessorContext(step, self, forward)
+        task = step.context
+        context = task.lasting.once((ProcessorContext, step.name), ProcessorContext)
+        context._bind(step, self, forward)
         for store in map(step.store, self.stores):
             if not store.schema.spec.is_table:
                 task.once((expire_rows, store), partial(expire_rows, step, store, announce=False))
@@ -263,7 +277,7 @@ class Custom(Operator):
 
         def start() -> None:
             nonlocal processor, process
-            processor = self.factory()
+            processor = context._processor = self.factory()
             process = processor.process
             # Also set here, so that an init() of the user's own need not call ours.
             if isinstance(processor, Processor):
@@ -274,7 +288,7 @@ class Custom(Operator):
         def close() -> None:
             context._busy = False
             if hasattr(processor, "close"):
-                processor.close()
+                context._schedules.close_when_unused(processor, processor.close)
 
         def on_record(key: Any, value: Any, timestamp: int) -> None:
             record = Record(key, value, timestamp, list(in_hand.headers or ()))

@@ -107,7 +107,6 @@ class StreamTask:
         self._new_attempt = partial(Attempt, task_id, blueprint, state, global_stores or {}, output, self._lasting)
         self._output, self._options, self._folding = output, options, blueprint.folding
         self._committed = dict(start.offsets)
-        self._schedule_times: dict[tuple[str, int], int] = {}
         self._failures = FailureHandler(Verdicts(blueprint.topology.on_error, options.dead_letter_topic))
         self._unfolded_until: Mapping[str, int] | None = None
         self._was_handed_over = bool(start.saved)
@@ -211,9 +210,7 @@ class StreamTask:
         try:
             if not attempt.started:
                 attempt.started = True
-                attempt.context.clocks.schedule_times.update(self._schedule_times)
                 attempt.context.notify("start")
-                self._schedule_times = dict(attempt.context.clocks.schedule_times)
             self._take_records(now, limit)
             if self.failure is None:
                 self._follow_clocks(now, took_records=attempt.taken.total() > before)
@@ -401,7 +398,6 @@ class StreamTask:
         self._committed |= offsets
         self.saved = self.saved.union(offsets)
         self.offsets_requested = False
-        self._schedule_times.update(self._attempt.context.clocks.schedule_times)
         self._failures.note_commit(self.position)
         self._lasting.commit(self.position)
         self._count_committed()
@@ -416,6 +412,10 @@ class StreamTask:
         fills = self.notes.fills
         if fills and all(self.committed_offset(topic) >= fill.committed.offset for topic, fill in fills.items()):
             self.suspend()  # its new stores are full, so it starts over with all its steps
+
+    def note_nothing_to_commit(self) -> None:
+        """What it has done since the last commit has left no result, as when a schedule found nothing to send."""
+        self._lasting.commit(self.position)
 
     def rollback(self) -> None:
         """Goes back to the last commit, and forgets what was enqueued."""
