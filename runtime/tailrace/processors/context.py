@@ -103,6 +103,16 @@ class TaskContext:
             for deferral in self.deferrals:
                 deferral.drain()
 
+    def needs_room(self, store: LoggedStore) -> bool:
+        """Whether what time has made due must be cut short for a commit.
+
+        Before a record that may yet be skipped, that commit could not be taken back with the record. So it is made only
+        when the alternative is to run out of memory.
+        """
+        if self.discards and self.in_hand.message is not None:
+            return store.is_full and store.buffered_bytes > store.budget.total_bytes // 2
+        return store.is_full
+
     def notify(self, event: Event, *arguments: int) -> None:
         for hook in self.hooks[event]:
             hook.call(*arguments)

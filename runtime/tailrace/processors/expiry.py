@@ -23,7 +23,7 @@ def expire_rows(step: Step, store: LoggedStore, *, announce: bool = True) -> Non
             store.put(key, None, updated + ttl)
             if release is not None:
                 release(store.schema.keys.decode(key), None, old, updated + ttl)
-            if may_postpone and store.is_full:
+            if may_postpone and step.context.needs_room(store):
                 raise Postponed
 
     def before() -> None:

@@ -80,5 +80,5 @@ class Timers:
             self._firing = encoded, clock, at
             self._step.attempt(key, None, at, self._fire, key, at)
             self._firing = None
-            if may_postpone and store.is_full:
+            if may_postpone and self._step.context.needs_room(store):
                 raise Postponed
