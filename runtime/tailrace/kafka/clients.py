@@ -18,6 +18,9 @@ IDLE_POLL = 0.2
 """How long to wait for a record that may not come. Waking is most of an idle worker's cost, and confluent-kafka wakes
 this often however long it is told to wait."""
 
+Listener = Callable[[str, str], None]
+"""Hears the facility and the text of each line that a client logs."""
+
 _Client = TypeVar("_Client")
 
 _SAID_ELSEWHERE = ("FAIL", "FATAL", "GETPID", "TERMINATE", "TXNERR")
@@ -36,11 +39,13 @@ _librdkafka_log.addFilter(_is_news)
 class _FailureLog:
     """A client's logger. librdkafka only logs a connection that the peer closes, and reports no error for it."""
 
-    def __init__(self, note_error: Callable[[KafkaError], None]) -> None:
-        self._note_error = note_error
+    def __init__(self, note_error: Callable[[KafkaError], None], listener: Listener | None) -> None:
+        self._note_error, self._listener = note_error, listener
 
     def log(self, level: int, template: str, facility: str, client: str, text: str) -> None:
         _librdkafka_log.log(level, template, facility, client, text)
+        if self._listener is not None:
+            self._listener(facility, text)
         if facility == "FAIL" and BEFORE_FIRST_ANSWER in text:  # later on, brokers close idle connections
             self._note_error(KafkaError(KafkaError._TRANSPORT, text.split("]: ", 1)[-1]))
 
@@ -66,8 +71,8 @@ class Clients:
     def admin(self) -> AdminClient:
         return self._open(AdminClient, "admin", None)
 
-    def producer(self, overrides: Mapping[str, Any] | None = None) -> Producer:
-        return self._open(Producer, "producer", overrides)
+    def producer(self, overrides: Mapping[str, Any] | None = None, listener: Listener | None = None) -> Producer:
+        return self._open(Producer, "producer", overrides, listener)
 
     def consumer(self, role: Role, overrides: Mapping[str, Any] | None = None) -> Consumer:
         return self._open(Consumer, role, overrides)
@@ -86,10 +91,15 @@ class Clients:
         self._trouble, self.all_down = None, False
 
     def _open(
-        self, kind: Callable[[dict[str, Any]], _Client], role: Role, overrides: Mapping[str, Any] | None
+        self,
+        kind: Callable[[dict[str, Any]], _Client],
+        role: Role,
+        overrides: Mapping[str, Any] | None,
+        listener: Listener | None = None,
     ) -> _Client:
         settings = self.config.client(role)
-        settings.update({"logger": _FailureLog(self._note_error), "error_cb": self._note_error, **(overrides or {})})
+        logger = _FailureLog(self._note_error, listener)
+        settings.update({"logger": logger, "error_cb": self._note_error, **(overrides or {})})
         if "transaction.timeout.ms" in settings and settings.get("message.timeout.ms", 0) > 0:
             # librdkafka refuses a delivery that could outlast its transaction, and Java's usual 120 s would.
             settings["message.timeout.ms"] = min(settings["message.timeout.ms"], settings["transaction.timeout.ms"])

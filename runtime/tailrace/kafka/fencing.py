@@ -7,14 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 from confluent_kafka import KafkaException, Producer
 
-from tailrace.kafka.clients import Clients, introduce
+from tailrace.kafka.clients import Clients, Listener, introduce
 from tailrace.kafka.trouble import error_of
 
 _FIRST_PATIENCE = 0.05
 _TIME_LIMIT = 30.0
 
 
-def take_over(clients: Clients, transactional_id: str, cancelled: threading.Event) -> Producer:
+def take_over(
+    clients: Clients, transactional_id: str, cancelled: threading.Event, listener: Listener | None = None
+) -> Producer:
     """Open the one producer that can use `transactional_id` from now on."""
     settings = {
         "transactional.id": transactional_id,
@@ -25,7 +27,7 @@ def take_over(clients: Clients, transactional_id: str, cancelled: threading.Even
     while True:
         # The broker says "try again" while it aborts an open transaction, which takes it a few milliseconds, and
         # librdkafka then waits half a second or more. A new producer asks at once.
-        producer = clients.producer(settings)
+        producer = clients.producer(settings, listener)
         introduce(producer, f"{clients.config.application_id}-plan")
         try:
             producer.init_transactions(patience)

@@ -14,6 +14,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer, Topic
 
 from tailrace.kafka.abandoning import finishes
 from tailrace.kafka.clients import Clients, introduce
+from tailrace.kafka.resending import ResendWatch
 from tailrace.kafka.trouble import denial, error_of
 from tailrace.ports import (
     AbortNeeded,
@@ -79,8 +80,10 @@ class Incarnation:
         self._keep_waiting = keep_waiting
         self._patience = config.transaction_timeout_ms / 1000
         self._undelivered: KafkaError | None = None
+        self._resends = ResendWatch()
         self.transactional = self.outputs = clients.producer(
-            {"transactional.id": transactional_id, "transaction.timeout.ms": config.transaction_timeout_ms}
+            {"transactional.id": transactional_id, "transaction.timeout.ms": config.transaction_timeout_ms},
+            self._resends.hear,
         )
         if not config.exactly_once:
             reports = {"delivery.report.only.error": True, "on_delivery": self._note_undelivered}
@@ -129,8 +132,7 @@ class Incarnation:
             self._attempt(self.transactional.flush, 0)
             self._send_offsets(positions, group)
         confirm()
-        self._resume(self.transactional.commit_transaction)
-        self._attempt(self.transactional.begin_transaction)
+        self._end(self.transactional.commit_transaction)
 
     def abort(self) -> None:
         try:
@@ -138,8 +140,7 @@ class Incarnation:
                 self.outputs.purge(in_flight=False)
                 self._drain(self.outputs, 0)
                 self._undelivered = None
-            self._resume(self.transactional.abort_transaction)
-            self._attempt(self.transactional.begin_transaction)
+            self._end(self.transactional.abort_transaction)
         except AbortNeeded as failure:
             raise failure.as_lost() from None
 
@@ -156,6 +157,17 @@ class Incarnation:
             with suppress(KafkaException):
                 producer.purge(blocking=False)
                 producer.poll(0)
+
+    def _end(self, end_transaction: Callable[[float], None]) -> None:
+        """End the transaction and begin the next, unless a late copy of the request could end that one too."""
+        try:
+            with self._resends.ending(self.transactional):
+                self._resume(end_transaction)
+        except KafkaException as exception:
+            raise outcome_of(exception).as_lost() from None
+        if self._resends.may_have_resent:
+            raise IncarnationLost("its connection to the transaction's coordinator has failed", "_TRANSPORT")
+        self._attempt(self.transactional.begin_transaction)
 
     def _send_offsets(self, positions: list[TopicPartition], group: bytes) -> None:
         """It is not repeated after a timeout, since the first request might still land, in a later transaction."""

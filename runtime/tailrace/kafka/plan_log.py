@@ -10,6 +10,7 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Messag
 from tailrace.kafka.abandoning import finishes
 from tailrace.kafka.clients import Clients, introduce
 from tailrace.kafka.fencing import take_over
+from tailrace.kafka.resending import ResendWatch
 from tailrace.kafka.trouble import error_of, unreachable
 from tailrace.ports import Admin, Committed, KafkaTrouble, Partition, Superseded, plan_topic
 
@@ -98,7 +99,8 @@ class PlanWriter:
     def __init__(self, clients: Clients, cancelled: threading.Event) -> None:
         self._clients, self._cancelled = clients, cancelled
         self._topic = plan_topic(clients.config).name
-        self._producer = take_over(clients, f"{clients.config.application_id}-leader", cancelled)
+        self._resends = ResendWatch()
+        self._producer = take_over(clients, f"{clients.config.application_id}-leader", cancelled, self._resends.hear)
 
     def write(self, plan: bytes, offsets: Mapping[Partition, Committed], group_metadata: bytes) -> None:
         """Commit a plan and, atomically with it, offsets for the application's group."""
@@ -108,9 +110,12 @@ class PlanWriter:
             producer.produce(self._topic, plan, _KEY, 0)
             if offsets:
                 self._send_offsets(offsets, group_metadata)
-            self._commit()
+            with self._resends.ending(producer):
+                self._commit()
         except KafkaException as exception:
             raise self._failure(exception) from None
+        if self._resends.may_have_resent:
+            raise Superseded("its connection to the transaction's coordinator has failed")
 
     def _send_offsets(self, offsets: Mapping[Partition, Committed], group_metadata: bytes) -> None:
         positions = [TopicPartition(*partition, *committed) for partition, committed in offsets.items()]

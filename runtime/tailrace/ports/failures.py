@@ -56,4 +56,4 @@ class IncarnationLost(TransactionFailed):
 
 
 class Superseded(Exception):
-    """Someone else has opened the log of plans. The write may or may not have happened."""
+    """A plan writer is finished, as when another is opened. Its last write may or may not have happened."""
