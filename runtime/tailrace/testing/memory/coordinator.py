@@ -109,10 +109,11 @@ class SteppedCoordinator(Participant):
             self._lease.log_ended_at(log.stable_end, asked_at=self._clock.monotonic())
             self._lease.read_up_to(log.stable_end)
         self._check_upgrade()
-        if self._leave_by is not None:
-            retired_after = None if self._term is None else self._term.retired_after
-            if self._has_said_farewell(retired_after) or self._clock.monotonic() > self._leave_by:
-                self._end(leave=True)
+        if self._leave_by is not None and (self.may_leave() or self._clock.monotonic() > self._leave_by):
+            self._end(leave=True)
+
+    def may_leave(self) -> bool:
+        return self._has_said_farewell(None if self._term is None else self._term.retired_after)
 
     def lead(self) -> bool:
         """Carry out the leader's next action. Returns False if there is none, or it has failed."""
