@@ -16,7 +16,7 @@ from tailrace.coordination.formats import Plan, decode, encode
 from tailrace.coordination.rewinding import Uses
 from tailrace.engine import loop
 from tailrace.engine.blueprints import blueprint_for
-from tailrace.engine.topics.assessment import monitor
+from tailrace.engine.topics import monitor
 from tests.harness.waiting import wait_for_value, wait_until
 from tests.integration.worker.counting import Counting, add_partitions, commit, config_of, problem, tasks
 
