@@ -284,3 +284,15 @@ def test_sessions_are_folded_before_their_retractions_are_dropped():
     with TopologyTestDriver(builder, FOLDING) as driver:
         as_one_batch(driver, "a@1 a@2 a@3")
         assert windows(driver) == [("a", 1, 3, 3)]
+
+
+@pytest.mark.parametrize("cache", [True, False])
+def test_a_session_is_logged_with_the_time_of_its_own_last_record(cache):
+    builder = StreamsBuilder()
+    builder.stream("in").group_by_key().windowed_by(SessionWindows(ms(2), grace=ms(9))).count(name="s", cache=cache)
+
+    with TopologyTestDriver(builder, FOLDING) as driver:
+        as_one_batch(driver, "a@33 a@30")
+        logged = driver.output("test-s-changelog").read()
+
+    assert sorted((record.key.end, record.timestamp) for record in logged) == [(30, 30), (33, 33)]

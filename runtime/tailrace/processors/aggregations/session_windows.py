@@ -48,7 +48,9 @@ class SessionAggregate(WindowAggregate[SessionWindows]):
 class _Session:
     """`stored` is the total's bytes as the store has them, if it has this session at all."""
 
-    __slots__ = ("end", "start", "stored", "total")
+    __slots__ = ("changed_at", "end", "start", "stored", "total")
+    changed_at: int
+    """The timestamp of the record that made it, while it is held back for folding."""
 
     def __init__(self, start: int, end: int, total: Any, stored: bytes | None = None) -> None:
         self.start, self.end, self.total, self.stored = start, end, total, stored
@@ -258,6 +260,7 @@ class _Folding(_Sessions):
         for gone in merged:
             if gone.stored is not None:
                 self._retracted.setdefault(encoded, []).append(gone)
+        session.changed_at = timestamp
         self._changed.pop(encoded, None)
         self._changed[encoded] = self._row, key, timestamp
 
@@ -277,7 +280,7 @@ class _Folding(_Sessions):
                 if session.stored is None:
                     session.stored, copy = self.values.round_trip(session.total)
                     growth += len(session.stored)
-                    changes.append((encoded + pack(session.end, session.start), session.stored, timestamp))
+                    changes.append((encoded + pack(session.end, session.start), session.stored, session.changed_at))
                     if forward is not None:
                         forward(Windowed(key, session.start, session.end), copy, None, session.end)
             if row.value and row.value[0].end < forgotten_before:
