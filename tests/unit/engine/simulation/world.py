@@ -1,0 +1,221 @@
+"""Real workers on a cluster in memory, stepped in an order that the case's seed decides."""
+
+import random
+from collections import Counter, defaultdict
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from tailrace.config import Config
+from tailrace.coordination import administration
+from tailrace.engine.task.lifecycle import State
+from tailrace.ports import Ports
+from tailrace.state.offset_metadata import decode_metadata
+from tailrace.testing.memory import MemoryCluster, MemoryKafka, SimulatedClock, SteppedWorker
+from tailrace.times import DAY_MS
+from tests.unit.engine.simulation.disks import Volume, disks
+from tests.unit.engine.simulation.feeder import START_MS, Feeder
+from tests.unit.engine.simulation.program import MAIN, Program
+
+APP = "app"
+SESSION_MS = 1000
+_PATIENCE = 400  # steps, which come to about two minutes
+_PROPERTIES = {
+    "application.id": APP,
+    "bootstrap.servers": "127.0.0.1:1",
+    "tailrace.memory.bytes": 256 << 20,
+    "session.timeout.ms": SESSION_MS,
+    "heartbeat.interval.ms": 100,
+}
+_REFERENCE_PROPERTIES = {"statestore.cache.max.bytes": 0}
+
+
+class Violation(AssertionError):
+    """`rule` tells one kind of failure from another while a case is reduced."""
+
+    def __init__(self, rule, detail):
+        super().__init__(f"{rule}: {detail}")
+        self.rule = rule
+
+
+@dataclass(eq=False)
+class Machine:
+    worker: SteppedWorker
+    traps: dict = field(default_factory=dict)
+    """By point, what happens when the worker next gets there."""
+    is_frozen: bool = False
+
+    @property
+    def directory(self):
+        return self.worker.worker.config.state_dir
+
+    @property
+    def held(self):
+        return {} if self.worker.session is None else self.worker.session.tasks.held
+
+    @property
+    def tasks(self):
+        return [managed.task for managed in self.held.values() if managed.task is not None]
+
+
+class World:
+    def __init__(self, case, directory, *, is_reference=False):
+        self.case, self.rng = case, random.Random(case.seed)
+        self.cluster = MemoryCluster(SimulatedClock(START_MS))
+        self.program = Program(case, is_reference=is_reference, reach=self._reach)
+        self.topology = self.program.build()
+        self.feeder = Feeder(self.cluster, self.program)
+        self.config = Config.parse(_PROPERTIES | (_REFERENCE_PROPERTIES if is_reference else case.properties))
+        self.ports = Ports(lambda config: MemoryKafka(self.cluster, config), self.cluster.clock)
+        self.volume = None if case.rocksdb and not is_reference else Volume()
+        self.machines = []
+        self.happened = Counter()
+        self.results_from = {}
+        """By topic, how much of its history came before the last reset."""
+        self.inputs_are_whole = True
+        self._directory, self._is_reference = directory, is_reference
+        self._steps, self._agenda = 0, defaultdict(list)
+        self._stepping = None
+        self._task_starts, self._skipped = defaultdict(dict), set()
+
+    @contextmanager
+    def running(self):
+        with disks(self.volume, self._reach):
+            try:
+                yield self
+            finally:
+                for machine in self.machines:
+                    machine.worker.kill()
+
+    # Machines
+
+    def add_machine(self):
+        config = self.config.with_properties({"state.dir": self._directory / str(len(self.machines))})
+        machine = Machine(SteppedWorker(self.cluster, self.topology, config))
+        machine.worker.faults.at = self._reach
+        self.machines.append(machine)
+        machine.worker.start()
+
+    def restart(self, machine):
+        if not machine.worker.is_alive:
+            machine.traps.clear()
+            machine.worker.start()
+
+    @property
+    def blueprint(self):
+        return self.machines[0].worker.worker.blueprint
+
+    @property
+    def has_restarted_a_task(self):
+        return any(len(starts) > 1 for starts in self._task_starts.values())
+
+    @property
+    def has_moved_a_task(self):
+        return any(len(set(starts.values())) > 1 for starts in self._task_starts.values())
+
+    def _reach(self, point, *details):
+        machine = self._stepping
+        if machine is not None and machine.traps and (trap := machine.traps.pop(point, None)) is not None:
+            trap(*details)
+
+    # Time
+
+    def later(self, steps, action):
+        self._agenda[self._steps + steps].append(action)
+
+    def step(self, milliseconds=None):
+        """It may be called from within a worker's step, if that worker is frozen meanwhile."""
+        self._steps += 1
+        for action in self._agenda.pop(self._steps, ()):
+            action()
+        for machine in self.rng.sample(self.machines, len(self.machines)):
+            if machine.worker.is_alive and not machine.is_frozen:
+                self._step_machine(machine)
+        self.cluster.clock.advance(milliseconds or self.rng.choice((5, 20, 50, 110)))
+        self.cluster.expire_transactions()
+
+    def _step_machine(self, machine):
+        worker, outer, self._stepping = machine.worker, self._stepping, machine
+        parts = [worker.coordinate, worker.run_background, worker.turn]
+        if not self._is_reference and self.rng.random() < 0.2:  # its threads do not keep pace with each other
+            parts = self.rng.choices(parts, k=3)
+        elif self._steps % 2 and machine.tasks:
+            parts.remove(worker.coordinate)  # which is costly, and mostly finds nothing to do
+        for part in parts:
+            if worker.is_alive:
+                part()
+        self._stepping = outer
+        for call in worker.calls.pending:
+            if self.rng.random() < 0.3:
+                call.finish()
+        for task in machine.tasks:
+            self._task_starts[task.id][task] = machine
+            if task.failure is not None and task.retry_at is None:
+                self._skip(task.failure)
+        if not worker.is_alive:
+            self.later(self.rng.choice((1, 3, 6, 20)), lambda: self.restart(machine))
+
+    def _skip(self, failure):
+        """As the person would who is called to a parked task."""
+        place = failure.partition, failure.offset
+        if self.case.on_error != "fail" or failure.topic != MAIN or place not in {d[:2] for d in self.feeder.doomed}:
+            raise Violation("a task has parked", failure) from failure.error
+        if place not in self._skipped:
+            self._skipped.add(place)
+            self.happened["a parked record is skipped"] += 1
+            outer, self._stepping = self._stepping, None
+            administration.skip(self.config, MAIN, *place, ports=self.ports)
+            self._stepping = outer
+
+    def run_until(self, condition):
+        for step in range(_PATIENCE):
+            if condition():
+                return
+            # What is still to come after a while is waiting for a timeout.
+            self.step(110 if step < 8 else SESSION_MS // 3)
+        problems = [problem.message for each in self.machines for problem in each.worker.worker.status().problems]
+        states = [{str(id): each.lifecycle.state.name for id, each in m.held.items()} for m in self.machines]
+        raise Violation("no progress", f"unread: {self._unread()}, tasks: {states}, problems: {problems}")
+
+    def settle(self):
+        """Until all that was sent has been processed and committed, and a step later still is."""
+        calm = []
+
+        def has_stayed_calm():
+            calm[:] = [*calm, True] if self._is_calm() else []
+            return len(calm) > (0 if self._is_reference else 1)
+
+        self.run_until(has_stayed_calm)
+
+    def idle(self):
+        """Until `idle=` has moved time past every window, which a jump of the clock does once a task is quiet."""
+        for step in range(_PATIENCE):
+            if self._has_idled():
+                return
+            self.step(2 * DAY_MS if step % 10 == 9 else 400)
+        raise Violation("no progress", "idle= has not moved time on")
+
+    def _has_idled(self):
+        topics = {topic for sub in self.blueprint.subtopologies if sub.idle_ms is not None for topic in sub.topics}
+        clocks = [decode_metadata(each.metadata) for p, each in self.cluster.offsets[APP].items() if p[0] in topics]
+        return all(time < 0 or max(marks.values(), default=0) > time + 1.5 * DAY_MS for time, marks in clocks)
+
+    def _is_calm(self):
+        if self._unread() or any(each.is_open for each in self.cluster.transactions.values()):
+            return False
+        running = [task for machine in self.machines for task in machine.tasks]
+        layouts = [machine.worker.worker.partitioning for machine in self.machines if machine.tasks]
+        if not running or sorted(task.id for task in running) != sorted(layouts[0].task_ids()):
+            return False
+        rooms = [task.state.stores.get(name) for task in running for name in self.program.waiting_rooms]
+        is_idle = all(task.lifecycle.state is State.RUNNING and not task.has_results for task in running)
+        return is_idle and not any(room.count() for room in rooms if room is not None)
+
+    def _unread(self):
+        topics, offsets = self.cluster.topics, self.cluster.offsets[APP]
+        read = [MAIN, *(topic for sub in self.blueprint.subtopologies for topic in sub.topics)]
+        return [topic for topic in read if topic not in topics] or [
+            (topic, number)
+            for topic in read
+            for number, log in enumerate(topics[topic].logs)
+            if (topic, number) not in offsets or offsets[topic, number].offset != log.end
+        ]
