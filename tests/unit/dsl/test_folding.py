@@ -296,3 +296,13 @@ def test_a_session_is_logged_with_the_time_of_its_own_last_record(cache):
         logged = driver.output("test-s-changelog").read()
 
     assert sorted((record.key.end, record.timestamp) for record in logged) == [(30, 30), (33, 33)]
+
+
+@pytest.mark.parametrize("cache", [True, False])
+def test_a_session_of_one_instant_is_updated_and_not_retracted(cache):
+    builder = StreamsBuilder()
+    builder.stream("in").group_by_key().windowed_by(SessionWindows(ms(2))).count(cache=cache).to_stream().to("out")
+
+    with TopologyTestDriver(builder, FOLDING) as driver:
+        pipe(driver, "a@5 a@5 a@6")
+        assert windows(driver) == [("a", 5, 5, 1), ("a", 5, 5, 2), ("a", 5, 5, None), ("a", 5, 6, 3)]

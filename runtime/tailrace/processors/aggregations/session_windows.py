@@ -271,8 +271,13 @@ class _Folding(_Sessions):
         at_hand, in_hand.headers = in_hand.headers, None
         forgotten_before = self.clock.time - self.lifetime - self.gap
         for encoded, (row, key, timestamp) in self._changed.items():
+            replaced: dict[int, _Session] = {}
             for gone in self._retracted.get(encoded, ()):
                 growth -= len(gone.stored or b"")
+                # As without folding, a session of a single instant is updated in place.
+                if gone.start == gone.end and any(each.start == each.end == gone.end for each in row.value):
+                    replaced[gone.end] = gone
+                    continue
                 changes.append((encoded + pack(gone.end, gone.start), None, timestamp))
                 if forward is not None:
                     forward(Windowed(key, gone.start, gone.end), None, self.old_total(gone), gone.end)
@@ -282,7 +287,8 @@ class _Folding(_Sessions):
                     growth += len(session.stored)
                     changes.append((encoded + pack(session.end, session.start), session.stored, session.changed_at))
                     if forward is not None:
-                        forward(Windowed(key, session.start, session.end), copy, None, session.end)
+                        old = self.old_total(replaced[session.end]) if session.end in replaced else None
+                        forward(Windowed(key, session.start, session.end), copy, old, session.end)
             if row.value and row.value[0].end < forgotten_before:
                 row.value[:] = [session for session in row.value if session.end >= forgotten_before]
                 row.timestamp = max(row.timestamp, forgotten_before)
