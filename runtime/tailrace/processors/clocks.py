@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tailrace.times import UNKNOWN
+from tailrace.times import NEVER, UNKNOWN
 
 _STREAM_TIME = "stream time"
 
@@ -19,14 +19,20 @@ class Clock:
 
 
 class Clocks:
-    __slots__ = ("_named", "floor", "stream_time", "wall_time")
+    __slots__ = ("_named", "floor", "stream_time", "wake_at", "wall_time")
 
     def __init__(self, marks: Mapping[str, int]) -> None:
         self._named = {name: Clock(time) for name, time in marks.items()}
         self.stream_time = UNKNOWN
         self.wall_time = 0
+        self.wake_at = NEVER
+        """When the wall clock next makes something due, or earlier."""
         self.floor = self.named(_STREAM_TIME)
         """Stream time as far as it has been moved by other means than the inputs' own timestamps."""
+
+    def wake_by(self, wall_time: int) -> None:
+        if wall_time < self.wake_at:
+            self.wake_at = wall_time
 
     def named(self, name: str) -> Clock:
         """All who ask for one name share a clock."""

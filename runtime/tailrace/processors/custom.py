@@ -161,6 +161,8 @@ class ProcessorContext:
         # The count starts again on a replay, so by itself it could then name another schedule.
         maker = "" if (source := self.source) is None else f" of {source.topic}/{source.partition}@{source.offset}"
         name, first = f"schedule {self._schedule_count}{maker}", 0 if lane == STREAM else self.wall_time + interval_ms
+        if lane == WALL:
+            self._clocks.wake_by(first)
         add = self._schedules.add if self._busy else self._schedules.add_in_init
         return add(name, first, Request(self._step.name, lane, interval_ms, fn, self._processor, self._fire))
 

@@ -60,6 +60,8 @@ class Timers:
         if self._firing is not None and self._firing[:2] == (encoded, clock) and at <= self._firing[2]:
             raise ProcessingError("on_timer set its own timer to a time no later than its own, so would never end")
         self._rows.put(encoded, _TIMER.pack(clock, at), max(self._clocks.stream_time, 0))
+        if clock == WALL:
+            self._clocks.wake_by(at)
 
     def cancel(self, key: Any) -> None:
         encoded = self._store.encode_key(key)

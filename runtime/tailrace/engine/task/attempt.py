@@ -85,7 +85,6 @@ class Attempt:
         self.inputs: dict[str, RecordQueue] = {}
         self.group = PartitionGroup([], options.max_task_idle_ms)
         self.idle = IdleClock(self._subtopology.idle_ms, options.idle_tick_ms)
-        self.next_wall_clock = NEVER
         self.started = False
         self.taken: Counter[str] = Counter()
         """By topic, since the last commit."""
@@ -131,8 +130,14 @@ class Attempt:
         self.context.notify("after_record")
 
     def run_wall_clock(self) -> None:
-        self.next_wall_clock = 0  # stays so if a hook is cut short
-        self.next_wall_clock = min([hook.call() for hook in self.context.hooks["wall_clock"]], default=NEVER)
+        clocks = self.context.clocks
+        clocks.wake_at = NEVER
+        try:
+            for hook in self.context.hooks["wall_clock"]:
+                clocks.wake_by(hook.call())
+        except Exception:
+            clocks.wake_at = 0  # the hooks that were cut short are still due
+            raise
 
     def leave_record(self) -> None:
         self.context.in_hand.put_down()

@@ -318,7 +318,7 @@ class StreamTask:
         if not attempt.started or attempt.postponed:
             return 0
         deferred = attempt.context.clocks.wall_time + _POLL_DEFERRED_MS if attempt.context.pending else NEVER
-        soonest = min(attempt.next_wall_clock, attempt.group.waits_until, attempt.idle.next_tick, deferred)
+        soonest = min(attempt.context.clocks.wake_at, attempt.group.waits_until, attempt.idle.next_tick, deferred)
         return None if soonest == NEVER else soonest
 
     @property
