@@ -14,6 +14,7 @@ from tailrace.spec.status import Reason
 from tailrace.state.backend import BackendError, CorruptStoreError, DiskFullError
 from tailrace.testing.memory import Killed, MemoryKafka
 from tailrace.testing.memory.faults import Faults
+from tailrace.testing.memory.system import WouldWait
 from tailrace.times import DAY_MS
 from tests.unit.engine.simulation.program import MAIN
 from tests.unit.engine.simulation.world import APP, SESSION_MS
@@ -273,15 +274,21 @@ def reset(world, machine, struck, state, interrupted):
     id = f"reset {world.happened['reset']}"
     run = partial(administration.reset, world.config, id, to=to, state=state, uses=Uses.of(world.blueprint))
     if interrupted:
-        with suppress(Killed):
+        with suppress(Killed, WouldWait):
             faults = Faults(_die_after_the_first_plan)
             run(ports=Ports(partial(MemoryKafka, world.cluster, faults=faults), world.cluster.clock))
         for _ in range(world.rng.randrange(6)):
             world.step()
-    run(ports=world.ports)
+    world.run_until(lambda: _without_waiting(partial(run, ports=world.ports)))
     struck()
     if state == "clear":
         world.results_from = {name: len(topic.history) for name, topic in world.cluster.topics.items()}
+
+
+def _without_waiting(command):
+    with suppress(WouldWait):
+        return command()
+    return None
 
 
 def _die_after_the_first_plan(point):

@@ -32,6 +32,7 @@ class Flow:
     promise: Promise = Promise.ORDER
     is_table: bool = False
     is_windowed: bool = False
+    is_versioned: bool = False
     is_closed: bool = False
     """Its windows are given once, as they close."""
     is_total: bool = False
@@ -58,7 +59,9 @@ class Flow:
     def then_table(self, it, cache, **changes):
         folding = {"may_fold": cache is not False, "asked_to_fold": cache is True}
         promise = Promise.LAST if self.promise is Promise.BAG else self.promise
-        return self.then_stateful(it, **{"is_table": True, "promise": promise} | folding | changes)
+        return self.then_stateful(
+            it, **{"is_table": True, "is_versioned": False, "promise": promise} | folding | changes
+        )
 
     def moved(self, partitions):
         """Behind a repartition, order is certain only if one task feeds it."""

@@ -327,7 +327,8 @@ def compacted_table(program, flow, store, cache):
 @operator(ordered_stream, weight=2, keeps=("latest", "ttl", "versions"), **STORED)
 def to_table(program, flow, keeps, store, cache):
     options = stored(program, store, cache, 5 if keeps == "ttl" else None)
-    return flow.then_table(flow.it.to_table(versioned=8 * TICK if keeps == "versions" else None, **options), cache)
+    rows = flow.it.to_table(versioned=8 * TICK if keeps == "versions" else None, **options)
+    return flow.then_table(rows, cache, is_versioned=keeps == "versions")
 
 
 @operator(
@@ -347,7 +348,9 @@ def change_rows(program, flow, how, named, ttl, store, cache):
     return flow.then_table(step(**stored(program, store, cache, ttl if flow.is_ordered else None)), cache)
 
 
-@operator(lambda flow: flow.is_table and flow.is_ordered and not flow.is_closed, max_records=(None, 2))
+@operator(
+    lambda flow: flow.is_table and flow.is_ordered and not (flow.is_closed or flow.is_versioned), max_records=(None, 2)
+)
 def suppress(program, flow, max_records):
     return flow.then_stateful(flow.it.suppress(4 * TICK, max_records, name=program.name))
 
@@ -484,4 +487,4 @@ def wall_clock(program, flow, by):
     make = partial(processors.DelaysByTimer if by == "timer" else processors.DelaysBySchedule, program.name)
     program.waiting_rooms.append(program.name)
     delayed = flow.it.process(make, stores=[stores.key_value(program.name)])
-    return flow.then_stateful(delayed, promise=Promise.BAG, is_finished=True)
+    return flow.then_stateful(delayed, promise=Promise.BAG)

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from tailrace.config import Config
@@ -11,6 +11,7 @@ from tailrace.engine.task.lifecycle import State
 from tailrace.ports import Ports
 from tailrace.state.offset_metadata import decode_metadata
 from tailrace.testing.memory import MemoryCluster, MemoryKafka, SimulatedClock, SteppedWorker
+from tailrace.testing.memory.system import WouldWait
 from tailrace.times import DAY_MS
 from tests.unit.engine.simulation.disks import Volume, disks
 from tests.unit.engine.simulation.feeder import START_MS, Feeder
@@ -160,10 +161,11 @@ class World:
         if self.case.on_error != "fail" or failure.topic != MAIN or place not in {d[:2] for d in self.feeder.doomed}:
             raise Violation("a task has parked", failure) from failure.error
         if place not in self._skipped:
-            self._skipped.add(place)
-            self.happened["a parked record is skipped"] += 1
             outer, self._stepping = self._stepping, None
-            administration.skip(self.config, MAIN, *place, ports=self.ports)
+            with suppress(WouldWait):
+                administration.skip(self.config, MAIN, *place, ports=self.ports)
+                self._skipped.add(place)
+                self.happened["a parked record is skipped"] += 1
             self._stepping = outer
 
     def run_until(self, condition):
