@@ -11,6 +11,7 @@ from tailrace.engine.blueprints import written_topics
 from tailrace.engine.restore.state_directory import StateDirectory
 from tailrace.engine.task.attempt import TaskOptions
 from tailrace.engine.task.stream_task import StreamTask
+from tailrace.engine.task_manager import ManagedTask
 from tailrace.engine.worker import Session
 from tailrace.errors import StateError
 from tailrace.ports import start_on_event_loop
@@ -36,6 +37,7 @@ class SoleWorker:
         self.blueprint, self.counters = self._stepped.worker.blueprint, self._stepped.worker.counters
         self._counts, self._default_count = ({}, partitions) if isinstance(partitions, int) else (partitions, 1)
         self._topics_changed = False
+        self._running: list[ManagedTask] | None = None  # every task, once all have started
         self._awaits_upstream = any(sub.idle_ms is not None and sub.upstream for sub in self.blueprint.subtopologies)
         named = [*self.blueprint.input_topics, *written_topics(self.blueprint, config), *self._counts]
         self.blueprint.partitioning({topic: self.partitions(topic) for topic in named})  # raises if they do not fit
@@ -62,13 +64,15 @@ class SoleWorker:
             self._stepped.start()
         session = self._stepped.session
         assert session is not None
-        if self._topics_changed or not _runs_every_task(session):
+        running = self._running
+        if running is None or self._topics_changed or not all(each.lifecycle.may_process for each in running):
             self._start_tasks(session)
         return session
 
     @property
     def tasks(self) -> list[StreamTask]:
-        return [managed.task for _, managed in sorted(self.start().tasks.held.items()) if managed.task is not None]
+        self.start()
+        return [managed.task for managed in self._running or () if managed.task is not None]
 
     def process(self, limit: int | None) -> int:
         """Gives each task a turn of up to `limit` records, and commits nothing. An abort counts as progress."""
@@ -97,11 +101,12 @@ class SoleWorker:
 
     def kill(self, *, keep_disk: bool = True) -> None:
         self._stepped.kill()
+        self._running = None
         if not keep_disk:
             StateDirectory(self._config).delete_all_state()
 
     def _start_tasks(self, session: Session) -> None:
-        self._topics_changed = False
+        self._topics_changed, self._running = False, None
         session.connection.monitor.hurry()
         for _ in range(_MOST_STEPS):
             self._stepped.coordinate()
@@ -109,6 +114,7 @@ class SoleWorker:
             session.loop.follow_plan()
             session.housekeeping.report()
             if _runs_every_task(session):
+                self._running = [managed for _, managed in sorted(session.tasks.held.items())]
                 session.loop.process(0)  # so that each processor's `init` has run
                 return
         session.housekeeping.publish()

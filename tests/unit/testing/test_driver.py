@@ -1,5 +1,7 @@
 """The test driver itself: what it reads back, and what it catches."""
 
+import re
+
 import pytest
 
 from tailrace import SessionWindows, StateError, StreamsBuilder, TimeWindows, TopologyError, serdes
@@ -70,3 +72,24 @@ def test_a_partition_that_cannot_exist_is_refused():
             TopologyTestDriver(builder, partitions=partitions)
     with TopologyTestDriver(builder) as driver, pytest.raises(StateError, match="no partition 1"):
         driver.store("s", partition=1)
+
+
+def test_a_topic_that_comes_to_match_a_pattern_is_read_from_its_first_record():
+    builder = StreamsBuilder()
+    builder.stream(re.compile("in-.*"), offset_reset="latest").group_by_key().count(name="n")
+
+    with TopologyTestDriver(builder, partitions=2) as driver:
+        pipe(driver, "a b", "in-1")
+        pipe(driver, "a", "in-2")
+        assert dict(driver.store("n").all()) == {"a": 2, "b": 1}
+
+
+def test_what_would_stop_the_application_is_raised_with_its_reason():
+    builder = StreamsBuilder()
+    builder.stream(re.compile("in-.*")).group_by_key().count(name="n")
+
+    with TopologyTestDriver(builder) as driver:
+        driver.settle()
+        driver._worker.cluster.delete_topic("test-n-changelog")
+        with pytest.raises(StateError, match="Changelog test-n-changelog was deleted"):
+            pipe(driver, "a", "in-1")
