@@ -63,6 +63,7 @@ class Schedules:
         self._changed: set[Schedule] = set()  # since the last commit
         self._from_init: dict[tuple[str, str], Schedule] = {}
         self._survivors: list[Schedule] = []  # of the last abort
+        self._earlier_processors: dict[int, object] = {}  # by id, those whose functions the survivors call
         self._unclaimed: dict[Hashable, list[Schedule]] | None = None
         self._closing: list[tuple[object, Callable[[], object]]] = []
         lasting.follow(self)
@@ -99,7 +100,7 @@ class Schedules:
 
     def close_when_unused(self, processor: object, close: Callable[[], object]) -> None:
         """At once, unless a schedule of the processor has outlasted the abort."""
-        if id(processor) in self._processors_in_use():
+        if id(processor) in self._earlier_processors:
             self._closing.append((processor, close))
         else:
             close()
@@ -123,9 +124,10 @@ class Schedules:
         self._changed, self._lanes = set(), ([], [])
         for schedule, request in self._surviving():
             self._enqueue(schedule, request.lane)
-        closing, self._closing, in_use = self._closing, [], self._processors_in_use()
+        self._earlier_processors = {id(each.processor): each.processor for _, each in self._surviving()}
+        closing, self._closing = self._closing, []
         for processor, close in closing:
-            if id(processor) in in_use:
+            if id(processor) in self._earlier_processors:
                 self._closing.append((processor, close))
                 continue
             try:
@@ -139,11 +141,8 @@ class Schedules:
     def _surviving(self) -> Iterator[tuple[Schedule, Request]]:
         return ((each, each._request) for each in self._survivors if each._request is not None)
 
-    def _processors_in_use(self) -> set[int]:
-        return {id(request.processor) for _, request in self._surviving()}
-
     def _take_over(self, request: Request) -> Schedule | None:
-        if not self._survivors:
+        if not self._survivors or id(request.processor) in self._earlier_processors:
             return None
         if self._unclaimed is None:
             self._unclaimed = {}

@@ -119,3 +119,17 @@ def test_an_instance_is_closed_once_and_not_while_its_schedule_goes_on():
     assert [event for event, who in events if who is first] == ["tick", "tick", "tick", "close"]
     closed = [who for event, who in events if event == "close"]
     assert len(closed) == len(set(closed)) == 3
+
+
+def test_a_schedule_that_renews_itself_does_not_take_itself_over():
+    class Renewing(Ticking):
+        def take(self, record):
+            if record.key == "a":
+                self.schedule = self.every_10_ms(self.renew)
+
+        def renew(self, now):
+            last, self.schedule = self.schedule, self.every_10_ms(self.renew)
+            last.cancel()
+            self.tick(now)
+
+    assert [time for _, time in fired(Renewing, "a | bad | | ", batched=False)] == [10, 20, 30, 40]
