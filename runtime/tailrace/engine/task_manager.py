@@ -13,16 +13,17 @@ from tailrace.config import Config
 from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Copy, Plan
 from tailrace.engine.collector import RecordCollector
+from tailrace.engine.halts import Halt
 from tailrace.engine.notes.writer import latest_checkpoint
 from tailrace.engine.pipeline import Pipeline
-from tailrace.engine.restore.lookups import Ends, Found
-from tailrace.engine.restore.rules import Halt
+from tailrace.engine.restore.lookups import Found
 from tailrace.engine.restore.state_directory import StateDirectory, Summary
 from tailrace.engine.restore.state_manager import RestoreContext, StateManager
 from tailrace.engine.task.attempt import TaskOptions
 from tailrace.engine.task.lifecycle import Event, Lifecycle
 from tailrace.engine.task.startup import Startup
 from tailrace.engine.task.stream_task import StreamTask
+from tailrace.engine.topics.monitor import Ends
 from tailrace.errors import StateError
 from tailrace.ports import Clock, KafkaTrouble, Partition
 from tailrace.spec.status import Counters, Reason

@@ -1,6 +1,7 @@
 import pytest
 
-from tailrace.engine.restore.rules import Halt, Keep, Origin, Rebuild, Span, Start, input_start, store_start
+from tailrace.engine.halts import Halt
+from tailrace.engine.restore.rules import Keep, Origin, Rebuild, Span, Start, input_start, store_start
 from tailrace.spec.status import Reason
 
 SPAN = Span(10, 20)

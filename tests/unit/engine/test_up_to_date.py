@@ -8,9 +8,9 @@ import pytest
 
 from tailrace import StreamsBuilder
 from tailrace.engine.restore.changelog_reader import SILENCE_MS, ChangelogReader, Destination
-from tailrace.engine.restore.lookups import Ends
 from tailrace.engine.restore.state_manager import StateManager
 from tailrace.engine.topics.assessment import Setup
+from tailrace.engine.topics.monitor import Ends
 from tailrace.spec.status import Counters
 from tailrace.state import MemoryBudget, Provenance, TaskState
 from tailrace.testing.memory import SimulatedClock

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from tailrace.coordination.offset_notes import Notes, notes_of, tag, with_notes
 from tailrace.engine.notes.changelogs import ChangelogKeeper
 from tailrace.engine.notes.tables import TableAccount, Tombstone
-from tailrace.engine.task.attempt import Offsets
 from tailrace.ports import Committed
 from tailrace.state import Checkpoint, LoggedStore
+
+Offsets: TypeAlias = Mapping[str, tuple[int, str]]
+"""By topic: the next offset to process, and the metadata that is committed with it."""
 
 
 @dataclass(frozen=True)

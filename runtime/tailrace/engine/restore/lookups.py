@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tailrace.coordination.offset_notes import Extent, tag
 from tailrace.engine.restore.rules import Span
@@ -32,14 +32,6 @@ class Found:
 
     def is_whole(self, changelog: Partition) -> bool:
         return self.spans[changelog].start <= self.extents[changelog].whole_from
-
-
-@dataclass(frozen=True)
-class Ends:
-    """Partitions' last stable offsets. Whatever was committed before `asked_at_ms` lies below them."""
-
-    asked_at_ms: int = 0
-    offsets: Mapping[Partition, int] = field(default_factory=dict)
 
 
 class Lookups:

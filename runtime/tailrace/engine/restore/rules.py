@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tailrace.coordination.offset_notes import is_foreign, notes_of, tag
+from tailrace.engine.halts import Halt, changelog_lost
 from tailrace.ports import Committed
 from tailrace.spec.status import Reason
 
@@ -47,14 +48,6 @@ class Keep:
 @dataclass(frozen=True, slots=True)
 class Rebuild:
     why: str
-
-
-@dataclass(frozen=True, slots=True)
-class Halt:
-    reason: Reason
-    message: str
-    needs_clocks: bool = False
-    """Whether the disk that last ran the task would let it start."""
 
 
 class Origin(NamedTuple):
@@ -102,14 +95,6 @@ def foreign_offset(name: str, committed: Committed, topic_id: str, span: Span, *
     if is_foreign(committed) and (consumed_before or committed.offset != span.start):
         return Halt(Reason.OFFSETS_LOST, f"Offset {committed.offset} of {name} was committed by {who}. {accept}")
     return None
-
-
-def changelog_lost(topic: str, how: str) -> Halt:
-    return Halt(
-        Reason.CHANGELOG_LOST,
-        f"Changelog {topic} {how}. The state on disk is kept, and may be the last copy: read it with "
-        "`tailrace state`. Run `tailrace reset` to start again without it.",
-    )
 
 
 def has_reached(position: int, end: int, *, is_global: bool) -> bool:

@@ -18,10 +18,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tailrace.config import Config
+from tailrace.engine.halts import Halt
 from tailrace.engine.restore.changelog_reader import ChangelogReader, Destination, Progress
-from tailrace.engine.restore.lookups import Ends, Found, Lookups, Question
-from tailrace.engine.restore.rules import Halt, Origin, Rebuild, has_reached, store_start
+from tailrace.engine.restore.lookups import Found, Lookups, Question
+from tailrace.engine.restore.rules import Origin, Rebuild, has_reached, store_start
 from tailrace.engine.topics.assessment import Setup
+from tailrace.engine.topics.monitor import Ends
 from tailrace.errors import StateError
 from tailrace.ports import Clock, KafkaTrouble, Partition
 from tailrace.spec.status import Reason

@@ -10,9 +10,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from tailrace.config import Config
+from tailrace.engine.notes.writer import Offsets
 from tailrace.engine.task.compiler import Compiler
 from tailrace.engine.task.idling import IdleClock
 from tailrace.engine.task.partition_group import PartitionGroup, RecordQueue
@@ -28,9 +29,6 @@ from tailrace.times import NEVER
 from tailrace.topology import Blueprint, TaskId
 
 log = logging.getLogger(__name__)
-
-Offsets: TypeAlias = Mapping[str, tuple[int, str]]
-"""By topic: the next offset to process, and the metadata that is committed with it."""
 
 
 @dataclass(frozen=True)

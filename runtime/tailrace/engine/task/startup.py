@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 
 from tailrace.coordination.formats import Plan
 from tailrace.coordination.offset_notes import notes_of, tag
+from tailrace.engine.halts import Halt
 from tailrace.engine.notes.changelogs import ChangelogKeeper
 from tailrace.engine.notes.key_scan import KeyScan, Outcome, Table
 from tailrace.engine.notes.tables import TableAccount, Tombstone
 from tailrace.engine.notes.writer import Fill, NoteWriter, checkpoint_home, latest_checkpoint
 from tailrace.engine.restore.lookups import Found
-from tailrace.engine.restore.rules import Halt, Policy, Span, Start, foreign_offset, input_start
+from tailrace.engine.restore.rules import Policy, Span, Start, foreign_offset, input_start
 from tailrace.engine.restore.state_manager import RestoreContext, StateManager
 from tailrace.engine.task.preload import Preload
 from tailrace.engine.task.stream_task import StartingPoint

@@ -17,8 +17,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NoReturn
 
-from tailrace.engine.notes.writer import NoteWriter
-from tailrace.engine.task.attempt import Attempt, Offsets, TaskOptions
+from tailrace.engine.notes.writer import NoteWriter, Offsets
+from tailrace.engine.task.attempt import Attempt, TaskOptions
 from tailrace.engine.task.blame import is_no_records_fault
 from tailrace.engine.task.failures import FailureHandler
 from tailrace.engine.task.lifecycle import Event, Lifecycle, State

@@ -13,7 +13,7 @@ from tailrace.config import Config
 from tailrace.coordination.formats import Plan
 from tailrace.coordination.planning import growth_advice
 from tailrace.engine.blueprints import written_topics
-from tailrace.engine.restore.rules import Halt, changelog_lost
+from tailrace.engine.halts import Halt, changelog_lost
 from tailrace.errors import TopologyError
 from tailrace.ports import ACL_ADVICE, TopicInfo, TopicSpec
 from tailrace.spec.status import Problem, Reason, Severity

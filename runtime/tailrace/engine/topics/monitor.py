@@ -8,7 +8,6 @@ from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Plan
 from tailrace.engine.blueprints import written_topics
 from tailrace.engine.pacing import Every
-from tailrace.engine.restore.lookups import Ends
 from tailrace.engine.topics.adoption import Adoption
 from tailrace.engine.topics.assessment import Assessment, Setup, assess
 from tailrace.engine.topics.dead_letters import DeadLetterTopic
@@ -45,6 +44,14 @@ class Starts:
     """Partitions' first offsets, and what they are offsets of."""
 
     setup: Setup | None = None
+    offsets: Mapping[Partition, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Ends:
+    """Partitions' last stable offsets. Whatever was committed before `asked_at_ms` lies below them."""
+
+    asked_at_ms: int = 0
     offsets: Mapping[Partition, int] = field(default_factory=dict)
 
 
