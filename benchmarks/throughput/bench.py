@@ -18,6 +18,7 @@ from benchmarks.throughput.jobs import Job, Pair
 from benchmarks.usage import Usage
 from tailrace.dev.child import Child
 from tests.harness.kafka import Kafka
+from tests.harness.waiting import wait_until
 
 KEEP_FOREVER = {"retention.ms": -1}  # the input's timestamps are old
 DATED_ON_ARRIVAL = {"message.timestamp.type": "LogAppendTime"}
@@ -153,6 +154,8 @@ class Bench:
         if ours := [topic for topic in self.kafka.topics() if mark in topic]:
             for deletion in self.kafka.admin.delete_topics(ours).values():
                 deletion.result()
+            # A broker goes on listing them for a moment, and deleting one twice is an error.
+            wait_until(lambda: self.kafka.topics().isdisjoint(ours), "the deletion of a run's topics")
 
 
 @cache
