@@ -1,10 +1,8 @@
-import gc
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tailrace import Application, ConfigError, StateError, TailraceError
@@ -48,17 +46,37 @@ def test_an_applications_life(kafka, instances, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_a_closed_application_leaves_no_threads(job):
-    gc.collect()
-    before = {thread.id for thread in psutil.Process().threads()}
-    job.run("a", a=1)
+def test_a_closed_application_leaves_no_threads(job, tmp_path):
+    """In a process of its own, since the tests' own clients start new threads whenever they reconnect."""
+    properties = {"application.id": job.id, "bootstrap.servers": job.kafka.bootstrap, "state.dir": str(tmp_path)}
+    program = f"""if True:
+        from tailrace import Application, StreamsBuilder, serdes
+        builder = StreamsBuilder()
+        counts = builder.stream({job.input!r}, value=str).group_by_key().count(name="counts")
+        counts.to_stream().to({job.output!r}, value=serdes.Long)
+        application = Application(builder, {properties!r}).start()
+        input()
+        application.close()
+        input()
+    """
+    job.send("a")
+    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, bufsize=0) as process:
 
-    def left_behind():
-        started = {thread.id for thread in psutil.Process().threads()} - before
-        names = [Path(f"/proc/self/task/{thread}/comm").read_text() for thread in started]
-        return [name for name in names if not name.startswith("rocksdb")]  # its pool is the whole process's
+        def threads():
+            others = [
+                thread for thread in Path(f"/proc/{process.pid}/task").iterdir() if int(thread.name) != process.pid
+            ]
+            names = [(thread / "comm").read_text().strip() for thread in others]
+            return [name for name in names if not name.startswith("rocksdb")]  # its pool is the whole process's
 
-    wait_for_value(left_behind, [], ignoring=(OSError,))
+        try:
+            job.expect(a=1)
+            assert "rdk:main" in threads()
+            process.stdin.write(b"\n")
+            wait_for_value(threads, [], ignoring=(OSError,))
+            assert process.poll() is None
+        finally:
+            process.kill()
 
 
 @pytest.mark.parametrize("work", ["engine.topics.monitor.TopicMonitor._describe", "kafka.report_log.ReportReader.read"])
