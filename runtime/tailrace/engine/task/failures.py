@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 
@@ -87,9 +88,12 @@ class FailureHandler:
             while isinstance(error, ReleaseFailed) and isinstance(error.__cause__, Exception):
                 error = error.__cause__
             raise error
-        verdict = self._judge(error)
+        verdict = replace(self._judge(error), reached=self._attempt.reached())
         failure = verdict.failure
         assert failure is not None
+        # A refusal by the broker, or a deferred call's error, can come to light after later records have failed.
+        if failure.topic is not None and failure.offset is not None and verdict.action in ("skip", "dead_letter"):
+            self._verdicts.forget_after(failure.topic, failure.offset)
         if isinstance(error, ReleaseFailed) and verdict.action in ("skip", "dead_letter"):
             self._verdicts.by_release[error.identity] = verdict
             # A replay may make the result anew with, say, a fresh id. Once committed, it is known again for certain.

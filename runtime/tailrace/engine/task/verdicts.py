@@ -9,10 +9,10 @@ from __future__ import annotations
 import logging
 import traceback
 from bdb import BdbQuit
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal
+from typing import Literal, TypeVar
 
 from tailrace.errors import ProcessingError, UnavailableError
 from tailrace.failure import Failure, OnError
@@ -23,6 +23,8 @@ from tailrace.records import Headers
 from tailrace.serdes.losses import LostTypeError
 
 log = logging.getLogger(__name__)
+
+_Place = TypeVar("_Place")
 
 RETRY_MS = 1000
 _LONGEST_HEADER = 8192
@@ -37,6 +39,15 @@ class Verdict:
     action: Literal["park", "retry", "skip", "dead_letter", "commit_first"]
     failure: Failure | None = None
     """`None` for a skip that was ordered by hand, and for a good record that is only to start a transaction."""
+    reached: Mapping[str, int] = field(default_factory=dict)
+    """How far each input had been taken when it failed."""
+
+    def came_after(self, topic: str, offset: int) -> bool:
+        if self.failure is None:
+            return False
+        if self.failure.topic == topic and self.failure.offset is not None:
+            return self.failure.offset > offset
+        return self.reached.get(topic, 0) > offset
 
 
 class Verdicts:
@@ -92,6 +103,15 @@ class Verdicts:
 
     def remember(self, topic: str, offset: int, verdict: Verdict) -> None:
         self.by_offset.setdefault(topic, {})[offset] = verdict
+
+    def forget_after(self, topic: str, offset: int) -> None:
+        """Whatever failed after a record that is now left out may have failed only because of it."""
+
+        def standing(verdicts: Mapping[_Place, Verdict]) -> dict[_Place, Verdict]:
+            return {place: verdict for place, verdict in verdicts.items() if not verdict.came_after(topic, offset)}
+
+        self.by_offset = {name: kept for name, verdicts in self.by_offset.items() if (kept := standing(verdicts))}
+        self.by_release = standing(self.by_release)
 
     def next_offset(self, topic: str, position: int) -> int | None:
         return min((offset for offset in self.by_offset.get(topic, ()) if offset >= position), default=None)
