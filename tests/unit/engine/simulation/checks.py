@@ -100,7 +100,7 @@ def _check_output(world, topic, flow, got, right):
     elif promise in (Promise.LAST, Promise.LAST_NONZERO):
         _check_last(topic, got, right, once, absent=(None, *(_ZEROS if promise is Promise.LAST_NONZERO else ())))
     elif flow.may_fold and world.config.folding:
-        _check_folded(topic, got, right, once, may_have_strays)
+        _check_folded(topic, flow, got, right, once, may_have_strays)
     else:
         _check_every_record(world, topic, promise, got, _accepted(right), may_have_strays)
 
@@ -121,15 +121,21 @@ def _require_all(topic, got, right):
     _require(Counter(got) >= Counter(right), "a result is missing", topic, got, right)
 
 
-def _check_folded(topic, got, right, once, may_have_strays):
+def _check_folded(topic, flow, got, right, once, may_have_strays):
     """Any update but a key's last may be left out."""
     got, right = ([each._replace(headers=()) for each in results] for results in (got, right))
+    if flow.asked_to_fold:  # a table's filter deletes a row at the first update that it sees fail
+        got, right = ([_undated_if_a_delete(each) for each in results] for results in (got, right))
     _check_last(topic, got, right, once, absent=(None,))
     every_update = _by_key(right)
     for key, updates in _by_key(got).items():
         remaining = iter(every_update.get(key, ())) if once else every_update.get(key, ())
         holds = may_have_strays or all(update in remaining for update in updates)
         _require(holds, "an update is wrong, repeated or out of order", topic, updates, every_update.get(key))
+
+
+def _undated_if_a_delete(result):
+    return result._replace(timestamp=0) if result.value is None else result
 
 
 def _check_last(topic, got, right, once, absent):

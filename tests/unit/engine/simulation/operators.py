@@ -83,17 +83,14 @@ def sift(program, flow, how):
     return flow.then(flow.it if how == "print" else sifted, may_fold=flow.may_fold and how == "print")
 
 
-@operator(stream, how=("fresh", "shared", "in place"))
-def map_values(program, flow, how):
-    shared = program.constant({"n": 1})
-
+@operator(stream, in_place=(False, True))
+def map_values(program, flow, in_place):
     def bump(value):
         value = program.changeable(value) if isinstance(value, dict) else {"n": number(value)}
         value["n"] = number(value) + 1
         return value
 
-    functions = {"fresh": mixed, "shared": lambda _value: program.shared(shared), "in place": bump}
-    return flow.then(flow.it.map_values(functions[how]))
+    return flow.then(flow.it.map_values(bump if in_place else mixed))
 
 
 @operator(unfolded_stream, weight=2, how=("select_key", "map", "flat_map"))
@@ -157,12 +154,14 @@ def defer(program, flow, how, at_once):
 # Aggregations
 
 
-def add_up(program, flow, grouped, total, **options):
+def add_up(program, flow, grouped, total, shares, **options):
     """Where order is certain, the total depends on it."""
 
     def reduce(so_far, value):
         if not isinstance(so_far, dict):
             return so_far + number(value)
+        if flow.is_ordered and number(value) == 2:
+            return value
         so_far = program.changeable(so_far)
         so_far["n"] += number(value)
         return so_far
@@ -176,13 +175,18 @@ def add_up(program, flow, grouped, total, **options):
 
     merger = options.pop("merger", None)
     if total == "aggregate":
-        return grouped.aggregate(lambda: {"n": 0}, aggregate, *filter(None, [merger]), **options)
+        initializer = program.constant({"n": 0}) if shares else lambda: {"n": 0}
+        return grouped.aggregate(initializer, aggregate, *filter(None, [merger]), **options)
     return grouped.count(**options) if total == "count" else grouped.reduce(reduce, **options)
 
 
-def group(program, flow, regroup, total):
+def group(program, flow, regroup, total, shares=False):
+    """If it `shares`, its values are the same few objects again and again."""
     records = flow.it.drop_nulls() if total == "reduce" and not flow.asked_to_fold else flow.it
-    if total == "reduce" and (flow.asked_to_fold or regroup or not flow.is_ordered):
+    if shares:
+        constants = [program.constant({"n": n}) for n in range(3)]
+        records = records.map_values(lambda value: constants[number(value) % 3]())
+    elif total == "reduce" and (flow.asked_to_fold or regroup or not flow.is_ordered):
         # A key's first value is its first total, so none may be null, or have fields that tell it from the others.
         records = records.map_values(lambda value: {"n": number(value)})
     if not regroup:
@@ -191,11 +195,13 @@ def group(program, flow, regroup, total):
     return moved.then(None, has_input_keys=False), records.group_by(lambda _key, value: f"g{number(value) % 3}")
 
 
-@operator(stream, weight=3, total=TOTALS, regroup=(False, True), ttl=(None, None, 5), **STORED)
-def aggregate(program, flow, total, regroup, ttl, store, cache):
-    flow, grouped = group(program, flow, regroup, total)
+@operator(stream, weight=3, total=TOTALS, regroup=(False, True), shares=(False, True), ttl=(None, None, 5), **STORED)
+def aggregate(program, flow, total, regroup, shares, ttl, store, cache):
+    flow, grouped = group(program, flow, regroup, total, shares)
     options = stored(program, store, cache, ttl if flow.is_ordered else None)
-    return flow.then_table(add_up(program, flow, grouped, total, **options), cache, is_total="ttl" not in options)
+    return flow.then_table(
+        add_up(program, flow, grouped, total, shares, **options), cache, is_total="ttl" not in options
+    )
 
 
 def windows_of(shape, grace):
@@ -218,10 +224,11 @@ def windows_of(shape, grace):
     retention=(None, 30),
     late=(False, True),
     regroup=(False, False, True),
+    shares=(False, False, True),
     **STORED,
 )
-def window(program, flow, shape, total, emit, grace, retention, late, regroup, store, cache):
-    flow, grouped = group(program, flow, regroup, total)
+def window(program, flow, shape, total, emit, grace, retention, late, regroup, shares, store, cache):
+    flow, grouped = group(program, flow, regroup, total, shares)
     options = stored(program, store, cache)
     if flow.is_ordered:
         late_topic = program.output("late", flow.then(None, may_fold=False)) if late else None
@@ -232,7 +239,7 @@ def window(program, flow, shape, total, emit, grace, retention, late, regroup, s
         windowed = grouped.windowed_by(windows_of(shape, FOREVER))
     if "session" in shape:
         options["merger"] = lambda _key, one, other: {"n": number(one) + number(other)}
-    totals, closes = add_up(program, flow, windowed, total, emit=emit, **options), emit == "close"
+    totals, closes = add_up(program, flow, windowed, total, shares, emit=emit, **options), emit == "close"
     return flow.then_table(totals, False if closes else cache, is_windowed=True, is_closed=closes, is_total=True)
 
 
@@ -349,7 +356,9 @@ def change_rows(program, flow, how, named, ttl, store, cache):
 
 
 @operator(
-    lambda flow: flow.is_table and flow.is_ordered and not (flow.is_closed or flow.is_versioned), max_records=(None, 2)
+    lambda flow: flow.is_table and flow.is_ordered and not (flow.is_closed or flow.is_versioned),
+    weight=2.5,
+    max_records=(None, 2),
 )
 def suppress(program, flow, max_records):
     return flow.then_stateful(flow.it.suppress(4 * TICK, max_records, name=program.name))
@@ -415,7 +424,7 @@ def join_global_table(program, flow, kind, on, store):
 
 @operator(
     lambda flow: ordered_table(flow) and flow.in_first_task,
-    weight=2,
+    weight=5,
     kind=KINDS,
     side=("branch", "topic"),
     ttl=(None, None, 5),
@@ -466,7 +475,7 @@ def process(program, flow, kind, timers, how, store):
     return (flow.moved(program.partitions) if how == "process" else flow).then_stateful(processed)
 
 
-@operator(ordered_table, **STORED)
+@operator(ordered_table, weight=2.5, **STORED)
 def process_rows(program, flow, store, cache):
     name = f"{program.name}-own"
     make = partial(processors.Remembers, name, "key_value")

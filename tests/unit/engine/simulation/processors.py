@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from tailrace import Processor, Record, Windowed, stores
+from tailrace import Processor, Record, StateError, Windowed, stores
 from tests.unit.engine.simulation.flow import TICK, TICK_MS, mixed, number
 
 STORES = {
@@ -27,7 +27,10 @@ class Remembers(Processor):
             return
         if record.timestamp // TICK_MS % 7 == 0:
             self.context.commit()
-        seen = self._update(self.context.store(self._name), record.key, record.timestamp, record.value)
+        try:
+            seen = self._update(self.context.store(self._name), record.key, record.timestamp, record.value)
+        except StateError:  # what it makes of a failed disk must never be committed
+            seen = [-1]
         self.context.forward(record.replace(value=mixed(*seen, record.value, self.context.stream_time // TICK_MS)))
 
     def _update_rows(self, store, key, _time, value):

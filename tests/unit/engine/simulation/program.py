@@ -111,13 +111,12 @@ class Program:
         return self.builder.table(self.topic("preloaded"), preload=not self.is_reference, **options)
 
     def constant(self, value):
+        """A function that gives this one object every time."""
         self.constants.append((value, dict(value)))
-        return value
+        return lambda: self.changeable(value)
 
-    def shared(self, value):
+    def changeable(self, value):
         return dict(value) if self.is_reference else value
-
-    changeable = shared
 
     # The ends of the topology
 

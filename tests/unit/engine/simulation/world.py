@@ -114,9 +114,16 @@ class World:
         return any(len(set(starts.values())) > 1 for starts in self._task_starts.values())
 
     def _reach(self, point, *details):
-        machine = self._stepping
-        if machine is not None and machine.traps and (trap := machine.traps.pop(point, None)) is not None:
+        if (machine := self._stepping) is None:
+            return
+        if (trap := machine.traps.pop(point, None)) is not None or point == "commit":
+            self._note_tasks(machine)  # one that has only just started may be gone by the end of the step
+        if trap is not None:
             trap(*details)
+
+    def _note_tasks(self, machine):
+        for task in machine.tasks:
+            self._task_starts[task.id][task] = machine
 
     # Time
 
@@ -148,8 +155,8 @@ class World:
         for call in worker.calls.pending:
             if self.rng.random() < 0.3:
                 call.finish()
+        self._note_tasks(machine)
         for task in machine.tasks:
-            self._task_starts[task.id][task] = machine
             if task.failure is not None and task.retry_at is None:
                 self._skip(task.failure)
         if not worker.is_alive:
