@@ -7,7 +7,7 @@ import pytest
 from tailrace import Processor, Record, StateError, StreamsBuilder, Windowed, stores
 from tailrace.state.backend import BackendError, MemoryBackend
 from tailrace.state.rocks import RocksBackend
-from tests.harness.backlog import one_quick, open_driver, poison, take_all, with_aborts
+from tests.harness.backlog import POISON, one_quick, open_driver, poison, take_all, with_aborts
 from tests.harness.driving import FOLDING, ms, pairs, pipe
 
 KEYS = "abcdef"
@@ -95,13 +95,13 @@ def blame_the_record(_context, _record):
 
 
 def run_through_a_failure(builder, disk):
-    """Three records of each key. The first is committed before the others, which are a backlog."""
+    """Three records of each key. No poison follows the disk's failure, as its abort would undo the damage."""
     with open_driver(builder, FOLDING) as driver:
         for value in (1, 2, 3):
             for key in KEYS:
                 driver.input("in").write(key, value)
-            poison(driver)
             if value == 1:
+                poison(driver)
                 take_all(driver, None)
         with suppress(BackendError):
             take_all(driver, None)
@@ -181,8 +181,7 @@ def test_a_processor_does_not_start_from_a_row_that_it_could_not_read(disk):
     with open_driver(builder, FOLDING) as driver:
         pipe(driver, "a a")
         is_restarting = True
-        pipe(driver, "a", batched=True)
-        poison(driver)
+        pipe(driver, f"a {POISON}", batched=True)  # its abort starts the processor again
         with suppress(BackendError):
             take_all(driver, None)
         driver.restart()
