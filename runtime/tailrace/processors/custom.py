@@ -146,9 +146,7 @@ class ProcessorContext:
         return self._task.once(store, lambda: store.schema.layout.view(self._watched(store)))
 
     def _watched(self, store: LoggedStore) -> WatchedRows:
-        rows = store.committed if store.schema.subtopology is None else store
-        watch = partial(WatchedRows, rows, store.schema.layout, self._task.failures.note_uncatchable)
-        return self._task.once((WatchedRows, store), watch)
+        return self._task.once((WatchedRows, store), partial(WatchedRows, store, self._task.failures.note_uncatchable))
 
     def commit(self) -> None:
         """Asks for a commit soon, between two records."""

@@ -45,7 +45,7 @@ class Timers:
         self._step = step
         self._store = step.store(store)
         self._indexes = self._store.indexes
-        self._rows = WatchedRows(self._store, self._store.schema.layout, step.context.failures.note_uncatchable)
+        self._rows = WatchedRows(self._store, step.context.failures.note_uncatchable)
         """The store, for the calls that a processor makes."""
         self._fire = fire
         self._firing: tuple[bytes, int, int] | None = None

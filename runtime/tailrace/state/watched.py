@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 
 from tailrace.errors import StateError
 from tailrace.state.backend import BackendError, Item
-from tailrace.state.layout import Layout
-from tailrace.state.rows import Rows
+from tailrace.state.logged import LoggedStore
+from tailrace.state.rows import LocalRows, Rows
 
 
 def is_refusal(error: Exception) -> bool:
@@ -18,32 +18,35 @@ def is_refusal(error: Exception) -> bool:
 class WatchedRows(Rows):
     """Tells `note` of each error of the disk or the changelog, before raising it."""
 
-    def __init__(self, rows: Rows, layout: Layout, note: Callable[[Exception], None]) -> None:
-        super().__init__(rows.name, rows.keys, rows.values)
-        self.is_writable = rows.is_writable
-        self._rows, self._layout, self._note = rows, layout, note
+    def __init__(self, store: LoggedStore, note: Callable[[Exception], None]) -> None:
+        """It lasts until the store's next rollback. A global store is read-only."""
+        super().__init__(store.name, store.keys, store.values)
+        self.is_writable = store.schema.subtopology is not None
+        self._rows: Rows = store if self.is_writable else store.committed
+        self._local: LocalRows = store.local if self.is_writable else store.committed
+        self._layout, self._note = store.schema.layout, note
 
     @property
     def time(self) -> int:
-        return self._rows.time
+        return self._local.time
 
     def get(self, key: bytes) -> bytes | None:
         try:
-            return self._rows.row(self._layout.row_key(key))
+            return self._local.row(self._layout.row_key(key))
         except Exception as error:
             self._note(error)
             raise
 
     def row(self, key: bytes, /) -> bytes | None:
         try:
-            return self._rows.row(key)
+            return self._local.row(key)
         except Exception as error:
             self._note(error)
             raise
 
     def scan(self, low: bytes, high: bytes, reverse: bool = False) -> Iterator[Item]:
         # Begun here and not at its first row, so that it does not see the keys that are added in between.
-        return self._watch(self._rows.scan(low, high, reverse))
+        return self._watch(self._local.scan(low, high, reverse))
 
     def _watch(self, items: Iterator[Item]) -> Iterator[Item]:
         try:
