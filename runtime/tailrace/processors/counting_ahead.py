@@ -26,8 +26,10 @@ Tally: TypeAlias = tuple[int, int, Any, Headers | None]
 
 
 def take_weight(headers: Headers) -> tuple[int, Headers | None]:
-    """From headers whose last is the weight: that, and the others."""
-    weight = headers[-1][1] or b""
+    """The weight, and the headers without it."""
+    name, weight = headers[-1]
+    if name != WEIGHT or weight is None:
+        return 1, headers
     if not weight.isdigit():
         raise SerdeError(f"the header {WEIGHT} is not a count: only the application itself may write it")
     return int(weight), headers[:-1] or None

@@ -10,7 +10,7 @@ from tailrace.errors import SerdeError
 from tailrace.processors.context import Forward
 from tailrace.processors.expiry import expire_rows
 from tailrace.processors.operator import Operator
-from tailrace.processors.own_headers import KEY, without
+from tailrace.processors.own_headers import KEY
 from tailrace.processors.step import Step
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
@@ -65,8 +65,7 @@ class SwapKey(Operator):
 
         def swap(key: Any, value: Any, timestamp: int) -> None:
             identity, headers = identify(key, value), in_hand.headers
-            own = KEY, keys.encode(key)
-            in_hand.headers = [*(without(headers, KEY) or ()), own] if headers else [own]
+            in_hand.headers = [*(headers or ()), (KEY, keys.encode(key))]
             forward(identity, value, timestamp)
             in_hand.headers = headers
 

@@ -1,7 +1,6 @@
 """The headers that Tailrace writes, each to one kind of repartition topic, as the last of a record's.
 
-On that topic the name is ours alone: a header of the record's own with that name is dropped on the way in, and ours is
-taken off on the way out. On any other topic the name means nothing.
+Each is taken off again on the way out of its topic. On any other topic the name means nothing.
 """
 
 from __future__ import annotations
@@ -11,7 +10,10 @@ from typing import Final
 from tailrace.records import Headers
 
 WEIGHT: Final = "tailrace.weight"
-"""Before a `count`: how many records this one stands for, in decimal. Absent, it stands for itself."""
+"""Before a `count`: how many records this one stands for, in decimal.
+
+It is left out for a single record, so a record's own header of this name is dropped, or it would pass for ours.
+"""
 KEY: Final = "tailrace.key"
 """Before `deduplicate(by=)`: the record's own key, while it is keyed by its id."""
 

@@ -65,7 +65,7 @@ def test_a_record_keeps_its_key_whatever_key_it_claims(config, per_commit):
     with open_driver(builder, config) as driver:
         backlog(driver, per_commit, [TRACE, ("tailrace.key", b"z")], times=2)
         assert sorted((record.key, *record.headers) for record in driver.output("out").read()) == [
-            (key, TRACE) for key in KEYS
+            (key, TRACE, ("tailrace.key", b"z")) for key in KEYS
         ]
 
 
