@@ -52,3 +52,4 @@ class Holdings:
     """The input partitions for which the active tasks have a committed offset."""
     unrestorable: frozenset[TaskId] = frozenset()
     clockless: frozenset[TaskId] = frozenset()
+    with_clocks: frozenset[TaskId] = frozenset()

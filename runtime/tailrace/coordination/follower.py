@@ -278,4 +278,5 @@ class Follower:
             phase=self.phase,
             unrestorable=() if holdings is None else tuple(sorted(holdings.unrestorable)),
             clockless=() if holdings is None else tuple(sorted(holdings.clockless)),
+            with_clocks=() if holdings is None else tuple(sorted(holdings.with_clocks)),
         )

@@ -110,8 +110,6 @@ class Copy(Struct, frozen=True, array_like=True):
     """The sum, over the task's stores, of the next changelog offset to read."""
     lag: int | None = None
     """Changelog offsets left to read: 0 for a running task, None if unknown or if the copy only lies on disk."""
-    has_clocks: bool = False
-    """Whether it also has the task's clocks, as only the disk that last ran the task does."""
 
 
 class Report(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -136,6 +134,8 @@ class Report(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """Tasks whose changelogs cannot bring its disk up to date."""
     clockless: tuple[TaskId, ...] = ()
     """Tasks that it could not start, because their clocks are only on another disk."""
+    with_clocks: tuple[TaskId, ...] = ()
+    """The copies that also have their task's clocks, as only the disk that last ran the task does."""
 
 
 class Revocation(Struct, frozen=True, array_like=True):

@@ -317,7 +317,7 @@ def _prefer_clocks(placement: Placement, reports: Sequence[Report]) -> None:
                 for report in reports
                 if report.phase == "running" and task not in report.clockless
                 for copy in report.copies
-                if copy.task == task and copy.has_clocks
+                if copy.task == task and task in report.with_clocks
             ]
             if holders:
                 _move(placement, task, max(holders)[1], reports)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from tailrace.coordination.assignment import Holdings
+from tailrace.coordination.formats import Copy
 from tailrace.engine.connection import Connection
 from tailrace.engine.loop import DataLoop
 from tailrace.engine.pacing import Every
@@ -68,15 +69,17 @@ class Housekeeping:
         assignment, tasks = self._loop.acted_on, self._tasks
         if assignment is None or self._loop.collector is None:
             return
-        held = tasks.held.values()
+        held, epoch = tasks.held.values(), assignment.plan.epoch
+        summaries = tasks.summaries(epoch, self._on_disk)
         self._connection.coordinator.report(
             Holdings(
                 assignment,
                 active=frozenset(() if finished else (managed.id for managed in held if managed.active)),
-                copies=tasks.copies(assignment.plan.epoch, self._on_disk),
+                copies=tuple(Copy(task, each.position, tasks.lag_of(task, epoch)) for task, each in summaries.items()),
                 consumed=frozenset(r.task.partition(t) for r in held if r.task is not None for t in r.task.saved),
                 unrestorable=frozenset(tasks.unrestorable),
                 clockless=frozenset(tasks.clockless),
+                with_clocks=frozenset(task for task, each in summaries.items() if each.has_clocks),
             )
         )
 

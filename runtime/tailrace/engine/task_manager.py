@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from tailrace.config import Config
 from tailrace.coordination.assignment import Assignment
-from tailrace.coordination.formats import Copy, Plan
+from tailrace.coordination.formats import Plan
 from tailrace.engine.collector import RecordCollector
 from tailrace.engine.halts import Halt
 from tailrace.engine.notes.writer import latest_checkpoint
@@ -189,18 +189,18 @@ class TaskManager:
                     self._stop(managed, Event.START_OVER)
                     managed.state_manager.fail(error)
 
-    def copies(self, epoch: int, on_disk: Mapping[TaskId, Summary]) -> tuple[Copy, ...]:
-        found = {
-            task: Copy(task, summary.position, has_clocks=summary.has_clocks)
-            for task, summary in on_disk.items()
-            if summary.epoch == epoch
-        }
-        for task, managed in self.held.items():
-            summary, progress = self._summary(managed), managed.state_manager.progress
-            if summary is not None and summary.epoch == epoch:
-                lag = 0 if managed.task is not None else None if progress is None else progress.lag
-                found[task] = Copy(task, summary.position, lag, summary.has_clocks)
-        return tuple(found.values())
+    def summaries(self, epoch: int, on_disk: Mapping[TaskId, Summary]) -> dict[TaskId, Summary]:
+        """Of every copy from that epoch, whether it is held or only lies on the disk."""
+        held = [(task, self._summary(managed)) for task, managed in self.held.items()]
+        return {task: each for task, each in (*on_disk.items(), *held) if each is not None and each.epoch == epoch}
+
+    def lag_of(self, task: TaskId, epoch: int) -> int | None:
+        """How many changelog offsets its copy has left to read, if that is known."""
+        managed = self.held.get(task)
+        if managed is None or (summary := self._summary(managed)) is None or summary.epoch != epoch:
+            return None
+        progress = managed.state_manager.progress
+        return 0 if managed.task is not None else None if progress is None else progress.lag
 
     def record_progress(self, ends: Ends) -> None:
         """Write down how far each copy has come, and which were up to date when `ends` were asked for."""
