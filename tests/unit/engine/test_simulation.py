@@ -1,16 +1,16 @@
 """Real workers run drawn topologies under drawn faults, and must leave what a run with no faults leaves."""
 
 import re
-from collections import Counter
 
 import pytest
 
 from tailrace.engine.task.stream_task import StreamTask
 from tailrace.state.logged import LoggedStore
 from tests.unit.engine.simulation.case import Case, Event, Input, Step
-from tests.unit.engine.simulation.draws import FIRST_SEEDS, draw
+from tests.unit.engine.simulation.draws import FIRST_SEEDS, POLICIES, PROPERTIES, draw
 from tests.unit.engine.simulation.faults import FAULTS
 from tests.unit.engine.simulation.operators import OPERATORS
+from tests.unit.engine.simulation.program import FLAWS, SOURCE_OPTIONS
 from tests.unit.engine.simulation.reduction import run_case
 from tests.unit.engine.simulation.schedule import run
 from tests.unit.engine.simulation.world import Violation
@@ -18,17 +18,44 @@ from tests.unit.engine.simulation.world import Violation
 COMPARED = {"results", "rows of active stores", "rows of standby stores", "dead letters"}
 
 
-def run_seeds(seeds):
-    happened = Counter()
-    for seed in seeds:
-        happened += run_case(draw(seed)).happened
-    return happened
+def never_met(wanted, seeds):
+    """Runs the seeds, and then as many again at most, since any change to the draws may leave something rare out."""
+    missing = set(wanted)
+    for seed in range(seeds.start, seeds.stop + len(seeds)):
+        if seed in seeds or missing:
+            missing -= {name for name, count in run_case(draw(seed)).happened.items() if count > 0}
+    return missing
+
+
+def with_each_option(entries):
+    return {
+        f"{name} {option}={choice}"
+        for name, entry in entries.items()
+        for option, choices in entry.choices.items()
+        for choice in choices
+    }
 
 
 def test_a_few_schedules_meet_every_operator_and_every_fault():
-    happened = run_seeds(FIRST_SEEDS)
     settings = {"processing.guarantee=at_least_once", "rocksdb=True", "rocksdb=False"}
-    assert {*OPERATORS, *FAULTS, *COMPARED, *settings} - happened.keys() == set()
+    assert never_met({*OPERATORS, *FAULTS, *COMPARED, *settings}, FIRST_SEEDS) == set()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(0)
+def test_hundreds_of_schedules_meet_every_option():
+    wanted = {
+        *with_each_option(OPERATORS),
+        *with_each_option(FAULTS),
+        *(f"{name}={value}" for name, choices in PROPERTIES.items() for value in choices if value is not None),
+        *(f"flaw={flaw}" for flaw in FLAWS),
+        *(f"source={option}" for option in SOURCE_OPTIONS),
+        *(f"on_error={policy}" for policy in POLICIES),
+        *COMPARED,
+        "calls",
+        "a parked record is skipped",
+    }
+    assert never_met(wanted, range(100, 450)) == set()
 
 
 def test_a_seed_gives_the_same_run_every_time():

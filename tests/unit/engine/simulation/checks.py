@@ -183,7 +183,7 @@ def _check_dead_letters(world):
     for letter in outcome.results(world, world.config.dead_letter_topic):
         _check_headers("a dead letter", Flow(None, has_input_keys=False), [letter])
         about = {name.removeprefix("__streams.errors."): value for name, value in letter.headers}
-        if about["topic"] == MAIN.encode() and about["message"] != b"a total":
+        if about["topic"] == MAIN.encode() and about["message"] != REJECTED.encode():
             got[int(about["partition"]), int(about["offset"])] += 1
     right = Counter(each[:2] for each in world.feeder.doomed if policy == "dead_letter" or each[2] == "garbage")
     holds = got == right if world.case.exactly_once else got.keys() == right.keys()

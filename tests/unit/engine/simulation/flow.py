@@ -35,8 +35,8 @@ class Flow:
     is_versioned: bool = False
     is_closed: bool = False
     """Its windows are given once, as they close."""
-    is_total: bool = False
-    """Its records come straight from an aggregation, so each fails by itself."""
+    fails_alone: bool = False
+    """It comes straight from an aggregation, a `suppress` or timers, whose results each fail by themselves."""
     may_fold: bool = False
     asked_to_fold: bool = False
     in_first_task: bool = True
@@ -50,7 +50,7 @@ class Flow:
     """No step may follow."""
 
     def then(self, it, **changes):
-        return replace(self, it=it, **{"is_total": False, "has_steps": True} | changes)
+        return replace(self, it=it, **{"fails_alone": False, "has_steps": True} | changes)
 
     def then_stateful(self, it, **changes):
         """Nothing is ever folded before a step with state."""

@@ -199,9 +199,7 @@ def group(program, flow, regroup, total, shares=False):
 def aggregate(program, flow, total, regroup, shares, ttl, store, cache):
     flow, grouped = group(program, flow, regroup, total, shares)
     options = stored(program, store, cache, ttl if flow.is_ordered else None)
-    return flow.then_table(
-        add_up(program, flow, grouped, total, shares, **options), cache, is_total="ttl" not in options
-    )
+    return flow.then_table(add_up(program, flow, grouped, total, shares, **options), cache, fails_alone=True)
 
 
 def windows_of(shape, grace):
@@ -240,7 +238,7 @@ def window(program, flow, shape, total, emit, grace, retention, late, regroup, s
     if "session" in shape:
         options["merger"] = lambda _key, one, other: {"n": number(one) + number(other)}
     totals, closes = add_up(program, flow, windowed, total, shares, emit=emit, **options), emit == "close"
-    return flow.then_table(totals, False if closes else cache, is_windowed=True, is_closed=closes, is_total=True)
+    return flow.then_table(totals, False if closes else cache, is_windowed=True, is_closed=closes, fails_alone=True)
 
 
 @operator(
@@ -269,7 +267,7 @@ def cogroup(program, flow, side, shape, store, cache):
     both = both if shape is None else both.windowed_by(windows_of(shape, TICK))
     merger = [lambda _key, one, other: mixed(one, other)] if shape == "session" else []
     totals = both.aggregate(lambda: {"n": 0}, *merger, **stored(program, store, cache))
-    return flow.then_table(totals, cache, is_windowed=shape is not None)
+    return flow.then_table(totals, cache, is_windowed=shape is not None, fails_alone=True)
 
 
 @operator(table, weight=2, total=TOTALS, **STORED)
@@ -286,20 +284,25 @@ def regroup_table(program, flow, total, store, cache):
     return after if flow.is_ordered else after.then(totals, promise=Promise.LAST_NONZERO, is_finished=True)
 
 
-@operator(lambda flow: flow.is_total and flow.is_ordered, weight=3)
-def reject_totals(program, flow):
-    """An update or a closed window that fails further on fails by itself, and the total keeps the record."""
+@operator(lambda flow: flow.fails_alone and flow.is_ordered, weight=5, by=("map_values", "map_async", "map_batch"))
+def reject_results(program, flow, by):
+    """An update, or what time releases, fails by itself further on. The record that caused it is kept."""
 
-    def check(total):
-        if total is None or number(total) % 3 != 2:
-            return total
+    def check(value):
+        if value is None or number(value) % 3 != 2 or not (flow.is_table or "timer" in value):
+            return value
         if program.is_reference:
             return REJECTED
-        raise BadRecord("a total")
+        raise BadRecord(REJECTED)
+
+    async def call(value):
+        return check(value)
 
     if program.case.on_error == "fail":
         return flow
-    return flow.then(flow.it.to_stream().map_values(check), is_table=False, is_finished=True)
+    functions = {"map_values": check, "map_async": call, "map_batch": lambda batch: [check(each) for each in batch]}
+    results = flow.it.to_stream() if flow.is_table else flow.it
+    return flow.then(getattr(results, by)(functions[by]), is_table=False, is_finished=True)
 
 
 @operator(joinable_stream, weight=0.4)
@@ -361,7 +364,7 @@ def change_rows(program, flow, how, named, ttl, store, cache):
     max_records=(None, 2),
 )
 def suppress(program, flow, max_records):
-    return flow.then_stateful(flow.it.suppress(4 * TICK, max_records, name=program.name))
+    return flow.then_stateful(flow.it.suppress(4 * TICK, max_records, name=program.name), fails_alone=True)
 
 
 @operator(lambda flow: flow.is_table and flow.is_ordered and not (flow.is_windowed and flow.asked_to_fold), weight=3)
@@ -454,7 +457,7 @@ def join_closed_windows(program, flow, kind, side):
         records.group_by_key().windowed_by(windows_of("tumbling", TICK)).count(name=name, emit="close")
         for records, name in [(flow.it, f"{program.name}-left"), (program.side_stream(side), f"{program.name}-right")]
     )
-    return flow.then_table(getattr(left, kind)(right, mixed), False, is_windowed=True, is_closed=True)
+    return flow.then_table(getattr(left, kind)(right, mixed), False, is_windowed=True, is_closed=True, fails_alone=True)
 
 
 # Processors
@@ -472,7 +475,7 @@ def process(program, flow, kind, timers, how, store):
     make = partial(processors.RemembersAndWaits if timers else processors.Remembers, program.name, kind)
     own = processors.STORES[kind](program.name, store=store)
     processed = getattr(flow.it, how)(make, stores=[own], name=f"{program.name}-processor")
-    return (flow.moved(program.partitions) if how == "process" else flow).then_stateful(processed)
+    return (flow.moved(program.partitions) if how == "process" else flow).then_stateful(processed, fails_alone=timers)
 
 
 @operator(ordered_table, weight=2.5, **STORED)

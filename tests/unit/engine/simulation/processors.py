@@ -66,7 +66,7 @@ class RemembersAndWaits(Remembers):
             self.context.set_timer(record.key, record.timestamp + 3 * TICK_MS)
 
     def on_timer(self, key, timestamp):
-        self.context.forward(Record(key, mixed(timestamp // TICK_MS), timestamp))
+        self.context.forward(Record(key, mixed(timestamp // TICK_MS) | {"timer": True}, timestamp))
 
 
 class Ticks(Processor):
