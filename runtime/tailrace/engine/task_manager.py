@@ -169,8 +169,8 @@ class TaskManager:
         if any(map(self._must_start_over, self.held.values())):
             self.commit_changes(collector)
             for managed in list(filter(self._must_start_over, self.held.values())):
+                managed.state_manager.restart()  # first, or it would cancel the wait that follows a fault
                 self._stop(managed, Event.START_OVER)
-                managed.state_manager.restart()
         if pipeline.restoring_globals is not None:
             self._advance_stores(self.globals, now, pipeline.restoring_globals, (), active=False)
         for managed in self.held.values():

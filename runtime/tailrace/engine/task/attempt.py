@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -179,12 +179,22 @@ class Attempt:
             if (position := queue.position) is not None
         }
 
-    def close(self) -> None:
-        for hook in self.context.hooks["close"]:
+    def close(self, tell_lasting: Callable[[], None]) -> None:
+        """`tell_lasting` is called before the steps are closed. Closing it again closes no step twice.
+
+        The stores are detached first, or a write by a processor's `close` could reach the changelog in the next
+        transaction. They are detached again at the end, which drops such a write.
+        """
+        self._detach_stores()
+        tell_lasting()
+        for hook in self.context.hooks.pop("close", ()):
             try:
                 hook.call()
             except Exception:
                 log.exception("A step of task %s failed to close", self.context.task_id)
+        self._detach_stores()
+
+    def _detach_stores(self) -> None:
         for store in self._state.stores.values():
             store.detach()
 

@@ -418,14 +418,17 @@ class StreamTask:
         self._lasting.commit(self.position)
 
     def rollback(self) -> None:
-        """Goes back to the last commit, and forgets what was enqueued."""
+        """Goes back to the last commit, and forgets what was enqueued. If its disk fails, it is left CORRUPTED."""
         self._failures.note_rollback()
-        self._start_again()
-        self._enqueue_missed_tombstones()
+        try:
+            self._start_again()
+        except BackendError as error:  # a step may read its store as it is made
+            self._note_disk_failure(error)
+        else:
+            self._enqueue_missed_tombstones()
 
     def _start_again(self) -> None:
-        self._lasting.roll_back()
-        self._attempt.close()
+        self._attempt.close(self._lasting.roll_back)
         self._begin_attempt()
 
     def _begin_attempt(self) -> None:
@@ -457,8 +460,7 @@ class StreamTask:
 
     def close(self) -> None:
         """Drops what is uncommitted, and leaves the stores as a standby's are."""
-        self._lasting.close()
-        self._attempt.close()
+        self._attempt.close(self._lasting.close)
         self.state.budget.open_tasks -= 1
 
     def _note_disk_failure(self, error: BackendError) -> None:
