@@ -12,7 +12,7 @@ from tests.unit.engine.simulation.world import Violation
 _REJECTED = json.dumps(REJECTED).encode()
 _ZEROS = (b"0", bytes(8))
 _CRASHES = ("kill", "long_absence", "outage", "failed_abort", "unknown_commit", "disk_error")
-_FAIL_AFTER_PRODUCING = {"deep", "late", "call", "batch", "huge"}
+_FAIL_AT_THE_SOURCE = ("garbage", "future")
 
 
 class Expected:
@@ -84,8 +84,8 @@ def _require_no_higher(where, counts, right):
 
 def _check_output(world, topic, flow, got, right):
     promise, once = flow.promise, world.case.exactly_once
-    # Outside the transaction, what a record gave before it failed cannot be taken back.
-    may_have_strays = not once and any(flaw in _FAIL_AFTER_PRODUCING for *_, flaw in world.feeder.doomed)
+    # Outside the transaction, what a record gave or released before it failed cannot be taken back.
+    may_have_strays = not once and any(flaw not in _FAIL_AT_THE_SOURCE for *_, flaw in world.feeder.doomed)
     if promise in (Promise.AT_LEAST, Promise.UNTIL_RESTART) and not world.has_restarted_a_task:
         promise = Promise.ORDER
     if promise is Promise.AT_MOST and not _may_have_lost_a_disk(world):

@@ -422,7 +422,7 @@ def join_preloaded_totals(program, flow, kind):
 def join_global_table(program, flow, kind, on, store):
     rows = program.builder.global_table(program.topic("global"), name=f"{program.name}-global", store=store)
     lookup = {"on": lambda _key, value: (None, "a", "b", "c")[number(value) % 4]} if on else {}
-    return flow.then(getattr(flow.it, kind)(rows, mixed, **lookup))
+    return flow.then_stateful(getattr(flow.it, kind)(rows, mixed, **lookup))
 
 
 @operator(
