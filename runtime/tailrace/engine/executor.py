@@ -179,6 +179,8 @@ class TaskExecutor:
         for task in tasks:
             self._post_commit(task)
         self._note_commit(started)
+        for task in tasks:  # only now, since it can fail, and no task may then roll back behind this commit
+            self._end_preload(task)
         if collector.careful_until is not None and self._has_committed(collector.careful_until):
             collector.send_freely()
             self._roll_back()
@@ -210,7 +212,6 @@ class TaskExecutor:
         turns = self._turns[task]
         turns.since_commit, turns.wakeup_ms = False, task.next_wakeup_ms
         self._count(task)
-        self._end_preload(task)
 
     def _note_commit(self, started: float) -> None:
         finished = self._clock.monotonic()
