@@ -274,3 +274,17 @@ def test_idle_closes_nothing_while_there_is_or_may_be_a_backlog(lag):
         pipe(driver, "a@2000")
         driver.advance_wall_clock(timedelta(hours=1))
         assert windows(driver) == [("a", 0, 10_000, 2)]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_closed_session_takes_no_more_however_long_it_is_retained(restarts):
+    builder = StreamsBuilder()
+    sessions = builder.stream("in").group_by_key().windowed_by(SessionWindows(ms(2)))
+    sessions.count(emit="close", retention=ms(30)).to_stream().to("out")
+
+    with TopologyTestDriver(builder) as driver:
+        pipe(driver, "a@44 a@48")
+        if restarts:
+            driver.restart()
+        pipe(driver, "a@46 a@81")
+        assert windows(driver) == [("a", 44, 44, 1), ("a", 46, 48, 2)]

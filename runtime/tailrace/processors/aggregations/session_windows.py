@@ -69,8 +69,8 @@ class _Sessions:
         self.keys, self.values = self.store.schema.keys, self.store.schema.values
         self.gap, self.lifetime = operator.windows.gap_ms, operator.lifetime_ms
         self.max_length = operator.windows.max_length_ms
-        # With the default retention, a session that has been given as final takes no more.
-        self.reach = layout.retention_ms + (0 if operator.on_close else self.gap)
+        # A session that has been given as final takes no more, however long it is retained.
+        self.reach = self.lifetime if operator.on_close else layout.retention_ms + self.gap
         self.on_close = operator.on_close
         self.initializer, self.counts = operator.rule.starter(), operator.rule is COUNT
         self.update = operator.rule.function(step)
