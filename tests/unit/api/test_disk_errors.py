@@ -103,7 +103,7 @@ def run_through_a_failure(builder, disk):
             if value == 1:
                 poison(driver)
                 take_all(driver, None)
-        with suppress(BackendError):
+        with suppress(StateError):  # the driver may report the disk's failure
             take_all(driver, None)
         driver.restart()
         take_all(driver, None)
@@ -182,7 +182,7 @@ def test_a_processor_does_not_start_from_a_row_that_it_could_not_read(disk):
         pipe(driver, "a a")
         is_restarting = True
         pipe(driver, f"a {POISON}", batched=True)  # its abort starts the processor again
-        with suppress(BackendError):
+        with suppress(StateError):  # the driver may report the disk's failure
             take_all(driver, None)
         driver.restart()
         take_all(driver, None)
