@@ -6,7 +6,6 @@ new incarnation.
 """
 
 import logging
-import sys
 import sysconfig
 import threading
 import traceback
@@ -18,6 +17,7 @@ from typing import TypeVar
 from tailrace.coordination.assignment import Assignment
 from tailrace.engine.collector import RecordCollector
 from tailrace.engine.connection import Connection
+from tailrace.engine.task.frames import frame_of
 from tailrace.engine.task.verdicts import ReplayNeeded
 from tailrace.engine.task_manager import TaskManager
 from tailrace.engine.topics.assessment import Setup
@@ -109,7 +109,7 @@ class DataLoop:
 
     def whereabouts(self) -> str:
         """The innermost line outside Python's own library that the loop's thread is on."""
-        frames = traceback.extract_stack(sys._current_frames().get(self._thread))
+        frames = traceback.extract_stack(frame_of(self._thread))
         own = [frame for frame in frames if not frame.filename.startswith((_STANDARD_LIBRARY, "<"))] or frames
         return f"{own[-1].filename}:{own[-1].lineno}"
 

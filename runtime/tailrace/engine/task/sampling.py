@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections.abc import Callable
 from time import monotonic
 
 from tailrace.engine.task.blame import running_line
+from tailrace.engine.task.frames import frame_of
 
 _INTERVAL_SECONDS = 0.04
 _IDLE_SECONDS = 0.5
@@ -27,7 +27,7 @@ class StepSampler:
         last = monotonic()
         while not self._stop.wait(_INTERVAL_SECONDS):
             now = monotonic()
-            line = running_line(sys._current_frames().get(self._watched))
+            line = running_line(frame_of(self._watched))
             if line is not None:
                 line.step.samples += 1
                 line.step.seconds += now - last
