@@ -7,5 +7,5 @@ def test_a_view_counts_in_each_of_five_windows(sampled):
     assert home == [(2, 1), (3, 2), (3, 2), (4, 2), (4, 2), (2, 2), (1, 1), (1, 1)]
 
 
-def test_the_open_windows_can_be_queried(sampled):
-    assert [seen.visitors for _window, seen in sampled.store("audience").fetch("/pricing")] == [{"v2"}] * 3
+def test_the_recent_windows_can_be_queried(sampled):
+    assert [seen.visitors for _window, seen in sampled.store("audience").fetch("/pricing")] == [{"v2"}] * 4

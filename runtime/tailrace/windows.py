@@ -1,29 +1,40 @@
 """The shapes of windows. They are descriptions only, checked where the user writes them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import TypeAlias
+from typing import Final, TypeAlias
 
 from tailrace.errors import TopologyError
 from tailrace.times import duration_ms, optional_ms
 
-_NO_GRACE = timedelta(0)
+DEFAULT_GRACE_MS: Final = 10_000
 
 
 @dataclass(frozen=True, init=False)
-class TimeWindows:
+class _WithGrace:
+    grace_ms: int
+    """How far behind the latest timestamp a record may be, and still count in full."""
+    stated_grace_ms: int = field(compare=False, repr=False)
+    """0 if none was stated, which is the grace that release 0.1.0 gave such windows, and laid their stores out for."""
+
+    def _set_grace(self, grace: timedelta | None) -> None:
+        stated = optional_ms(grace, "grace")
+        vars(self).update(grace_ms=DEFAULT_GRACE_MS if stated is None else stated, stated_grace_ms=stated or 0)
+
+
+@dataclass(frozen=True, init=False)
+class TimeWindows(_WithGrace):
     """Windows [start, start + size), aligned to the epoch. They tumble, or hop if `advance` is less than `size`."""
 
     size_ms: int
     advance_ms: int
-    grace_ms: int
 
-    def __init__(self, size: timedelta, advance: timedelta | None = None, grace: timedelta = _NO_GRACE) -> None:
+    def __init__(self, size: timedelta, advance: timedelta | None = None, grace: timedelta | None = None) -> None:
         vars(self).update(
             size_ms=duration_ms(size, "size", least=1),
             advance_ms=duration_ms(size if advance is None else advance, "advance", least=1),
-            grace_ms=duration_ms(grace, "grace"),
         )
+        self._set_grace(grace)
         if self.advance_ms > self.size_ms:
             raise TopologyError(f"advance ({advance}) must not exceed size ({size}), or records fall in no window")
 
@@ -37,14 +48,14 @@ class TimeWindows:
 
 
 @dataclass(frozen=True, init=False)
-class SlidingWindows:
+class SlidingWindows(_WithGrace):
     """One window [start, start + difference] for each distinct set of records at most `difference` apart."""
 
     size_ms: int
-    grace_ms: int
 
-    def __init__(self, difference: timedelta, grace: timedelta = _NO_GRACE) -> None:
-        vars(self).update(size_ms=duration_ms(difference, "difference"), grace_ms=duration_ms(grace, "grace"))
+    def __init__(self, difference: timedelta, grace: timedelta | None = None) -> None:
+        vars(self).update(size_ms=duration_ms(difference, "difference"))
+        self._set_grace(grace)
 
     @property
     def least_retention_ms(self) -> int:
@@ -56,19 +67,18 @@ class SlidingWindows:
 
 
 @dataclass(frozen=True, init=False)
-class SessionWindows:
+class SessionWindows(_WithGrace):
     """Runs of records with no pause longer than `gap`. No session grows longer than `max_length`."""
 
     gap_ms: int
-    grace_ms: int
     max_length_ms: int | None
 
-    def __init__(self, gap: timedelta, grace: timedelta = _NO_GRACE, max_length: timedelta | None = None) -> None:
+    def __init__(self, gap: timedelta, grace: timedelta | None = None, max_length: timedelta | None = None) -> None:
         vars(self).update(
             gap_ms=duration_ms(gap, "gap"),
-            grace_ms=duration_ms(grace, "grace"),
             max_length_ms=optional_ms(max_length, "max_length", least=1),
         )
+        self._set_grace(grace)
 
     @property
     def least_retention_ms(self) -> int:
@@ -80,17 +90,16 @@ class SessionWindows:
 
 
 @dataclass(frozen=True, init=False)
-class JoinWindows:
+class JoinWindows(_WithGrace):
     """A left record at t matches the right records in [t - before, t + after]."""
 
     before_ms: int
     after_ms: int
-    grace_ms: int
 
     def __init__(
         self,
         difference: timedelta | None = None,
-        grace: timedelta = _NO_GRACE,
+        grace: timedelta | None = None,
         *,
         before: timedelta | None = None,
         after: timedelta | None = None,
@@ -102,8 +111,8 @@ class JoinWindows:
         vars(self).update(
             before_ms=default if before is None else duration_ms(before, "before", least=-(2**62)),
             after_ms=default if after is None else duration_ms(after, "after", least=-(2**62)),
-            grace_ms=duration_ms(grace, "grace"),
         )
+        self._set_grace(grace)
         if self.before_ms + self.after_ms < 0:
             raise TopologyError("before + after must not be negative, or no records could match")
 

@@ -57,7 +57,7 @@ def sessions_with_a_longest_length(library, builder):
 
 @extension(outputs=(*OUTPUTS, "late"))
 def late_records_are_kept(library, builder):
-    grouped = text(builder).group_by_key().windowed_by(library.TimeWindows(ms(10)), late="late")
+    grouped = text(builder).group_by_key().windowed_by(library.TimeWindows(ms(10), grace=ms(0)), late="late")
     publish(grouped.count(name="counts", emit="close"))
 
 

@@ -69,12 +69,21 @@ def session_counts(script, gap, grace, emit):
         yield final if emit == "close" else [*removed, (_bounds(key, start, end), f"{count}", end)]
 
 
-def outer_join(script, difference, grace):
+def outer_join(script, before, after, grace):
     now, seen, waiting = -1, [], []
 
     def alone(record):
         value = f"{record.value}&None" if record.topic == "in" else f"None&{record.value}"
         return record.key, value, record.timestamp
+
+    def is_due(record):
+        return record.timestamp + (after if record.topic == "in" else before) + grace < now
+
+    def sides(one, other):
+        return (one, other) if one.topic == "in" else (other, one)
+
+    def is_in_window(left, right):
+        return left.key == right.key and -before <= right.timestamp - left.timestamp <= after
 
     for record in script:
         topic, key, value, time, _ = record
@@ -82,20 +91,18 @@ def outer_join(script, difference, grace):
         if key is None or value is None:
             yield [] if value is None else [alone(record)]
             continue
-        due = [each for each in waiting if time == now and each.timestamp + difference + grace < now]
+        due = [each for each in waiting if time == now and is_due(each)]
         results = list(map(alone, due))
         # Each side's store keeps records for a span of time behind its own newest.
         others = [each for each in seen if each.topic != topic]
-        oldest = max((each.timestamp for each in others), default=0) - 2 * difference - grace + 1
-        partners = [
-            e for e in others if e.key == key and abs(e.timestamp - time) <= difference and e.timestamp >= oldest
-        ]
+        oldest = max((each.timestamp for each in others), default=0) - max(before + after - 1, before, after) - grace
+        partners = [each for each in others if is_in_window(*sides(record, each)) and each.timestamp >= oldest]
         for partner in partners:
-            left, right = (record, partner) if topic == "in" else (partner, record)
+            left, right = sides(record, partner)
             results.append((key, f"{left.value}&{right.value}", max(time, partner.timestamp)))
         waiting = [each for each in waiting if each not in due and each not in partners]
         if not partners:
-            if time + difference < now:
+            if is_due(record):
                 results.append(alone(record))
             else:
                 waiting.append(record)

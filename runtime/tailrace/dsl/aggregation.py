@@ -107,13 +107,15 @@ class Aggregation:
         if isinstance(windows, SessionWindows) and self.merger is None:
             raise TopologyError("aggregating sessions needs merger=lambda key, a, b: ..., which makes one total of two")
         on_close = one_of(options.get("emit", "update"), "emit", "update", "close") == "close"
-        least = windows.least_retention_ms
+        # A retention need only cover the grace that was stated with it. It is stretched to cover the default one.
+        least = windows.least_retention_ms - windows.grace_ms + windows.stated_grace_ms
         retention_ms = optional_ms(
             options.get("retention"), "retention, which covers the window and its grace,", least=least
         )
         name, flows = self._name(f"windowed-{self.kind}", options, windows.shape), self._flows(options)
         value, kind = self._totals(options), _OPERATORS[type(windows)]
         layout = kind.layout(windows, least if retention_ms is None else retention_ms, on_close=on_close)
+        layout = layout.keeping_at_least(windows.least_retention_ms)
         store = flows[0].add_store(name, layout, flows[0].key, value, options)
 
         def operator(number: int) -> WindowAggregate[Any]:

@@ -15,7 +15,7 @@ from tailrace.dsl.options import StoreOptions
 from tailrace.dsl.table_plans import TablePlan
 from tailrace.errors import TopologyError
 from tailrace.processors.joins.stream_table import LookupJoin, PatientLookupJoin
-from tailrace.processors.joins.streams import LEFT, RIGHT, StreamJoin, StreamJoinSide
+from tailrace.processors.joins.streams import LEFT, RIGHT, StreamJoin, StreamJoinSide, retention_ms
 from tailrace.processors.lookups import ByKey
 from tailrace.processors.source import Source
 from tailrace.processors.stateless import Pass
@@ -54,7 +54,8 @@ def with_stream(
         LEFT: replace(left, key=key).by_key(f"{name.name}-left"),
         RIGHT: replace(right, key=key).by_key(f"{name.name}-right"),
     }
-    layout = JoinSideLayout(window.before_ms + window.after_ms + window.grace_ms)
+    layout = JoinSideLayout(window.before_ms + window.after_ms + window.stated_grace_ms)
+    layout = layout.keeping_at_least(retention_ms(window, window.grace_ms))
     stores = {side: add_store(role, layout, flows[side].value) for side, role in roles.items()}
     unmatched = None
     if kept_alone:

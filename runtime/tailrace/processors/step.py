@@ -13,6 +13,7 @@ from tailrace.processors.clocks import Clock
 from tailrace.processors.code import Code, Names
 from tailrace.processors.context import Event, Forward, Hook, TaskContext
 from tailrace.processors.copying import private_copy, row_reader
+from tailrace.processors.drops import StepDrops
 from tailrace.processors.failure_state import TimedRelease
 from tailrace.records import Headers
 from tailrace.serdes.base import Serde
@@ -97,8 +98,17 @@ class Step:
         """Steps that ask for one name share a clock. The name is stored, so derive it from a store's."""
         return self.context.clocks.named(name)
 
+    @property
+    def drops(self) -> StepDrops:
+        return self.context.once((StepDrops, self.name), StepDrops)
+
     def drop(self, reason: str) -> None:
         self.context.dropped[reason] += 1
+
+    def drop_late(self, behind_ms: int) -> None:
+        """A step that calls this also adds each record that it judges to `drops.records`."""
+        self.drops.add_late(behind_ms)
+        self.drop("late")
 
     def at_start(self, callback: Callable[[], None]) -> None:
         self._hook("start", callback)

@@ -36,7 +36,7 @@ _BUNDLE, _OVERFLOW = 0, 1
 _WHOLE, _OVERFLOWED = b"\x00", b"\x01"
 """A bundle's first byte."""
 _FULL_BYTES: Final = 1024
-_VISIBLE_SEGMENTS: Final = 3  # a segment is more than half the retention
+_VISIBLE_SEGMENTS: Final = 3  # a segment is about half the retention, or more
 
 
 class JoinSideLayout(SegmentedLayout):
@@ -108,7 +108,7 @@ class JoinSide:
         layout = store.schema.layout
         assert isinstance(layout, JoinSideLayout)
         self.rows = store.local
-        self.reach = max(layout.retention_ms - 1, 0)  # with no window and no grace, Java would hide even the newest
+        self.reach = layout.retention_ms - 1
         """A record has expired once it is more than this behind the time of the rows."""
         self._filters, self._bits = store.filters, layout.segment_bits
 

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from copy import copy
+from typing import ClassVar, Self
 
 from tailrace.state.backend import Item, Range
 from tailrace.state.browsing import Entry, Selection, least, scan_under
@@ -50,6 +51,13 @@ class SegmentedLayout(Layout):
         self.kept_ms = retention_ms + linger_ms
         # A power of two, so that most changes of retention leave the rows where they are.
         self.segment_bits = max(_LEAST_SEGMENT_BITS, (self.kept_ms // 2).bit_length())
+
+    def keeping_at_least(self, retention_ms: int) -> Self:
+        """The same segments, and so the same rows on disk, kept for longer if need be."""
+        longer, extra = copy(self), max(retention_ms - self.retention_ms, 0)
+        longer.retention_ms += extra
+        longer.kept_ms += extra
+        return longer
 
     @property
     def signature(self) -> str:

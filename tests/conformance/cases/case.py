@@ -24,6 +24,7 @@ class Case:
     outputs: tuple[str, ...] = ("out",)
     model: Callable | None = None  # what to agree with, where Java is wrong
     # Ways around Java's defects. Each is explained where it is used, and has a test in test_java_defects.py.
+    around_java: Callable[..., Script] | None = None  # (script, **the case's arguments) -> the part to play
     java_cache: bool = False
     java_clear_join_hints: bool = False
     java_repeats_results: bool = False
@@ -40,6 +41,8 @@ class Case:
         scripts = {f"edge {number}": written(text) for number, text in enumerate(self.edges)}
         if self.random is not None:
             scripts |= {f"seed {seed}": self.random(f"{self.name} {seed}", length) for seed in seeds}
+        if self.around_java is not None:
+            scripts = {label: self.around_java(script, **self.define.keywords) for label, script in scripts.items()}
         return scripts
 
 

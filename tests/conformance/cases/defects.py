@@ -6,7 +6,7 @@ from tests.conformance import models
 from tests.conformance.scripts import traffic
 
 from .case import append, both, case, ms, start, table_case, text
-from .joins import PAIRS, join_windows
+from .joins import PAIRS
 from .tables import ROWS, source_table
 from .windows import spelt_out
 
@@ -15,20 +15,32 @@ def publish(table):
     table.to_stream().map(spelt_out, value=str).to("out")
 
 
-@case(model=partial(models.outer_join, difference=5, grace=3), random=PAIRS, edges=("a@1 b@5 c@8 d@10 e@14 f@16 g@17",))
-def unmatched_records_leave_on_time(library, builder):
-    window = join_windows(library, "grace")
-    text(builder).outer_join(text(builder, "right"), both, window=window, name="pairs", value=str).to("out")
+def _outer_join(name, edge, before, after, grace, **options):
+    def define(library, builder):
+        window = library.JoinWindows(before=ms(before), after=ms(after), grace=ms(grace))
+        text(builder).outer_join(text(builder, "right"), both, window=window, name="pairs", value=str).to("out")
+
+    define.__name__ = name
+    model = partial(models.outer_join, before=before, after=after, grace=grace)
+    case(model=model, random=PAIRS, edges=(edge,), **options)(define)
+
+
+_outer_join("unmatched_records_leave_on_time", "a@1 b@5 c@8 d@10 e@14 f@16 g@17", before=5, after=5, grace=3)
+# Java's hints are cleared, so that the defect above cannot be what these two show.
+_outer_join(
+    "a_record_out_of_order_waits_for_its_grace", "b@40 a@10 right:a@12", 5, 5, grace=50, java_clear_join_hints=True
+)
+_outer_join("a_window_to_one_side_is_kept_whole", "a@10 b@16 right:a@16", 0, 6, grace=0, java_clear_join_hints=True)
 
 
 @table_case(model=partial(models.session_counts, gap=5, grace=0, emit="update"), edges=("a@1 b@6 a@6", "a@1 b@11 a@6"))
 def a_session_is_kept_while_it_can_merge(library, builder):
-    publish(text(builder).group_by_key().windowed_by(library.SessionWindows(ms(5))).count(name="counts"))
+    publish(text(builder).group_by_key().windowed_by(library.SessionWindows(ms(5), grace=ms(0))).count(name="counts"))
 
 
 @table_case(model=partial(models.time_windows, size=10, advance=10, grace=0, emit="close"), edges=("a@1 a@10 a@100",))
 def a_jump_in_time_loses_no_window(library, builder):
-    grouped = text(builder).group_by_key().windowed_by(library.TimeWindows(ms(10)))
+    grouped = text(builder).group_by_key().windowed_by(library.TimeWindows(ms(10), grace=ms(0)))
     publish(grouped.aggregate(start, append, name="totals", value=str, emit="close"))
 
 

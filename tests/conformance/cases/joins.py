@@ -1,5 +1,7 @@
 """Joins of a stream: with a stream, a table or a global table."""
 
+from functools import partial
+
 from tests.conformance.scripts import traffic
 
 from .case import both, case, ms, text
@@ -10,7 +12,7 @@ WINDOW_EDGES = (
     "a@10 right:a@15 right:a@16 right:a@5 right:a@4 right:b@20 b@25 b@26 b@15 b@14 c@60",
     "a@1 b@5 right:c@6 right:d@7 e@9 e@10 right:f@11 f@14 right:-@15 -@16 g=-@30 g@29 g@30 right:a@2 h@90",
 )
-SHAPES = {"even": (5, 5, 0), "grace": (5, 5, 3), "before": (7, 2, 3), "after": (0, 6, 0)}
+SHAPES = {"even": (5, 5, 0), "grace": (5, 5, 3), "before": (7, 2, 3), "after": (1, 6, 0)}
 
 
 def join_windows(library, shape):
@@ -20,11 +22,24 @@ def join_windows(library, shape):
     return library.JoinWindows(before=before, after=after, grace=grace)
 
 
+def clear_of_the_grace(script, how, shape):
+    """Leaves out the records that only the grace keeps waiting for a partner, since Java gives those at once."""
+    before, after, grace = SHAPES[shape]
+    ahead = {"join": {}, "left_join": {"in": after}, "outer_join": {"in": after, "right": before}}[how]
+    now, kept = 0, []
+    for send in script:
+        now = max(now, send.timestamp)
+        if send.topic not in ahead or not 0 < now - send.timestamp - ahead[send.topic] <= grace:
+            kept.append(send)
+    return kept
+
+
 # Java skips its scan for unmatched records on a stale hint, so that they leave late. The hint is cleared at each input.
 @case(
     each={"how": ["join", "left_join", "outer_join"], "shape": list(SHAPES)},
     random=PAIRS,
     edges=WINDOW_EDGES,
+    around_java=clear_of_the_grace,
     java_clear_join_hints=True,
     java_lends_headers=True,
 )
@@ -34,7 +49,11 @@ def stream_stream(library, builder, how, shape):
 
 
 @case(
-    each={"how": ["join", "left_join", "outer_join"]}, random=PAIRS, java_clear_join_hints=True, java_lends_headers=True
+    each={"how": ["join", "left_join", "outer_join"]},
+    random=PAIRS,
+    around_java=partial(clear_of_the_grace, shape="grace"),
+    java_clear_join_hints=True,
+    java_lends_headers=True,
 )
 def stream_stream_after_key_changes(library, builder, how):
     left, right = (text(builder, topic).select_key(lambda key, _value: key and key[0]) for topic in ("in", "right"))

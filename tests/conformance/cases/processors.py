@@ -122,7 +122,9 @@ def process_then_count(library, builder):
             self.context.forward(record.replace(key=f"{record.key}"[:1], timestamp=record.timestamp + 5))
 
     moved = text(builder).process(Move, value=str)
-    moved.group_by_key().windowed_by(library.TimeWindows(ms(10))).count(name="counts").to_stream().to("out")
+    moved.group_by_key().windowed_by(library.TimeWindows(ms(10), grace=ms(0))).count(name="counts").to_stream().to(
+        "out"
+    )
 
 
 @table_case(random=KEYED)

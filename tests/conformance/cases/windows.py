@@ -68,13 +68,13 @@ def tumbling_count_after_a_key_change(library, builder, storage):
 
 @table_case(outputs=OUTPUTS, random=traffic(null_values=0))
 def hopping_reduce(library, builder):
-    grouped = text(builder).group_by_key().windowed_by(library.TimeWindows(ms(10), advance=ms(5)))
+    grouped = text(builder).group_by_key().windowed_by(library.TimeWindows(ms(10), advance=ms(5), grace=ms(0)))
     publish(grouped.reduce(lambda total, value: f"{total}+{value}", name="reduced"))
 
 
 @table_case(outputs=OUTPUTS, java_cache=True)  # see count_then_filter
 def tumbling_then_filter(library, builder):
-    counts = text(builder).group_by_key().windowed_by(library.TimeWindows(ms(20))).count(name="counts")
+    counts = text(builder).group_by_key().windowed_by(library.TimeWindows(ms(20), grace=ms(0))).count(name="counts")
     publish(counts.filter(lambda _window, count: count != 2))
 
 

@@ -1,14 +1,13 @@
-"""Window definitions. Each knows its Java counterpart, and the serde that Java gives its keys."""
+"""Window definitions. Each knows its Java counterpart, and the serde that Java gives its keys.
 
-from datetime import timedelta
+Java has no default grace, so a case must state one.
+"""
 
 from .values import duration, kstream
 
-ZERO = timedelta(0)
-
 
 class TimeWindows:
-    def __init__(self, size, advance=None, grace=ZERO):
+    def __init__(self, size, advance=None, *, grace):
         self.size = duration(size)
         self.java = kstream.TimeWindows.ofSizeAndGrace(self.size, duration(grace))
         if advance is not None:
@@ -19,13 +18,13 @@ class TimeWindows:
 
 
 class SlidingWindows(TimeWindows):
-    def __init__(self, difference, grace=ZERO):
+    def __init__(self, difference, grace):
         self.size = duration(difference)
         self.java = kstream.SlidingWindows.ofTimeDifferenceAndGrace(self.size, duration(grace))
 
 
 class SessionWindows:
-    def __init__(self, gap, grace=ZERO):
+    def __init__(self, gap, grace):
         self.java = kstream.SessionWindows.ofInactivityGapAndGrace(duration(gap), duration(grace))
 
     def key_serde(self, inner):
@@ -33,7 +32,7 @@ class SessionWindows:
 
 
 class JoinWindows:
-    def __init__(self, difference=None, *, before=None, after=None, grace=ZERO):
+    def __init__(self, difference=None, *, before=None, after=None, grace):
         widest = max(before, after) if difference is None else difference
         self.java = kstream.JoinWindows.ofTimeDifferenceAndGrace(duration(widest), duration(grace))
         if difference is None:

@@ -27,7 +27,7 @@ customers = builder.table(f"{ID}.customers", value=str, name="customers")
 )
 (
     orders.group_by_key()
-    .windowed_by(TimeWindows(60 * SECOND))
+    .windowed_by(TimeWindows(60 * SECOND, grace=timedelta(0)))
     .count(name="per-minute")
     .to_stream()
     .select_key(lambda window, _count: f"{window.key}@{window.start}")

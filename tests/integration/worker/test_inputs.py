@@ -191,7 +191,7 @@ def test_idle_time_passes_after_a_repartition_only_once_upstream_has_caught_up(k
         builder.stream(source, value=str, idle=timedelta(milliseconds=100))
         .filter(lambda _, value: value == "a" or time.sleep(0.04))
         .group_by(lambda _, value: value)
-        .windowed_by(TimeWindows(timedelta(milliseconds=200)))
+        .windowed_by(TimeWindows(timedelta(milliseconds=200), grace=timedelta(0)))
         .count(name="n", emit="close")
         .to_stream()
         .map(lambda window, count: (window.key, count))

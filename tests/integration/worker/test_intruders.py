@@ -134,7 +134,11 @@ def test_a_moved_offset_can_be_accepted_after_a_dropped_input_has_lost_its_own(k
 def test_an_offset_that_an_admin_moves_on_keeps_its_clocks(kafka, instances, stop):
     source, sink = kafka.create_topic(), kafka.create_topic()
     builder = StreamsBuilder()
-    grouped = builder.stream(source, value=str).group_by_key().windowed_by(TimeWindows(timedelta(seconds=10)))
+    grouped = (
+        builder.stream(source, value=str)
+        .group_by_key()
+        .windowed_by(TimeWindows(timedelta(seconds=10), grace=timedelta(0)))
+    )
     counts = grouped.count(name="n", emit="close", retention=timedelta(hours=1)).to_stream()
     counts.select_key(lambda window, _: str(window.start), key=str).to(sink, value=serdes.Long)
     kafka.produce(source, [("k", "", 1000), ("k", "", 11_000), ("k", "", 21_000)])

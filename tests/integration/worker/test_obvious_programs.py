@@ -110,7 +110,9 @@ def test_closed_windows_wait_for_the_slower_side_across_an_abort_and_a_lost_disk
     left, right, sink = (kafka.create_topic(partitions=3) for _ in range(3))
     builder = StreamsBuilder(on_error="skip")
     streams = [builder.stream(topic) for topic in (left, right)]
-    one, other = (stream.group_by_key().windowed_by(TimeWindows(ms(10))).count(emit="close") for stream in streams)
+    one, other = (
+        stream.group_by_key().windowed_by(TimeWindows(ms(10), grace=ms(0))).count(emit="close") for stream in streams
+    )
     one.join(other, lambda a, b: [a, b]).to_stream().select_key(lambda window, _pair: window.key).to(sink)
     abort_at(streams[1], "bad")
 

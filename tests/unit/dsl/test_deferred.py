@@ -173,7 +173,13 @@ def test_branches_that_merge_again_keep_their_order():
 @pytest.mark.parametrize("feed", [pipe, as_one_batch])
 def test_a_closed_window_that_fails_in_a_batch_is_skipped_by_itself(feed):
     builder = StreamsBuilder(on_error="skip")
-    counts = builder.stream("in").group_by_key().windowed_by(TimeWindows(ms(10))).count(emit="close").to_stream()
+    counts = (
+        builder.stream("in")
+        .group_by_key()
+        .windowed_by(TimeWindows(ms(10), grace=ms(0)))
+        .count(emit="close")
+        .to_stream()
+    )
     counts.map_batch(lambda rows: [1 / (2 - n) for n in rows], size=2).map(lambda w, n: (w.key, n)).to("out")
 
     with TopologyTestDriver(builder) as driver:

@@ -119,7 +119,9 @@ def test_an_update_that_fails_twice_over_costs_no_other():
 
 def test_two_equal_records_that_time_releases_make_two_updates():
     builder = StreamsBuilder(on_error="skip")
-    alone = builder.stream("in").left_join(builder.stream("other"), lambda left, _right: left, JoinWindows(ms(5)))
+    alone = builder.stream("in").left_join(
+        builder.stream("other"), lambda left, _right: left, JoinWindows(ms(5), grace=ms(0))
+    )
     alone.group_by_key().count().to_stream().peek(lambda _key, count: not_two(count)).to("out")
 
     with open_driver(builder, {}) as driver:

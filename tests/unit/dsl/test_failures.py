@@ -157,7 +157,12 @@ def test_a_handler_that_fails_loses_no_record(handler):
 
 def test_a_closed_window_that_fails_is_set_aside_and_not_the_record_that_closed_it():
     builder = StreamsBuilder(on_error="dead_letter")
-    sums = builder.stream("in").group_by_key().windowed_by(TimeWindows(ms(10))).reduce(lambda a, b: a + b, emit="close")
+    sums = (
+        builder.stream("in")
+        .group_by_key()
+        .windowed_by(TimeWindows(ms(10), grace=ms(0)))
+        .reduce(lambda a, b: a + b, emit="close")
+    )
     sums.to_stream().map(lambda window, total: (window.key, invert(total))).to("out")
 
     with TopologyTestDriver(builder, DEAD_LETTERS) as driver:

@@ -34,20 +34,22 @@ def left(value, _other):
 
 
 def closed(stream, windows=None):
-    return stream.group_by_key().windowed_by(windows or TimeWindows(ms(10))).count(emit="close")
+    return stream.group_by_key().windowed_by(windows or TimeWindows(ms(10), grace=ms(0))).count(emit="close")
 
 
 WITH_NONE = {
     "a tumbling window": lambda b, s: closed(s).to_stream(),
-    "a hopping window": lambda b, s: closed(s, TimeWindows(ms(10), advance=ms(5))).to_stream(),
-    "a sliding window": lambda b, s: closed(s, SlidingWindows(ms(10))).to_stream(),
-    "a session": lambda b, s: closed(s, SessionWindows(ms(10))).to_stream(),
+    "a hopping window": lambda b, s: closed(s, TimeWindows(ms(10), advance=ms(5), grace=ms(0))).to_stream(),
+    "a sliding window": lambda b, s: closed(s, SlidingWindows(ms(10), grace=ms(0))).to_stream(),
+    "a session": lambda b, s: closed(s, SessionWindows(ms(10), grace=ms(0))).to_stream(),
     "a window, deferred": lambda b, s: closed(s).to_stream().map_async(echo),
     "a window, suppressed": lambda b, s: closed(s).suppress(ms(0)).to_stream(),
     "two windows that close together": lambda b, s: closed(s).join(closed(s), left).to_stream(),
     "two that close apart": lambda b, s: closed(s).join(closed(s, TimeWindows(ms(10), grace=ms(5))), left).to_stream(),
-    "a left join": lambda b, s: s.left_join(b.stream("other"), left, JoinWindows(ms(10))),
-    "an outer join": lambda b, s: b.stream("other").outer_join(s, lambda _left, right: right, JoinWindows(ms(10))),
+    "a left join": lambda b, s: s.left_join(b.stream("other"), left, JoinWindows(ms(10), grace=ms(0))),
+    "an outer join": lambda b, s: b.stream("other").outer_join(
+        s, lambda _left, right: right, JoinWindows(ms(10), grace=ms(0))
+    ),
     "an expired row": lambda b, s: s.to_table(ttl=ms(10)).to_stream().filter(lambda _key, value: value is None),
     "an expired total": lambda b, s: s.group_by_key().count(ttl=ms(10)).to_stream().filter(lambda _k, n: n is None),
     "a timer": lambda b, s: s.process(Reminding),

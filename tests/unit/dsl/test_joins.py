@@ -19,7 +19,7 @@ def both(left, right):
 def streams_joined(how="join", window=None, joiner=both, on_error="fail", **source):
     builder = StreamsBuilder(on_error)
     join = getattr(builder.stream("in", **source), how)
-    join(builder.stream("right"), joiner, window=window or JoinWindows(ms(10)), name="j").to("out")
+    join(builder.stream("right"), joiner, window=window or JoinWindows(ms(10), grace=ms(0)), name="j").to("out")
     return builder
 
 
@@ -59,7 +59,7 @@ def test_a_left_join_never_reports_a_record_alone_that_then_finds_its_partner():
 def test_a_falsy_value_is_a_match(kind, falsy):
     builder = StreamsBuilder()
     other, options = {
-        "stream": lambda: (builder.stream("right"), {"window": JoinWindows(ms(5))}),
+        "stream": lambda: (builder.stream("right"), {"window": JoinWindows(ms(5), grace=ms(0))}),
         "table": lambda: (builder.table("right"), {}),
         "versioned": lambda: (builder.table("right", versioned=ms(5)), {}),
         "global": lambda: (builder.global_table("right"), {}),
@@ -72,7 +72,7 @@ def test_a_falsy_value_is_a_match(kind, falsy):
 
 
 def test_a_window_of_no_width_matches_equal_timestamps():
-    with TopologyTestDriver(streams_joined(window=JoinWindows(ms(0)))) as driver:
+    with TopologyTestDriver(streams_joined(window=JoinWindows(ms(0), grace=ms(0)))) as driver:
         pipe(driver, "a=1@5")
         pipe(driver, "a=2@5 a=3@6", "right")
         assert values(driver) == [[1, 2]]
@@ -214,7 +214,7 @@ def test_unequal_partition_counts_are_refused_with_both_topics(kind):
     builder = StreamsBuilder()
     left = builder.table("in") if kind == "tables" else builder.stream("in")
     if kind == "streams":
-        left.join(builder.stream("right"), both, window=JoinWindows(ms(1)))
+        left.join(builder.stream("right"), both, window=JoinWindows(ms(1), grace=ms(0)))
     else:
         left.join(builder.table("right").filter(both), both)
     with pytest.raises(TopicMismatchError, match=r"(?=.*in has 2)(?=.*right has 3)"):

@@ -10,7 +10,7 @@ from tailrace.testing import TopologyTestDriver
 from tailrace.topology import Blueprint
 from tests.harness.driving import FOLDING, ms, pipe, values, windows
 
-TENS = TimeWindows(ms(10))
+TENS = TimeWindows(ms(10), grace=ms(0))
 
 
 def pair(left, right):
@@ -61,7 +61,10 @@ def test_each_window_gives_what_its_whole_records_do(how, seed):
 
 @pytest.mark.parametrize(
     ("kind", "expected"),
-    [(SessionWindows(ms(5)), ("a", 20, 22, [2, 2])), (SlidingWindows(ms(5)), ("a", 17, 22, [2, 2]))],
+    [
+        (SessionWindows(ms(5), grace=ms(0)), ("a", 20, 22, [2, 2])),
+        (SlidingWindows(ms(5), grace=ms(0)), ("a", 17, 22, [2, 2])),
+    ],
 )
 def test_so_do_sessions_and_sliding_windows(kind, expected):
     with TopologyTestDriver(joined(kind=kind)) as driver:
@@ -124,7 +127,7 @@ def by_user(window, _count):
     ("join", "cause"),
     [
         (lambda b, t: t.join(b.stream("right").group_by_key().windowed_by(TENS).count(), pair), "only one of these"),
-        (lambda b, t: t.join(closed(b.stream("right"), TimeWindows(ms(20))), pair), "different sizes"),
+        (lambda b, t: t.join(closed(b.stream("right"), TimeWindows(ms(20), grace=ms(0))), pair), "different sizes"),
         (lambda b, t: t.join(b.table("users"), pair, on=by_user), "foreign-key join.*select_key"),
         (lambda b, t: b.table("users").join(t, pair, on=pair), "foreign-key join.*to_table"),
         (lambda b, t: t.to_stream().join(closed(b.stream("right")), pair), "Join the two tables"),

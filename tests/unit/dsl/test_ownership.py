@@ -254,7 +254,7 @@ def test_so_do_the_halves_of_a_batch_that_failed():
 
 def test_a_closed_window_that_is_changed_before_it_fails_is_skipped_once():
     builder = StreamsBuilder(on_error="dead_letter")
-    closed = builder.stream("in").group_by_key().windowed_by(TimeWindows(ms(10))).reduce(max, emit="close")
+    closed = builder.stream("in").group_by_key().windowed_by(TimeWindows(ms(10), grace=ms(0))).reduce(max, emit="close")
     closed.to_stream().map_values(lambda total: 1 / total.pop()).to("out")
 
     with TopologyTestDriver(builder) as driver:

@@ -67,7 +67,7 @@ def test_a_doubtful_timestamp_is_refused(timestamp, cause):
 
 
 def test_drops_are_counted_by_reason_and_only_none_is_a_null_key():
-    with TopologyTestDriver(windowed_count(TimeWindows(ms(10)))) as driver:
+    with TopologyTestDriver(windowed_count(TimeWindows(ms(10), grace=ms(0)))) as driver:
         for key, time in [(None, 20), ("", 20), ("0", 20), ("a", 3)]:
             driver.input("in").pipe(key, 0, time)
         assert [window[0] for window in windows(driver)] == ["", "0"]
@@ -84,7 +84,9 @@ def test_inputs_are_merged_by_time_however_they_were_fetched():
         assert [key for key, _ in pairs(driver)] == ["a", "c", "d", "e", "b"]
 
 
-@pytest.mark.parametrize("shape", [TimeWindows(ms(10)), SlidingWindows(ms(10)), SessionWindows(ms(5))])
+@pytest.mark.parametrize(
+    "shape", [TimeWindows(ms(10), grace=ms(0)), SlidingWindows(ms(10), grace=ms(0)), SessionWindows(ms(5), grace=ms(0))]
+)
 def test_a_window_closes_once_and_stays_closed_across_restarts(shape):
     with TopologyTestDriver(windowed_count(shape, emit="close", late="late")) as driver:
         pipe(driver, "a@1")
@@ -96,7 +98,7 @@ def test_a_window_closes_once_and_stays_closed_across_restarts(shape):
         assert pairs(driver, "late") == [("a", 1)]
 
 
-@pytest.mark.parametrize("shape", [TimeWindows(ms(10)), SessionWindows(ms(10))])
+@pytest.mark.parametrize("shape", [TimeWindows(ms(10), grace=ms(0)), SessionWindows(ms(10), grace=ms(0))])
 def test_finished_keys_leave_nothing_behind_after_a_restart(shape):
     with TopologyTestDriver(windowed_count(shape), FOLDING) as driver:
         as_one_batch(driver, " ".join(f"key{number}@1" for number in range(1000)))
@@ -121,14 +123,18 @@ def test_a_session_is_cut_at_its_longest_length():
 
 
 def test_an_hour_that_hops_every_five_seconds():
-    with TopologyTestDriver(windowed_count(TimeWindows(timedelta(hours=1), advance=5 * SECOND)), FOLDING) as driver:
+    with TopologyTestDriver(
+        windowed_count(TimeWindows(timedelta(hours=1), advance=5 * SECOND, grace=ms(0))), FOLDING
+    ) as driver:
         as_one_batch(driver, f"a@{NOW} a@{NOW + 5000}")
         assert sorted(values(driver)) == [1, 1] + [2] * 719
 
 
 @pytest.mark.parametrize("rekey", [False, True])
 def test_idle_closes_the_last_window_at_the_wall_clocks_pace(rekey):
-    builder = windowed_count(TimeWindows(10 * SECOND), rekey=rekey, source={"idle": 5 * SECOND}, emit="close")
+    builder = windowed_count(
+        TimeWindows(10 * SECOND, grace=ms(0)), rekey=rekey, source={"idle": 5 * SECOND}, emit="close"
+    )
     with TopologyTestDriver(builder) as driver:
         pipe(driver, "a@1000")
         driver.advance_wall_clock(13 * SECOND)
@@ -142,7 +148,7 @@ def test_idle_closes_the_last_window_at_the_wall_clocks_pace(rekey):
 
 
 def test_without_idle_the_wall_clock_closes_nothing():
-    with TopologyTestDriver(windowed_count(TimeWindows(SECOND), emit="close")) as driver:
+    with TopologyTestDriver(windowed_count(TimeWindows(SECOND, grace=ms(0)), emit="close")) as driver:
         pipe(driver, "a@1")
         driver.advance_wall_clock(timedelta(days=1))
         assert windows(driver) == []
@@ -252,8 +258,13 @@ def test_a_processors_own_store_can_expire():
 @pytest.mark.parametrize("steps", [1, 200])
 def test_idle_does_not_close_a_window_ahead_of_results_that_are_still_held_upstream(steps):
     builder = StreamsBuilder()
-    tens = builder.stream("in", idle=SECOND).group_by_key().windowed_by(TimeWindows(10 * SECOND)).count(emit="close")
-    seconds = tens.to_stream().group_by(lambda _window, _count: "all").windowed_by(TimeWindows(SECOND))
+    tens = (
+        builder.stream("in", idle=SECOND)
+        .group_by_key()
+        .windowed_by(TimeWindows(10 * SECOND, grace=ms(0)))
+        .count(emit="close")
+    )
+    seconds = tens.to_stream().group_by(lambda _window, _count: "all").windowed_by(TimeWindows(SECOND, grace=ms(0)))
     seconds.count(emit="close").to_stream().to("out")
 
     with TopologyTestDriver(builder) as driver:
@@ -265,7 +276,9 @@ def test_idle_does_not_close_a_window_ahead_of_results_that_are_still_held_upstr
 
 @pytest.mark.parametrize("lag", [5, None])
 def test_idle_closes_nothing_while_there_is_or_may_be_a_backlog(lag):
-    with TopologyTestDriver(windowed_count(TimeWindows(10 * SECOND), source={"idle": SECOND}, emit="close")) as driver:
+    with TopologyTestDriver(
+        windowed_count(TimeWindows(10 * SECOND, grace=ms(0)), source={"idle": SECOND}, emit="close")
+    ) as driver:
         pipe(driver, "a@1000")
         (task,) = driver._worker.tasks
         task.note_position("in", None, lag)
@@ -279,7 +292,7 @@ def test_idle_closes_nothing_while_there_is_or_may_be_a_backlog(lag):
 @pytest.mark.parametrize("restarts", [False, True])
 def test_a_closed_session_takes_no_more_however_long_it_is_retained(restarts):
     builder = StreamsBuilder()
-    sessions = builder.stream("in").group_by_key().windowed_by(SessionWindows(ms(2)))
+    sessions = builder.stream("in").group_by_key().windowed_by(SessionWindows(ms(2), grace=ms(0)))
     sessions.count(emit="close", retention=ms(30)).to_stream().to("out")
 
     with TopologyTestDriver(builder) as driver:

@@ -61,7 +61,7 @@ def test_a_held_back_write_that_is_refused_costs_its_own_record_and_no_later_one
 
 def test_a_processor_that_catches_a_failed_window_loses_none_that_closed_with_it(tmp_path, builder):
     stream = builder.stream("in", value=str).process_values(Forgiving)
-    last_when_closed(stream, TimeWindows(SECOND)).map_values(checked).to("out", value=str)
+    last_when_closed(stream, TimeWindows(SECOND, grace=timedelta(0))).map_values(checked).to("out", value=str)
     records = [("a", "bad", 1), ("b", "two", 2), ("c", "three", 3), ("d", "later", 5000)]
     assert run_task(builder, records, tmp_path) == ["two", "three"]
 
@@ -80,7 +80,7 @@ def test_a_processor_that_catches_an_aggregators_error_keeps_no_half_changed_tot
 @pytest.mark.parametrize("batch", [1, 100])
 def test_a_failed_window_that_differs_on_each_replay_is_got_past(tmp_path, builder, batch):
     stamped = builder.stream("in", value=str).map_values(lambda value: f"{value}:{uuid.uuid4()}", value=str)
-    results = last_when_closed(stamped, TimeWindows(SECOND))
+    results = last_when_closed(stamped, TimeWindows(SECOND, grace=timedelta(0)))
     results.map_values(lambda value: checked(value).partition(":")[0]).to("out", value=str)
     assert run_task(builder, [("a", "bad", 1), ("b", "good", 2), ("c", "", 5000)], tmp_path, batch=batch) == ["good"]
 

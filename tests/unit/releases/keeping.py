@@ -22,6 +22,7 @@ from tailrace.topology import Blueprint, TaskId
 from tests.harness.driving import ms
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
+NO_GRACE = ms(0)
 COORDINATION = ("test-plan", "test-reports")
 OUTPUTS = ["counts", "tumbling", "sliding", "sessions", "fresh", "alarms", "pairs", "as-of", "held", "foreign", "sums"]
 
@@ -34,7 +35,9 @@ class Alarm(Processor):
         self.context.forward(Record(key, timestamp, timestamp))
 
 
-def topology():
+def topology(grace=NO_GRACE):
+    """Release 0.1.0 was given no grace, which it took for zero."""
+
     def both(one, other):
         return [one, other]
 
@@ -42,12 +45,14 @@ def topology():
     left, right = builder.stream("left"), builder.stream("right")
     grouped = left.group_by_key()
     left.group_by(lambda _key, number: str(number % 2)).count().to_stream().to("counts")
-    grouped.windowed_by(TimeWindows(ms(20))).count(name="tumbling", emit="close").to_stream().to("tumbling")
-    grouped.windowed_by(SlidingWindows(ms(6))).reduce(max, name="sliding").to_stream().to("sliding")
-    grouped.windowed_by(SessionWindows(ms(8))).count(name="sessions").to_stream().to("sessions")
+    grouped.windowed_by(TimeWindows(ms(20), grace=grace)).count(name="tumbling", emit="close").to_stream().to(
+        "tumbling"
+    )
+    grouped.windowed_by(SlidingWindows(ms(6), grace=grace)).reduce(max, name="sliding").to_stream().to("sliding")
+    grouped.windowed_by(SessionWindows(ms(8), grace=grace)).count(name="sessions").to_stream().to("sessions")
     left.deduplicate(ms(15), by=lambda _key, number: number, name="fresh").to("fresh")
     left.process(Alarm, name="alarms").to("alarms")
-    left.outer_join(right, both, window=JoinWindows(ms(5)), name="pairs").to("pairs")
+    left.outer_join(right, both, window=JoinWindows(ms(5), grace=grace), name="pairs").to("pairs")
     rows = builder.table("rows", name="rows")
     left.join(builder.table("history", versioned=ms(50), name="history"), both, grace=ms(4), name="as-of").to("as-of")
     latest = right.to_table(name="latest")

@@ -25,3 +25,25 @@ def test_an_application_carries_on(release, from_disk):
 
     assert all(kept["second half"].values())
     assert msgspec.convert(kept["lock"], Lock).fingerprint == Blueprint(topology(), "test").lock().fingerprint
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("from_disk", [True, False], ids=["disk", "changelogs"])
+def test_an_application_with_no_stated_grace_gains_one_and_reopens_nothing(from_disk):
+    with TopologyTestDriver(topology(grace=None)) as driver:
+        kept = resume(driver, FIXTURES / "state-0.1.0", from_disk=from_disk)
+        feed(driver, [("left", key, 1, 30) for key in "abc"])  # their windows closed under the release
+        assert written(driver)["sliding"] == []
+        assert driver.dropped["late"] == 9
+
+    with TopologyTestDriver(topology(grace=None)) as driver:
+        resume(driver, FIXTURES / "state-0.1.0", from_disk=from_disk)
+        feed(driver, halves()[1])
+        now = written(driver)
+        assert now["tumbling"] == []
+        assert (now["sliding"], now["sessions"]) == (kept["second half"]["sliding"], kept["second half"]["sessions"])
+        feed(driver, [("left", "a", 1, 10_000 + halves()[1][-1][3])])
+        later = written(driver)
+        assert later["tumbling"] == kept["second half"]["tumbling"]
+
+    assert msgspec.convert(kept["lock"], Lock).fingerprint == Blueprint(topology(None), "test").lock().fingerprint

@@ -23,7 +23,9 @@ def test_each_routed_topic_is_read_with_the_serdes_of_the_sink_that_chose_it():
         assert (values(driver, "int"), values(driver, "float")) == ([3], [1.5])
 
 
-@pytest.mark.parametrize("shape", [TimeWindows(ms(10)), SessionWindows(ms(10))], ids=["windows", "sessions"])
+@pytest.mark.parametrize(
+    "shape", [TimeWindows(ms(10), grace=ms(0)), SessionWindows(ms(10), grace=ms(0))], ids=["windows", "sessions"]
+)
 def test_windows_expire_by_their_own_partitions_time(shape):
     builder = StreamsBuilder()
     builder.stream("in").group_by_key().windowed_by(shape).count(name="s")

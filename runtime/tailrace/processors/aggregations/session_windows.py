@@ -41,6 +41,9 @@ class SessionAggregate(WindowAggregate[SessionWindows]):
     def result_time(self, row_key: bytes, row: bytes) -> int:
         return bounds_of(row_key)[1]
 
+    def last_closed_by_java(self, mark: int) -> int:
+        return mark - 1  # for sessions, Java has also taken the gap off
+
     def bind(self, step: Step) -> Forward:
         return (_Folding if step.traits.folds else _WritingThrough)(self, step).take
 
@@ -75,7 +78,7 @@ class _Sessions:
         self.initializer, self.counts = operator.rule.starter(), operator.rule is COUNT
         self.update = operator.rule.function(step)
         self.merge = operator.merger
-        self.drop_late = operator.dropper(step)
+        self.drop_late, self.drops = operator.dropper(step), step.drops
         self.clock, self.close = operator.clock(step, self.store, self.flush)
         self.earliest = operator.earliest_open(step)
 
@@ -87,6 +90,7 @@ class _Sessions:
             encoded = self.keys.quick_encode(key)
         except Exception:
             encoded = self.keys.encode_present(key)
+        self.drops.records += 1
         clock = self.clock
         if timestamp > clock.time:
             clock.time = timestamp

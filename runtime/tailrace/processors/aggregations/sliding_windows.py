@@ -80,13 +80,14 @@ class SlidingAggregate(WindowAggregate[SlidingWindows]):
         update = self.rule.function(step)
         announce, drop_late, gives_old = self.announcer(step), self.dropper(step), step.traits.gives_old
         clock, close = self.clock(step, store, lambda: None)
-        earliest = self.earliest_open(step)
+        earliest, drops = self.earliest_open(step), step.drops
 
         def aggregate(key: Any, value: Any, timestamp: int) -> None:
             if key is None or value is None:
                 step.drop("null_key" if key is None else "null_value")
                 return
             encoded = keys.encode_present(key)
+            drops.records += 1
             clock.time = max(clock.time, timestamp)
             oldest_open = max(clock.time - lifetime, earliest)
             if timestamp < oldest_open:

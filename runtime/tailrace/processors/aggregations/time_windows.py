@@ -54,6 +54,7 @@ class TimeWindowAggregate(WindowAggregate[TimeWindows], InlineOperator):
         with code.block("else"):
             key = code.encode_key(step.store(self.store).schema.keys, record)
             code.note_effect()
+            code.line(f"{code.constant('drops', step.drops)}.records += 1")
             with code.block(f"if {now} > {clock}.time"):
                 code.line(f"{clock}.time = {now}")
             # Most records fall in the same windows as the one before, all of them still open.

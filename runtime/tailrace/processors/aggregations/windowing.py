@@ -25,8 +25,9 @@ from tailrace.state.layout import Layout
 from tailrace.state.logged import LoggedStore
 from tailrace.state.segments import SegmentedLayout
 from tailrace.times import UNKNOWN
+from tailrace.windows import Windows
 
-W = TypeVar("W")
+W = TypeVar("W", bound=Windows)
 
 
 @dataclass
@@ -84,10 +85,10 @@ class WindowAggregate(Operator, Generic[W]):
 
     def dropper(self, step: Step) -> Forward:
         """What to call with a record that no open window would take."""
-        send = None if self.late is None else self.late.sender(step)
+        send, clock = None if self.late is None else self.late.sender(step), step.clock(self.clock_name)
 
         def drop(key: Any, value: Any, timestamp: int) -> None:
-            step.drop("late")
+            step.drop_late(clock.time - timestamp)
             if send is not None:
                 send(key, value, timestamp)
 
@@ -104,12 +105,22 @@ class WindowAggregate(Operator, Generic[W]):
     def earliest_open(self, step: Step) -> int:
         """A window that closed under a shorter grace stays closed, since its total may be gone or already final."""
         closed = step.clock(f"{self.store} closed")
+        # Java's `onWindowClose` notes how far it has got under the store's own name.
+        if closed.time == UNKNOWN and (java_mark := step.clock(self.store).time) != UNKNOWN:
+            closed.time = max(self.last_closed_by_java(java_mark), UNKNOWN)
         if not (self.on_close and step.children):
-            clock, former = step.clock(f"{self.store} time"), step.clock(f"{self.store} lifetime")
-            if UNKNOWN < former.time < self.lifetime_ms:
-                closed.time = max(closed.time, clock.time - former.time - 1)
-            former.time = self.lifetime_ms
+            clock, noted = step.clock(self.clock_name), step.clock(f"{self.store} lifetime")
+            former = noted.time
+            if former == UNKNOWN:  # release 0.1.0 noted none
+                former = self.lifetime_ms - self.windows.grace_ms + self.windows.stated_grace_ms
+            if former < self.lifetime_ms:
+                closed.time = max(closed.time, clock.time - former - 1)
+            noted.time = self.lifetime_ms
         return closed.time + 1
+
+    def last_closed_by_java(self, mark: int) -> int:
+        """The latest store time that Java has given as final. Its mark is its clock less its grace."""
+        return mark - (self.lifetime_ms - self.windows.grace_ms) - 1
 
     def _closer(self, step: Step, store: LoggedStore, clock: Clock, settle: Callable[[], None]) -> Callable[[], None]:
         closed = step.clock(f"{self.store} closed")

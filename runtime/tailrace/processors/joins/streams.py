@@ -23,9 +23,16 @@ from tailrace.state.join_side import JoinSide, pack_suffix
 from tailrace.state.keys import TIME_BYTES
 from tailrace.state.layout import Layout
 from tailrace.state.logged import LoggedStore
+from tailrace.times import UNKNOWN
 from tailrace.windows import JoinWindows
 
 LEFT, RIGHT = UnmatchedLayout.LEFT, UnmatchedLayout.RIGHT
+
+
+def retention_ms(windows: JoinWindows, grace_ms: int) -> int:
+    """Java's, unless that is too short for a record at the end of its grace to reach all of its partners."""
+    before, after = windows.before_ms, windows.after_ms
+    return max(before + after, before + 1, after + 1) + grace_ms
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,14 @@ class StreamJoin:
         """How far back, and how far ahead, a record of that side finds partners."""
         before, after = self.windows.before_ms, self.windows.after_ms
         return (before, after) if side == LEFT else (after, before)
+
+    def earliest_open(self, side: int, closed_before: int) -> int:
+        """The earliest of a side's records that a shorter grace had neither let expire nor given out alone."""
+        if closed_before == UNKNOWN:
+            return UNKNOWN
+        if side in self.kept_alone:
+            return closed_before - self.reach(side)[1]
+        return closed_before - retention_ms(self.windows, 0) + 1
 
 
 @dataclass
@@ -75,7 +90,8 @@ class StreamJoinSide(InlineOperator):
         if unmatched is not None and self.side == LEFT:
             follow_idle_time(step, clock, lambda: unmatched.release(clock.time))
         sequence = step.clock(f"{store.schema.name} sequence")
-        return _Side(step, self, mine, theirs, clock, sequence, unmatched)
+        closed_before = _closed_before(step, join, clock, max(store.time, other.time))
+        return _Side(step, self, mine, theirs, clock, sequence, unmatched, closed_before)
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         side: _Side = step.prepared
@@ -99,11 +115,13 @@ class StreamJoinSide(InlineOperator):
             if self.as_read
             else code.round_trip(mine.values, record.value)[0]
         )
+        code.line(f"{code.constant('drops', step.drops)}.records += 1")
         if side.unmatched is not None:
             with code.block(f"if {now} == {code.constant('clock', side.clock)}.time"):
                 code.line(f"{code.constant('release', side.unmatched.release)}({now})")
         find = code.constant("find", side.theirs.find)
-        partners = code.assign("partners", f"{find}({key}, {now} - {back}, {now} + {ahead})")
+        since = f"max({now} - {back}, {side.earliest_partner})" if side.has_closed_partners else f"{now} - {back}"
+        partners = code.assign("partners", f"{find}({key}, {since}, {now} + {ahead})")
         time, stored = code.variable("time"), code.variable("stored")
         with code.loop(f"for {time}, _, {stored} in {partners}"):
             if side.unmatched is not None and other_side in join.kept_alone:
@@ -120,11 +138,15 @@ class StreamJoinSide(InlineOperator):
             with code.block(f"if not {partners}"):
                 code.line(f"{code.constant('take_alone', side.take_alone)}({record}, {key}, {data})")
         else:
-            has_expired = (
+            is_late = (
                 f"{now} < {code.constant('rows', side.mine.rows)}.time - {code.constant('reach', side.mine.reach)}"
             )
-            with code.block(f"if not {partners} and {has_expired}"):
-                code.line(f"{code.constant('drop', step.drop)}('late')")
+            if side.has_closed_partners:
+                is_late += f" or {find}({key}, {now} - {back}, {now} + {ahead})"
+            with code.block(f"if not {partners} and ({is_late})"):
+                code.line(
+                    f"{code.constant('drop_late', step.drop_late)}({code.constant('clock', side.clock)}.time - {now})"
+                )
         self._keep(step, code, key, data, now)
 
     def _keep(self, step: Step, code: Code, key: str, data: str, now: str) -> None:
@@ -140,6 +162,18 @@ class StreamJoinSide(InlineOperator):
         code.line(f"{sequence} = {number}")
 
 
+def _closed_before(step: Step, join: StreamJoin, clock: Clock, latest_stored: int) -> int:
+    """The timestamp before which records were already late when the grace was last raised. What had closed stays so."""
+    name, windows = join.stores[LEFT], join.windows
+    closed, noted = step.clock(f"{name} closed"), step.clock(f"{name} grace")
+    # Neither release 0.1.0 nor Java noted a grace, and Java noted no time either.
+    former = windows.stated_grace_ms if noted.time == UNKNOWN else noted.time
+    if former < windows.grace_ms:
+        closed.time = max(closed.time, max(clock.time, latest_stored) - former)
+    noted.time = windows.grace_ms
+    return closed.time
+
+
 @dataclass
 class _Side:
     """One side within one task."""
@@ -151,10 +185,15 @@ class _Side:
     clock: Clock
     sequence: Clock
     unmatched: _Unmatched | None
+    closed_before: int
 
     def __post_init__(self) -> None:
         self._side, join = self.operator.side, self.operator.join
-        self._ahead = join.reach(self._side)[1]
+        self._wait = join.reach(self._side)[1] + join.windows.grace_ms
+        self._earliest_open = join.earliest_open(self._side, self.closed_before)
+        self.earliest_partner = join.earliest_open(RIGHT if self._side == LEFT else LEFT, self.closed_before)
+        self.has_closed_partners = self.earliest_partner > max(self.theirs.rows.time - self.theirs.reach, 0)
+        """Whether the other side still keeps records that a shorter grace has closed."""
         self._waiting = self.unmatched if self._side in join.kept_alone else None
 
     def take_null(self, key: Any, value: Any, timestamp: int) -> None:
@@ -167,7 +206,7 @@ class _Side:
 
     def take_alone(self, key: Any, value: Any, timestamp: int, key_bytes: bytes, value_bytes: bytes) -> None:
         assert self._waiting is not None
-        if timestamp + self._ahead < self.clock.time:
+        if timestamp + self._wait < self.clock.time or timestamp < self._earliest_open:
             self._waiting.give_alone(self._side, key, value, timestamp)
         else:
             self._waiting.add(self._side, key_bytes, value_bytes, timestamp)
