@@ -79,13 +79,13 @@ class App:
         return self.admin.committed(self.id, [self.first], stable=stable)
 
     def read_to(self, source, position):
-        """The offsets that the source hands over until it stands there with no lag."""
+        """The offsets that the source hands over until it stands there with nothing more to fetch."""
         offsets = []
 
         def has_arrived():
             offsets.extend(message.offset() for _, run in source.fetch(100, 0.05).runs for message in run)
             cursor = source.cursors[self.first]
-            return (cursor.position, cursor.lag) == (position, 0)
+            return (cursor.position, cursor.fetchable) == (position, 0)
 
         wait_until(has_arrived, f"position {position}", interval=0)
         return offsets
@@ -210,7 +210,7 @@ class PortsContract(_Fixtures):
 
     # Fetching
 
-    def test_a_source_passes_markers_and_stops_with_no_lag_at_an_open_transaction(self, app):
+    def test_a_source_passes_markers_and_stops_at_an_open_transaction(self, app):
         one, other, source = app.producer(), app.producer("other"), app.source(0)
         app.commit(one, b"a", b"b")
         assert app.read_to(source, 3) == [0, 1]
@@ -218,9 +218,30 @@ class PortsContract(_Fixtures):
         app.send(other, b"behind it")
         other.commit({}, app.group)
         wait_for_value(app.end, 6)
-        assert app.read_to(app.source(0), 3) == [0, 1]
+        newcomer = app.source(0)
+        assert app.read_to(newcomer, 3) == [0, 1]
+        assert (newcomer.cursors[app.first].lag, newcomer.cursors[app.first].is_blocked) == (3, True)
         one.abort()
         assert app.read_to(source, 7) == [4]
+        assert (source.cursors[app.first].lag, source.cursors[app.first].is_blocked) == (0, False)
+
+    @pytest.mark.parametrize("start", [0, 2], ids=["after a record", "with no record yet"])
+    def test_what_an_open_transaction_hides_is_lag_and_the_source_tells_as_it_grows(self, app, start):
+        producer = app.producer()
+        app.commit(producer, b"a")
+        source = app.source(start)
+        app.read_to(source, 2)
+        cursor = source.cursors[app.first]
+        for lag in (1, 2):
+            app.send(producer, b"open")
+
+            def is_told(lag=lag):
+                return app.first in source.fetch(100, 0.05).moved and (cursor.lag, cursor.is_blocked) == (lag, True)
+
+            wait_until(is_told, f"a lag of {lag}", interval=0)
+            assert (cursor.position, cursor.fetchable) == (2, 0)
+        producer.commit({}, app.group)
+        assert app.read_to(source, 5) == [2, 3]
 
     def test_a_source_keeps_to_its_limit_and_can_pause_and_go_back(self, app):
         producer = app.producer()

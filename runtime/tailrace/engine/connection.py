@@ -143,7 +143,7 @@ class Connection:
             sampled = {topic: setup.partitioning.topics[topic] for group in joined for topic in group}
             stateful = any(store.changelog for sub in self.blueprint.subtopologies for store in sub.stores)
             check = InputCheck(self._admin, setup, stateful=stateful)
-            fetcher = Fetcher(self.kafka.source("consumer", inputs), self.config, sampled)
+            fetcher = Fetcher(self.kafka.source("consumer", inputs), self.blueprint, self.config, sampled)
             self._pipeline = Pipeline(
                 setup,
                 TaskExecutor(fetcher, check, self.config, self.clock, self._counters),

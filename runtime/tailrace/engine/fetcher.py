@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from tailrace.config import Config
+from tailrace.engine.open_transactions import BlockWatch, Overtaking
 from tailrace.engine.pacing import Backlog, Backpressure
 from tailrace.engine.task.stream_task import StreamTask
 from tailrace.engine.topics.key_placement import KeyPlacement
 from tailrace.ports import Message, Partition, RecordSource
+from tailrace.topology import Blueprint
 
 _LONGEST_WITHOUT_FETCH = 0.25  # a slow task's backlog must not starve the other partitions
 _MESSAGE_OVERHEAD = 250
@@ -14,10 +16,13 @@ _KEYS_SAMPLED_PER_RUN = 4
 
 
 class Fetcher:
-    def __init__(self, source: RecordSource, config: Config, partition_counts: Mapping[str, int]) -> None:
+    def __init__(
+        self, source: RecordSource, blueprint: Blueprint, config: Config, partition_counts: Mapping[str, int]
+    ) -> None:
         """`partition_counts` has the topics whose keys are worth sampling."""
         self.source = source
         self.key_placement = KeyPlacement()
+        self.blocks, self._overtaking = BlockWatch(blueprint, config), Overtaking(blueprint)
         self.record_bytes = _MESSAGE_OVERHEAD
         """Roughly what one of the latest records takes in memory."""
         self._batch, self._partition_counts = config.max_poll_records, partition_counts
@@ -31,7 +36,10 @@ class Fetcher:
 
     @property
     def has_lag(self) -> bool:
-        return any(cursor.lag for cursor in self.source.cursors.values())
+        return any(cursor.fetchable for cursor in self.source.cursors.values())
+
+    def reader_of(self, partition: Partition) -> StreamTask | None:
+        return self._owners.get(partition)
 
     def add(self, task: StreamTask, ends: Mapping[str, int]) -> None:
         """Read the inputs in `ends` from the task's committed offsets."""
@@ -46,6 +54,7 @@ class Fetcher:
         for partition in task.partitions:
             del self._owners[partition]
             self._paused.discard(partition)
+            self._overtaking.forget(partition)
 
     def rewind(self, tasks: Iterable[StreamTask]) -> None:
         """Fetch again from the committed offsets, for tasks that have been rolled back."""
@@ -72,7 +81,7 @@ class Fetcher:
             self._backlogged.add(task)
         for partition, trouble in fetched.stopped.items():
             self._owners[partition].suspend(trouble)
-        return self._note_positions(fetched.moved)
+        return self._note_positions(fetched.moved | dict.fromkeys(self._overtaking.begin_fetch(now)))
 
     def apply_backpressure(self) -> None:
         backlogs = [
@@ -88,6 +97,7 @@ class Fetcher:
         wanted = (parked | self._pressure.paused(moving)) & self.source.cursors.keys()
         for partition in wanted - self._paused:
             self.source.pause(partition)
+            self._overtaking.forget(partition)
         self.source.refetch((self._paused - wanted) & self.source.cursors.keys())
         self._paused = wanted
 
@@ -95,8 +105,10 @@ class Fetcher:
         told = []
         for partition in partitions:
             if (cursor := self.source.cursors.get(partition)) is not None:
-                told.append(self._owners[partition])
-                told[-1].note_position(partition[0], cursor.position, cursor.lag)
+                task = self._owners[partition]
+                passable = len(task.topics) > 1 and self._overtaking.allows(task.id.subtopology, partition, cursor)
+                task.note_position(partition[0], cursor.position, 0 if passable else cursor.lag)
+                told.append(task)
         return told
 
     def _sample(self, partition: Partition, run: Sequence[Message]) -> None:

@@ -160,6 +160,9 @@ class Housekeeping:
                 log.warning("%s/%d has records that do not arrive, so it is being fetched afresh", topic, number)
             source.refetch(stuck)
             self._stalls[source] = watch, source.drains
+        if pipeline is not None:
+            fetcher = pipeline.executor.fetcher
+            fetcher.blocks.look(now, fetcher.source.cursors, monitor.ends.offsets if monitor.trouble is None else {})
 
     def _clean_up(self, now: float) -> None:
         pipeline, assignment = self._tasks.pipeline, self._loop.acted_on

@@ -10,6 +10,7 @@ import msgspec
 from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Layout, Plan
 from tailrace.engine.connection import Connection
+from tailrace.engine.fetcher import Fetcher
 from tailrace.engine.pipeline import Pipeline
 from tailrace.engine.restore.state_manager import StateManager
 from tailrace.engine.task.stream_task import StreamTask
@@ -90,6 +91,7 @@ def _problems(connection: Connection, tasks: TaskManager, stalled: Iterable[Part
         yield from _misplaced_keys(
             pipeline.executor.fetcher.key_placement, connection.blueprint, pipeline.joined_topics
         )
+        yield from _open_transactions(pipeline.executor.fetcher)
     for topic, number in stalled:
         message = f"{topic}/{number} has had records to read for task.timeout.ms, and none has arrived."
         yield Problem(reason=Reason.STALLED, message=message)
@@ -200,6 +202,18 @@ def _task_problems(managed: ManagedTask, now: float) -> Iterator[Problem]:
     for gap, until in managed.gaps.items():
         if now < until:
             yield Problem(reason=Reason.OFFSETS_LOST, message=gap, severity=Severity.WARNING, task=name)
+
+
+def _open_transactions(fetcher: Fetcher) -> Iterator[Problem]:
+    for partition, offset in fetcher.blocks.overdue:
+        task, cursor = fetcher.reader_of(partition), fetcher.source.cursors.get(partition)
+        if task is not None and cursor is not None and cursor.position == offset:
+            message = (
+                f"{partition[0]}/{partition[1]} cannot be read from offset {offset} on, because a producer has left a "
+                f"transaction open there for over task.timeout.ms. Task {task.id} waits, and loses nothing. Have the "
+                "producer commit or abort: kafka-transactions.sh describe-producers names it."
+            )
+            yield Problem(reason=Reason.OPEN_TRANSACTION, message=message, task=str(task.id))
 
 
 def _misplaced_keys(samples: KeyPlacement, blueprint: Blueprint, groups: list[set[str]]) -> Iterator[Problem]:

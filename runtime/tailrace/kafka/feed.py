@@ -22,6 +22,8 @@ _ERROR, _TOPIC, _PARTITION = Message.error, Message.topic, Message.partition
 _OFFSET = cast(Callable[[Message], int], Message.offset)  # only an event has none
 
 _METADATA_SECONDS = 86_400
+_LOOK_AT_ENDS_SECONDS = 0.1  # an open transaction moves a partition's end with no record or event to show for it
+_ARRIVAL_SECONDS = 0.01  # librdkafka notes a response's end first, and queues its records once it has parsed them
 
 SETTINGS = {"enable.partition.eof": True, "metadata.max.age.ms": _METADATA_SECONDS * 1000}
 """What a Feed needs of its consumer."""
@@ -36,6 +38,9 @@ class Feed:
         self.drains = 0  # how often everything prefetched has been taken
         self._one_topic = True
         self._known_until: dict[str, float] = {}
+        self._stable_ends: dict[Partition, int] = {}  # where Kafka last said that nothing more was committed
+        self._expected_by: dict[Partition, float] = {}  # when records beyond that would have come, if committed
+        self._looked_at = 0.0
         self._introduce(topics)
 
     def add(self, starts: Mapping[Partition, int], ends: Mapping[Partition, int]) -> None:
@@ -47,6 +52,9 @@ class Feed:
         if not removed:
             return
         handles = [self._handles.pop(partition) for partition in removed]
+        for partition in removed:
+            self._stable_ends.pop(partition, None)
+            self._expected_by.pop(partition, None)
         # librdkafka would remember the pause when the partition is next assigned.
         self._consumer.resume(handles)
         self._consumer.incremental_unassign(handles)
@@ -74,7 +82,8 @@ class Feed:
         messages = self._consumer.consume(limit, 0)
         if not messages and timeout > 0 and (first := self._consumer.poll(timeout)) is not None:
             messages = [first, *self._consumer.consume(limit - 1, 0)] if limit > 1 else [first]
-        self.drains += len(messages) < limit
+        took_all, now = len(messages) < limit, time.monotonic()
+        self.drains += took_all
         fetched = Fetched()
         drained: dict[Partition, int] = {}
         events = list(compress(count(), map(_ERROR, messages))) if any(map(_ERROR, messages)) else []
@@ -91,8 +100,10 @@ class Feed:
             for _, same_partition in groupby(same_topic, _PARTITION):
                 self._accept(list(same_partition), fetched)
         self.remove(fetched.stopped)
-        if messages or drained or any(cursor.lag and not cursor.paused for cursor in self.cursors.values()):
-            self._note_positions(fetched, drained)
+        is_due = now >= self._looked_at + _LOOK_AT_ENDS_SECONDS
+        if messages or drained or is_due or any(each.fetchable and not each.paused for each in self.cursors.values()):
+            self._looked_at = now
+            self._note_positions(fetched, drained, took_all=took_all)
         return fetched
 
     def group_metadata(self) -> bytes:
@@ -132,13 +143,16 @@ class Feed:
         fetched.runs.append((partition, run))
         fetched.moved[partition] = None
 
-    def _note_positions(self, fetched: Fetched, drained: Mapping[Partition, int]) -> None:
+    def _note_positions(self, fetched: Fetched, drained: Mapping[Partition, int], *, took_all: bool) -> None:
         """Markers, aborted records and compaction all move a position without a record to show for it."""
         handles = list(self._handles.values())
         positions = self._consumer.position(handles) if handles else []
         for (partition, cursor), reached in zip(self.cursors.items(), positions, strict=True):
             position = max(cursor.position, reached.offset, drained.get(partition, 0))
-            if reached.offset < 0 and partition not in drained:
+            if partition in drained:
+                self._stable_ends[partition] = drained[partition]
+                self._expected_by.pop(partition, None)
+            elif reached.offset < 0 and partition not in self._stable_ends:
                 continue  # nothing fetched since it was assigned, so the cached watermark is from an earlier time
             end = max(position, self._consumer.get_watermark_offsets(self._handles[partition], cached=True)[1])
             if (position, end) != (cursor.position, cursor.end) or partition in drained:
@@ -146,6 +160,15 @@ class Feed:
                 fetched.moved[partition] = None
             if drained.get(partition) == position:
                 cursor.end_when_drained = end
+            elif took_all and cursor.fetchable and self._has_found_nothing(partition, cursor):
+                cursor.end_when_drained = end
+                fetched.moved[partition] = None
+
+    def _has_found_nothing(self, partition: Partition, cursor: Cursor) -> bool:
+        """Whether the end has moved on and brought no record. Kafka reports each last stable offset only once."""
+        if cursor.paused or self._stable_ends.get(partition) != cursor.position:
+            return False
+        return self._looked_at >= self._expected_by.setdefault(partition, self._looked_at + _ARRIVAL_SECONDS)
 
     def _note_assignment(self) -> None:
         self._one_topic = len({topic for topic, _ in self.cursors}) <= 1

@@ -44,8 +44,18 @@ class Cursor:
 
     @property
     def lag(self) -> int:
-        """Offsets that could be fetched. Those that an open transaction holds back do not count."""
-        return 0 if self.end_when_drained == self.end else max(self.end - self.position, 0)
+        """The offsets that exist beyond the position, whether or not they can be read yet."""
+        return max(self.end - self.position, 0)
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether all of the lag lies behind a transaction that is still open."""
+        return self.end_when_drained == self.end > self.position
+
+    @property
+    def fetchable(self) -> int:
+        """The lag, unless it is known that none of it can be read yet."""
+        return 0 if self.is_blocked else self.lag
 
     def restart_at(self, offset: int) -> None:
         self.position, self.last_record, self.paused, self.end_when_drained = offset, offset - 1, False, None

@@ -78,6 +78,7 @@ class Reason(StrEnum):
     DISK_NEARLY_FULL = "DiskNearlyFull"
     DISK_FULL = "DiskFull"
     STALLED = "Stalled"
+    OPEN_TRANSACTION = "OpenTransaction"
     THREAD_DIED = "ThreadDied"
     WORKER_CRASHED = "WorkerCrashed"
 

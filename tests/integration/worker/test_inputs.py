@@ -141,7 +141,7 @@ def test_small_buffers_pause_without_dropping_or_reordering(kafka, instances, mo
     assert 50 < max(fullest) <= 50 + 2 * 20
 
 
-def test_an_open_transaction_on_one_input_does_not_hold_the_other_up(kafka, instances):
+def test_an_open_transaction_on_one_input_does_not_hold_a_stateless_task_up(kafka, instances):
     quiet, busy, sink = (kafka.create_topic() for _ in range(3))
     producer = kafka.producer({"transactional.id": kafka.unique(), "transaction.timeout.ms": 600_000})
     producer.init_transactions(60)
@@ -154,6 +154,32 @@ def test_an_open_transaction_on_one_input_does_not_hold_the_other_up(kafka, inst
     instances(builder)
     wait_for_value(lambda: values(kafka, sink), ["committed"])
     producer.abort_transaction(60)
+
+
+def test_records_behind_an_open_transaction_are_lag_and_then_a_problem_and_none_comes_late(kafka, instances):
+    source, sink = kafka.create_topic(), kafka.create_topic()
+    builder = StreamsBuilder()
+    stream = builder.stream(source, key=str, value=str, idle=timedelta(seconds=2))
+    windows = stream.group_by_key().windowed_by(TimeWindows(timedelta(milliseconds=100), grace=timedelta(0)))
+    windows.count(emit="close").to_stream().map(lambda _, count: ("", str(count)), key=str, value=str).to(sink)
+    upstream, ordinary = kafka.producer({"transactional.id": kafka.unique()}), kafka.producer()
+    upstream.init_transactions(60)
+    instance = instances(builder, {"task.timeout.ms": 3000})
+    wait_until(lambda: [each.lag for task in tasks(instance) for each in task.inputs] == [0])
+    kafka.produce(source, [("k", "first")])
+    upstream.begin_transaction()
+    upstream.produce(source, "never", "k")
+    upstream.flush(60)
+    kafka.produce(source, [("k", "waiting")] * 5000)
+    for _ in range(500):
+        ordinary.produce(source, "punctual", "k")
+        ordinary.poll(0.01)
+    ordinary.flush(60)
+
+    problem(instance, "OpenTransaction", f"{source}/0 cannot be read from offset 1 on")
+    wait_for_value(lambda: [each.lag for task in tasks(instance) for each in task.inputs], [5501])
+    upstream.abort_transaction(60)
+    wait_for_value(lambda: sum(map(int, values(kafka, sink))), 5501)
 
 
 def test_a_partition_that_stops_fetching_is_fetched_afresh(kafka, instances, monkeypatch, caplog):

@@ -120,7 +120,7 @@ class Progress:
     @property
     def lag(self) -> int:
         """How far the changelogs' present ends are."""
-        return sum(self._cursors[partition].lag for partition in self.targets)
+        return sum(self._cursors[partition].fetchable for partition in self.targets)
 
     @property
     def seconds(self) -> float:

@@ -26,7 +26,9 @@ class RecordQueue:
         self.time = time
         """The latest timestamp taken from it."""
         self.lag: int | None = None
-        """How much the broker has beyond what was fetched."""
+        """How much the broker has beyond what was fetched, even if an open transaction hides it."""
+        self.passable = False
+        """Whether that lag lies behind an open transaction which the task's other inputs need not wait for."""
         self.messages: list[Message] = []
         self.head = 0
         self.read: Callable[[Iterable[Message]], None]
@@ -49,9 +51,9 @@ class RecordQueue:
             self.messages += messages
             self._fetched_to = messages[-1].offset() + 1
 
-    def note_position(self, position: int | None, lag: int | None) -> None:
+    def note_position(self, position: int | None, lag: int | None, *, passable: bool = False) -> None:
         """The consumer's position also passes transaction markers and aborted records."""
-        self.lag = lag
+        self.lag, self.passable = lag, passable
         if position is not None and position >= 0 and (self._fetched_to is None or position > self._fetched_to):
             self._fetched_to = position
 
@@ -138,7 +140,7 @@ class PartitionGroup:
         self.waits_until = NEVER
         if self._max_idle_ms < 0 or not any(self.inputs):
             return False
-        if empty.lag != 0:
+        if empty.lag != 0 and not empty.passable:
             self._empty_since.pop(empty.topic, None)
             return True
         deadline = self._empty_since.setdefault(empty.topic, now) + self._max_idle_ms

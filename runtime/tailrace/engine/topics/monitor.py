@@ -210,7 +210,7 @@ class TopicMonitor:
         committed, ends = self._admin.committed(self._config.application_id, partitions), self._upstream_ends
         lags = {p: max(ends[p] - committed[p].offset, 0) for p in committed.keys() & ends.keys()}
         self.upstream_lags = {sub: known_sum(map(lags.get, each)) for sub, each in feeding.items()}
-        self._upstream_ends = self._admin.end_offsets(partitions, stable=True)
+        self._upstream_ends = self._admin.end_offsets(partitions)  # what an open transaction hides is lag too
 
     def _follow_preload(self, setup: Setup) -> None:
         if self.preload is None or self.preload.setup != setup:
