@@ -21,6 +21,7 @@ from tailrace.config import Config
 from tailrace.engine.collector import RecordCollector
 from tailrace.engine.fetcher import Fetcher
 from tailrace.engine.pacing import BatchSize, CommitSpacing, Every
+from tailrace.engine.steady_clock import SteadyClock
 from tailrace.engine.task.stream_task import StreamTask, buffers_are_full, pool_counts
 from tailrace.engine.topics.input_check import InputCheck
 from tailrace.ports import Clock, Committed, Partition, TransactionFailed
@@ -50,7 +51,8 @@ class TaskExecutor:
         self.last_commit_at: int | None = None
         self.saved_new_input = False
         """Whether the last commit gave an input its first offset, which the plan should record at once."""
-        self._check, self._clock, self._counters = check, clock, counters
+        self._check, self._counters = check, counters
+        self._clock = clock if isinstance(clock, SteadyClock) else SteadyClock(clock)
         self._group_metadata = fetcher.source.group_metadata()
         self._largest_turn = config.max_poll_records
         self._spacing = CommitSpacing(config.commit_interval_ms / 1000, config.transaction_timeout_ms / 1000 / 8)
@@ -83,7 +85,7 @@ class TaskExecutor:
 
     def seconds_to_wakeup(self) -> float:
         soonest = min((each.wakeup_ms for each in self._turns.values() if each.wakeup_ms is not None), default=None)
-        return float("inf") if soonest is None else max(soonest - self._clock.wall_ms(), 0) / 1000
+        return float("inf") if soonest is None else max(soonest - self._clock.monotonic_ms(), 0) / 1000
 
     def fetch(self, now: float, timeout: float) -> None:
         if not (self._ready and self.fetcher.is_well_ahead(now)):
@@ -91,9 +93,9 @@ class TaskExecutor:
 
     def process(self) -> int:
         """Give each task that has work one turn, until a commit is due. Returns how many records they took."""
-        wall_ms, taken = self._clock.wall_ms(), 0
+        now_ms, taken = self._clock.monotonic_ms(), 0
         for task, turns in self._turns.items():
-            if turns.wakeup_ms is not None and turns.wakeup_ms <= wall_ms:
+            if turns.wakeup_ms is not None and turns.wakeup_ms <= now_ms:
                 self.wake(task)
         if not self._ready:
             return 0
@@ -124,7 +126,7 @@ class TaskExecutor:
             return 0
         turns, started = self._turns[task], self._clock.monotonic()
         turns.since_commit = True
-        taken = task.process(self._clock.wall_ms(), limit)
+        taken = task.process(self._clock.monotonic_ms(), limit, self._clock.wall())
         turns.size.observe(taken, self._clock.monotonic() - started)
         turns.wakeup_ms = task.next_wakeup_ms
         if taken > 0 and task.has_records:

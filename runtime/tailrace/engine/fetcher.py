@@ -107,7 +107,7 @@ class Fetcher:
             if (cursor := self.source.cursors.get(partition)) is not None:
                 task = self._owners[partition]
                 passable = len(task.topics) > 1 and self._overtaking.allows(task.id.subtopology, partition, cursor)
-                task.note_position(partition[0], cursor.position, 0 if passable else cursor.lag)
+                task.note_position(partition[0], cursor.position, cursor.lag, passable=passable)
                 told.append(task)
         return told
 

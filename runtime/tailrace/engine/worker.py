@@ -1,5 +1,6 @@
 """One worker: a data loop on the thread that calls `run`, and what other threads may ask of it meanwhile."""
 
+import dataclasses
 import gc
 import logging
 import os
@@ -22,9 +23,9 @@ from tailrace.engine.loop import Controls, DataLoop
 from tailrace.engine.pacing import Every
 from tailrace.engine.restore.cleanup import Cleanup
 from tailrace.engine.restore.state_directory import StateDirectory
-from tailrace.engine.task.attempt import TaskOptions
+from tailrace.engine.steady_clock import SteadyClock
+from tailrace.engine.task.attempt import TaskOptions, check_options
 from tailrace.engine.task.sampling import StepSampler
-from tailrace.engine.task.stream_task import check_options
 from tailrace.engine.task_manager import TaskManager
 from tailrace.ports import Ports
 from tailrace.spec.status import Counters, Lock, Placement, Problem, Reason, Role, Severity, State, WorkerStatus
@@ -80,7 +81,8 @@ class Worker:
         options: TaskOptions | None = None,
     ) -> None:
         self.config = config
-        self._ports, self._clock, self._coordinate = ports, ports.clock, coordinate
+        self._clock, self._coordinate = SteadyClock(ports.clock), coordinate
+        self._ports = dataclasses.replace(ports, clock=self._clock)
         self.blueprint = blueprint_for(topology, config)
         self._options = options or TaskOptions.of(config, ports.start_call)
         check_options(self.blueprint, self._options)

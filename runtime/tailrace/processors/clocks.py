@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import Final, NamedTuple
 
 from tailrace.times import NEVER, UNKNOWN
 
-_STREAM_TIME = "stream time"
+STREAM_TIME: Final = "stream time"
+AHEAD: Final = "ahead"
+
+FAR_AHEAD_MS: Final = 60_000
+"""A timestamp that is further ahead than this moves no clock. One that is nearer moves them as far as they may go."""
+
+
+class WallTime(NamedTuple):
+    steadied: int
+    """It does not follow a jump of the machine's clock at once."""
+    present: int
+    """The later of that and the machine's clock, since either may be the one that is right."""
 
 
 class Clock:
@@ -19,20 +31,48 @@ class Clock:
 
 
 class Clocks:
-    __slots__ = ("_named", "floor", "stream_time", "wake_at", "wall_time")
+    __slots__ = (
+        "_named",
+        "ahead",
+        "floor",
+        "limit",
+        "monotonic",
+        "preloaded",
+        "present",
+        "stream_time",
+        "wake_at",
+        "wall_time",
+    )
 
     def __init__(self, marks: Mapping[str, int]) -> None:
         self._named = {name: Clock(time) for name, time in marks.items()}
         self.stream_time = UNKNOWN
-        self.wall_time = 0
+        self.monotonic = 0
+        """Milliseconds, for every duration. It means nothing to another process, so it is never stored."""
+        self.wall_time = self.present = 0
         self.wake_at = NEVER
-        """When the wall clock next makes something due, or earlier."""
-        self.floor = self.named(_STREAM_TIME)
+        """On the monotonic clock, when the passing of real time next makes something due, or earlier."""
+        self.floor = self.named(STREAM_TIME)
         """Stream time as far as it has been moved by other means than the inputs' own timestamps."""
+        self.ahead = self.named(AHEAD)
+        """The furthest timestamp that was ahead of its present. State may hold it, and pass it on to later results."""
+        self.limit = NEVER
+        """The latest time to which the record in hand may move a clock. There is none once its input passes `ahead`."""
+        self.preloaded: Collection[str] = ()
+        """The inputs that do not move stream time."""
 
-    def wake_by(self, wall_time: int) -> None:
-        if wall_time < self.wake_at:
-            self.wake_at = wall_time
+    def tick(self, monotonic: int, wall: WallTime) -> None:
+        self.monotonic, (self.wall_time, self.present) = monotonic, wall
+
+    def allowed(self, timestamp: int) -> int:
+        """How far a timestamp may move a clock now."""
+        if timestamp <= self.limit:
+            return timestamp
+        return self.limit if timestamp <= self.limit + FAR_AHEAD_MS else UNKNOWN
+
+    def wake_by(self, monotonic: int) -> None:
+        if monotonic < self.wake_at:
+            self.wake_at = monotonic
 
     def named(self, name: str) -> Clock:
         """All who ask for one name share a clock."""

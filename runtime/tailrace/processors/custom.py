@@ -158,7 +158,8 @@ class ProcessorContext:
         self._schedule_count += 1
         # The count starts again on a replay, so by itself it could then name another schedule.
         maker = "" if (source := self.source) is None else f" of {source.topic}/{source.partition}@{source.offset}"
-        name, first = f"schedule {self._schedule_count}{maker}", 0 if lane == STREAM else self.wall_time + interval_ms
+        name = f"schedule {self._schedule_count}{maker}"
+        first = 0 if lane == STREAM else self._clocks.monotonic + interval_ms
         if lane == WALL:
             self._clocks.wake_by(first)
         add = self._schedules.add if self._busy else self._schedules.add_in_init
@@ -168,7 +169,7 @@ class ProcessorContext:
         # A schedule that this function makes belongs to the same instance as the function.
         present, self._processor = self._processor, request.processor
         # A wall-clock time does not come again on a replay, so it cannot tell one firing from another.
-        time = now if request.lane == STREAM else 0
+        time, now = (now, now) if request.lane == STREAM else (0, self.wall_time)
         self._step.attempt(name, None, time, self._call_outside_record, now, request.function, now)
         self._processor = present
 
@@ -192,7 +193,7 @@ class ProcessorContext:
         clocks, lasting = self._clocks, self._task.lasting
         schedules = lasting.once(Schedules, partial(Schedules, lasting))
         self._step.after_record(lambda: schedules.run(STREAM, clocks.stream_time))
-        self._step.on_wall_clock(lambda: schedules.run(WALL, clocks.wall_time))
+        self._step.on_wall_clock(lambda: schedules.run(WALL, clocks.monotonic))
         return schedules
 
     def _within(self, record: Record[Any, Any] | None, now: int, function: Callable[..., object], *given: Any) -> None:

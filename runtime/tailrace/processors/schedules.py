@@ -55,7 +55,7 @@ class Schedule:
 
 
 class Schedules:
-    """All of one task's schedules. A lane is a clock."""
+    """All of one task's schedules. A lane is a clock: stream time, or the monotonic one."""
 
     def __init__(self, lasting: Lasting) -> None:
         self._lanes: tuple[list[tuple[int, int, Schedule]], ...] = [], []

@@ -56,8 +56,8 @@ class Source(Operator):
 
         def within_limit(message: Message, key: Any, value: Any) -> int:
             timestamp = choose(message, key, value)
-            if timestamp > clocks.wall_time + limit:
-                ahead = (timestamp - clocks.wall_time) / 1000
+            if timestamp > clocks.present + limit:
+                ahead = (timestamp - clocks.present) / 1000
                 raise ProcessingError(f"the record is dated {ahead:,.0f} s ahead of the wall clock, past max_future")
             return timestamp
 

@@ -14,9 +14,11 @@ from tailrace.serdes.builtin import Bytes
 from tailrace.state.layout import QueueLayout
 from tailrace.state.schema import StoreSpec
 from tailrace.state.watched import WatchedRows
+from tailrace.times import NEVER
 
 STREAM: Final = 0
 WALL: Final = 1
+_LONGEST_SLEEP_MS = 10_000
 _TIMER = struct.Struct(">Bq")
 
 
@@ -61,7 +63,7 @@ class Timers:
             raise ProcessingError("on_timer set its own timer to a time no later than its own, so would never end")
         self._rows.put(encoded, _TIMER.pack(clock, at), max(self._clocks.stream_time, 0))
         if clock == WALL:
-            self._clocks.wake_by(at)
+            self._clocks.wake_by(self._wakeup(at))
 
     def cancel(self, key: Any) -> None:
         encoded = self._store.encode_key(key)
@@ -70,7 +72,12 @@ class Timers:
 
     def _run_wall(self) -> int:
         self._run(WALL, self._clocks.wall_time, may_postpone=True)
-        return self._indexes[WALL].next_due
+        return self._wakeup(self._indexes[WALL].next_due)
+
+    def _wakeup(self, at: int) -> int:
+        """From a wall-clock time to the monotonic clock. It looks again soon, since the wall clock may be set."""
+        clocks = self._clocks
+        return NEVER if at == NEVER else clocks.monotonic + min(at - clocks.wall_time, _LONGEST_SLEEP_MS)
 
     def _run(self, clock: int, until: int, *, may_postpone: bool) -> None:
         store, index = self._store, self._indexes[clock]

@@ -16,6 +16,7 @@ from typing import Any, Protocol, TypeAlias
 import msgspec
 
 from tailrace.errors import StateError
+from tailrace.records import Headers
 from tailrace.spec import status
 from tailrace.state.backend import Backend, CorruptStoreError, Item, MemoryBackend
 from tailrace.state.browsing import Entry, Selection
@@ -194,6 +195,10 @@ class LoggedStore(Rows):
         self._writer.filter_bytes = min(share, _LARGEST_FILTER_BYTES)
         if self.schema.changelog is not None:
             self._send, self._largest_record = send, largest_record
+
+    def changelog_headers(self) -> tuple[Headers | None, Headers | None]:
+        """Those of the records that are sent now: for a value, and for a delete."""
+        return self._layout.changelog_headers, None
 
     def flush(self) -> None:
         changes = [*self._folded.values(), *self._queued]

@@ -42,7 +42,7 @@ class TopologyTestDriver:
         topology: Topology | StreamsBuilder,
         config: Mapping[str, object] | None = None,
         partitions: int | Mapping[str, int] = 1,
-        wall_clock: int | datetime = 0,
+        wall_clock: int | datetime | None = None,
     ) -> None:
         for count in partitions.values() if isinstance(partitions, Mapping) else [partitions]:
             whole_number(count, "partitions")
@@ -61,7 +61,8 @@ class TopologyTestDriver:
         try:
             self._config = Config.parse(defaults | given | fixed)
             built = topology.build() if isinstance(topology, StreamsBuilder) else topology
-            self._worker = SoleWorker(built, self._config, partitions, instant_ms(wall_clock))
+            now_ms = None if wall_clock is None else instant_ms(wall_clock)
+            self._worker = SoleWorker(built, self._config, partitions, now_ms)
         except BaseException:
             self._directory.cleanup()
             raise

@@ -28,11 +28,16 @@ _KEEP_FOR_EVER = {"retention.ms": "-1", "delete.retention.ms": str(NEVER)}
 class SoleWorker:
     """The only worker of an application, with a cluster of its own in which the user's topics appear as needed."""
 
-    def __init__(self, topology: Topology, config: Config, partitions: int | Mapping[str, int], now_ms: int) -> None:
+    def __init__(
+        self, topology: Topology, config: Config, partitions: int | Mapping[str, int], now_ms: int | None
+    ) -> None:
+        """Without `now_ms` the wall clock starts at 0, and no record counts as ahead of it."""
         # No record is ever on its way, so there is nothing to wait for. A user's async function may do real I/O.
         options = TaskOptions.of(config, start_on_event_loop)
-        options = replace(options, max_task_idle_ms=0, epoch_stand_in=0, idle_tick_ms=1)
-        self.cluster = MemoryCluster(SimulatedClock(now_ms))
+        options = replace(
+            options, max_task_idle_ms=0, epoch_stand_in=0, idle_tick_ms=1, knows_present=now_ms is not None
+        )
+        self.cluster = MemoryCluster(SimulatedClock(now_ms or 0))
         self._config, self._stepped = config, SteppedWorker(self.cluster, topology, config, options)
         self.blueprint, self.counters = self._stepped.worker.blueprint, self._stepped.worker.counters
         self._counts, self._default_count = ({}, partitions) if isinstance(partitions, int) else (partitions, 1)

@@ -17,6 +17,8 @@ from tailrace.engine.notes.writer import Offsets
 from tailrace.engine.task.compiler import Compiler
 from tailrace.engine.task.idling import IdleClock
 from tailrace.engine.task.partition_group import PartitionGroup, RecordQueue
+from tailrace.engine.task.timekeeper import Timekeeper
+from tailrace.errors import ConfigError
 from tailrace.ports import StartCall, start_on_event_loop
 from tailrace.processors.context import Output, TaskContext
 from tailrace.processors.counting_ahead import Tallies
@@ -27,6 +29,7 @@ from tailrace.state.layout import ChangelogRecord
 from tailrace.state.offset_metadata import decode_metadata, encode_metadata
 from tailrace.times import NEVER
 from tailrace.topology import Blueprint, TaskId
+from tailrace.topology.timing import keeps_time
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +44,8 @@ class TaskOptions:
     """What is written for timestamp 0, which librdkafka takes to mean "now"."""
     idle_tick_ms: int = 500
     start_call: StartCall = start_on_event_loop
+    knows_present: bool = False
+    """Whether the wall clock is a real one, against which records can be found to be dated ahead."""
 
     @classmethod
     def of(cls, config: Config, start_call: StartCall) -> TaskOptions:
@@ -50,7 +55,18 @@ class TaskOptions:
             config.largest_record_bytes,
             config.transaction_timeout_ms,
             start_call=start_call,
+            knows_present=True,
         )
+
+
+def check_options(blueprint: Blueprint, options: TaskOptions) -> None:
+    """Raises `ConfigError` if the topology cannot run with these options."""
+    for node in blueprint.graph.nodes.values():
+        if 2 * node.operator.longest_call_ms > options.transaction_timeout_ms:
+            raise ConfigError(
+                f"step {node.name} may take {node.operator.longest_call_ms} ms over one record, with its retries, and "
+                f"must fit in a transaction twice: shorten its timeout, or raise transaction.timeout.ms"
+            )
 
 
 class Attempt:
@@ -79,7 +95,9 @@ class Attempt:
         context.lasting, context.discards = lasting, blueprint.topology.on_error != "fail"
         for store in state.stores.values():
             store.attach(partial(self._log, store), fold=folding, largest_record=options.largest_record_bytes)
-        self.compiled = Compiler(blueprint, self._subtopology, context, folding=folding)
+        self.timekeeper = Timekeeper(context)
+        judge = self.timekeeper if options.knows_present and keeps_time(blueprint, self._subtopology) else None
+        self.compiled = Compiler(blueprint, self._subtopology, context, folding=folding, timekeeper=judge)
         self.inputs: dict[str, RecordQueue] = {}
         self.group = PartitionGroup([], options.max_task_idle_ms)
         self.idle = IdleClock(self._subtopology.idle_ms, options.idle_tick_ms)
@@ -113,9 +131,10 @@ class Attempt:
 
     def settle_stream_time(self) -> None:
         """From the records that were taken whole, so that one that failed does not move it."""
-        self.context.clocks.stream_time = max(
-            [self.context.clocks.floor.time, *(queue.time for queue in self.group.inputs)]
-        )
+        clocks = self.context.clocks
+        times = [queue.time for queue in self.group.inputs if queue.topic not in clocks.preloaded]
+        clocks.stream_time = max([clocks.floor.time, *times])
+        self.timekeeper.settle()
 
     def move_time_on(self, elapsed: int) -> None:
         context, self.idled = self.context, True
@@ -201,10 +220,10 @@ class Attempt:
     def _log(self, store: LoggedStore, changes: Sequence[ChangelogRecord]) -> None:
         context = self.context
         send, topic, partition = context.output.log, store.schema.changelog, context.task_id[1]
-        headers, zero = store.schema.layout.changelog_headers, context.epoch_stand_in
+        (headers, on_delete), zero = store.changelog_headers(), context.epoch_stand_in
         context.failures.flushes += 1
         for key, value, timestamp in changes[:-1]:
-            send(topic, value, key, partition, None, None, timestamp or zero, None if value is None else headers)
+            send(topic, value, key, partition, None, None, timestamp or zero, on_delete if value is None else headers)
 
         def note_offset(error: object, message: Any) -> None:
             if error is None:
@@ -212,5 +231,7 @@ class Attempt:
 
         # Only the last offset is needed, and a failed delivery of any fails the transaction.
         key, value, timestamp = changes[-1]
-        send(topic, value, key, partition, note_offset, None, timestamp or zero, None if value is None else headers)
+        send(
+            topic, value, key, partition, note_offset, None, timestamp or zero, on_delete if value is None else headers
+        )
         context.failures.flushes -= 1

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Literal
 
 from tailrace.engine.task.partition_group import RecordQueue
+from tailrace.engine.task.timekeeper import Timekeeper
 from tailrace.errors import ProcessingError
 from tailrace.processors.code import Code, Names
 from tailrace.processors.context import Event, Forward, TaskContext
@@ -22,6 +24,7 @@ from tailrace.serdes.codec import Codec
 from tailrace.times import UNKNOWN
 from tailrace.topology import Blueprint, SubTopology
 from tailrace.topology.graph import Node, reach
+from tailrace.topology.timing import allowance_ms
 
 _DEEPEST_BLOCK = 12  # CPython refuses 20 nested loops and try blocks
 _LONGEST_CHAIN = 50  # inlining recurses
@@ -32,7 +35,18 @@ _NO_TIMESTAMP = (
 
 
 class Compiler:
-    def __init__(self, blueprint: Blueprint, subtopology: SubTopology, context: TaskContext, *, folding: bool) -> None:
+    """Without a `timekeeper`, every record moves the clocks to its own timestamp."""
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        subtopology: SubTopology,
+        context: TaskContext,
+        *,
+        folding: bool,
+        timekeeper: Timekeeper | None = None,
+    ) -> None:
+        self._timekeeper = timekeeper
         self._blueprint, self._subtopology, self._context = blueprint, subtopology, context
         self._children = blueprint.structure.children
         self.steps = {
@@ -81,9 +95,17 @@ class Compiler:
             queue.stamp = partial(_stamp_ahead, stamper, keys, values)
 
         code = Code(step, "messages", harmless=True)
-        clock = code.constant("input", queue)
+        # Where a deferring step moves stream time, the input's own is kept apart, as it runs ahead of the results.
+        is_kept_apart = self._timekeeper is not None and self._deferral(node) == "carries time"
+        input_clock = self._context.clocks.named(f"{queue.topic} time") if is_kept_apart else queue
+        clock, judge = code.constant("input", input_clock), None
         code.line(f"in_hand.topic = {queue.topic!r}")
         code.line(f"latest = {clock}.time")
+        if self._timekeeper is not None:
+            witnessed = not source.internal and source.timestamp not in ("ingestion", "processing")
+            allowance = allowance_ms(self._blueprint, [node])
+            judge = code.constant("judge", self._timekeeper.watch(queue, input_clock, allowance, witnessed=witnessed))
+            code.line(f"trusted, clocks.limit = {judge}.trusted, {judge}.limit")
         with code.block("try"), code.block("for message in messages"):
             code.line("in_hand.message = message")
             code.line("in_hand.headers = message.headers()")
@@ -100,31 +122,39 @@ class Compiler:
                         code.line(f"{code.constant('drop', step.drop)}('bad_timestamp')")
                         code.line("continue")
                 code.line(f"timestamp = {UNKNOWN}")  # Kafka's mark for a record that has none
-            self._process(node, code, Names(key, value, encoded_key=(key_bytes, keys)))
+            time = "timestamp" if judge is None else _judged_time(code, judge)
+            self._process(node, queue.topic, code, Names(key, value, encoded_key=(key_bytes, keys)), time)
         with code.block("finally"):
             code.line(f"{clock}.time = latest")
         queue.read = code.build()
 
-    def _process(self, source: Node, code: Code, record: Names) -> None:
-        hooks = self._context.hooks
+    def _deferral(self, source: Node) -> Literal["carries time", "in step"] | None:
+        """Whether a deferring step moves stream time as its results come in, or is waited for after each record."""
         prompt = reach([source], lambda node: () if self.steps[node].traits.carries_time else self._children[node])
         carried = any(self.steps[node].traits.carries_time for node in prompt)
         # State beside a deferring step, or a merge after it, would see how far its results lag, so then none may.
         in_step = self._blueprint.structure.rejoins_after_deferring(source)
         in_step |= carried and not all(node.operator.stateless for node in prompt)
-        if carried and not in_step:  # the deferring step moves time on
+        return "in step" if in_step else "carries time" if carried else None
+
+    def _process(self, source: Node, topic: str, code: Code, record: Names, time: str) -> None:
+        """`time` is the variable that says how far the record moves the clocks."""
+        hooks, deferral = self._context.hooks, self._deferral(source)
+        if deferral == "carries time":
             self._pass_on(self._children[source], code, record)
-            return
-        if hooks["before_record"] or hooks["after_record"]:
-            with code.block("if timestamp > clocks.stream_time"):
-                code.line("clocks.stream_time = timestamp")
-        self._call_hooks(code, "before_record")
-        self._pass_on(self._children[source], code, record)
-        if in_step:
-            code.line("context.drain()")
-        self._call_hooks(code, "after_record")
-        with code.block("if timestamp > latest"):
-            code.line("latest = timestamp")
+            if self._timekeeper is None:
+                return
+        else:
+            if (hooks["before_record"] or hooks["after_record"]) and topic not in self._context.clocks.preloaded:
+                with code.block(f"if {time} > clocks.stream_time"):
+                    code.line(f"clocks.stream_time = {time}")
+            self._call_hooks(code, "before_record")
+            self._pass_on(self._children[source], code, record)
+            if deferral == "in step":
+                code.line("context.drain()")
+            self._call_hooks(code, "after_record")
+        with code.block(f"if {time} > latest"):
+            code.line(f"latest = {time}")
 
     def _call_hooks(self, code: Code, event: Event) -> None:
         for hook in self._context.hooks[event]:
@@ -166,6 +196,14 @@ class Compiler:
                 self._entries[node] = operator.bind(step)
             self._chain = outer
         return self._entries[node]
+
+
+def _judged_time(code: Code, judge: str) -> str:
+    time = code.assign("time", "timestamp")
+    with code.block("if timestamp > trusted"):
+        code.line(f"{time} = {judge}.time_of(message, timestamp, latest)")
+        code.line(f"trusted = {judge}.trusted")
+    return time
 
 
 def _parameters(*, changes: bool) -> Names:

@@ -11,6 +11,7 @@ from typing import NoReturn
 from tailrace.engine.task.attempt import Attempt
 from tailrace.engine.task.blame import failure_of, is_no_records_fault, left_no_trace
 from tailrace.engine.task.partition_group import RecordQueue
+from tailrace.engine.task.timekeeper import WitnessesAwaited
 from tailrace.engine.task.verdicts import RETRY_MS, ReplayNeeded, Verdict, Verdicts
 from tailrace.failure import Failure
 from tailrace.processors.context import Postponed
@@ -23,6 +24,7 @@ class FailureHandler:
     def __init__(self, verdicts: Verdicts) -> None:
         self.failure: Failure | None = None
         self.retry_at: int | None = None
+        """On the monotonic clock."""
         self.errors: Counter[str] = Counter()
         self.clocks_wait_for: Mapping[str, int] = {}
         """The offsets to commit before the wall clock may release anything again."""
@@ -69,10 +71,11 @@ class FailureHandler:
         """Deals with the record at hand if its failure has left nothing half done, and otherwise raises the error."""
         attempt, context = self._attempt, self._attempt.context
         harmless = left_no_trace(error) and not is_no_records_fault(error, context.output)
-        if context.in_hand.message is None or not (harmless or isinstance(error, Postponed)):
+        is_put_off = isinstance(error, Postponed | WitnessesAwaited)
+        if context.in_hand.message is None or not (harmless or is_put_off):
             raise error
         attempt.advance(queue, queue.index_of(context.in_hand.message.offset()))
-        if isinstance(error, Postponed):
+        if is_put_off:
             raise error
         verdict = self._judge(error)
         if verdict.action in ("skip", "dead_letter") and context.deferrals:
@@ -150,4 +153,4 @@ class FailureHandler:
 
     def _halt(self, verdict: Verdict) -> None:
         self.failure = verdict.failure
-        self.retry_at = self._attempt.context.clocks.wall_time + RETRY_MS if verdict.action == "retry" else None
+        self.retry_at = self._attempt.context.clocks.monotonic + RETRY_MS if verdict.action == "retry" else None

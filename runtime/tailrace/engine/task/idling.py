@@ -1,4 +1,4 @@
-"""`idle=`: once a task has had nothing to do for that long, its time moves on at the wall clock's pace."""
+"""`idle=`: once a task has had nothing to do for that long, its time moves on at the pace of real time."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from tailrace.times import NEVER
 
 
 class IdleClock:
-    """Time moves in steps of at least `tick_ms`, since each is committed."""
+    """Time moves in steps of at least `tick_ms`, since each is committed. `now` is the monotonic clock."""
 
     def __init__(self, idle_ms: int | None, tick_ms: int) -> None:
         self._idle_ms = idle_ms

@@ -13,6 +13,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NoReturn
@@ -24,10 +25,11 @@ from tailrace.engine.task.failures import FailureHandler
 from tailrace.engine.task.lifecycle import Event, Lifecycle, State
 from tailrace.engine.task.partition_group import RecordQueue
 from tailrace.engine.task.preload import Preload
+from tailrace.engine.task.timekeeper import WitnessesAwaited
 from tailrace.engine.task.verdicts import ReplayNeeded, Verdicts
-from tailrace.errors import ConfigError
 from tailrace.failure import Failure
 from tailrace.ports import Committed, KafkaTrouble, Partition
+from tailrace.processors.clocks import WallTime
 from tailrace.processors.context import Output, Postponed
 from tailrace.processors.counting_ahead import Tallies
 from tailrace.processors.in_hand import Message
@@ -62,16 +64,8 @@ class StartingPoint:
     saved: Collection[str] = ()
     """The inputs that have an offset in Kafka."""
     preload: Preload | None = None
-
-
-def check_options(blueprint: Blueprint, options: TaskOptions) -> None:
-    """Raises `ConfigError` if the topology cannot run with these options."""
-    for node in blueprint.graph.nodes.values():
-        if 2 * node.operator.longest_call_ms > options.transaction_timeout_ms:
-            raise ConfigError(
-                f"step {node.name} may take {node.operator.longest_call_ms} ms over one record, with its retries, and "
-                f"must fit in a transaction twice: shorten its timeout, or raise transaction.timeout.ms"
-            )
+    lasting: Lasting = field(default_factory=Lasting)
+    """With whatever has been made ready for its steps."""
 
 
 class StreamTask:
@@ -103,7 +97,7 @@ class StreamTask:
         self.upstream_lag: int | None = None
         """Of the sub-topologies that feed this one. `idle=` moves time on only while the worker says that it is 0."""
         self._subtopology = blueprint.subtopologies[task_id.subtopology]
-        self._lasting = Lasting()
+        self._lasting = start.lasting
         self._new_attempt = partial(Attempt, task_id, blueprint, state, global_stores or {}, output, self._lasting)
         self._output, self._options, self._folding = output, options, blueprint.folding
         self._committed = dict(start.offsets)
@@ -142,11 +136,11 @@ class StreamTask:
             messages = messages[: bisect_left(messages, fill.committed.offset, key=lambda message: message.offset())]
         self._attempt.inputs[topic].extend(messages)
 
-    def note_position(self, topic: str, position: int, lag: int) -> None:
+    def note_position(self, topic: str, position: int, lag: int, *, passable: bool = False) -> None:
         """The consumer's position after all that was enqueued, and how far the partition's end is beyond it."""
         if (fill := self.notes.fills.get(topic)) is not None and position >= fill.committed.offset:
             position, lag = fill.committed.offset, 0
-        self._attempt.inputs[topic].note_position(position, lag)
+        self._attempt.inputs[topic].note_position(position, lag, passable=passable)
 
     @property
     def awaits_preloaded_rows(self) -> bool:
@@ -180,7 +174,8 @@ class StreamTask:
         return any(self._attempt.inputs.values())
 
     def buffered(self, topic: str) -> int:
-        return len(self._attempt.inputs[topic])
+        """How many records count towards pausing an input. None do while the task cannot go on without more."""
+        return 0 if self._attempt.timekeeper.awaits(topic) else len(self._attempt.inputs[topic])
 
     def position(self, topic: str) -> int | None:
         """The next offset to process."""
@@ -197,12 +192,15 @@ class StreamTask:
 
     # Processing
 
-    def process(self, now: int, limit: int) -> int:
-        """Takes up to `limit` records and does what the wall clock makes due. Returns how many it took."""
+    def process(self, now: int, limit: int, wall: WallTime | None = None) -> int:
+        """Takes up to `limit` records and does what real time makes due. Returns how many it took.
+
+        `now` is the monotonic clock in milliseconds. Without `wall`, it stands for the wall clock too.
+        """
         if self._failures.is_halted(now):
             return 0
         attempt = self._attempt
-        attempt.context.clocks.wall_time = now
+        attempt.context.clocks.tick(now, wall or WallTime(now, now))
         if attempt.first_timestamp is None:
             stamps = map(self.next_timestamp, self._committed)
             attempt.first_timestamp = next((stamp for stamp in stamps if stamp is not None), None)
@@ -211,7 +209,9 @@ class StreamTask:
             if not attempt.started:
                 attempt.started = True
                 attempt.context.notify("start")
-            self._take_records(now, limit)
+            attempt.timekeeper.begin_turn()
+            with suppress(WitnessesAwaited):
+                self._take_records(now, limit)
             if self.failure is None:
                 self._follow_clocks(now, took_records=attempt.taken.total() > before)
         except Postponed:
@@ -277,7 +277,7 @@ class StreamTask:
         attempt.settle_stream_time()
         attempt.leave_record()
         if waits := self._failures.clocks_wait_for:
-            if all((self.position(topic) or 0) >= offset for topic, offset in waits.items()):
+            if self._has_reached(waits):
                 raise Postponed
             return
         if attempt.postponed:
@@ -298,9 +298,15 @@ class StreamTask:
         ):
             attempt.move_time_on(elapsed)
 
+    def _has_reached(self, offsets: Mapping[str, int]) -> bool:
+        return all((self.position(topic) or 0) >= offset for topic, offset in offsets.items())
+
+    @property
+    def _folds(self) -> bool:
+        return self._folding and self._unfolded_until is None
+
     def _fail(self, error: Exception) -> NoReturn:
-        folds = self._folding and self._unfolded_until is None
-        if folds and self._attempt.context.failures.flushes and not is_no_records_fault(error, self._output):
+        if self._folds and self._attempt.context.failures.flushes and not is_no_records_fault(error, self._output):
             # Folding has lost track of which record is to blame, so go over the same ones again without it.
             self._unfolded_until = self._attempt.reached()
             raise ReplayNeeded(f"a folded update failed: {type(error).__name__}") from error
@@ -311,14 +317,16 @@ class StreamTask:
 
     @property
     def next_wakeup_ms(self) -> int | None:
-        """When `process` has work even if no record comes."""
+        """On the monotonic clock, when `process` has work even if no record comes."""
         attempt = self._attempt
         if self.failure is not None:
             return self.retry_at
         if not attempt.started or attempt.postponed:
             return 0
-        deferred = attempt.context.clocks.wall_time + _POLL_DEFERRED_MS if attempt.context.pending else NEVER
-        soonest = min(attempt.context.clocks.wake_at, attempt.group.waits_until, attempt.idle.next_tick, deferred)
+        clocks = attempt.context.clocks
+        deferred = clocks.monotonic + _POLL_DEFERRED_MS if attempt.context.pending else NEVER
+        inputs = min(attempt.group.waits_until, attempt.timekeeper.waits_until)
+        soonest = min(clocks.wake_at, inputs, attempt.idle.next_tick, deferred)
         return None if soonest == NEVER else soonest
 
     @property
@@ -432,8 +440,7 @@ class StreamTask:
         self._begin_attempt()
 
     def _begin_attempt(self) -> None:
-        folding = self._folding and self._unfolded_until is None
-        self._attempt = self._new_attempt(self._committed, self._options, folding=folding)
+        self._attempt = self._new_attempt(self._committed, self._options, folding=self._folds)
         self._failures.watch(self._attempt)
 
     def _enqueue_missed_tombstones(self) -> None:
@@ -443,13 +450,13 @@ class StreamTask:
     def _resume_folding(self) -> None:
         """Once it has committed past a failure that it switched folding off to find."""
         until, old = self._unfolded_until, self._attempt
-        if until is None or any((self.position(topic) or 0) < offset for topic, offset in until.items()):
+        if until is None or not self._has_reached(until):
             return
         self._unfolded_until = None
         self._start_again()
         for topic, queue in old.inputs.items():
             self._attempt.inputs[topic].extend(queue.messages[queue.head :])
-            self._attempt.inputs[topic].note_position(None, queue.lag)
+            self._attempt.inputs[topic].note_position(None, queue.lag, passable=queue.passable)
 
     # Stopping
 

@@ -22,6 +22,9 @@ class Waiting(NamedTuple):
     at_hand: tuple[Message | None, str | None, Headers | None, Release | None]
     """The message, topic, headers and release, when it came."""
     since: int
+    """On the monotonic clock."""
+    limit: int
+    """How far it could move the clocks when it came."""
 
 
 class WaitingRecords:
@@ -47,19 +50,21 @@ class WaitingRecords:
     def hold(self, key: Any, value: Any, timestamp: int) -> None:
         in_hand = self._in_hand
         at_hand = in_hand.message, in_hand.topic, in_hand.headers, self._failures.release
-        self.waiting.append(Waiting(key, value, timestamp, at_hand, self._clocks.wall_time))
+        self.waiting.append(Waiting(key, value, timestamp, at_hand, self._clocks.monotonic, self._clocks.limit))
 
     def deliver(self, result: Any = None, error: BaseException | None = None) -> None:
         """Settles the record that has waited longest."""
         in_hand, failures, record = self._in_hand, self._failures, self.waiting.popleft()
         at_hand = in_hand.message, in_hand.topic, in_hand.headers, failures.release
         in_hand.message, in_hand.topic, in_hand.headers, failures.release = record.at_hand
+        limit, self._clocks.limit = self._clocks.limit, record.limit
         failures.deliveries += 1
         if failures.release is None:
             self._pass_on(record, result, error)
         else:
             failures.attempt(failures.release, self._pass_on, (record, result, error))
         failures.deliveries -= 1
+        self._clocks.limit = limit
         in_hand.message, in_hand.topic, in_hand.headers, failures.release = at_hand
 
     def _pass_on(self, record: Waiting, result: Any, error: BaseException | None) -> None:
@@ -71,7 +76,8 @@ class WaitingRecords:
             self._forward(record.key, result, record.timestamp)
             return
         clocks = self._clocks
-        clocks.floor.time = clocks.stream_time = max(clocks.stream_time, record.timestamp)
+        if self._in_hand.topic not in clocks.preloaded:
+            clocks.floor.time = clocks.stream_time = max(clocks.stream_time, clocks.allowed(record.timestamp))
         release = self._failures.release
         is_within_hooks = release is not None and release.is_by_time
         if not is_within_hooks:

@@ -39,7 +39,7 @@ class _Batch(WaitingRecords):
             self.drain()
 
     def poll(self) -> None:
-        if self.waiting and self._clocks.wall_time >= self.waiting[0].since + self._operator.wait_ms:
+        if self.waiting and self._clocks.monotonic >= self.waiting[0].since + self._operator.wait_ms:
             self.drain()
 
     def drain(self) -> None:

@@ -34,6 +34,10 @@ class SimulatedClock:
         self._wall_ms += milliseconds
         self._uptime_ms += milliseconds
 
+    def jump(self, milliseconds: int) -> None:
+        """Sets the wall clock ahead, or back, while no time passes."""
+        self._wall_ms += milliseconds
+
     def monotonic(self) -> float:
         return self._uptime_ms / 1000
 
