@@ -117,6 +117,15 @@ class PortsContract(_Fixtures):
             (app.topic, 0, None, None, 5, None),
         ]
 
+    def test_a_record_says_whether_its_producer_or_the_broker_dated_it(self, new_app):
+        def dated(by):
+            app = new_app(settings={"message.timestamp.type": by})
+            app.commit(app.producer(), b"v", timestamp=1234)
+            ((kind, timestamp),) = (message.timestamp() for message in app.messages())
+            return kind, timestamp == 1234
+
+        assert (dated("CreateTime"), dated("LogAppendTime")) == ((1, True), (2, False))
+
     def test_keys_are_placed_as_java_places_them(self, new_app):
         app = new_app(partitions=5)
         producer = app.producer()

@@ -137,10 +137,11 @@ class MemoryCluster:
         if partition == ANY_PARTITION:
             partitions = len(target.logs)
             partition = next(self._spread) % partitions if key is None else partition_of(key, partitions)
-        if timestamp is None or target.settings["message.timestamp.type"] == "LogAppendTime":
+        dated_by_broker = target.settings["message.timestamp.type"] == "LogAppendTime"
+        if timestamp is None or dated_by_broker:
             timestamp = self.clock.wall_ms()
         log = target.logs[partition]
-        message = Message(topic, partition, key, value, timestamp, headers, log.end)
+        message = Message(topic, partition, key, value, timestamp, headers, log.end, dated_by_broker=dated_by_broker)
         log.append(message, transaction)
         if transaction is None:
             target.history.append(message)

@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from tailrace.errors import ProcessingError
 from tailrace.records import Headers
 
-_CREATE_TIME = 1
+_CREATE_TIME, _LOG_APPEND_TIME = 1, 2
 
 
 class Message:
@@ -25,9 +25,12 @@ class Message:
         timestamp: int,
         headers: Headers | None,
         offset: int = -1,
+        *,
+        dated_by_broker: bool = False,
     ) -> None:
         self._topic, self._partition, self._offset = topic, partition, offset
-        self._key, self._value, self._timestamp = key, value, timestamp
+        self._key, self._value = key, value
+        self._timestamp = _LOG_APPEND_TIME if dated_by_broker else _CREATE_TIME, timestamp
         self._headers = [(name, _header_bytes(name, data)) for name, data in headers or ()]
 
     def topic(self) -> str:
@@ -46,7 +49,7 @@ class Message:
         return self._offset
 
     def timestamp(self) -> tuple[int, int]:
-        return _CREATE_TIME, self._timestamp
+        return self._timestamp
 
     def headers(self) -> list[tuple[str, bytes | None]] | None:
         return list(self._headers) or None
