@@ -326,6 +326,7 @@ def _foresee(
     consumed = set(each_partition(plan.consumed))
     if request.stays is None:
         targets = _targets(app, request, partitions, uses, old, topics)
+        targets |= _intermediate_targets(app, request, partitions, uses, old, topics, consumed)
     else:
         # The plan remembers inputs that an upgrade has dropped, whose offsets expire with nobody to commit them.
         needed = consumed if plan.layout is None else {p for p in consumed if p[0] in plan.layout.partitions}
@@ -364,6 +365,34 @@ def _targets(
         )
         targets[partition] = max(starts[partition], min(targets[partition], held or 0))
     return targets
+
+
+def _intermediate_targets(
+    app: _Application,
+    request: Reset,
+    partitions: Collection[Partition],
+    uses: Uses,
+    old: Mapping[Partition, Committed],
+    topics: Mapping[str, TopicInfo],
+    consumed: Collection[Partition],
+) -> dict[Partition, int]:
+    """A topic of `through` is filled again from the inputs, so reading it again too would give each record twice.
+
+    Like a repartition topic, it is passed over if the state is cleared, and otherwise goes on from where it was.
+    """
+    # Unless the inputs are read from their start, a table has only this topic to get its older rows from.
+    names = set(uses.intermediate).difference(() if request.to == "earliest" else uses.tables)
+    partitions = [partition for partition in partitions if partition[0] in names]
+    if not partitions:
+        return {}
+    ends = app.admin.end_offsets(partitions, stable=True)
+    if request.state == "clear":
+        return ends
+    return {
+        p: max(start, min(staying(old.get(p), topics[p[0]].id, as_processed=True) or 0, ends[p]))
+        for p, start in app.admin.start_offsets(partitions).items()
+        if p in old or p not in consumed  # once its offset has expired, only the request can say where it goes on
+    }
 
 
 def _stays(

@@ -20,12 +20,15 @@ class Uses:
     tables: Collection[str] = ()
     keyed: Collection[str] = ()
     """The inputs whose records meet state in the partition that they lie in."""
+    intermediate: Collection[str] = ()
+    """The inputs that the topology fills itself, with `through`."""
 
     @classmethod
     def of(cls, blueprint: Blueprint) -> "Uses":
         keyed = {topic for sub in blueprint.subtopologies if sub.stores for topic in sub.topics}
         internal = blueprint.internal_topics.keys()
-        return cls(blueprint.input_topics, internal, table_topics(blueprint), keyed - internal)
+        intermediate = {topic for _, each in blueprint.graph.sources() if each.intermediate for topic in each.topics}
+        return cls(blueprint.input_topics, internal, table_topics(blueprint), keyed - internal, intermediate)
 
 
 def afresh(offset: int, topic_id: str) -> Committed:

@@ -130,7 +130,7 @@ class KStream(Generic[K, V]):
         """Sends the records through a topic that the user creates, and carries on from there."""
         check_options(step, StepOptions)
         flow = self._flow.with_serdes(step)
-        source = replace(arguments.source(topic, None, None), key=flow.key, value=flow.value)
+        source = replace(arguments.source(topic, None, None), key=flow.key, value=flow.value, intermediate=True)
         sink = replace(arguments.sink(topic, flow.key, flow.value, partitioner), maker=flow.maker)
         flow.then("KSTREAM-SINK", sink, step.get("name"))
         return KStream(replace(Flow.start(flow.graph, flow.namer, source, None), lineage=flow.lineage))

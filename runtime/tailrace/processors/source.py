@@ -41,6 +41,8 @@ class Source(Operator):
     preload: bool = False
     feeds_table: bool = False
     """A table's record goes before a stream's that has the same timestamp, so that the stream's finds it."""
+    intermediate: bool = False
+    """Its topic is the user's, but holds only what the topology itself sends through it."""
 
     stateless = True
     sees_each_update = uses_value = False
