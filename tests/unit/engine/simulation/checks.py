@@ -85,7 +85,9 @@ def _require_no_higher(where, counts, right):
 def _check_output(world, topic, flow, got, right):
     promise, once = flow.promise, world.case.exactly_once
     # Outside the transaction, what a record gave or released before it failed cannot be taken back.
-    may_have_strays = not once and any(flaw not in _FAIL_AT_THE_SOURCE for *_, flaw in world.feeder.doomed)
+    # Nor can what it gave before a reset passed over it.
+    fails_midway = any(each.record.flaw not in _FAIL_AT_THE_SOURCE for each in world.feeder.doomed)
+    may_have_strays = not once and (fails_midway or world.feeder.has_moved)
     if promise in (Promise.AT_LEAST, Promise.UNTIL_RESTART) and not world.has_restarted_a_task:
         promise = Promise.ORDER
     if promise is Promise.AT_MOST and not _may_have_lost_a_disk(world):
@@ -185,8 +187,11 @@ def _check_dead_letters(world):
         about = {name.removeprefix("__streams.errors."): value for name, value in letter.headers}
         if about["topic"] == MAIN.encode() and about["message"] != REJECTED.encode():
             got[int(about["partition"]), int(about["offset"])] += 1
-    right = Counter(each[:2] for each in world.feeder.doomed if policy == "dead_letter" or each[2] == "garbage")
-    holds = got == right if world.case.exactly_once else got.keys() == right.keys()
+    right, possible = (
+        Counter(each[:2] for each in records if policy == "dead_letter" or each.record.flaw == "garbage")
+        for records in (world.feeder.failures, world.feeder.doomed)
+    )
+    holds = got == right if world.case.exactly_once else got >= right and got.keys() <= possible.keys()
     _require(holds, "the dead letters differ", "by partition and offset", got, right)
     world.happened["dead letters"] += len(got)
 

@@ -6,7 +6,8 @@ from tests.unit.engine.simulation.case import Case, Event, Input, Step
 from tests.unit.engine.simulation.faults import FAULTS
 from tests.unit.engine.simulation.flow import Flow
 from tests.unit.engine.simulation.operators import OPERATORS
-from tests.unit.engine.simulation.program import FLAWS, SOURCE_OPTIONS, Program
+from tests.unit.engine.simulation.program import FATAL_FLAWS, FLAWS, SOURCE_OPTIONS, Program
+from tests.unit.engine.simulation.values import SERDES
 
 PROPERTIES = {
     "processing.guarantee": (None, None, "at_least_once"),
@@ -35,7 +36,7 @@ def draw(seed):
     # Some promises hold only until a task starts again, so in some cases none does.
     is_mild = rng.random() < 0.2
     setting = {
-        "source": tuple(option for option in SOURCE_OPTIONS if rng.random() < 0.15),
+        "source": tuple(option for option in SOURCE_OPTIONS if rng.random() < (0.06 if option in SERDES else 0.12)),
         "properties": properties,
         "on_error": rng.choice(POLICIES),
         "partitions": rng.choice((1, 1, 1, 2, 2, 2, 3)),
@@ -44,11 +45,16 @@ def draw(seed):
         "seed": seed,
     }
     program, pipelines = _pipelines(rng, setting, _in_turn(OPERATORS, seed))
+    if not program.may_start_anywhere:
+        setting["source"] = tuple(option for option in setting["source"] if option != "latest")
     has_two_inputs = not {"backlog", "preloaded"}.isdisjoint(program.topics.values())
     has_sides = has_two_inputs or not {"compacted", "global"}.isdisjoint(program.topics.values())
     # A record that is dated far ahead waits for the other input, and holds up the records behind it.
     flaws = [flaw for flaw in FLAWS if flaw != "future" or not (has_two_inputs or "timestamp" in setting["source"])]
     inputs = _inputs(rng, rng.sample(flaws, rng.choice((0, 1, 1, 2, 3))), has_sides)
+    if setting["on_error"] == "fail" and any(each.flaw in FATAL_FLAWS for each in inputs):
+        # Expiries that fill the write buffer are then committed ahead of their record, and stay if that is skipped.
+        properties.pop("statestore.uncommitted.max.bytes", None)
     faults = {name: FAULTS[name] for name in (_MILD_FAULTS if is_mild else FAULTS)}
     events = tuple(
         Event(*_choose(rng, faults), send=rng.randrange(1, 8), steps=rng.choice((1, 2, 4, 7)))

@@ -16,6 +16,8 @@ from tailrace.testing.memory import Killed, MemoryKafka
 from tailrace.testing.memory.faults import Faults
 from tailrace.testing.memory.system import WouldWait
 from tailrace.times import DAY_MS
+from tests.unit.engine.simulation.feeder import FIRST_TIMESTAMP
+from tests.unit.engine.simulation.flow import TICK_MS
 from tests.unit.engine.simulation.program import MAIN
 from tests.unit.engine.simulation.world import APP, SESSION_MS
 
@@ -270,8 +272,21 @@ def reset(world, machine, struck, state, interrupted):
     """Clearing the state gives all the results again. Keeping it, at the committed offsets, changes none."""
     if state == "clear" and not world.inputs_are_whole:
         return
-    to = "earliest" if state == "clear" else "committed"
-    id = f"reset {world.happened['reset']}"
+    _reset(world, "earliest" if state == "clear" else "committed", state, interrupted)
+    struck()
+
+
+@fault(weight=3, to=("latest", "a time", "earliest"), state=("clear", "keep"), interrupted=(False, True))
+def reset_elsewhere(world, machine, struck, to, state, interrupted):
+    """Records are passed over, or taken a second time into the state that is kept. The reference run follows suit."""
+    if world.program.may_start_anywhere:
+        time = FIRST_TIMESTAMP + world.rng.choice(world.case.inputs).tick * TICK_MS
+        _reset(world, time if to == "a time" else to, state, interrupted)
+        struck()
+
+
+def _reset(world, to, state, interrupted):
+    id = f"reset {world.happened['reset'] + world.happened['reset_elsewhere']}"
     run = partial(administration.reset, world.config, id, to=to, state=state, uses=Uses.of(world.blueprint))
     if interrupted:
         with suppress(Killed, WouldWait):
@@ -279,16 +294,20 @@ def reset(world, machine, struck, state, interrupted):
             run(ports=Ports(partial(MemoryKafka, world.cluster, faults=faults), world.cluster.clock))
         for _ in range(world.rng.randrange(6)):
             world.step()
-    world.run_until(lambda: _without_waiting(partial(run, ports=world.ports)))
-    struck()
+
+    def attempt():
+        committed = world.committed()
+        try:
+            run(ports=world.ports)
+        except WouldWait:
+            return False
+        if to != "committed":
+            world.feeder.move(world.offsets_at(to), committed if state == "keep" else None)
+        return True
+
+    world.run_until(attempt)
     if state == "clear":
         world.results_from = {name: len(topic.history) for name, topic in world.cluster.topics.items()}
-
-
-def _without_waiting(command):
-    with suppress(WouldWait):
-        return command()
-    return None
 
 
 def _die_after_the_first_plan(point):

@@ -5,6 +5,8 @@ from datetime import timedelta
 from enum import Enum
 from typing import Any
 
+from tests.unit.engine.simulation.values import field, has_fields
+
 TICK = timedelta(seconds=10)
 """The unit of event time. A case spans some minutes, so that stores drop whole segments."""
 TICK_MS = 10_000
@@ -28,7 +30,7 @@ class Promise(Enum):
 @dataclass(frozen=True)
 class Flow:
     it: Any
-    """The KStream or KTable."""
+    """The KStream or KTable, or None once the pipeline has written its own outputs."""
     promise: Promise = Promise.ORDER
     is_table: bool = False
     is_windowed: bool = False
@@ -79,11 +81,11 @@ class BadRecord(Exception):
 
 def number(value):
     """Every function reads values through this, so a "deep" record fails in whichever meets it first."""
-    if not isinstance(value, dict):
+    if not has_fields(value):
         return value or 0
-    if value.get("flaw") == "deep":
+    if field(value, "flaw") == "deep":
         raise BadRecord("deep")
-    return value["n"]
+    return field(value, "n")
 
 
 def mixed(*values):

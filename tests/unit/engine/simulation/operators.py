@@ -10,9 +10,10 @@ from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
 
-from tailrace import DELETE, JoinWindows, SessionWindows, SlidingWindows, TimeWindows, stores
+from tailrace import DELETE, JoinWindows, SessionWindows, SlidingWindows, TimeWindows, serdes, stores
 from tests.unit.engine.simulation import processors
 from tests.unit.engine.simulation.flow import FOREVER, REJECTED, TICK, BadRecord, Flow, Promise, mixed, number
+from tests.unit.engine.simulation.values import SERDES, TYPES, Frozen, FrozenStruct, has_fields, with_n
 
 
 class Operator(NamedTuple):
@@ -25,6 +26,7 @@ class Operator(NamedTuple):
 OPERATORS = {}
 STORED = {"store": ("rocksdb", "rocksdb", "memory"), "cache": (None, None, False, True)}
 KINDS = ("join", "left_join", "outer_join")
+TYPED = (*[None] * len(TYPES), *TYPES)
 TOTALS = ("count", "reduce", "aggregate")
 
 
@@ -86,11 +88,17 @@ def sift(program, flow, how):
 @operator(stream, in_place=(False, True))
 def map_values(program, flow, in_place):
     def bump(value):
-        value = program.changeable(value) if isinstance(value, dict) else {"n": number(value)}
-        value["n"] = number(value) + 1
-        return value
+        value = with_n(program.changeable(value) if has_fields(value) else {}, number(value) + 1)
+        return value if isinstance(value, dict) else {"n": number(value)}  # this step states no type
 
     return flow.then(flow.it.map_values(bump if in_place else mixed))
+
+
+@operator(lambda flow: not flow.is_windowed, weight=3, kind=tuple(TYPES))
+def give_a_type(program, flow, kind):
+    """It goes with the values into the stores and topics that follow, until a step replaces them."""
+    typed = flow.it.map_values(lambda v: None if v is None else TYPES[kind](mixed(v)["n"]), value=SERDES[kind])
+    return flow.then(typed)
 
 
 @operator(unfolded_stream, weight=2, how=("select_key", "map", "flat_map"))
@@ -138,13 +146,19 @@ def repartition(program, flow, how):
     return flow.moved(program.partitions).then(moved, has_state=False)
 
 
-@operator(unfolded_stream, how=("map_async", "map_batch"), at_once=(100, 1, 3))
-def defer(program, flow, how, at_once):
+@operator(unfolded_stream, how=("map_async", "map_batch"), at_once=(100, 1, 3), retries=(0, 0, 1))
+def defer(program, flow, how, at_once, retries):
+    tried = set()
+
     async def call(value):
-        return mixed(value)
+        result = mixed(value)
+        if retries and not program.is_reference and result["n"] not in tried:
+            tried.add(result["n"])
+            raise BadRecord("at the first attempt")
+        return result
 
     if how == "map_async":
-        deferred = flow.it.map_async(call, concurrency=at_once)
+        deferred = flow.it.map_async(call, concurrency=at_once, retries=retries)
     else:
         deferred = flow.it.map_batch(lambda batch: [mixed(value) for value in batch], size=at_once)
     # Between two steps with state, a repartition topic comes with it.
@@ -154,29 +168,30 @@ def defer(program, flow, how, at_once):
 # Aggregations
 
 
-def add_up(program, flow, grouped, total, shares, **options):
+def add_up(program, flow, grouped, total, shares, kind, **options):
     """Where order is certain, the total depends on it."""
 
     def reduce(so_far, value):
-        if not isinstance(so_far, dict):
+        if not has_fields(so_far):
             return so_far + number(value)
         if flow.is_ordered and number(value) == 2:
             return value
-        so_far = program.changeable(so_far)
-        so_far["n"] += number(value)
-        return so_far
+        return with_n(program.changeable(so_far), number(so_far) + number(value))
 
     def aggregate(_key, value, so_far):
         if flow.is_ordered and number(value) == 7 and "emit" not in options:
             return DELETE
-        so_far = program.changeable(so_far)
-        so_far["n"] = mixed(so_far, value)["n"] if flow.is_ordered else so_far["n"] + number(value)
-        return so_far
+        n = mixed(so_far, value)["n"] if flow.is_ordered else number(so_far) + number(value)
+        return with_n(program.changeable(so_far), n)
 
-    merger = options.pop("merger", None)
+    def merge(_key, one, other):
+        return with_n(program.changeable(one), number(one) + number(other))
+
+    merger = [merge] if options.pop("merges", False) else []
     if total == "aggregate":
-        initializer = program.constant({"n": 0}) if shares else lambda: {"n": 0}
-        return grouped.aggregate(initializer, aggregate, *filter(None, [merger]), **options)
+        zero = partial(TYPES.get(kind, dict), n=0)
+        initializer = program.constant(zero()) if shares else zero
+        return grouped.aggregate(initializer, aggregate, *merger, value=SERDES.get(kind), **options)
     return grouped.count(**options) if total == "count" else grouped.reduce(reduce, **options)
 
 
@@ -195,11 +210,53 @@ def group(program, flow, regroup, total, shares=False):
     return moved.then(None, has_input_keys=False), records.group_by(lambda _key, value: f"g{number(value) % 3}")
 
 
-@operator(stream, weight=3, total=TOTALS, regroup=(False, True), shares=(False, True), ttl=(None, None, 5), **STORED)
-def aggregate(program, flow, total, regroup, shares, ttl, store, cache):
+@operator(
+    stream,
+    weight=3,
+    total=TOTALS,
+    regroup=(False, True),
+    shares=(False, True),
+    kind=TYPED,
+    ttl=(None, None, 5),
+    **STORED,
+)
+def aggregate(program, flow, total, regroup, shares, kind, ttl, store, cache):
     flow, grouped = group(program, flow, regroup, total, shares)
     options = stored(program, store, cache, ttl if flow.is_ordered else None)
-    return flow.then_table(add_up(program, flow, grouped, total, shares, **options), cache, fails_alone=True)
+    return flow.then_table(add_up(program, flow, grouped, total, shares, kind, **options), cache, fails_alone=True)
+
+
+KEYS = {
+    "frozen": (Frozen, Frozen),
+    "frozen struct": (FrozenStruct, FrozenStruct),
+    "tuple": (tuple[str, int], lambda n: ("g", n)),
+    "dict": (dict, lambda n: {"n": n, "group": True}),
+    "long": (serdes.Long, int),
+}
+"""Each one's serde, and how to make one from a number."""
+
+
+@operator(stream, weight=0.7, key=tuple(KEYS), total=TOTALS, **STORED)
+def aggregate_by_typed_key(program, flow, key, total, store, cache):
+    serde, make = KEYS[key]
+    records = flow.it.map_values(lambda value: {"n": number(value)})
+    grouped = records.group_by(lambda _key, value: make(number(value) % 3), key=serde)
+    flow = flow.moved(program.partitions)
+    totals = add_up(program, flow, grouped, total, False, None, **stored(program, store, cache))
+    return flow.then_table(totals, cache, has_input_keys=False, is_finished=True)
+
+
+@operator(lambda flow: not flow.has_steps, weight=0.7, time=("none", "processing"), regroup=(False, True), **STORED)
+def count_without_event_time(program, flow, time, regroup, store, cache):
+    """In place of the main topic. No step here needs a time, so a record that has none is like any other."""
+    if time == "none":
+        records = program.builder.stream(program.topic("undated"))
+        records = records.process_values(partial(processors.ExpectsTime, lambda _context: -1))
+    else:
+        records = program.builder.stream(program.topic("copy"), timestamp="processing")
+        records = records.process_values(partial(processors.ExpectsTime, lambda context: context.wall_time))
+    flow, grouped = group(program, Flow(records, Promise.ORDER if time == "none" else Promise.BAG), regroup, "count")
+    return flow.then_table(grouped.count(**stored(program, store, cache)), cache, is_finished=True)
 
 
 def windows_of(shape, grace):
@@ -223,9 +280,10 @@ def windows_of(shape, grace):
     late=(False, True),
     regroup=(False, False, True),
     shares=(False, False, True),
+    kind=TYPED,
     **STORED,
 )
-def window(program, flow, shape, total, emit, grace, retention, late, regroup, shares, store, cache):
+def window(program, flow, shape, total, emit, grace, retention, late, regroup, shares, kind, store, cache):
     flow, grouped = group(program, flow, regroup, total, shares)
     options = stored(program, store, cache)
     if flow.is_ordered:
@@ -235,9 +293,8 @@ def window(program, flow, shape, total, emit, grace, retention, late, regroup, s
     else:  # which records are late would depend on their order, so none may be
         shape, emit = {"sliding": "hopping", "short session": "session"}.get(shape, shape), "update"
         windowed = grouped.windowed_by(windows_of(shape, FOREVER))
-    if "session" in shape:
-        options["merger"] = lambda _key, one, other: {"n": number(one) + number(other)}
-    totals, closes = add_up(program, flow, windowed, total, shares, emit=emit, **options), emit == "close"
+    totals = add_up(program, flow, windowed, total, shares, kind, merges="session" in shape, emit=emit, **options)
+    closes = emit == "close"
     return flow.then_table(totals, False if closes else cache, is_windowed=True, is_closed=closes, fails_alone=True)
 
 
@@ -260,14 +317,22 @@ def idle_window(program, flow, shape, regroup, until):
     return flow.then_table(totals, False, promise=Promise.BAG, is_windowed=True, is_finished=True)
 
 
-@operator(joinable_stream, side=("branch", "topic"), shape=(None, "tumbling", "session", "sliding"), **STORED)
-def cogroup(program, flow, side, shape, store, cache):
+@operator(
+    joinable_stream,
+    side=("branch", "topic"),
+    shape=(None, "tumbling", "session", "sliding"),
+    emit=("update", "close"),
+    **STORED,
+)
+def cogroup(program, flow, side, shape, emit, store, cache):
     both = flow.it.group_by_key().cogroup(lambda _key, value, total: mixed(total, value))
     both = both.cogroup(program.side_stream(side).group_by_key(), lambda _key, value, total: mixed(value, total))
     both = both if shape is None else both.windowed_by(windows_of(shape, TICK))
     merger = [lambda _key, one, other: mixed(one, other)] if shape == "session" else []
-    totals = both.aggregate(lambda: {"n": 0}, *merger, **stored(program, store, cache))
-    return flow.then_table(totals, cache, is_windowed=shape is not None, fails_alone=True)
+    closes = shape is not None and emit == "close"
+    options = stored(program, store, cache) | ({"emit": "close"} if closes else {})
+    totals, changes = both.aggregate(lambda: {"n": 0}, *merger, **options), {"is_windowed": shape is not None}
+    return flow.then_table(totals, False if closes else cache, is_closed=closes, fails_alone=True, **changes)
 
 
 @operator(table, weight=2, total=TOTALS, **STORED)
@@ -337,6 +402,7 @@ def compacted_table(program, flow, store, cache):
 @operator(ordered_stream, weight=2, keeps=("latest", "ttl", "versions"), **STORED)
 def to_table(program, flow, keeps, store, cache):
     options = stored(program, store, cache, 5 if keeps == "ttl" else None)
+    program.main_feeds_a_table = True
     rows = flow.it.to_table(versioned=8 * TICK if keeps == "versions" else None, **options)
     return flow.then_table(rows, cache, is_versioned=keeps == "versions")
 
@@ -362,9 +428,11 @@ def change_rows(program, flow, how, named, ttl, store, cache):
     lambda flow: flow.is_table and flow.is_ordered and not (flow.is_closed or flow.is_versioned),
     weight=2.5,
     max_records=(None, 2),
+    store=STORED["store"],
 )
-def suppress(program, flow, max_records):
-    return flow.then_stateful(flow.it.suppress(4 * TICK, max_records, name=program.name), fails_alone=True)
+def suppress(program, flow, max_records, store):
+    held = flow.it.suppress(4 * TICK, max_records, **stored(program, store, None))
+    return flow.then_stateful(held, fails_alone=True)
 
 
 @operator(lambda flow: flow.is_table and flow.is_ordered and not (flow.is_windowed and flow.asked_to_fold), weight=3)
@@ -478,6 +546,44 @@ def process(program, flow, kind, timers, how, store):
     return (flow.moved(program.partitions) if how == "process" else flow).then_stateful(processed, fails_alone=timers)
 
 
+@operator(ordered_stream, weight=0.7, max_entries=(2, 1, 3))
+def evict(program, flow, max_entries):
+    """After a restore or an abort, an LRU store goes by its rows' timestamps. Here those are in the order of use."""
+    clock, rows = stores.key_value(f"{program.name}-clock"), stores.lru(program.name, max_entries)
+    dated = flow.it.process_values(partial(processors.PutsInOrder, clock.name), stores=[clock])
+    return flow.then_stateful(dated.process_values(partial(processors.Remembers, rows.name, "lru"), stores=[rows]))
+
+
+@operator(ordered_stream, weight=2, kind=tuple(processors.STORES), own_source=(False, True), store=STORED["store"])
+def by_hand(program, flow, kind, own_source, store):
+    """A processor routes records to a sink and to two others, which share a store and a sink."""
+    name, global_topic = program.name, program.topic("global")
+    if own_source := own_source and not flow.has_steps:
+        topic = program.topic("copy")
+    else:
+        flow.it.peek(lambda _key, _value: None, name=f"{name}-entry")
+    flow = flow.then_stateful(None, is_finished=True)
+    routed, remembered = program.output("routed", flow), program.output("remembered", flow)
+    children = left, right, direct = [f"{name}-{child}" for child in ("left", "right", "direct")]
+
+    def some_partitions(_key, value, count):
+        return [None, [], range(count), 0][number(value) % 4]
+
+    def add(topology):
+        if own_source:
+            topology.add_source(f"{name}-entry", topic)
+        shared, router = processors.STORES[kind](name, store=store), f"{name}-router"
+        topology.add_global_store(stores.key_value(f"{name}-settings", store=store), global_topic)
+        topology.add_processor(router, partial(processors.Routes, children, f"{name}-settings"), [f"{name}-entry"])
+        topology.add_processor(left, partial(processors.Remembers, name, kind), [router], [shared])
+        topology.add_processor(right, partial(processors.RemembersAndWaits, name, kind), [router], [name])
+        topology.add_sink(direct, routed, [router], partitioner=some_partitions)
+        topology.add_sink(f"{name}-sink", remembered, [left, right])
+
+    program.additions.append(add)
+    return flow
+
+
 @operator(ordered_table, weight=2.5, **STORED)
 def process_rows(program, flow, store, cache):
     name = f"{program.name}-own"
@@ -486,10 +592,11 @@ def process_rows(program, flow, store, cache):
     return flow.then_table(rows, cache)
 
 
-@operator(ordered_stream, made_by=("init", "record"))
-def stream_schedule(program, flow, made_by):
+@operator(ordered_stream, made_by=("init", "record"), cancels=(False, True))
+def stream_schedule(program, flow, made_by, cancels):
     """Schedules start afresh after a restart: one that `init` makes fires once more, and any other is gone."""
-    ticks = flow.it.process(partial(processors.Ticks, program.name, made_by), stores=[stores.key_value(program.name)])
+    make = partial(processors.Ticks, program.name, made_by, cancels)
+    ticks = flow.it.process(make, stores=[stores.key_value(program.name)])
     promise = Promise.AT_LEAST if made_by == "init" else Promise.UNTIL_RESTART
     return flow.then_stateful(ticks, promise=promise, has_input_keys=False, is_finished=True)
 

@@ -36,7 +36,8 @@ class Remembers(Processor):
     def _update_rows(self, store, key, _time, value):
         before = store.get(key)
         store.put(key, None if value is None else mixed(before, value))
-        return [before, *(row for _, row in store.all())]
+        scans = store.all(), store.range("b", "g1", reverse=True), store.prefix("g")
+        return [before, *(row for scan in scans for _, row in scan)]
 
     def _update_window(self, store, key, time, value):
         start = time - time % (3 * TICK_MS)
@@ -69,11 +70,51 @@ class RemembersAndWaits(Remembers):
         self.context.forward(Record(key, mixed(timestamp // TICK_MS) | {"timer": True}, timestamp))
 
 
+class Routes(Processor):
+    """Gives a record to one of its children or to them all, with what a global store has for its key."""
+
+    def __init__(self, children, global_store):
+        self._children, self._global_store = (None, *children), global_store
+
+    def process(self, record):
+        row = None if record.key is None else self.context.store(self._global_store).get(record.key)
+        child = self._children[number(record.value) % len(self._children)]
+        self.context.forward(record.replace(value=record.value and mixed(record.value, row)), to=child)
+
+
+class PutsInOrder(Processor):
+    """Dates each record later than the one before it."""
+
+    def __init__(self, name):
+        self._name = name
+
+    def process(self, record):
+        store = self.context.store(self._name)
+        store.put("latest", timestamp := max(record.timestamp, (store.get("latest") or 0) + 1))
+        self.context.forward(record.replace(timestamp=timestamp))
+
+
+class ExpectsTime(Processor):
+    """Passes on each record if `expected(context)` is its timestamp."""
+
+    def __init__(self, expected):
+        self._expected = expected
+
+    def process(self, record):
+        assert record.timestamp == self._expected(self.context)
+        self.context.forward(record)
+
+
+class Ignores(Processor):
+    def process(self, record):
+        pass
+
+
 class Ticks(Processor):
     """Reports each firing of a stream schedule, which `init` makes, or else the task's first record ever."""
 
-    def __init__(self, name, made_by):
-        self._name, self._made_by = name, made_by
+    def __init__(self, name, made_by, cancels):
+        self._name, self._made_by, self._cancels, self._schedule = name, made_by, cancels, None
 
     def init(self, context):
         if self._made_by == "init":
@@ -81,9 +122,11 @@ class Ticks(Processor):
 
     def process(self, record):
         if self._made_by == "record" and self.context.store(self._name).put_if_absent("scheduled", 1) is None:
-            self.context.schedule(4 * TICK, self._tick)
+            self._schedule = self.context.schedule(4 * TICK, self._tick)
 
     def _tick(self, now):
+        if self._cancels and self._schedule is not None and now // TICK_MS % 3 == 0:
+            self._schedule.cancel()
         self.context.forward(Record(f"task {self.context.task_id[1]}", now, now))
 
 

@@ -2,19 +2,25 @@
 
 import re
 from collections import Counter
+from copy import copy
 from functools import cached_property
 
-from tailrace import StreamsBuilder, UnavailableError
+from tailrace import StreamsBuilder, UnavailableError, stores
+from tests.unit.engine.simulation import processors
 from tests.unit.engine.simulation.flow import TICK, TICK_MS, BadRecord, Flow, mixed, number
 from tests.unit.engine.simulation.operators import OPERATORS
+from tests.unit.engine.simulation.values import SERDES, field
 
 MAIN = "in"
+SECOND = "in-too"
+"""Read by the same source as the main topic, if that has several."""
 NARROW = "narrow"
 """An output whose broker refuses large records."""
 
 FATAL_FLAWS = {
     "garbage": "cannot be decoded",
     "future": "is dated beyond max_future=",
+    "undated": "has no timestamp, and comes to a step that needs one",
     "early": "raises before any step has seen it",
     "deep": "raises in the first function that reads it",
     "late": "raises after every step has taken it",
@@ -25,11 +31,20 @@ FATAL_FLAWS = {
 """The reference run is never sent these records, since they must leave no trace."""
 FLAWS = FATAL_FLAWS | {"flaky": "raises UnavailableError once", "forged": "has one of our own headers"}
 
+
+def _later(record):
+    return record.timestamp + (0 if record.timestamp < 0 else TICK_MS * (len(record.key or "") + 1))
+
+
 SOURCE_OPTIONS = {
     "pattern": {},
-    "timestamp": {"timestamp": lambda record: record.timestamp + TICK_MS * (len(record.key or "") + 1)},
-    "offset_reset": {"offset_reset": "earliest"},
-}
+    "two topics": {},
+    "timestamp": {"timestamp": _later},
+    "ingestion": {"timestamp": "ingestion"},
+    "earliest": {"offset_reset": "earliest"},
+    "latest": {"offset_reset": "latest"},
+} | {kind: {"value": serde} for kind, serde in SERDES.items()}
+"""Of two that set the same argument, the later counts."""
 
 
 class Unfit(Exception):
@@ -54,6 +69,9 @@ class Program:
         """Each object that a function gives out again and again, with a copy."""
         self.calls = Counter()
         """How often `map_async` was called for each good record."""
+        self.additions = []
+        """Functions that add steps by hand to the topology that the DSL has built."""
+        self.main_feeds_a_table = False
         self._reach, self._flaws, self._unavailable_for = reach, {each.flaw for each in case.inputs}, set()
 
     def build(self):
@@ -61,9 +79,19 @@ class Program:
             flow = None
             for position, step in enumerate(steps):
                 flow = self.add(flow, step, f"p{index}s{position}")
-            self._write_out(flow, index)
+            if flow.it is not None:
+                self._write_out(flow, index)
         self._add_tripwires()
-        return self.builder.build()
+        topology = self.builder.build()
+        for add in self.additions:
+            add(topology)
+        return topology
+
+    @property
+    def may_start_anywhere(self):
+        """Whether moving its inputs to another offset changes only which records of the main topic are taken."""
+        other_streams = {"backlog", "copy", "undated", "idle"}
+        return not self.main_feeds_a_table and other_streams.isdisjoint(self.topics.values())
 
     def add(self, flow, step, name):
         """With no flow, the step is a pipeline's first."""
@@ -79,10 +107,14 @@ class Program:
 
     @cached_property
     def source(self):
-        self.topics[MAIN] = "main"
+        topics = {MAIN: "main"} | ({SECOND: "backlog"} if "two topics" in self.case.source else {})
+        self.topics |= topics
         options = {name: value for option in self.case.source for name, value in SOURCE_OPTIONS[option].items()}
         options |= {"max_future": 100 * TICK} if "future" in self._flaws else {}
-        records = self.builder.stream(re.compile(f"{MAIN}$") if "pattern" in self.case.source else MAIN, **options)
+        if self.is_reference:  # it is sent only the records that are to be taken
+            options.pop("offset_reset", None)
+        names = re.compile(f"({'|'.join(topics)})$") if "pattern" in self.case.source else list(topics)
+        records = self.builder.stream(names, **options)
         return records.peek(lambda _key, value: _fail_if("early", value)) if "early" in self._flaws else records
 
     def has(self, operator):
@@ -104,6 +136,7 @@ class Program:
     def side_table(self, side, **options):
         options["name"] = f"{self.name}-side"
         if side == "branch":
+            self.main_feeds_a_table = True
             return self.side_stream(side).to_table(**options)
         if side == "topic":
             return self.builder.table(self.topic("backlog"), **options)
@@ -112,11 +145,11 @@ class Program:
 
     def constant(self, value):
         """A function that gives this one object every time."""
-        self.constants.append((value, dict(value)))
+        self.constants.append((value, copy(value)))
         return lambda: self.changeable(value)
 
     def changeable(self, value):
-        return dict(value) if self.is_reference else value
+        return copy(value) if self.is_reference else value
 
     # The ends of the topology
 
@@ -128,7 +161,7 @@ class Program:
         if index == 0:
             records.to(topic)
         elif index == 1:
-            records.to(topic, partitioner=lambda key, _value, count: len(key or "") % count)
+            records.to(topic, partitioner=lambda key, _value, count: len(str(key)) % count)
         else:
             records.to(lambda _key, _value: topic)
 
@@ -143,18 +176,20 @@ class Program:
         if "huge" in self._flaws:
             self.topics[NARROW] = "narrow"
             source.filter(lambda _key, value: _flaw(value) == "huge").map_values(lambda _: "x" * 200).to(NARROW)
+        if "undated" in self._flaws:
+            source.process_values(processors.Ignores, stores=[stores.window("tripwire-undated", TICK)])
         source.foreach(self._last_step)
 
     async def _call(self, value):
         if _fail_if("call", value) is not None and _flaw(value) is None:
-            self.calls[value["id"]] += 1
+            self.calls[field(value, "id")] += 1
         return value
 
     def _last_step(self, _key, value):
         self._reach("record")
         _fail_if("late", _fail_if("deep", value))
-        if _flaw(value) == "flaky" and not self.is_reference and value["id"] not in self._unavailable_for:
-            self._unavailable_for.add(value["id"])
+        if _flaw(value) == "flaky" and not self.is_reference and field(value, "id") not in self._unavailable_for:
+            self._unavailable_for.add(field(value, "id"))
             raise UnavailableError("the service is down")
 
 
@@ -165,7 +200,7 @@ def _policy(on_error):
 
 
 def _flaw(value):
-    return None if value is None else value.get("flaw")
+    return field(value, "flaw")
 
 
 def _fail_if(flaw, value):

@@ -17,20 +17,23 @@ _IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
 def run(case):
     """Returns the world as it ended, or raises."""
-    with tempfile.TemporaryDirectory(prefix="tailrace-", dir=_IN_MEMORY) as directory, _no_logs():
-        with World(case, Path(directory, "reference"), is_reference=True).running() as reference:
+    with (
+        tempfile.TemporaryDirectory(prefix="tailrace-", dir=_IN_MEMORY) as directory,
+        _no_logs(),
+        World(case, Path(directory, "subject")).running() as world,
+    ):
+        _run_with_faults(world)
+        with World(case, Path(directory, "reference"), reference_for=world).running() as reference:
             _run_smoothly(reference)
             expected = Expected(reference)
-        with World(case, Path(directory, "subject")).running() as world:
-            _run_with_faults(world)
-            check(world, expected)
+        check(world, expected)
     world.happened.update(_drawn(case))
     return world
 
 
 def _run_smoothly(world):
     world.feeder.send_tables()
-    world.feeder.send_idle_inputs()
+    world.feeder.send_copies()
     if "preloaded" in world.program.topics.values():
         world.add_machine()
         world.settle()
@@ -43,11 +46,14 @@ def _run_smoothly(world):
 def _run_with_faults(world):
     feeder = world.feeder
     feeder.send_tables()
-    feeder.send_idle_inputs()
+    feeder.send_copies()
     feeder.send(None if feeder.is_backlog else world.rng.choice((0, 3, 8)))
     for _ in range(world.case.workers):
         world.add_machine()
     world.run_until(lambda: any(managed.active for machine in world.machines for managed in machine.held.values()))
+    if "latest" in world.case.source:
+        world.run_until(lambda: len(world.committed()) == world.case.partitions)
+        feeder.move(world.offsets_at("latest"))
     for _ in range(world.rng.choice((0, 2, 5))):
         world.step()
     for event in world.case.events:

@@ -15,7 +15,7 @@ from tailrace.testing.memory.system import WouldWait
 from tailrace.times import DAY_MS
 from tests.unit.engine.simulation.disks import Volume, disks
 from tests.unit.engine.simulation.feeder import START_MS, Feeder
-from tests.unit.engine.simulation.program import MAIN, Program
+from tests.unit.engine.simulation.program import MAIN, SECOND, Program
 
 APP = "app"
 SESSION_MS = 1000
@@ -59,12 +59,15 @@ class Machine:
 
 
 class World:
-    def __init__(self, case, directory, *, is_reference=False):
+    def __init__(self, case, directory, reference_for=None):
+        """A reference run is sent the records that the other run was to take."""
+        is_reference = reference_for is not None
         self.case, self.rng = case, random.Random(case.seed)
         self.cluster = MemoryCluster(SimulatedClock(START_MS))
         self.program = Program(case, is_reference=is_reference, reach=self._reach)
         self.topology = self.program.build()
-        self.feeder = Feeder(self.cluster, self.program)
+        inputs = reference_for.feeder.taken if is_reference else list(enumerate(case.inputs))
+        self.feeder = Feeder(self.cluster, self.program, inputs)
         self.config = Config.parse(_PROPERTIES | (_REFERENCE_PROPERTIES if is_reference else case.properties))
         self.ports = Ports(lambda config: MemoryKafka(self.cluster, config), self.cluster.clock)
         self.volume = None if case.rocksdb and not is_reference else Volume()
@@ -124,6 +127,20 @@ class World:
     def _note_tasks(self, machine):
         for task in machine.tasks:
             self._task_starts[task.id][task] = machine
+
+    # The main topic
+
+    def committed(self):
+        return {number: each.offset for (topic, number), each in self.cluster.offsets[APP].items() if topic == MAIN}
+
+    def offsets_at(self, position):
+        """Where "earliest", "latest" or a time is."""
+
+        def first(log):
+            later = (each.offset() for each in log.read(0) if each.timestamp()[1] >= position)
+            return log.start if position == "earliest" else log.end if position == "latest" else next(later, log.end)
+
+        return {number: first(log) for number, log in enumerate(self.cluster.topics[MAIN].logs)}
 
     # Time
 
@@ -200,7 +217,11 @@ class World:
         for step in range(_PATIENCE):
             if self._has_idled():
                 return
-            self.step(2 * DAY_MS if step % 10 == 9 else 400)
+            self.step(400)
+            if step % 10 == 9:
+                self.cluster.clock.advance(2 * DAY_MS)
+                for machine in (each for each in self.machines if each.worker.is_alive and not each.is_frozen):
+                    machine.worker.turn()  # or its coordinator would find it stuck, and its tasks would start again
         raise Violation("no progress", "idle= has not moved time on")
 
     def _has_idled(self):
@@ -221,7 +242,8 @@ class World:
 
     def _unread(self):
         topics, offsets = self.cluster.topics, self.cluster.offsets[APP]
-        read = [MAIN, *(topic for sub in self.blueprint.subtopologies for topic in sub.topics)]
+        main = {MAIN, SECOND} & topics.keys()  # the blueprint does not list those that a pattern matches
+        read = [*sorted(main), *(topic for sub in self.blueprint.subtopologies for topic in sub.topics)]
         return [topic for topic in read if topic not in topics] or [
             (topic, number)
             for topic in read
