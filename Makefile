@@ -30,8 +30,8 @@ test: $(VENV)/.test ## every check and every tier of tests
 computing:
 	@nice $(MAKE) --no-print-directory --jobs=1 lint unit conformance browser
 
-quick: $(VENV)/.test ## the unit tests and examples, without the slow ones
-	$(PYTEST) -q -n 2 -m 'not slow' tests/unit examples
+quick: $(VENV)/.test ## the unit tests and examples, without the slow ones and on fewer drawn inputs
+	$(PYTEST) -q -n 2 -m 'not slow' --hypothesis-profile=quick tests/unit examples
 
 lint: $(VENV)/.test ## ruff, mypy and the import layers
 	$(PY) -m ruff check .

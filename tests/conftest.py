@@ -5,6 +5,7 @@ from hypothesis import settings
 
 # Every property test is seeded, so that it gives one answer everywhere.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.register_profile("quick", settings.get_profile("seeded"), max_examples=20)
 settings.load_profile("seeded")
 
 pytest.register_assert_rewrite("tests.harness")

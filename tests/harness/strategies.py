@@ -1,5 +1,6 @@
 """Inputs for the property tests of byte formats and parsers."""
 
+from hypothesis import settings
 from hypothesis import strategies as st
 
 LONGS = st.integers(-(2**63), 2**63 - 1)
@@ -9,6 +10,12 @@ BYTES = st.lists(st.sampled_from([0, 1, 2, 0x61, 0x7F, 0x80, 0xFF]), max_size=6)
 """Rich in the bytes that formats use as marks."""
 
 _DAMAGE = [b"", b"\x00", b"\xff", b"\xff\xff\xff\xfc", b"\x80", b'"', b"-", b"null", b"9" * 30, b"[" * 5000]
+
+
+def examples(count):
+    """That many in `make test`. The profile of `make quick` takes the same share of them as of the usual number."""
+    usual = settings.get_profile("seeded").max_examples
+    return settings(max_examples=max(count * settings().max_examples // usual, min(count, 5)))
 
 
 @st.composite

@@ -2,10 +2,11 @@ import codecs
 import io
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrace.cli.records.lines import LONGEST_LINE, InputError, read_lines
+from tests.harness.strategies import examples
 
 MARKED = {
     "utf-8": codecs.BOM_UTF8,
@@ -21,7 +22,7 @@ def lines(data, encoding=None):
     return list(read_lines(io.BufferedReader(io.BytesIO(data)), "in.txt", encoding))
 
 
-@settings(derandomize=True, max_examples=150, deadline=None)
+@examples(150)
 @given(st.lists(LINE), st.sampled_from(["\n", "\r\n", "\r"]), st.booleans(), st.sampled_from([None, *MARKED]))
 def test_however_a_file_is_saved_it_has_the_same_lines(written, ending, final_newline, marked):
     text = ending.join(written) + ending * final_newline
@@ -30,7 +31,7 @@ def test_however_a_file_is_saved_it_has_the_same_lines(written, ending, final_ne
     assert lines(data) == [(number, line) for number, line in enumerate(written, start=1) if line.strip()]
 
 
-@settings(derandomize=True, max_examples=150, deadline=None)
+@examples(150)
 @given(st.sampled_from([b"", *MARKED.values()]), st.binary(max_size=40), st.sampled_from([None, "utf-16", "shift_jis"]))
 def test_any_bytes_are_read_or_refused_by_name(mark, data, encoding):
     try:

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 from confluent_kafka import Message
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrace import TimeWindows, Windowed, serdes
@@ -17,6 +17,7 @@ from tailrace.cli.records.text import Outgoing, TopicText, as_line
 from tailrace.errors import SerdeError
 from tailrace.serdes import SerdeContext
 from tailrace.serdes.codec import Codec
+from tests.harness.strategies import examples
 
 TEXT = st.text(st.characters(codec="utf-8"), max_size=8)
 JSON = st.recursive(
@@ -46,7 +47,7 @@ def topic(key=serdes.String, value=serdes.String):
     return TopicText(Codec(key, SerdeContext("t", True), "of t"), Codec(value, SerdeContext("t", False), "of t"))
 
 
-@settings(derandomize=True, max_examples=200, deadline=None)
+@examples(200)
 @given(st.sampled_from(list(KEYS)).flatmap(lambda serde: st.tuples(st.just(serde), KEYS[serde] | st.none())))
 def test_a_key_that_is_printed_reads_back_as_the_same_bytes(case):
     text = topic(key=case[0])
@@ -58,7 +59,7 @@ def test_a_key_that_is_printed_reads_back_as_the_same_bytes(case):
     assert text.parse_record(printable_json(shown)) == Outgoing(data, b"v", 1, [])
 
 
-@settings(derandomize=True, max_examples=200, deadline=None)
+@examples(200)
 @given(
     st.sampled_from(list(KEYS)), st.dictionaries(st.sampled_from(["key", "value", "timestamp", "headers"]), JSON), TEXT
 )

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import msgspec
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrace import ConfigError, StateError, stores
@@ -15,7 +15,7 @@ from tailrace.spec import status
 from tailrace.state.header import read_header
 from tailrace.state.keys import META
 from tailrace.topology.differences import differences
-from tests.harness.strategies import damaged
+from tests.harness.strategies import damaged, examples
 from tests.unit.coordination.test_formats import PLAN, REPORT
 from tests.unit.formats.test_stores import BLUEPRINT
 from tests.unit.state.test_contract import Subject
@@ -60,7 +60,7 @@ def test_a_lock_file(tmp_path_factory, data):
         assert (differences(read, LOCK) == []) == (read.fingerprint == LOCK.fingerprint)
 
 
-@settings(max_examples=40)
+@examples(40)
 @given(spoilt(b'{"reason":"Busy","message":"Later.","retryable":true}'))
 def test_a_refusal(body):
     assert Refused.from_response(503, body).retryable
@@ -70,7 +70,7 @@ def test_a_stores_header(tmp_path):
     subject = Subject(stores.key_value("s", store="memory"), tmp_path)
     store = subject.store
 
-    @settings(max_examples=40)
+    @examples(40)
     @given(spoilt(store.backend.get(META)))
     def holds(header):
         store.backend.write({META: header})

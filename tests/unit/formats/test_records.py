@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrace import SerdeError, SessionWindows, StreamsBuilder, TimeWindows, Windowed, serdes
@@ -20,9 +20,9 @@ from tailrace.state.offset_metadata import decode_metadata, encode_metadata
 from tailrace.testing import TopologyTestDriver
 from tailrace.times import UNKNOWN, duration_ms, instant_ms
 from tests.harness.driving import ms
-from tests.harness.strategies import BYTES, LONGS, PARTITIONS, TIMES, damaged
+from tests.harness.strategies import BYTES, LONGS, PARTITIONS, TIMES, damaged, examples
 
-few = settings(max_examples=20)
+few = examples(20)
 _HASHES = st.none() | st.binary(min_size=16, max_size=16)
 _SIZED = BYTES | st.sampled_from([63, 64, 8191, 8192]).map(bytes)  # where a size takes another byte
 

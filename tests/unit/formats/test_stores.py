@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrace import JoinWindows, Processor, SerdeError, SessionWindows, StateError, StreamsBuilder, TimeWindows
@@ -19,9 +19,9 @@ from tailrace.testing import TopologyTestDriver
 from tailrace.testing.memory.log import Message
 from tailrace.topology import Blueprint
 from tests.harness.driving import ms, pipe
-from tests.harness.strategies import BYTES, LONGS, PARTITIONS, TIMES, damaged
+from tests.harness.strategies import BYTES, LONGS, PARTITIONS, TIMES, damaged, examples
 
-few = settings(max_examples=30)
+few = examples(30)
 _MAYBE = st.none() | BYTES
 _HEADERS = st.lists(st.tuples(st.text(max_size=3), _MAYBE), max_size=2)
 
@@ -139,7 +139,7 @@ def opened(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", BLUEPRINT.stores)
-@settings(max_examples=20)
+@examples(20)
 @given(data=st.data())
 def test_a_damaged_changelog_record_is_taken_or_refused_by_name(changelogs, opened, name, data):
     record = data.draw(st.sampled_from(changelogs[name]))
@@ -193,7 +193,7 @@ def test_any_timer_is_restored_for_its_own_clock_and_time():
     builder = StreamsBuilder()
     builder.stream("in").process(Noting, name="alarm")
 
-    @settings(max_examples=4)
+    @examples(4)
     @given(st.lists(st.integers(1, 2**45), min_size=3, max_size=6))
     def holds(times):
         fired.clear()

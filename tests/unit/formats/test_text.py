@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 import typer
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrace import ConfigError
@@ -18,9 +18,9 @@ from tailrace.server.refusals import Refused
 from tailrace.spec.fields import amount
 from tailrace.spec.kafka import Kafka
 from tailrace.topology import TaskId
-from tests.harness.strategies import BYTES, PARTITIONS, near
+from tests.harness.strategies import BYTES, PARTITIONS, examples, near
 
-few = settings(max_examples=30)
+few = examples(30)
 REQUIRED = {"application.id": "app", "bootstrap.servers": "kafka:9092"}
 UNITS = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 PROPERTIES = {
@@ -36,7 +36,7 @@ PROPERTIES = {
 
 
 @pytest.mark.parametrize("name", PROPERTIES)
-@settings(max_examples=20)
+@examples(20)
 @given(data=st.data())
 def test_a_property_is_read_or_told_what_it_must_be(name, data):
     try:

@@ -9,7 +9,7 @@ from decimal import Decimal
 import msgspec
 import pydantic
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrace import SerdeError, SessionWindows, TimeWindows, Windowed, serdes
@@ -17,8 +17,9 @@ from tailrace.partitioner import partition_of
 from tailrace.serdes import SerdeContext
 from tailrace.serdes.codec import Codec
 from tests.harness.driving import ms
+from tests.harness.strategies import examples
 
-seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
+seeded = examples(60)
 
 
 def codec(serde, *, is_key=False):

@@ -7,7 +7,7 @@ from unittest import mock
 
 import msgspec
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrace import Processor, Topology, Windowed, serdes, stores
@@ -16,6 +16,7 @@ from tailrace.server.queries.model import Cursor, Query, Source, merge
 from tailrace.server.refusals import Refused
 from tailrace.state import LoggedStore, MemoryBudget
 from tailrace.topology import Blueprint
+from tests.harness.strategies import examples
 
 MINUTE, LONG = 60_000, timedelta(days=1)
 SPECS = {
@@ -49,7 +50,7 @@ key_choices = st.one_of(
 )
 paging = st.fixed_dictionaries({"limit": st.integers(1, 4), "reverse": st.booleans()})
 spans = st.lists(times, min_size=2, max_size=2).map(sorted)
-quickly = settings(max_examples=60, derandomize=True, deadline=None)
+quickly = examples(60)
 
 
 def filled(name, changes, put):

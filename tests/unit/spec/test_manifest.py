@@ -2,7 +2,7 @@ import contextlib
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrace.config import Config
@@ -11,6 +11,7 @@ from tailrace.spec.documents import MAX_BYTES
 from tailrace.spec.manifest import load_manifest, parse_manifest
 from tailrace.spec.properties import app_properties
 from tests.harness.manifests import INVALID, VALID, manifest
+from tests.harness.strategies import examples
 
 
 @pytest.mark.parametrize("case", ["CRLF and a byte order mark", "UTF-16", "several documents"])
@@ -105,7 +106,7 @@ def test_a_missing_file_is_named(tmp_path):
         load_manifest(tmp_path / "absent.yaml")
 
 
-@settings(derandomize=True, deadline=None, max_examples=300)
+@examples(300)
 @given(st.sampled_from(list(VALID.values())), st.integers(0, 250), st.integers(0, 20), st.text("{}[]:,&*!?-'\n 0_x."))
 def test_a_damaged_manifest_loads_or_gets_advice(data, start, length, damage):
     with contextlib.suppress(ConfigError):
