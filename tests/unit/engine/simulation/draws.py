@@ -28,6 +28,7 @@ FIRST_SEEDS = range(len(OPERATORS))
 """These take the operators and the faults in turn, so that a few schedules meet them all."""
 _MILD_FAULTS = ("nothing", "abort", "slow_partition", "clean_logs")
 _ROCKSDB_EVERY = 25
+_FEWEST_WITNESSES = 8
 
 
 def draw(seed):
@@ -51,7 +52,9 @@ def draw(seed):
     has_sides = has_two_inputs or not {"compacted", "global"}.isdisjoint(program.topics.values())
     # A record that is dated far ahead waits for the other input, and holds up the records behind it.
     flaws = [flaw for flaw in FLAWS if flaw != "future" or not (has_two_inputs or "timestamp" in setting["source"])]
-    inputs = _inputs(rng, rng.sample(flaws, rng.choice((0, 1, 1, 2, 3))), has_sides)
+    flaws = rng.sample(flaws, rng.choice((0, 1, 1, 2, 3)))
+    while _may_seem_ahead(inputs := _inputs(rng, flaws, has_sides), has_two_inputs):
+        pass
     if setting["on_error"] == "fail" and any(each.flaw in FATAL_FLAWS for each in inputs):
         # Expiries that fill the write buffer are then committed ahead of their record, and stay if that is skipped.
         properties.pop("statestore.uncommitted.max.bytes", None)
@@ -105,3 +108,12 @@ def _inputs(rng, flaws, has_sides):
         flaw = rng.choice(flaws) if flaws and not side and rng.random() < 0.15 else None
         inputs.append(Input(key, n, now - rng.choice((0, 0, 0, 0, 1, 2, 5, 15)), side, flaw))
     return tuple(inputs)
+
+
+def _may_seem_ahead(inputs, has_two_inputs):
+    """A record moves no clock if many that follow it are earlier, and those that fail count among them.
+
+    The reference run is not sent those. With two inputs, the feeder dates them before all the others.
+    """
+    ticks = [0 if has_two_inputs and each.flaw in FATAL_FLAWS else each.tick for each in inputs]
+    return any(sum(later < tick for later in ticks[index:]) >= _FEWEST_WITNESSES for index, tick in enumerate(ticks))
