@@ -149,6 +149,7 @@ def _time() -> list[Line]:
 
 
 def _trouble() -> list[Line]:
+    late = rate("step_records_dropped_total", 'reason="late"')
     return [
         [
             graph(
@@ -173,7 +174,23 @@ def _trouble() -> list[Line]:
                 unit=RECORD_RATE,
                 absent="None",
             ),
-        ]
+        ],
+        [
+            graph(
+                "Records dropped, by step",
+                "The step that dropped them or failed on them, and why.",
+                {"{{step}}: {{reason}}": f"sum by (step, reason) ({rate('step_records_dropped_total')})"},
+                unit=RECORD_RATE,
+                absent="None",
+            ),
+            graph(
+                "Share dropped as late",
+                "Of the records that reach a window, a join of streams or a versioned table. Above 1% is a warning.",
+                {"{{step}}": f"sum by (step) ({late}) / sum by (step) ({rate('step_records_timed_total')})"},
+                unit="percentunit",
+                absent="None",
+            ),
+        ],
     ]
 
 

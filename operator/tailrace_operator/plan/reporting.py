@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from tailrace.spec.status import Severity
+from tailrace.spec.status import Reason, Severity
 from tailrace_operator import names
 from tailrace_operator.plan.actions import MOVING, RESTING, SAMPLING, Action, Note, Plan
 from tailrace_operator.plan.observation import Observation
@@ -39,6 +39,7 @@ def conclude(seen: Observation, status: AppStatus, found: Findings, actions: lis
     pods, revision = seen.pods, None if status.rollout is None else status.rollout.revision
     errors = [*found.errors, *(pod.fault for pod in pods if pod.fault is not None)]
     warnings = [pod.describe(each) for pod in pods for each in pod.problems if each.severity != Severity.ERROR]
+    warnings.sort(key=lambda note: note.reason == Reason.LATE_RECORDS)  # it may stand for weeks, so others go first
     degraded = _worst([*errors, *found.warnings, *warnings, *found.advice])
     progressing = next(iter([*found.changes, *found.background]), None)
     unready = next(iter([*errors, *found.changes]), found.stopped)

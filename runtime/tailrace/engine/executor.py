@@ -242,7 +242,8 @@ class TaskExecutor:
         counts, counters = task.take_counts(), self._counters
         _add(counters.records_in, counts.records_in)
         _add(counters.records_out, counts.records_out)
-        _add(counters.dropped, counts.dropped)
+        for step, drops in counts.drops:
+            counters.add_drops(step, drops)
         _add(counters.errors, counts.errors)
         if counts.first_timestamp is not None:
             counters.end_to_end_latency.observe(max(self._clock.wall_ms() - counts.first_timestamp, 0) / 1000)

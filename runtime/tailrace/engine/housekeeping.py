@@ -7,6 +7,7 @@ from functools import partial
 from tailrace.coordination.assignment import Holdings
 from tailrace.coordination.formats import Copy
 from tailrace.engine.connection import Connection
+from tailrace.engine.late_records import LateRecordWatch
 from tailrace.engine.loop import DataLoop
 from tailrace.engine.pacing import Every
 from tailrace.engine.restore.cleanup import Cleanup
@@ -45,6 +46,7 @@ class Housekeeping:
         self._on_disk = directory.summaries()
         self._reporting, self._publishing, self._tidying = Every(0.05), Every(1.0), Every(3.0)
         self._stalls: dict[RecordSource, tuple[StallWatch[Partition], int]] = {}
+        self._late_records = LateRecordWatch(counters.drops, self._clock.monotonic())
         self._last_commit_at: int | None = None
         self._failures_logged: dict[TaskId, object] = {}
 
@@ -88,7 +90,9 @@ class Housekeeping:
             self._last_commit_at = pipeline.executor.last_commit_at or self._last_commit_at
         stalled = [partition for watch, _ in self._stalls.values() for partition in watch.stalled]
         acted_on = self._loop.acted_on
-        self.status = snapshot(self._connection, self._tasks, acted_on, self._counters, stalled, self._last_commit_at)
+        status = snapshot(self._connection, self._tasks, acted_on, self._counters, stalled, self._last_commit_at)
+        status.problems += self._late_records.problems(self._clock.monotonic())
+        self.status = status
 
     def _log_failures(self) -> None:
         """Here alone the exception's own text is shown, since it may quote a record."""

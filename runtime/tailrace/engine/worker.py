@@ -283,7 +283,7 @@ class Worker:
 
 
 def _gist(problem: Problem) -> str:
-    """Without librdkafka's detail, which differs from one attempt to the next."""
+    """Without the detail in brackets, such as librdkafka's or a count, which differs from one moment to the next."""
     return problem.message.partition(". (")[0]
 
 

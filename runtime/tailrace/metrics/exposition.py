@@ -75,6 +75,11 @@ def _worker(number: int, worker: WorkerStatus) -> Iterator[_Figure]:
     ):
         for label, count in (dict.fromkeys(expected, 0) | counts).items():
             yield name, (number, label), count
+    for step, drops in counters.drops.items():
+        can_be_late = drops.timed_records > 0
+        yield "tailrace_step_records_timed_total", (number, step), drops.timed_records if can_be_late else None
+        for reason, count in (({"late": 0} if can_be_late else {}) | drops.by_reason).items():
+            yield "tailrace_step_records_dropped_total", (number, step, reason), count
 
 
 def _task(task: Task) -> Iterator[_Figure]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from tailrace.ports import StartCall, start_on_event_loop
 from tailrace.processors.clocks import Clocks
+from tailrace.processors.drops import TaskDrops
 from tailrace.processors.failure_state import FailureState
 from tailrace.processors.in_hand import RecordInHand
 from tailrace.processors.lasting import Lasting
@@ -89,7 +90,7 @@ class TaskContext:
         self.folded: list[dict[Any, Any]] = []
         """The steps' delayed updates, by which the task tells how much memory they hold."""
         self.commit_requested = False
-        self.dropped: Counter[str] = Counter()
+        self.drops = TaskDrops()
         self.sent: list[tuple[str, list[int]]] = []
         self._shared: dict[Hashable, Any] = {}
 

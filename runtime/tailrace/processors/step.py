@@ -100,15 +100,14 @@ class Step:
 
     @property
     def drops(self) -> StepDrops:
-        return self.context.once((StepDrops, self.name), StepDrops)
+        return self.context.drops.by_step[self.name]
 
     def drop(self, reason: str) -> None:
-        self.context.dropped[reason] += 1
+        self.context.drops.add(self.name, reason)
 
     def drop_late(self, behind_ms: int) -> None:
         """A step that calls this also adds each record that it judges to `drops.records`."""
         self.drops.add_late(behind_ms)
-        self.drop("late")
 
     def at_start(self, callback: Callable[[], None]) -> None:
         self._hook("start", callback)

@@ -72,11 +72,16 @@ class Materialize(Operator):
         return update
 
     def _versions(self, step: Step, layout: VersionedLayout) -> Forward:
-        store, forward = step.store(self.store), step.forward()
+        store, forward, drops = step.store(self.store), step.forward(), step.drops
+        drops.option = "versioned"
 
         def update(key: Any, value: Any, timestamp: int) -> None:
-            if key is None or timestamp < layout.horizon(store.local.time):
-                step.drop("null_key" if key is None else "late")
+            if key is None:
+                step.drop("null_key")
+                return
+            drops.records += 1
+            if timestamp < layout.horizon(store.local.time):
+                step.drop_late(store.local.time - timestamp)
                 return
             row_key = store.encode_key(key)
             old = store.cache.row(row_key).value if self.gives_old else None

@@ -36,7 +36,10 @@ _FILES = {
     "/openapi.json": "openapi.json",
     "/console": "console/index.html",
     **{f"/console/{name}": f"console/{name}" for name in ("style.css", "icon.svg")},
-    **{f"/console/{name}.js": f"console/{name}.js" for name in ("main", "page", "figures", "graph", "pods", "browser")},
+    **{
+        f"/console/{name}.js": f"console/{name}.js"
+        for name in ("main", "page", "figures", "graph", "pods", "browser", "drops")
+    },
 }
 _TYPES = {"json": "application/json", "html": "text/html", "css": "text/css", "js": "text/javascript"}
 _OPEN = {"/", "/healthz", "/readyz", "/status", "/metrics", *_FILES}

@@ -67,6 +67,7 @@ class Reason(StrEnum):
     OFFSETS_LOST = "OffsetsLost"
     KEYS_MISPLACED = "KeysMisplaced"
     RECORD_FAILED = "RecordFailed"
+    LATE_RECORDS = "LateRecords"
     SERVICE_UNAVAILABLE = "ServiceUnavailable"
     COMMIT_FAILING = "CommitFailing"
     INCOMPATIBLE_TOPOLOGY = "IncompatibleTopology"
@@ -198,12 +199,44 @@ class Histogram(Struct, kw_only=True):
         self.sum += seconds
 
 
+_ROUND_DURATIONS = (
+    *(0.01, 0.1),
+    *(count * unit for unit in (1, 60) for count in (1, 2, 5, 10, 15, 20, 30)),
+    *(hours * 3600 for hours in (1, 2, 3, 6, 12, 24, 2 * 24, 7 * 24, 30 * 24)),
+)
+
+
+class Lateness(Histogram, kw_only=True):
+    """How far records were behind the latest timestamp that their step had seen."""
+
+    bounds: tuple[float, ...] = _ROUND_DURATIONS
+    most: float = 0.0
+    option: str = "grace"  # the step's option that says how far they may be
+
+    def observe(self, seconds: float) -> None:
+        super().observe(seconds)
+        self.most = max(self.most, seconds)
+
+    def add(self, other: "Lateness") -> None:
+        self.counts = [own + more for own, more in zip(self.counts, other.counts, strict=True)]
+        self.sum, self.most = self.sum + other.sum, max(self.most, other.most)
+
+
+class Drops(Struct, kw_only=True):
+    """What one step has dropped."""
+
+    by_reason: dict[str, int] = {}
+    timed_records: int = 0  # all that it has judged by their time, late or not
+    lateness: Lateness | None = None  # of those that were late, if any were
+
+
 class Counters(Struct, kw_only=True):
     """Totals since a worker's process started. They never fall, even when a task leaves."""
 
     records_in: dict[str, int] = {}  # committed, by topic
     records_out: dict[str, int] = {}  # committed, by topic
     dropped: dict[str, int] = {}  # by reason: late, null_key, skipped, dead_letter, ...
+    drops: dict[str, Drops] = {}  # the same, by step
     errors: dict[str, int] = {}  # by kind: deserialization, processing, production, commit, ...
     handovers: dict[str, int] = {}  # active tasks, by kind: gained, released (in good order), lost (fenced)
     commits: int = 0  # those that moved an input offset
@@ -212,6 +245,16 @@ class Counters(Struct, kw_only=True):
     busy_seconds: float = 0.0  # spent processing and committing, as against waiting for input
     commit_latency: Histogram = field(default_factory=Histogram)
     end_to_end_latency: Histogram = field(default_factory=Histogram)  # sampled: a record's timestamp to its commit
+
+    def add_drops(self, step: str, drops: Drops) -> None:
+        total = self.drops.setdefault(step, Drops())
+        total.timed_records += drops.timed_records
+        for reason, count in drops.by_reason.items():
+            total.by_reason[reason] = total.by_reason.get(reason, 0) + count
+            self.dropped[reason] = self.dropped.get(reason, 0) + count
+        if drops.lateness is not None:
+            total.lateness = total.lateness or Lateness(option=drops.lateness.option)
+            total.lateness.add(drops.lateness)
 
 
 class Difference(Struct, kw_only=True, frozen=True):

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import select
 import subprocess
 
@@ -82,6 +83,26 @@ def test_once_fails_on_a_record_that_raises_and_shows_the_users_line(tmp_path):
 
     assert "1 / order.cents" in result.stderr
     assert "ZeroDivisionError" in result.stderr.splitlines()[-1]
+
+
+def test_once_ends_with_the_drops(tmp_path):
+    tailrace("init", ".", cwd=tmp_path)
+    (tmp_path / "app.py").write_text(
+        "from datetime import timedelta\n"
+        "from tailrace import StreamsBuilder, TimeWindows\n"
+        "builder = StreamsBuilder()\n"
+        "grouped = builder.stream('orders').group_by_key()\n"
+        "grouped.windowed_by(TimeWindows(timedelta(seconds=1))).count(name='seconds').to_stream().to('out')\n"
+    )
+    sent = [("a", 100), ("a", 55), (None, 100), ("a", 70)]
+    lines = (json.dumps({"key": key, "value": 1, "timestamp": 1_700_000_000_000 + 1000 * at}) for key, at in sent)
+    (tmp_path / "samples/orders.jsonl").write_text("\n".join(lines))
+
+    *_, late, keyless, warning = tailrace("dev", "--once", cwd=tmp_path).stderr.splitlines()
+
+    assert re.findall(r"\w+", f"{late} {keyless}") == ["seconds", "late", "2", "seconds", "null_key", "1"]
+    assert warning.startswith("LateRecords: Step seconds drops")
+    assert "grace=timedelta(minutes=1) would have kept them. (2 of 3 " in warning
 
 
 def test_broker_makes_its_topics_and_stops_on_sigterm(tmp_path):

@@ -106,12 +106,16 @@ def test_it_shows_restoration_problems_and_what_is_unknown(browser, shop):
     task = status.tasks[0]
     task.state, task.restoration = "restoring", s.Restoration(done=3000, left=9000, rate=300)
     status.problems = [s.Problem(reason="RecordFailed", message="<b>ValueError</b> at app.py:3")]
+    late = s.Lateness()
+    late.observe(90)
+    status.workers[0].counters.drops = {"<i>minutes</i>": s.Drops(by_reason={"late": 1200}, lateness=late)}
     body = b'{"pods": [%b], "unreachable": ["127.0.0.1:1"]}' % s.encode(status)
     with console(browser, shop.pods[0].address) as page:
         page.route("**/pods", lambda route: route.fulfill(body=body))
         expect(page.locator("#verdict")).to_have_text("Needs attention")
         expect(page.locator("#problems")).to_contain_text("RecordFailed<b>ValueError</b> at app.py:3")
         expect(page.locator("#problems .problem", has_text="Unreachable")).to_contain_text("127.0.0.1:1")
+        expect(page.locator("#drops td")).to_have_text(["<i>minutes</i>", "late", "1,200", "1.5 min"])
         expect(page.locator("#pods .restoring")).to_have_text("25% · 300/s · 30 s left")
         expect(page.locator("#pods [role=progressbar]")).to_have_attribute("aria-valuenow", "25")
         expect(page.locator("[data-tile=Lag] .figure")).to_have_text("unknown")

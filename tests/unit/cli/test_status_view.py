@@ -3,7 +3,7 @@ import io
 from rich.console import Console
 
 from tailrace.cli.output.status_view import render
-from tailrace.spec.status import PodStatus, Problem, Restoration, Task, WorkerStatus
+from tailrace.spec.status import Counters, Drops, PodStatus, Problem, Restoration, Task, WorkerStatus
 
 
 def screen(*pods):
@@ -20,6 +20,16 @@ def test_what_is_unknown_is_not_shown_as_zero():
     assert "restoring  1 worker, lag unknown" in shown
     assert "1,000" in shown
     assert "75% done, 10 s left" in shown
+
+
+def test_drops_are_summed_over_the_pods_and_the_most_come_first():
+    drops = {"totals": Drops(by_reason={"null_key": 1}), "windows": Drops(by_reason={"late": 600})}
+    pod = PodStatus(workers=[WorkerStatus(id="w", counters=Counters(drops=drops))])
+
+    rows = [line.split() for line in screen(pod, pod).splitlines()[-2:]]
+
+    assert rows == [["windows", "late", "1,200"], ["totals", "null_key", "2"]]
+    assert "Dropped" not in screen(PodStatus())
 
 
 def test_a_problem_is_shown_once_whole_and_escaped():

@@ -36,7 +36,7 @@ def test_a_busy_pod_exports_exactly_the_catalogue():
         stores=[s.Store(name="counts", entries=1, bytes=1, rocksdb=dict.fromkeys(ROCKSDB_PROPERTIES, 1))],
         steps={"count": s.Step(samples=1, seconds=1)},
     )
-    counters = s.Counters(records_out={"out": 1})
+    counters = s.Counters(records_out={"out": 1}, drops={"count": s.Drops(timed_records=1)})
     worker = s.WorkerStatus(id="w", tasks=[task], counters=counters, task_count=1, memory_bytes=1, cpu_seconds=1)
     exported = {
         re.sub("_(bucket|count|sum)$", "", sample.name): set(sample.labels) - {"le"} for sample in scrape(pod(worker))
@@ -53,6 +53,17 @@ def test_unknown_lag_has_no_series_and_zero_lag_has_one():
 def test_a_task_that_two_workers_report_is_one_series():
     worker = s.WorkerStatus(id="w", tasks=[s.Task(id="0_0", stores=[s.Store(name="counts", entries=4)])])
     assert [sample.value for sample in scrape(pod(worker, worker)) if sample.name == "tailrace_store_entries"] == [4]
+
+
+def test_drops_are_by_step_and_only_a_step_that_goes_by_time_starts_with_none_late():
+    counters = s.Counters()
+    counters.add_drops("windows", s.Drops(by_reason={"null_key": 2}, timed_records=7))
+    counters.add_drops("totals", s.Drops(by_reason={"null_key": 3}))
+    samples = scrape(pod(s.WorkerStatus(id="w", counters=counters)))
+    by_step = [(x.labels["step"], x.labels["reason"], x.value) for x in samples if "step_records_dropped" in x.name]
+    assert by_step == [("windows", "late", 0), ("windows", "null_key", 2), ("totals", "null_key", 3)]
+    assert values(samples, "tailrace_step_records_timed_total", "step") == {"windows": 7}
+    assert values(samples, "tailrace_records_dropped_total", "reason")["null_key"] == 5
 
 
 def test_buckets_are_cumulative():

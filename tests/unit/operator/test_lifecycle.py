@@ -65,6 +65,17 @@ def test_a_nearly_full_disk_degrades_an_app_that_stays_ready():
     assert world.message("Degraded") == "app-0: The largest stores are counts (9 GiB)."
 
 
+def test_late_records_degrade_an_app_that_stays_ready_and_hide_no_other_warning():
+    world = World().settle()
+    warnings = [Problem(reason="LateRecords", message="Step n drops records.", severity="warning")]
+    world.touch_up = lambda _, report: report.problems.extend(warnings)
+    assert (world.run(2).condition("Degraded"), world.condition("Ready")[0]) == ((True, "LateRecords"), True)
+
+    warnings.append(Problem(reason="DiskNearlyFull", message="The disk is nearly full.", severity="warning"))
+    assert world.run(2).condition("Degraded") == (True, "DiskNearlyFull")
+    assert "Step n drops records." in world.message("Degraded")
+
+
 def test_a_reset_stops_the_pods_runs_one_job_and_starts_them_again():
     world = World(replicas=2).settle()
     world.edit(reset={"id": "r1", "to": "latest", "state": "keep"})

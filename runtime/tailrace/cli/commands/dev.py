@@ -39,7 +39,9 @@ def dev(
         list[str] | None, typer.Option(metavar="NAME", help="A topic to create that the topology does not name.")
     ] = None,
     partitions: Annotated[int, typer.Option(min=1, max=256, metavar="N", help="Of each topic that it creates.")] = 1,
-    once: Annotated[bool, typer.Option("--once", help="Process the input, print the output and exit.")] = False,
+    once: Annotated[
+        bool, typer.Option("--once", help="Process the input, print the output and the drops, and exit.")
+    ] = False,
     browser: Annotated[bool, typer.Option(help="Open the console, when at a desktop.")] = True,
     as_json: AsJson = False,
     config: Assignments = None,

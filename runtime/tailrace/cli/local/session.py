@@ -19,6 +19,7 @@ from tailrace.cli.local.running_app import RunningApp
 from tailrace.cli.local.setting import Setting
 from tailrace.cli.local.topics import Topics
 from tailrace.cli.local.view import Panel, print_record
+from tailrace.cli.output import status_view
 from tailrace.cli.output.escaping import write_any_script
 from tailrace.cli.output.failures import FAILED, as_exit_status
 from tailrace.cli.output.terminal import err, out
@@ -27,7 +28,8 @@ from tailrace.config import Config
 from tailrace.engine.restore.state_directory import DirectoryInUse, StateDirectory
 from tailrace.errors import TailraceError
 from tailrace.kafka.records import read
-from tailrace.spec.status import Reason, Severity
+from tailrace.spec.status import PodStatus, Reason, Severity
+from tailrace.times import wall_clock_ms
 
 # The app is alone on its broker, and nothing of an earlier session is worth protecting.
 _ALONE = {"num.standby.replicas": "0", "replication.factor": "1", "tailrace.allow.state.loss": "true"}
@@ -55,17 +57,28 @@ def run_once(setting: Setting) -> None:
     session.topics.prepare()
     err.print(f"Running {session.config.application_id}")
     with RunningApp(setting, session.app, session.config, log_level="warning") as app:
-        _wait_until_done(app, session.topics)
+        status = _wait_until_done(app, session.topics)
     printed = 0
     for record in session.output(follow=False):
         print_record(record, as_json=setting.as_json)
         printed += 1
     if printed == 0:
         err.print("The app wrote no output.")
+    sys.stdout.flush()  # or, in a pipe, the output would come after the drops
+    _print_drops(status)
 
 
-def _wait_until_done(app: RunningApp, topics: Topics) -> None:
-    healthy_at = time.monotonic()
+def _print_drops(status: PodStatus) -> None:
+    drops = status_view.drops([status])
+    err.print(drops if drops.row_count else "No records were dropped.")
+    for problem in status.problems:
+        if problem.reason == Reason.LATE_RECORDS:
+            err.print(status_view.problem_line(problem))
+
+
+def _wait_until_done(app: RunningApp, topics: Topics) -> PodStatus:
+    """Gives a status that has counted all of the input."""
+    healthy_at, done_at = time.monotonic(), None
     with err.status("Starting") as progress:
         while True:
             running, status = app.running, app.status()
@@ -78,11 +91,17 @@ def _wait_until_done(app: RunningApp, topics: Topics) -> None:
             elif errors[0].reason == Reason.RECORD_FAILED or time.monotonic() - healthy_at > _PATIENCE_WITH_PROBLEMS:
                 raise TailraceError(errors[0].message)
             backlog = topics.backlog() if status is not None and status.ready else None
-            if backlog == 0 and topics.outputs_are_visible():
-                return
+            if done_at is None and backlog == 0 and topics.outputs_are_visible():
+                done_at = wall_clock_ms()
+            if done_at is not None and status is not None and _was_counted_after(status, done_at):
+                return status
             if backlog is not None:
                 progress.update(f"Processing: {backlog:,} to go")
             time.sleep(0.2)
+
+
+def _was_counted_after(status: PodStatus, time_ms: int) -> bool:
+    return all(worker.counted_at is not None and worker.counted_at > time_ms for worker in status.workers)
 
 
 def run_live(setting: Setting) -> None:

@@ -1,8 +1,10 @@
 """An app's pods, as text."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
+from rich.table import Table
 from rich.text import Text
 
 from tailrace.cli.output.terminal import plural, printable, table
@@ -19,7 +21,8 @@ def render(pods: Sequence[PodStatus]) -> RenderableType:
         for task in pod.tasks
     ]
     headings = (*(("Pod",) if several else ()), "Task", "Role", "State", "Lag", "Reading")
-    return Group(headline(pods), *([table(headings, rows)] if rows else []), *map(_problem, problems(pods)))
+    tables = [each for each in (table(headings, rows), drops(pods)) if each.row_count]
+    return Group(headline(pods), *tables, *map(problem_line, problems(pods)))
 
 
 def headline(pods: Sequence[PodStatus]) -> Text:
@@ -34,6 +37,15 @@ def headline(pods: Sequence[PodStatus]) -> Text:
 
 def problems(pods: Sequence[PodStatus]) -> list[Problem]:
     return list(dict.fromkeys(problem for pod in pods for problem in pod.problems))
+
+
+def drops(pods: Sequence[PodStatus]) -> Table:
+    """What each step has dropped since the workers started, most first."""
+    counts: Counter[tuple[str, str]] = Counter()
+    for worker in (worker for pod in pods for worker in pod.workers):
+        for step, dropped in worker.counters.drops.items():
+            counts.update({(step, reason): count for reason, count in dropped.by_reason.items()})
+    return table(("Dropped by", "Reason", "Records"), ((*place, count) for place, count in counts.most_common()))
 
 
 def _state(state: str) -> Text:
@@ -55,7 +67,7 @@ def _restoring(restoration: Restoration) -> str:
     return f"changelogs{done}{left}"
 
 
-def _problem(problem: Problem) -> Text:
+def problem_line(problem: Problem) -> Text:
     colour = "red" if problem.severity == Severity.ERROR else "yellow"
     parts = (f"{printable(problem.reason)}: ", colour), printable(problem.message)
     return Text.assemble(*parts, no_wrap=False, overflow="fold")  # a live view would cut the remedy off

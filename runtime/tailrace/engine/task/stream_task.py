@@ -48,7 +48,7 @@ _SHORT_RUN = 6
 class Counts:
     records_in: Counter[str] = field(default_factory=Counter)
     records_out: Counter[str] = field(default_factory=Counter)
-    dropped: Counter[str] = field(default_factory=Counter)
+    drops: list[tuple[str, status.Drops]] = field(default_factory=list)
     errors: Counter[str] = field(default_factory=Counter)
     first_timestamp: int | None = None
 
@@ -490,12 +490,11 @@ class StreamTask:
     def _count_committed(self) -> None:
         attempt, counts = self._attempt, self._counts
         counts.records_in += attempt.taken
-        counts.dropped += attempt.context.dropped
+        counts.drops += attempt.context.drops.take()
         for topic, cell in attempt.context.sent:
             counts.records_out[topic] += cell[0]
             cell[0] = 0
         attempt.taken.clear()
-        attempt.context.dropped.clear()
         if attempt.first_timestamp is not None:
             counts.first_timestamp = self.latest_sample = attempt.first_timestamp
             attempt.first_timestamp, self._was_handed_over = None, False

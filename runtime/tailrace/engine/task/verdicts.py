@@ -24,6 +24,9 @@ from tailrace.serdes.losses import LostTypeError
 
 log = logging.getLogger(__name__)
 
+_NO_STEP = "(input)"
+"""What a record that was left out is counted under if no step failed on it, as when a person skipped it."""
+
 _Place = TypeVar("_Place")
 
 RETRY_MS = 1000
@@ -88,7 +91,8 @@ class Verdicts:
                     raise
                 return self._unhandled(failure, "writing the dead letter", error)
             context.once(topic, partial(context.counter, topic))[0] += 1
-        context.dropped["skipped" if verdict.action == "skip" else "dead_letter"] += 1
+        step = _NO_STEP if failure is None or failure.step is None else failure.step
+        context.drops.add(step, "skipped" if verdict.action == "skip" else "dead_letter")
         self._discarded += 1
         if failure is not None and self._discarded.bit_count() == 1:  # ever more rarely, so as not to flood the log
             log.warning("Task %s leaves a record out (%s so far): %s", context.task_id, self._discarded, failure)

@@ -1,6 +1,7 @@
 // Polls the app, and shows the answer first: is it healthy, is it behind, is it restoring?
 
 import { offerStores, openStore } from "./browser.js";
+import { showDrops } from "./drops.js";
 import { progress, Rates, sum, summarize } from "./figures.js";
 import { Graph } from "./graph.js";
 import { bar, byId, bytes, count, duration, el, get, percent, plural, rate, show, svg } from "./page.js";
@@ -28,6 +29,7 @@ async function refresh() {
   showVerdict(...verdict(pods, unreachable, summary));
   showProblems(pods, silent);
   showTiles(pods, summary);
+  showDrops(summary.workers);
   showPods(pods, silent);
   graph?.update(summary, rates);
 }
