@@ -66,6 +66,7 @@ class Config:
     commit_interval_ms: int = _property("commit.interval.ms", integer(0, 400_000), 100)
     transaction_timeout_ms: int = _property("transaction.timeout.ms", integer(1000, 2**31 - 1), 60_000)
     max_task_idle_ms: int = _property("max.task.idle.ms", integer(-1), 0)
+    ordered_repartitions: bool = _property("tailrace.repartition.ordered", boolean, True)
     poll_ms: int = _property("poll.ms", integer(1, 10_000), 100)
     max_poll_records: int = _property("max.poll.records", integer(1, 1_000_000), 1000)
     buffered_records: int | None = _property("buffered.records.per.partition", integer(1), None)

@@ -12,6 +12,7 @@ def blueprint_for(topology: Topology, config: Config) -> Blueprint:
         key_serde=None if config.key_serde is None else getattr(serdes, config.key_serde),
         value_serde=None if config.value_serde is None else getattr(serdes, config.value_serde),
         folding=config.folding,
+        ordered=config.ordered_repartitions,
         properties=config.properties,
     )
 

@@ -20,6 +20,7 @@ from tailrace.serdes.shapes import shape_of
 from tailrace.state.schema import StoreSchema, StoreSpec
 from tailrace.topology.graph import Node, check_name, sources_of
 from tailrace.topology.lock import FORMAT_VERSION, Lock, RepartitionLock, StoreLock
+from tailrace.topology.ordering import OrderedTopic, ordered_topics
 from tailrace.topology.partitioning import Partitioning, Routes, partitioning_of
 from tailrace.topology.structure import Structure
 from tailrace.topology.topology import Topology
@@ -85,6 +86,7 @@ class Blueprint:
         key_serde: Serde[Any] | None = None,
         value_serde: Serde[Any] | None = None,
         folding: bool = True,
+        ordered: bool = True,
         properties: Mapping[str, str] | None = None,
     ) -> None:
         self.topology = topology
@@ -102,6 +104,10 @@ class Blueprint:
         self.global_stores = tuple(self._schema(self.graph.stores[name], None) for name in self.graph.global_topics)
         self.stores = {store.name: store for sub in self.subtopologies for store in sub.stores}
         self.stores.update((store.name, store) for store in self.global_stores)
+        self.ordered_topics: Mapping[str, OrderedTopic] = (
+            ordered_topics(self.structure, self.subtopology_of, self.internal_topic) if ordered else {}
+        )
+        """By full name, the repartition topics whose records are put back in the order of time."""
 
     def internal_topic(self, name: str) -> str:
         return check_name(f"{self.application_id}-{name}", "topic")
@@ -256,7 +262,7 @@ class Blueprint:
     def restricted_to(self, steps: Collection[str]) -> Blueprint:
         """The same tasks with only these steps, which must include their parents."""
         part = copy.copy(self)
-        part.graph = self.graph.copy()
+        part.graph, part.ordered_topics = self.graph.copy(), {}
         nodes = part.graph.nodes = {name: node for name, node in part.graph.nodes.items() if name in steps}
         part.structure = Structure(part.graph)
         part.subtopology_of = {nodes[node.name]: sub for node, sub in self.subtopology_of.items() if node.name in nodes}

@@ -1,0 +1,64 @@
+"""Which repartition topics are read in the order of time. `engine/order/rules.py` says how."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from tailrace.processors.aggregations.aggregate import Aggregate
+from tailrace.processors.joins.stream_table import LookupJoin
+from tailrace.processors.source import Source
+from tailrace.topology.graph import Node, reach
+from tailrace.topology.structure import Structure
+
+
+@dataclass(frozen=True)
+class OrderedTopic:
+    name: str
+    writer: int
+    reader: int
+    """The sub-topologies."""
+    steps: frozenset[str]
+    """Those of the writer that its records come through, from their sources to the sink."""
+    closes_cycle: bool
+    """Whether its writers depend on its reader, whose other inputs must then not wait for it."""
+
+
+def ordered_topics(
+    structure: Structure, subtopology_of: Mapping[Node, int], full_name: Callable[[str], str]
+) -> dict[str, OrderedTopic]:
+    """Those whose reader depends on time or order, or writes to one that does. Each comes after those that feed it."""
+    graph = structure.graph
+    sinks = {node: structure.following(node)[0] for node, sink in graph.sinks() if sink.internal}
+    sensitive = {subtopology_of[node] for node in graph.nodes.values() if _depends_on_order(structure, node)}
+    while more := {subtopology_of[s] for s, source in sinks.items() if subtopology_of[source] in sensitive} - sensitive:
+        sensitive |= more
+
+    # What waits for what. A sub-topology's first node stands for the merge of its inputs, and a sink for its topic.
+    merges = {number: node for node, number in reversed(list(subtopology_of.items()))}
+    sink_of = {source: sink for sink, source in sinks.items()}
+    steps = {sink: reach([sink], lambda node: node.parents) for sink in sinks}
+    waits = {sink: [merges[subtopology_of[sink]], *(sink_of[n] for n in steps[sink] if n in sink_of)] for sink in sinks}
+
+    def awaited(node: Node) -> Iterable[Node]:
+        return waits.get(node, ())
+
+    found = {}
+    for sink, source in sinks.items():
+        if (reader := subtopology_of[source]) in sensitive:
+            closes_cycle = merges[reader] in reach([sink], awaited)
+            if not closes_cycle:
+                waits.setdefault(merges[reader], []).append(sink)
+            assert isinstance(source.operator, Source)
+            name, names = full_name(source.operator.topics[0]), frozenset(node.name for node in steps[sink])
+            found[name] = OrderedTopic(name, subtopology_of[sink], reader, names, closes_cycle)
+    return found
+
+
+def _depends_on_order(structure: Structure, node: Node) -> bool:
+    operator = node.operator
+    if operator.needs_time([structure.graph.stores[store].layout for store in node.stores]):
+        return True
+    is_count = isinstance(operator, Aggregate) and not operator.rule.uses_value
+    reads_global_table = isinstance(operator, LookupJoin) and not structure.local_stores(node)
+    return not (operator.stateless or is_count or reads_global_table)
