@@ -10,9 +10,6 @@ from tailrace.times import NEVER, UNKNOWN
 STREAM_TIME: Final = "stream time"
 AHEAD: Final = "ahead"
 
-FAR_AHEAD_MS: Final = 60_000
-"""A timestamp that is further ahead than this moves no clock. One that is nearer moves them as far as they may go."""
-
 
 class WallTime(NamedTuple):
     steadied: int
@@ -57,7 +54,10 @@ class Clocks:
         self.ahead = self.named(AHEAD)
         """The furthest timestamp that was ahead of its present. State may hold it, and pass it on to later results."""
         self.limit = NEVER
-        """The latest time to which the record in hand may move a clock. There is none once its input passes `ahead`."""
+        """The latest time to which the record in hand may move a clock.
+
+        It is `UNKNOWN` for a record that is far ahead. For any other it is its input's time, until that passes `ahead`.
+        """
         self.preloaded: Collection[str] = ()
         """The inputs that do not move stream time."""
 
@@ -66,9 +66,7 @@ class Clocks:
 
     def allowed(self, timestamp: int) -> int:
         """How far a timestamp may move a clock now."""
-        if timestamp <= self.limit:
-            return timestamp
-        return self.limit if timestamp <= self.limit + FAR_AHEAD_MS else UNKNOWN
+        return timestamp if timestamp <= self.limit else self.limit
 
     def wake_by(self, monotonic: int) -> None:
         if monotonic < self.wake_at:

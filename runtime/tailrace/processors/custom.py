@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, Protocol
 
 from tailrace.errors import ProcessingError, TopologyError
+from tailrace.processors.advancing import time_holder
 from tailrace.processors.context import Forward
 from tailrace.processors.copying import private_copy
 from tailrace.processors.expiry import expire_rows
@@ -67,6 +68,7 @@ class ProcessorContext:
         self._task, self._in_hand, self._clocks = step.context, step.context.in_hand, step.context.clocks
         self._forwards = {child: forward(child) for child in (None, *step.children)}
         self._stores = {name: self._watched(step.store(name)) for name in operator.stores}
+        self._hold_time = time_holder(step, list(map(step.store, operator.stores)))
         self._fixed_key = operator.fixed_key
         self._timers: Timers | None = None
         self._record: Record[Any, Any] | None = None
@@ -199,6 +201,8 @@ class ProcessorContext:
     def _within(self, record: Record[Any, Any] | None, now: int, function: Callable[..., object], *given: Any) -> None:
         for store in self._stores.values():
             store.record_time = now
+        if self._hold_time is not None and record is not None:
+            self._hold_time(now)
         self._record, self._busy = record, True
         try:
             function(*given)

@@ -38,7 +38,7 @@ class Suppress(Operator):
     def bind(self, step: Step) -> Forward:
         store, release = step.store(self.store), step.releaser()
         clock, index, values = step.clock(f"{self.store} time"), store.indexes[0], store.schema.values
-        limit = self.max_records
+        limit, clocks = self.max_records, step.context.clocks
         waiting = 0 if limit is None else sum(1 for _ in index.between(0, NEVER))
 
         def let_go(row_key: bytes) -> None:
@@ -59,10 +59,11 @@ class Suppress(Operator):
 
         def hold(key: Any, new: Any, old: Any, timestamp: int) -> None:
             nonlocal waiting
-            clock.time = max(clock.time, timestamp)
+            clock.time = max(clock.time, clocks.allowed(timestamp))
             row_key, old_data = store.encode_key(key), values.encode(old)
             earlier = _held(store, row_key)
-            prior, since = (old_data, timestamp) if earlier is None else (earlier.prior, earlier.since)
+            now = min(timestamp, max(clock.time, 0))  # or an update that is dated ahead would hold its key until then
+            prior, since = (old_data, now) if earlier is None else (earlier.prior, earlier.since)
             held = as_held(step.context, timestamp, store.encode_value(new))._replace(
                 prior=prior, old=old_data, since=since
             )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
+from tailrace.processors.advancing import time_holder
 from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.context import Forward
 from tailrace.processors.expiry import expire_rows
@@ -74,6 +75,8 @@ class Materialize(Operator):
     def _versions(self, step: Step, layout: VersionedLayout) -> Forward:
         store, forward, drops = step.store(self.store), step.forward(), step.drops
         drops.option = "versioned"
+        hold_time = time_holder(step, [store])
+        assert hold_time is not None
 
         def update(key: Any, value: Any, timestamp: int) -> None:
             if key is None:
@@ -85,6 +88,7 @@ class Materialize(Operator):
                 return
             row_key = store.encode_key(key)
             old = store.cache.row(row_key).value if self.gives_old else None
+            hold_time(timestamp)
             is_newest = layout.put(store, row_key, store.encode_value(value), timestamp)
             forward(key, value, old if is_newest else SUPERSEDED, timestamp)
 

@@ -52,6 +52,10 @@ class _CombinedRows(Rows):
     def time(self) -> int:
         return max((store.committed.time for store in self._whole(None)), default=UNKNOWN)
 
+    @property
+    def furthest(self) -> int:
+        return max((store.committed.furthest for store in self._whole(None)), default=UNKNOWN)
+
     def row(self, key: bytes, /) -> bytes | None:
         row: bytes | None = _found(store.committed.row(key) for store in self._whole(None))
         return row

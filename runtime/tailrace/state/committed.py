@@ -13,7 +13,7 @@ from tailrace.times import UNKNOWN
 class CommittedRows(Rows):
     """It lasts as long as its store, which keeps it up to date, even across a wipe."""
 
-    time = UNKNOWN
+    time = furthest = UNKNOWN
 
     def __init__(self, schema: StoreSchema) -> None:
         super().__init__(schema.name, schema.keys, schema.values)

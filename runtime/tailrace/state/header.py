@@ -40,6 +40,8 @@ class Header(msgspec.Struct):
     provenance: Provenance = Provenance()
     written_to: int = 0
     checkpoint: Checkpoint | None = None
+    furthest: int = UNKNOWN
+    """Later than `time` if a row is dated ahead."""
 
 
 def read_header(backend: Backend, path: Path, signature: str) -> Header:

@@ -66,10 +66,10 @@ class JoinSideLayout(SegmentedLayout):
             return
         time, sequence = _unpack_suffix(key, _SUFFIX_AT)
         segment, user_key = time >> self.segment_bits, key[:_SUFFIX_AT]
-        if time > writer.time:
-            if segment > writer.time >> self.segment_bits:
+        if time > writer.furthest:
+            if segment > writer.furthest >> self.segment_bits:
                 _start_filter(writer, segment)
-            writer.time = time
+            writer.reach(time)
         if segment in writer.filters:
             seen, slots, prefix = writer.filters[segment]
             slot, row_key = hash(user_key) % slots, prefix + user_key
@@ -123,8 +123,8 @@ class JoinSide:
         """The key's records from one time to the other, both included, in order."""
         found: list[Entry] = []
         now = self.rows.time
-        if latest > now:
-            latest = now
+        if latest > now and latest > (furthest := self.rows.furthest):
+            latest = furthest
         if earliest < now - self.reach:
             earliest = now - self.reach
         segment, last = earliest >> self._bits if earliest > 0 else 0, latest >> self._bits

@@ -42,6 +42,8 @@ class Layout:
     may_be_global: ClassVar[bool] = False
     keeps_time: ClassVar[bool] = True
     """Whether its step goes by the task's clocks."""
+    has_own_time: ClassVar[bool] = False
+    """Whether its rows expire by the time of the latest among them."""
     cleanup_policy: ClassVar[str] = "compact"
     """Its changelog's. With `delete` in it, the task trims the changelog, and the broker's retention is off."""
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import shutil
 import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
 from pathlib import Path
 from time import monotonic, thread_time
@@ -31,7 +31,7 @@ from tailrace.state.layout import EXACT_COUNT_LIMIT, ChangelogRecord
 from tailrace.state.rows import LocalRows, Rows
 from tailrace.state.schema import StoreSchema
 from tailrace.state.writer import KeyFilters, RowWriter
-from tailrace.times import NEVER
+from tailrace.times import NEVER, UNKNOWN
 
 LOG_PIECE = 256
 """How many changes to take through several loops at a time, so that they stay in the processor's cache."""
@@ -40,6 +40,9 @@ _LARGEST_FILTER_BYTES = 1 << 18
 _FILTER_SHARE = 32
 """A filter of keys takes at most one part in this many of what its task may cache."""
 
+_TIME_HEADER = "tailrace.time"
+"""On every changelog record of a store whose time is held back from a row that is dated ahead: that time."""
+
 Send: TypeAlias = Callable[[Sequence[ChangelogRecord]], None]
 
 
@@ -47,6 +50,7 @@ class ChangelogMessage(Protocol):
     def key(self) -> Any: ...
     def value(self) -> Any: ...
     def timestamp(self) -> tuple[int, int]: ...
+    def headers(self) -> Any: ...
 
 
 class LoggedStore(Rows):
@@ -123,6 +127,14 @@ class LoggedStore(Rows):
         return self._writer.time
 
     @property
+    def furthest(self) -> int:
+        return self._writer.furthest
+
+    @property
+    def is_time_held(self) -> bool:
+        return self._writer.held_at != NEVER
+
+    @property
     def indexes(self) -> Sequence[DueIndex]:
         """Until the next rollback."""
         return self._writer.indexes
@@ -154,6 +166,7 @@ class LoggedStore(Rows):
             self.cache.forget(key)
         writer = self._writer
         writer.size += self._copies_held * size + _BUFFERED_ROW_OVERHEAD
+        self._layout.apply(writer, key, value, timestamp)  # first, since the record's headers go by the store's time
         if self._send is not None:
             if not self._fold:
                 self._send([(key, value, timestamp)])
@@ -163,7 +176,6 @@ class LoggedStore(Rows):
                 self._queued.append((key, value, timestamp))
                 if len(self._queued) >= LOG_PIECE:
                     self.flush()
-        self._layout.apply(writer, key, value, timestamp)
 
     def write_back(self, changes: Sequence[ChangelogRecord]) -> None:
         """`put` for many rows that a step has changed in its cache, where they therefore stay."""
@@ -178,6 +190,17 @@ class LoggedStore(Rows):
         self.flush()
         if self._send is not None and changes:
             self._send(changes)
+
+    def hold_time(self, at: int, ahead: int) -> None:
+        """Lets its time go no further than `at`, for as long as it has a later row, or is to get one dated `ahead`."""
+        writer = self._writer
+        at = max(at, writer.time)
+        writer.hold(at if max(writer.furthest, ahead) > at else NEVER)
+
+    def forget_time(self) -> None:
+        """Its time starts again from the next record. Call it while nothing is uncommitted."""
+        self.committed.time = UNKNOWN
+        self.rollback()
 
     def _too_large(self, size: int) -> StateError:
         return StateError(
@@ -198,7 +221,10 @@ class LoggedStore(Rows):
 
     def changelog_headers(self) -> tuple[Headers | None, Headers | None]:
         """Those of the records that are sent now: for a value, and for a delete."""
-        return self._layout.changelog_headers, None
+        if self.time == self.furthest:
+            return self._layout.changelog_headers, None
+        held: Headers = [(_TIME_HEADER, str(self.time).encode())]
+        return held, held
 
     def flush(self) -> None:
         changes = [*self._folded.values(), *self._queued]
@@ -238,7 +264,7 @@ class LoggedStore(Rows):
     def rollback(self) -> None:
         self._folded.clear()
         self._queued.clear()
-        self._writer = RowWriter(self._buffer, self.committed.time)
+        self._writer = RowWriter(self._buffer, self.committed.time, self.committed.furthest)
         self.local: LocalRows = self._writer
         """Its rows until the next rollback, for a reader that would notice the cost of `time`, `row` and `scan`."""
         self._clear_buffer()
@@ -249,10 +275,12 @@ class LoggedStore(Rows):
         self._send = None
         self.rollback()
 
-    def restore(self, messages: Iterable[ChangelogMessage], position: int, partition: int = 0) -> None:
+    def restore(self, messages: Sequence[ChangelogMessage], position: int, partition: int = 0) -> None:
         """Applies changelog records as they are. `position` is the next offset to read after them."""
         changes = [(key, m.value(), m.timestamp()[1]) for m in messages if (key := m.key()) is not None]
         try:
+            if changes and self._layout.has_own_time:
+                self._writer.hold(self._held_time(messages[-1], position))
             self._apply_restored(changes, position)
             self._write_buffer({**self.positions, partition: position}, position if changes else self.written_to)
         except StateError:
@@ -261,6 +289,12 @@ class LoggedStore(Rows):
         if self.cache.in_use:
             for key, _, _ in changes:
                 self.cache.forget(key)
+
+    def _held_time(self, message: ChangelogMessage, position: int) -> int:
+        try:
+            return next((int(time) for name, time in message.headers() or () if name == _TIME_HEADER), NEVER)
+        except (TypeError, ValueError):
+            raise self._foreign_record(position) from None
 
     def _apply_restored(self, changes: Sequence[ChangelogRecord], position: int) -> None:
         shortest = self._layout.shortest_key
@@ -279,13 +313,14 @@ class LoggedStore(Rows):
 
     def save(self) -> None:
         """Writes the provenance and the checkpoint now, and nothing uncommitted."""
-        self.backend.write({META: self._header(self.committed.time, self.positions, self.written_to)})
+        self.backend.write({META: self._header(self.committed, self.positions, self.written_to)})
 
     def _write_buffer(self, positions: dict[int, int], written_to: int) -> None:
         """The positions become its own only once the rows are on disk, or `save` could store them without the rows."""
-        self._buffer.writes[META] = self._header(self.time, positions, written_to)
+        self._buffer.writes[META] = self._header(self, positions, written_to)
         self.backend.write(self._buffer.writes, self._layout.expired(self.committed.time, self.time))
-        self.committed.time, self.positions, self.written_to = self.time, positions, written_to
+        self.committed.furthest, self.committed.time = self.furthest, self.time
+        self.positions, self.written_to = positions, written_to
         self._clear_buffer()
 
     def _clear_buffer(self) -> None:
@@ -293,9 +328,11 @@ class LoggedStore(Rows):
         self._writer.size = 0
         self._logged_to = None
 
-    def _header(self, time: int, positions: dict[int, int], written_to: int) -> bytes:
+    def _header(self, rows: Rows, positions: dict[int, int], written_to: int) -> bytes:
         signature = self._layout.signature
-        header = Header(FORMAT_VERSION, signature, positions, time, self.provenance, written_to, self.checkpoint)
+        header = Header(
+            FORMAT_VERSION, signature, positions, rows.time, self.provenance, written_to, self.checkpoint, rows.furthest
+        )
         return msgspec.json.encode(header)
 
     # Opening and closing
@@ -326,6 +363,7 @@ class LoggedStore(Rows):
     def _start_from(self, header: Header) -> None:
         self._buffer = WriteBuffer(self.backend)
         self.positions, self.provenance, self.committed.time = header.positions, header.provenance, header.time
+        self.committed.furthest = max(header.furthest, header.time)
         self.written_to, self.checkpoint, self._entries = header.written_to, header.checkpoint, None
         self.rollback()
 

@@ -20,7 +20,11 @@ class LocalRows(Protocol):
 
     @property
     def time(self) -> int:
-        """The latest time that the layout has seen, from which retention is counted."""
+        """From which retention is counted."""
+
+    @property
+    def furthest(self) -> int:
+        """The latest time that the layout has seen. It is past `time` only if a row is dated ahead."""
 
     def row(self, key: bytes, /) -> bytes | None: ...
 
@@ -40,6 +44,10 @@ class Rows(ABC):
     @property
     @abstractmethod
     def time(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def furthest(self) -> int: ...
 
     @abstractmethod
     def row(self, key: bytes, /) -> bytes | None: ...

@@ -32,6 +32,7 @@ from tailrace.state.writer import RowWriter
 from tailrace.times import NEVER
 
 _LEAST_SEGMENT_BITS = 16  # about a minute
+_FEW_SEGMENTS = 4
 _SEGMENT_PREFIX = len(ROWS) + TIME_BYTES
 
 
@@ -42,6 +43,7 @@ class SegmentedLayout(Layout):
     """
 
     suffix_bytes: ClassVar[int]
+    has_own_time = True
     cleanup_policy: ClassVar[str] = "compact,delete"
 
     def __init__(self, retention_ms: int, *, linger_ms: int = 0, indexed: bool = False) -> None:
@@ -80,8 +82,8 @@ class SegmentedLayout(Layout):
     def apply(self, writer: RowWriter, key: bytes, value: bytes | None, timestamp: int) -> None:
         split = len(key) - self.suffix_bytes
         (time,) = unpack_time(key, split)
-        if time > writer.time:
-            writer.time = time
+        if time > writer.furthest:
+            writer.reach(time)
         writes = writer.writes
         row_key = ROWS + pack_time(time >> self.segment_bits) + delimit(key[:split]) + key[split:]
         writes[row_key] = None if value is None else pack_time(timestamp) + value
@@ -105,9 +107,8 @@ class SegmentedLayout(Layout):
     def browse(
         self, rows: Rows, selection: Selection, start: bytes, end: bytes | None, reverse: bool
     ) -> Iterator[Entry]:
-        now = rows.time
-        earliest = max(selection.earliest, self.oldest_visible(now))
-        latest = min(self.latest_time(selection.latest), now)
+        earliest = max(selection.earliest, self.oldest_visible(rows.time))
+        latest = min(self.latest_time(selection.latest), rows.furthest)
         if earliest > latest:
             return
         low, high = delimit(selection.low), None if selection.high is None else delimit(selection.high)
@@ -115,7 +116,7 @@ class SegmentedLayout(Layout):
             low, high = low + pack_time(earliest), after_prefix(low + pack_time(latest))
         scans = [
             scan_under(rows, ROWS + pack_time(segment), max(low, start), least(high, end), reverse)
-            for segment in self._segments(earliest, latest)
+            for segment in self._segments(rows, earliest, latest)
         ]
         for position, row in heapq.merge(*scans, reverse=reverse):
             window = self.window_of(position)
@@ -143,19 +144,28 @@ class SegmentedLayout(Layout):
     def _segment_start(self, time: int) -> bytes:
         return ROWS + pack_time(time >> self.segment_bits)
 
-    def _segments(self, earliest: int, latest: int) -> range:
-        return range(earliest >> self.segment_bits, (latest >> self.segment_bits) + 1)
+    def _segments(self, rows: LocalRows, earliest: int, latest: int) -> Sequence[int]:
+        """Those that may have rows in the range. Past the store's time they can be years apart, so are sought."""
+        bits = self.segment_bits
+        first, last, present = earliest >> bits, latest >> bits, rows.time >> bits
+        if last <= present or last - first < _FEW_SEGMENTS:
+            return range(first, last + 1)
+        found, segment, end = list(range(first, present + 1)), max(first, present + 1), ROWS + pack_time(last + 1)
+        while (item := next(rows.scan(ROWS + pack_time(segment), end), None)) is not None:
+            found.append(time_at(item[0], len(ROWS)))
+            segment = found[-1] + 1
+        return found
 
     def of_key(self, rows: LocalRows, key: bytes, earliest: int, latest: int, reverse: bool = False) -> Iterator[Item]:
         """One key's rows with a time in [earliest, latest], in order of time. It does not hide the lingering."""
-        now = rows.time
+        now, furthest = rows.time, rows.furthest
         oldest = now - self.kept_ms if now > self.kept_ms else 0
         # No `max` or `min`, as sessions and sliding windows come here for every record.
-        earliest, latest = earliest if earliest > oldest else oldest, latest if latest < now else now
+        earliest, latest = earliest if earliest > oldest else oldest, latest if latest < furthest else furthest
         if earliest > latest:
             return
         delimited, low, high = delimit(key), pack_time(earliest), pack_time(latest + 1 if latest < NEVER else NEVER)
-        segments = self._segments(earliest, latest)
+        segments = self._segments(rows, earliest, latest)
         for segment in reversed(segments) if reverse else segments:
             prefix = ROWS + pack_time(segment) + delimited
             yield from rows.scan(prefix + low, prefix + high, reverse)
@@ -164,7 +174,7 @@ class SegmentedLayout(Layout):
         """Every row with a time in [earliest, latest], by key and then by time."""
         scans = [
             rows.scan(ROWS + pack_time(segment), ROWS + pack_time(segment + 1), reverse)
-            for segment in self._segments(max(earliest, rows.time - self.kept_ms, 0), min(latest, rows.time))
+            for segment in self._segments(rows, max(earliest, rows.time - self.kept_ms, 0), min(latest, rows.furthest))
         ]
         merged = heapq.merge(*scans, key=lambda item: item[0][_SEGMENT_PREFIX:], reverse=reverse)
         return (item for item in merged if earliest <= self.time_of(item[0]) <= latest)

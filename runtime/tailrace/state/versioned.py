@@ -44,6 +44,7 @@ class VersionedLayout(Layout):
     is_browsable = True
     folds_by_key = False  # or a key's newest version might not be logged last
     keeps_time = False  # its time is in its rows
+    has_own_time = True
     cleanup_policy = "delete"
 
     def __init__(self, history_ms: int) -> None:
@@ -116,7 +117,8 @@ class VersionedLayout(Layout):
         writes, timestamp = writer.writes, max(timestamp, 0)
         row = None if value is None else pack_time(timestamp) + value
         replaced, newest = self._newest(writer, key)
-        writer.time = max(writer.time, timestamp)
+        if timestamp > writer.furthest:
+            writer.reach(timestamp)
         if timestamp < newest:
             prefix = HISTORY + delimit(key)
             later = next(writer.scan(prefix + pack_time(timestamp + 1), prefix + pack_time(newest)), None)

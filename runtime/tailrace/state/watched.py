@@ -30,6 +30,10 @@ class WatchedRows(Rows):
     def time(self) -> int:
         return self._local.time
 
+    @property
+    def furthest(self) -> int:
+        return self._local.furthest
+
     def get(self, key: bytes) -> bytes | None:
         try:
             return self._local.row(self._layout.row_key(key))

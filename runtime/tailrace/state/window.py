@@ -54,7 +54,9 @@ class WindowLayout(SegmentedLayout):
             suffix = key[split:]
             if suffix != last_suffix:
                 last_suffix, start = suffix, time_at(suffix)
-                segment, writer.time = self._segment_start(start), max(writer.time, start)
+                segment = self._segment_start(start)
+                if start > writer.furthest:
+                    writer.reach(start)
             writes[segment + delimit(key[:split]) + suffix] = None if value is None else pack_time(timestamp) + value
 
     def window_of(self, key: bytes) -> tuple[int, int]:

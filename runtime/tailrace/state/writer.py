@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from tailrace.state.buffer import WriteBuffer
 from tailrace.state.due import LANES, DueIndex
+from tailrace.times import NEVER
 
 KeyFilters: TypeAlias = dict[int, tuple[bytearray, int, bytes]]
 """By segment: bits in which each key that has a row there has set one, their number, and those rows' prefix."""
@@ -14,17 +15,28 @@ KeyFilters: TypeAlias = dict[int, tuple[bytearray, int, bytes]]
 class RowWriter:
     """All that it holds is uncommitted or derived from that, so a rollback makes a new one."""
 
-    __slots__ = ("filter_bytes", "filters", "indexes", "row", "scan", "size", "time", "writes")
+    __slots__ = ("filter_bytes", "filters", "furthest", "held_at", "indexes", "row", "scan", "size", "time", "writes")
 
-    def __init__(self, buffer: WriteBuffer, time: int) -> None:
+    def __init__(self, buffer: WriteBuffer, time: int, furthest: int) -> None:
         self.writes = buffer.writes
         """Assign a row to its local key here, or `None` to delete it. A method would cost a call for every row."""
         self.row, self.scan = buffer.get, buffer.scan
         self.time = time
-        """The latest time that the layout has seen, from which retention is counted."""
+        """From which retention is counted: `furthest`, unless that is past `held_at`."""
+        self.furthest = furthest
+        """The latest time that the layout has seen."""
+        self.held_at = time if time < furthest else NEVER
         self.indexes = [DueIndex(buffer, lane) for lane in range(LANES)]
         self.size = 0
         """Roughly how many bytes of memory the uncommitted changes take."""
         self.filters: KeyFilters = {}
         self.filter_bytes = 0
         """How large a layout may make each filter. Only the active copy of a store has room for any."""
+
+    def reach(self, time: int) -> None:
+        """For a row that is later than `furthest`."""
+        self.furthest = time
+        self.time = time if time < self.held_at else self.held_at
+
+    def hold(self, at: int) -> None:
+        self.held_at, self.time = at, min(at, self.furthest)

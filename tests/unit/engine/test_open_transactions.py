@@ -84,7 +84,8 @@ def test_another_input_does_not_run_so_far_ahead_that_the_hidden_records_come_la
         app.step()
     transaction.end(commit=False)
     app.settle()
-    app.send("other", "end", "", app.cluster.clock.wall_ms() + 4000)
+    run_for(app, 4)
+    app.send("other", "end", "")
     app.settle()
     assert (counted(app), worker.worker.status().counters.dropped) == (600, {})
 

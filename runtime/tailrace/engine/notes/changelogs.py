@@ -79,13 +79,16 @@ class ChangelogKeeper:
         kept = layout.kept_ms + self._extra_retention_ms
         expired = [offset for offset, then in self.extent.expiring if then < time - kept]
         whole_from, marks = max([self.extent.whole_from, *expired]), self.extent.expiring[len(expired) :]
-        if position > whole_from and (not marks or time > marks[-1][1] + kept // 2):
-            marks += ((position, time),)
+        furthest = self.store.committed.furthest
+        if position > whole_from and (not marks or furthest > marks[-1][1] + kept // 2):
+            marks += ((position, furthest),)
         return Extent(whole_from, marks)
 
     def _has_outgrown_its_store(self) -> bool:
         layout, length = self.store.schema.layout, self._length
-        if not layout.is_trimmed or isinstance(layout, SegmentedLayout) or length <= _LEAST_GROWTH:
+        # A row that is dated ahead keeps every later mark from expiring.
+        is_trimmed_by_time = isinstance(layout, SegmentedLayout) and not self.store.is_time_held
+        if not layout.is_trimmed or is_trimmed_by_time or length <= _LEAST_GROWTH:
             return False
         # After many deletes RocksDB's estimate can be 0, and alone it would have the store written again without end.
         return length > max(_GROWTH_PER_ROW * self.store.backend.estimate_rows(), 2 * self._rewritten_length)

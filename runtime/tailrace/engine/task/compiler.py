@@ -7,6 +7,7 @@ with state are closures that the loop calls, and what follows each of those is f
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
@@ -17,6 +18,7 @@ from tailrace.processors.code import Code, Names
 from tailrace.processors.context import Event, Forward, TaskContext
 from tailrace.processors.in_hand import Message
 from tailrace.processors.operator import InlineOperator
+from tailrace.processors.sink import Sink
 from tailrace.processors.source import Source
 from tailrace.processors.stateless import BranchArm
 from tailrace.processors.step import Step
@@ -24,10 +26,11 @@ from tailrace.serdes.codec import Codec
 from tailrace.times import UNKNOWN
 from tailrace.topology import Blueprint, SubTopology
 from tailrace.topology.graph import Node, reach
-from tailrace.topology.timing import allowance_ms
+from tailrace.topology.timing import allowance_ms, keeps_time
 
 _DEEPEST_BLOCK = 12  # CPython refuses 20 nested loops and try blocks
 _LONGEST_CHAIN = 50  # inlining recurses
+_LONGEST_LEAD_MS = 55 * 60_000  # short of the brokers' hour, since their clocks are not ours
 _NO_TIMESTAMP = (
     "this step goes by time, but the record has no timestamp, or one before 1970: "
     "have its producer set one, or pass timestamp= to its source"
@@ -171,11 +174,34 @@ class Compiler:
                 if self.steps[node].traits.needs_time:
                     with code.block(f"if {record.timestamp} < 0"):
                         code.line(f"raise {code.constant('error', ProcessingError)}({_NO_TIMESTAMP!r})")
+                if self._must_redate(node):
+                    record = self._redated(node, code, record)
                 if isinstance(node.operator, InlineOperator) and fits:
                     self._inline(node, node.operator, code, record)
                 else:
                     code.note_effect()
                     code.line(f"{code.constant('step', self._entry(node))}({record})")
+
+    def _must_redate(self, node: Node) -> bool:
+        """Whether it writes results of state, which a record that is dated ahead can date for good, to a topic that
+        may refuse them. Kafka 4 takes nothing that is an hour ahead, unless the topic is set to.
+        """
+        structure = self._blueprint.structure
+        if self._timekeeper is None or not isinstance(node.operator, Sink):
+            return False
+        readers = [self._blueprint.subtopology_of[each] for each in structure.following(node)]
+        if node.operator.internal and any(
+            keeps_time(self._blueprint, self._blueprint.subtopologies[n]) for n in readers
+        ):
+            return False
+        return not all(earlier.operator.stateless for earlier in structure.upstream([node]))
+
+    def _redated(self, sink: Node, code: Code, record: Names) -> Names:
+        lead = _LONGEST_LEAD_MS + allowance_ms(self._blueprint, [sink])
+        timestamp = code.assign("timestamp", record.timestamp)
+        with code.block(f"if {timestamp} > clocks.limit and {timestamp} > clocks.present + {lead}"):
+            code.line(f"{timestamp} = clocks.wall_time")
+        return replace(record, timestamp=timestamp)
 
     def _inline(self, node: Node, operator: InlineOperator, code: Code, record: Names) -> None:
         self._chain += 1

@@ -17,6 +17,7 @@ from tailrace.engine.notes.writer import Fill, NoteWriter, checkpoint_home, late
 from tailrace.engine.restore.lookups import Found
 from tailrace.engine.restore.rules import Policy, Span, Start, foreign_offset, input_start
 from tailrace.engine.restore.state_manager import RestoreContext, StateManager
+from tailrace.engine.task.future_clocks import FutureClocks
 from tailrace.engine.task.preload import Preload
 from tailrace.engine.task.stream_task import StartingPoint
 from tailrace.engine.topics.preloading import loading_topics
@@ -25,6 +26,7 @@ from tailrace.processors.custom import Custom
 from tailrace.processors.stateless import ToStream
 from tailrace.spec.status import Reason
 from tailrace.state.offset_metadata import decode_metadata
+from tailrace.times import DAY_MS, UNKNOWN
 from tailrace.topology import Blueprint, TaskId
 from tailrace.topology.graph import Node, reach
 from tailrace.topology.table_sources import is_table, row_stores
@@ -67,6 +69,7 @@ class Startup:
         if self._scan is None:
             if (halt := self._find_starts(topics, plan) or self._find_clocks()) is not None:
                 return halt
+            self._take_back_future_clocks()
             if fills := self._fills():
                 return self._filler(fills)
             if not (tables := [table for topic in self._inputs if (table := self._in_doubt(topic)) is not None]):
@@ -143,6 +146,20 @@ class Startup:
             "reset with the state cleared. To go on anyway, set tailrace.allow.state.loss=true for one start.",
             needs_clocks=True,
         )
+
+    def _take_back_future_clocks(self) -> None:
+        subtopology = self.blueprint.subtopologies[self.id.subtopology]
+        future = FutureClocks(self.blueprint, subtopology, self.context.clock.wall_ms())
+        for each in self._inputs.values():
+            each.metadata = future.take_back(each.metadata)
+        future.take_back_stores(self.state_manager.stores.values())
+        if future.furthest != UNKNOWN:
+            log.warning(
+                "The task's clocks stood %d days in the future, and start again from its next record. If its inputs' "
+                "times really lie ahead, give their sources max_future=",
+                (future.furthest - self.context.clock.wall_ms()) // DAY_MS,
+                extra={"task": str(self.id)},
+            )
 
     # Tables
 

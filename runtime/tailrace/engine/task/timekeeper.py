@@ -20,7 +20,7 @@ from operator import sub
 from typing import NamedTuple
 
 from tailrace.engine.task.partition_group import RecordQueue
-from tailrace.processors.clocks import FAR_AHEAD_MS, Clock
+from tailrace.processors.clocks import Clock
 from tailrace.processors.context import TaskContext
 from tailrace.processors.in_hand import Message
 from tailrace.processors.lasting import Lasting, Position
@@ -28,6 +28,7 @@ from tailrace.times import NEVER, UNKNOWN
 
 log = logging.getLogger(__name__)
 
+_FAR_AHEAD_MS = 60_000
 _LEAP_MS = 10_000  # the default grace, which covers any smaller one
 _WITNESSES = 32
 _FEWEST_WITNESSES = 8  # fewer may be stragglers, of which an ordinary topic has some
@@ -146,6 +147,8 @@ class InputTime:
             self._keeper.note_ahead(timestamp)
         self.start_from(max(latest, time))
         self._clocks.limit = self.limit
+        if time == UNKNOWN < timestamp:  # the next record must come here too, to lift this limit
+            self._clocks.limit, self.trusted = UNKNOWN, UNKNOWN - 1
         return time
 
     def correct_order(self) -> None:
@@ -183,7 +186,7 @@ class InputTime:
         present, leaps = self.present, self.witnessed and timestamp > latest + self._leap
         if timestamp <= present and not leaps:
             return timestamp
-        is_far_ahead: bool | None = timestamp > present + FAR_AHEAD_MS
+        is_far_ahead: bool | None = timestamp > present + _FAR_AHEAD_MS
         if leaps and not is_far_ahead:
             is_far_ahead = self._is_contradicted(offset, timestamp, latest)
         if is_far_ahead is None:

@@ -6,14 +6,17 @@ from collections.abc import Iterator, Mapping
 from tailrace.config import Config
 from tailrace.ports import Admin, RequestFailed, TopicInfo
 from tailrace.spec.status import Problem, Reason, Severity
-from tailrace.times import DAY_MS
+from tailrace.times import DAY_MS, NEVER
 from tailrace.topology import Blueprint
+from tailrace.topology.blueprint import InternalTopic
+from tailrace.topology.timing import keeps_time
 
 log = logging.getLogger("tailrace.worker")
 
 Settings = Mapping[str, str | None]
 
 _RETENTION = ("retention.ms", "retention.bytes")
+_FURTHEST_AHEAD = "message.timestamp.after.max.ms"
 
 
 class TopicSettings:
@@ -38,8 +41,18 @@ class TopicSettings:
         return tuple(
             problem
             for name in internal.keys() & self._found.keys()
-            for problem in self._put_right(name, topics[name], self._found[name], internal[name].config)
+            for problem in self._put_right(name, topics[name], self._found[name], self._wanted(internal[name]))
         )
+
+    def _wanted(self, topic: InternalTopic) -> Mapping[str, str]:
+        """A task that keeps time gets past a record that is dated ahead, so its topics must not refuse one.
+
+        They are not created so, because brokers before Kafka 3.6 would refuse the setting.
+        """
+        reader = self._blueprint.subtopologies[topic.subtopology]
+        if _FURTHEST_AHEAD in self._config.topic_settings or not keeps_time(self._blueprint, reader):
+            return topic.config
+        return {**topic.config, _FURTHEST_AHEAD: str(NEVER)}
 
     def _put_right(self, name: str, topic: TopicInfo, actual: Settings, wanted: Mapping[str, str]) -> Iterator[Problem]:
         if not (changes := corrections(actual, wanted)):
@@ -69,7 +82,7 @@ class TopicSettings:
 def corrections(actual: Settings, wanted: Mapping[str, str]) -> dict[str, str]:
     """Of the settings that decide what a topic keeps. A broker that does not show one does not have it."""
     changes = {} if _policy(actual) == _policy(wanted) else {"cleanup.policy": wanted["cleanup.policy"]}
-    others = wanted.keys() & {*_RETENTION, "message.timestamp.type"}
+    others = wanted.keys() & {*_RETENTION, "message.timestamp.type", _FURTHEST_AHEAD}
     return changes | {key: wanted[key] for key in sorted(others) if actual.get(key) not in (None, wanted[key])}
 
 

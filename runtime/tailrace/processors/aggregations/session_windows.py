@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from tailrace.errors import ProcessingError
+from tailrace.processors.advancing import Advancer
 from tailrace.processors.aggregations.rules import COUNT
 from tailrace.processors.aggregations.windowing import WindowAggregate
 from tailrace.processors.clocks import Clock
@@ -80,7 +81,7 @@ class _Sessions:
         self.merge = operator.merger
         self.drop_late, self.drops = operator.dropper(step), step.drops
         self.clock, self.close = operator.clock(step, self.store, self.flush)
-        self.earliest = operator.earliest_open(step)
+        self.earliest, self.advancer = operator.earliest_open(step), operator.advancer(step)
 
     def take(self, key: Any, value: Any, timestamp: int) -> None:
         if key is None:
@@ -93,7 +94,7 @@ class _Sessions:
         self.drops.records += 1
         clock = self.clock
         if timestamp > clock.time:
-            clock.time = timestamp
+            self.advancer.advance(timestamp)
         earliest_end, latest_start = timestamp - self.gap, timestamp + self.gap
         if earliest_end < clock.time - self.reach:
             earliest_end = clock.time - self.reach
@@ -219,10 +220,12 @@ class _SessionCache(RowCache):
     A key that is not here has no session that ends after it was evicted, which spares most misses a look at the disk.
     """
 
-    def __init__(self, store: LoggedStore, clock: Clock, changed: Mapping[bytes, tuple[Row, Any, int]]) -> None:
+    def __init__(
+        self, store: LoggedStore, clock: Clock, advancer: Advancer, changed: Mapping[bytes, tuple[Row, Any, int]]
+    ) -> None:
         super().__init__(store, store.budget)
-        self._clock, self._changed = clock, changed
-        self._evicted_at = self._retired_at = store.time
+        self._clock, self._advancer, self._changed = clock, advancer, changed
+        self._evicted_at = self._retired_at = store.furthest
 
     def fetch(self, key: bytes) -> Row:
         held = self._changed.get(key)
@@ -232,7 +235,8 @@ class _SessionCache(RowCache):
         return _SESSION_BYTES * max(len(row.value), 1) + DECODED_GROWTH * sum(len(s.stored or b"") for s in row.value)
 
     def rotate(self) -> None:
-        self._evicted_at, self._retired_at = self._retired_at, max(self._retired_at, self._clock.time)
+        latest = max(self._retired_at, self._clock.time, self._advancer.ahead)
+        self._evicted_at, self._retired_at = self._retired_at, latest
         super().rotate()
 
 
@@ -244,7 +248,7 @@ class _Folding(_Sessions):
         self._forward = self.with_own_keys(step.forward() if operator.gives_updates(step) else None)
         self._changed: dict[bytes, tuple[Row, Any, int]] = {}
         self._retracted: dict[bytes, list[_Session]] = {}
-        self._cache = _SessionCache(self.store, self.clock, self._changed)
+        self._cache = _SessionCache(self.store, self.clock, self.advancer, self._changed)
         self._row = Row([], NEVER, None)
         step.context.folded.append(self._changed)
         step.at_flush(self.flush)

@@ -80,7 +80,7 @@ class SlidingAggregate(WindowAggregate[SlidingWindows]):
         update = self.rule.function(step)
         announce, drop_late, gives_old = self.announcer(step), self.dropper(step), step.traits.gives_old
         clock, close = self.clock(step, store, lambda: None)
-        earliest, drops = self.earliest_open(step), step.drops
+        earliest, drops, advance = self.earliest_open(step), step.drops, self.advancer(step).advance
 
         def aggregate(key: Any, value: Any, timestamp: int) -> None:
             if key is None or value is None:
@@ -88,7 +88,8 @@ class SlidingAggregate(WindowAggregate[SlidingWindows]):
                 return
             encoded = keys.encode_present(key)
             drops.records += 1
-            clock.time = max(clock.time, timestamp)
+            if timestamp > clock.time:
+                advance(timestamp)
             oldest_open = max(clock.time - lifetime, earliest)
             if timestamp < oldest_open:
                 drop_late(key, value, timestamp)

@@ -56,7 +56,7 @@ class TimeWindowAggregate(WindowAggregate[TimeWindows], InlineOperator):
             code.note_effect()
             code.line(f"{code.constant('drops', step.drops)}.records += 1")
             with code.block(f"if {now} > {clock}.time"):
-                code.line(f"{clock}.time = {now}")
+                code.line(f"{code.constant('advance', self.advancer(step).advance)}({now})")
             # Most records fall in the same windows as the one before, all of them still open.
             with code.block(
                 f"if not {windows}.since <= {now} < {windows}.until or {clock}.time > {windows}.open_until"

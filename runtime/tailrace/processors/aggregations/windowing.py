@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from tailrace.processors.advancing import Advancer
 from tailrace.processors.aggregations.rules import UpdateRule
 from tailrace.processors.aggregations.updates import Announce, Updates
 from tailrace.processors.clocks import Clock
@@ -101,6 +102,9 @@ class WindowAggregate(Operator, Generic[W]):
         if self.leads:
             follow_idle_time(step, clock, close)
         return clock, close
+
+    def advancer(self, step: Step) -> Advancer:
+        return Advancer.of(step, step.clock(self.clock_name), [step.store(self.store)])
 
     def earliest_open(self, step: Step) -> int:
         """A window that closed under a shorter grace stays closed, since its total may be gone or already final."""

@@ -16,6 +16,7 @@ from tailrace.state.held import GraceLayout, Held
 from tailrace.state.keys import TIME_BYTES
 from tailrace.state.layout import Layout
 from tailrace.state.versioned import VersionedLayout
+from tailrace.times import UNKNOWN
 
 
 @dataclass
@@ -79,7 +80,7 @@ class PatientLookupJoin(Operator):
         store, grace = step.store(self.store), self.grace_ms
         clock, sequence = step.clock(f"{self.store} time"), step.clock(f"{self.store} sequence")
         read, joiner, forward = self.table.bind(step), self.joiner, step.forward()
-        index, keeps_unmatched = store.indexes[0], self.joins_null_keys
+        index, keeps_unmatched, clocks = store.indexes[0], self.joins_null_keys, step.context.clocks
 
         def join(key: Any, value: Any, timestamp: int) -> None:
             row = None if key is None else read(key, timestamp).value
@@ -107,10 +108,10 @@ class PatientLookupJoin(Operator):
         def take(key: Any, value: Any, timestamp: int) -> None:
             if value is None or (key is None and not keeps_unmatched):
                 step.drop("null_value" if value is None else "null_key")
-            elif key is None or timestamp < clock.time - grace:
+            elif key is None or timestamp < clock.time - grace or clocks.limit == UNKNOWN:  # late, or far ahead
                 join(key, value, timestamp)
             else:
-                clock.time = max(clock.time, timestamp)
+                clock.time = max(clock.time, clocks.allowed(timestamp))
                 hold(key, value, timestamp)
                 release()
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from tailrace.processors.advancing import Advancer
 from tailrace.processors.clocks import Clock
 from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.holding import follow_idle_time
@@ -98,7 +99,8 @@ class StreamJoinSide(InlineOperator):
         clock, now = code.constant("clock", side.clock), record.timestamp
         code.note_effect()
         with code.block(f"if {now} > {clock}.time"):
-            code.line(f"{clock}.time = {now}")
+            advancer = Advancer.of(step, side.clock, list(map(step.store, self.join.stores.values())))
+            code.line(f"{code.constant('advance', advancer.advance)}({now})")
         with code.block(f"if {record.key} is None or {record.value} is None"):
             code.line(f"{code.constant('take_null', side.take_null)}({record})")
         with code.block("else"):
@@ -117,8 +119,9 @@ class StreamJoinSide(InlineOperator):
         )
         code.line(f"{code.constant('drops', step.drops)}.records += 1")
         if side.unmatched is not None:
-            with code.block(f"if {now} == {code.constant('clock', side.clock)}.time"):
-                code.line(f"{code.constant('release', side.unmatched.release)}({now})")
+            clock = code.constant("clock", side.clock)
+            with code.block(f"if {now} >= {clock}.time"):
+                code.line(f"{code.constant('release', side.unmatched.release)}({clock}.time)")
         find = code.constant("find", side.theirs.find)
         since = f"max({now} - {back}, {side.earliest_partner})" if side.has_closed_partners else f"{now} - {back}"
         partners = code.assign("partners", f"{find}({key}, {since}, {now} + {ahead})")
@@ -155,7 +158,7 @@ class StreamJoinSide(InlineOperator):
         store, sequence = step.store(self.join.stores[self.side]), f"{code.constant('sequence', side.sequence)}.time"
         number = code.assign("number", f"{sequence} + 1 or 1")
         # The count of earlier runs may be lost, as when the store was a Java app's or the offsets were reset.
-        with code.block(f"if {now} <= {code.constant('inherited_until', store.time)}"):
+        with code.block(f"if {now} <= {code.constant('inherited_until', store.furthest)}"):
             code.line(f"{number} = {code.constant('free_number', side.mine.free_number)}({key}, {now}, {number})")
         suffix = f"{code.constant('pack_suffix', pack_suffix)}({now}, {number} & {SEQUENCE_MASK})"
         code.line(f"{code.constant('put', store.put)}({key} + {suffix}, {data}, {now})")

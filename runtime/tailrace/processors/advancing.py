@@ -1,0 +1,54 @@
+"""How a record that is dated ahead is kept from expiring a store.
+
+A store's retention counts from its latest row. So while it has a row that is later than the clocks may go, its time is
+held to that of its step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from tailrace.processors.clocks import Clock
+from tailrace.processors.step import Step
+from tailrace.state.logged import LoggedStore
+from tailrace.times import UNKNOWN
+
+
+class Advancer:
+    """Moves the clock of a window or a join. All the steps that share the clock share this."""
+
+    __slots__ = ("_clock", "_clocks", "_stores", "ahead")
+
+    def __init__(self, step: Step, clock: Clock, stores: Sequence[LoggedStore]) -> None:
+        self._clock, self._clocks, self._stores = clock, step.context.clocks, stores
+        self.ahead = max((store.furthest for store in stores if store.furthest > store.time), default=UNKNOWN)
+        """The furthest timestamp that the clock has yet to reach, though its row may not be in a store yet."""
+
+    @classmethod
+    def of(cls, step: Step, clock: Clock, stores: Sequence[LoggedStore]) -> Advancer:
+        return step.context.once(("advancer", clock), partial(cls, step, clock, stores))
+
+    def advance(self, timestamp: int) -> None:
+        """For a timestamp that is later than the clock, before its row is written."""
+        clock, limit = self._clock, self._clocks.limit
+        if timestamp <= limit and self.ahead == UNKNOWN:
+            clock.time = timestamp
+            return
+        clock.time = max(clock.time, min(timestamp, limit))
+        ahead = max(self.ahead, timestamp)
+        for store in self._stores:
+            store.hold_time(clock.time, ahead)
+        self.ahead = ahead if ahead > clock.time else UNKNOWN
+
+
+def time_holder(step: Step, stores: Sequence[LoggedStore]) -> Callable[[int], None] | None:
+    """For a step with no clock of its own: what to call with a record's timestamp before it writes to these stores."""
+    clocks, timed = step.context.clocks, [store for store in stores if store.schema.layout.has_own_time]
+
+    def hold(timestamp: int) -> None:
+        for store in timed:
+            if timestamp > clocks.limit or store.is_time_held:
+                store.hold_time(clocks.allowed(timestamp), timestamp)
+
+    return hold if timed else None
