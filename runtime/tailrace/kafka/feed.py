@@ -5,15 +5,17 @@ Nothing here runs Python code for each record.
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import compress, count, groupby
 from operator import lt
 from typing import cast
 
-from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
+from tailrace.errors import TailraceError
 from tailrace.kafka.clients import introduce
-from tailrace.kafka.trouble import fetch_trouble
+from tailrace.kafka.trouble import error_of, fetch_trouble
 from tailrace.ports import Cursor, Fetched, Partition, partition_of
 
 log = logging.getLogger(__name__)
@@ -41,6 +43,7 @@ class Feed:
         self._stable_ends: dict[Partition, int] = {}  # where Kafka last said that nothing more was committed
         self._expected_by: dict[Partition, float] = {}  # when records beyond that would have come, if committed
         self._looked_at = 0.0
+        self._is_out_of_step = False  # the consumer has refused a change that the cursors already show
         self._introduce(topics)
 
     def add(self, starts: Mapping[Partition, int], ends: Mapping[Partition, int]) -> None:
@@ -55,9 +58,8 @@ class Feed:
         for partition in removed:
             self._stable_ends.pop(partition, None)
             self._expected_by.pop(partition, None)
-        # librdkafka would remember the pause when the partition is next assigned.
-        self._consumer.resume(handles)
-        self._consumer.incremental_unassign(handles)
+        with self._changing():
+            self._unassign(handles)
         self._note_assignment()
 
     def restart(self, starts: Mapping[Partition, int]) -> None:
@@ -70,7 +72,8 @@ class Feed:
 
     def pause(self, partition: Partition) -> None:
         cursor = self.cursors[partition]
-        self._consumer.pause([self._handles[partition]])
+        with self._changing():
+            self._consumer.pause([self._handles[partition]])
         cursor.paused, cursor.end_when_drained = True, None
 
     def refetch(self, partitions: Iterable[Partition]) -> None:
@@ -79,6 +82,8 @@ class Feed:
 
     def fetch(self, limit: int, timeout: float = 0) -> Fetched:
         """What has been prefetched, waiting up to `timeout` only if that is nothing."""
+        if self._is_out_of_step:
+            self._assign_afresh()
         messages = self._consumer.consume(limit, 0)
         if not messages and timeout > 0 and (first := self._consumer.poll(timeout)) is not None:
             messages = [first, *self._consumer.consume(limit - 1, 0)] if limit > 1 else [first]
@@ -118,10 +123,37 @@ class Feed:
         if cursors:
             self._introduce({topic for topic, _ in cursors})
             handles = {partition: TopicPartition(*partition, cursor.position) for partition, cursor in cursors.items()}
-            self._consumer.incremental_assign(list(handles.values()))
+            with self._changing():
+                self._consumer.incremental_assign(list(handles.values()))
             self.cursors |= cursors
             self._handles |= handles
             self._note_assignment()
+
+    def _unassign(self, handles: list[TopicPartition]) -> None:
+        # librdkafka would remember the pause when the partition is next assigned.
+        self._consumer.resume(handles)
+        self._consumer.incremental_unassign(handles)
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """The next fetch makes up for a change that fails. The caller may be half way through an abort."""
+        try:
+            yield
+        except KafkaException as exception:
+            log.warning("A consumer's partitions are assigned afresh, after: %s", error_of(exception).str())
+            self._is_out_of_step = True
+
+    def _assign_afresh(self) -> None:
+        try:
+            if assigned := self._consumer.assignment():
+                self._unassign(assigned)
+            if self.cursors:
+                self._consumer.incremental_assign([TopicPartition(*p, at.position) for p, at in self.cursors.items()])
+            if paused := [self._handles[partition] for partition, cursor in self.cursors.items() if cursor.paused]:
+                self._consumer.pause(paused)
+        except KafkaException as exception:
+            raise TailraceError(f"a Kafka consumer refuses its partitions: {error_of(exception).str()}") from None
+        self._is_out_of_step = False
 
     def _introduce(self, topics: Iterable[str]) -> None:
         for topic in topics:

@@ -6,6 +6,7 @@ import pytest
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from tailrace.config import Config
+from tailrace.errors import TailraceError
 from tailrace.kafka import feed
 from tailrace.kafka.clients import Clients
 from tests.harness.chaos.false_answers import CommitDenier
@@ -101,3 +102,47 @@ def test_a_consumer_that_goes_back_before_its_first_record_repeats_nothing(kafka
             source.refetch([(topic, 0)])
         consumer.batches.append([(1, 4)])
         assert [message.offset() for _, run in source.fetch(100).runs for message in run] == [3, 4]
+
+
+class Refusing:
+    """A consumer that fails at the next calls of the methods in `refusals`."""
+
+    def __init__(self, consumer):
+        self._consumer, self.refusals = consumer, []
+
+    def __getattr__(self, name):
+        if name in self.refusals:
+            self.refusals.remove(name)
+            raise KafkaException(KafkaError(KafkaError._STATE, "not now"))
+        return getattr(self._consumer, name)
+
+
+@pytest.mark.parametrize("call", ["resume", "incremental_unassign", "incremental_assign"])
+def test_a_consumer_that_fails_as_it_goes_back_is_put_right_once_and_then_given_up(kafka, call):
+    """It goes back in the middle of an abort, where nothing could deal with an error."""
+    topic = kafka.create_topic()
+    kafka.produce(topic, [("k", "")] * 6)
+    config = Config.parse({"application.id": kafka.unique(), "bootstrap.servers": kafka.bootstrap})
+    consumer = Refusing(Clients(config).consumer("consumer", feed.SETTINGS))
+
+    def read_to_the_end():
+        offsets = []
+
+        def has_all():
+            offsets.extend(message.offset() for _, run in source.fetch(100, 0.1).runs for message in run)
+            return 5 in offsets
+
+        wait_until(has_all, "the last record")
+        return offsets
+
+    with closing(feed.Feed(consumer, [topic])) as source:
+        source.add({(topic, 0): 0}, {(topic, 0): 6})
+        read_to_the_end()
+        consumer.refusals = [call]
+        source.restart({(topic, 0): 2})
+        assert (consumer.refusals, read_to_the_end()) == ([], [2, 3, 4, 5])
+
+        consumer.refusals = [call, call]
+        source.restart({(topic, 0): 2})
+        with pytest.raises(TailraceError, match="refuses its partitions: not now"):
+            source.fetch(100)
