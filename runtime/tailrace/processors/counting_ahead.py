@@ -47,12 +47,12 @@ class Tallies:
         flush = self._fuse_flush()
         step.at_flush(lambda: flush(self._tallies))
 
-    def count(self, code: Code, record: Names) -> None:
-        """Writes the code that counts a record which has a key."""
+    def count(self, code: Code, record: Names, encode_key: Callable[[Codec], str]) -> None:
+        """Writes the code that counts a record which has a key. `encode_key` writes that for the key's bytes."""
         with code.block(f"if {record.value} is None"):
             code.line(f"{code.constant('drop', self._step.drop)}('null_value')")
         with code.block("else"), code.writing(self._step, "production"):
-            key = record.key if self._by_text else code.encode_key(self._keys, record)
+            key = record.key if self._by_text else encode_key(self._keys)
             if self._by_text:
                 with code.block(f"if type({key}) is not str"):
                     code.line(f"{code.constant('check', self._keys.encode)}({key})")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 from tailrace.errors import ProcessingError
@@ -22,6 +22,8 @@ from tailrace.serdes.windowed_keys import WindowedSerde
 
 Partitioner: TypeAlias = Callable[[Any, Any, int], int | Iterable[int] | None]
 """From a key, a value and the partition count to a partition; to several or none; or to `None` for the default."""
+
+_KEY_MAKER = "the step that makes it"
 
 
 @dataclass
@@ -44,8 +46,6 @@ class Sink(InlineOperator):
         return Tallies(step, *self._target(step, str(self.topic))) if step.traits.folds else None
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
-        if self.maker is not None and step.traits.lends_key:
-            self._check_key(step, code, record)
         if self.keeps_null_keys or step.traits.keeps_null_keys:
             self._write(step, code, record)
             return
@@ -53,7 +53,7 @@ class Sink(InlineOperator):
             code.line(f"{code.constant('drop', step.drop)}('null_key')")
         with code.block("else"):
             if step.traits.folds:
-                step.prepared.count(code, record)
+                step.prepared.count(code, record, partial(self._encode_key, step, code, record))
             else:
                 self._write(step, code, record)
 
@@ -63,17 +63,21 @@ class Sink(InlineOperator):
         self._write(step, code, Names())
         return code.build()
 
-    def _check_key(self, step: Step, code: Code, record: Names) -> None:
-        keys = self._target(step, str(self.topic))[1]
-        if keys.loose:
-            with code.writing(step, "production"):
-                code.check_types(keys, record.key, code.encode_key(keys, record), "the step that makes it")
+    def _checks_keys(self, step: Step) -> bool:
+        """Whether a function behind the topic would see it if a key came back as another type."""
+        return self.maker is not None and step.traits.lends_key
+
+    def _encode_key(self, step: Step, code: Code, record: Names, keys: Codec) -> str:
+        key = code.encode_key(keys, record)
+        if self._checks_keys(step):
+            code.check_types(keys, record.key, key, _KEY_MAKER)
+        return key
 
     def _write(self, step: Step, code: Code, record: Names) -> None:
         with code.writing(step, "production"):
             if isinstance(self.topic, str) and self.partitioner is None and not isinstance(self.key, WindowedSerde):
                 topic, keys, values = self._target(step, self.topic)
-                key, value = code.encode_key(keys, record), code.encode_value(values, record)
+                key, value = self._encode_key(step, code, record, keys), code.encode_value(values, record)
                 if self.maker is not None and step.traits.lends_value:
                     code.check_types(values, record.value, value, self.maker)
                 produce = code.constant("produce", self._producer(step))
@@ -107,7 +111,7 @@ class Sink(InlineOperator):
         fixed = self.topic if isinstance(self.topic, str) else None
         choose_topic = None if isinstance(self.topic, str) else self.topic
         partitioner = None if self.partitioner is None else self.partitioner
-        maker = self.maker if step.traits.lends_value else None
+        maker, checks_keys = self.maker if step.traits.lends_value else None, self._checks_keys(step)
 
         @cache
         def target(name: str) -> tuple[str, Codec, Codec, list[int]]:
@@ -120,6 +124,8 @@ class Sink(InlineOperator):
                 raise ProcessingError(f"expected the name of a topic, but the function gave {type(name).__name__}")
             topic, keys, values, sent = target(name)
             key_bytes, value_bytes = keys.encode(key), values.encode(value)
+            if checks_keys and keys.loose and not is_plain(key):
+                keys.check_types(key, keys.decode(key_bytes), _KEY_MAKER)
             if maker is not None and values.loose and not is_plain(value):
                 values.check_types(value, values.decode(value_bytes), maker)
             partitions: Iterable[int] = (ANY_PARTITION,)

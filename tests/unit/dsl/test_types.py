@@ -332,6 +332,15 @@ def test_a_key_never_reaches_a_function_as_another_type(config):
         pipe(driver, "a=1")
 
 
+def test_nor_does_it_behind_a_partitioner():
+    builder = StreamsBuilder()
+    days = builder.stream("in").select_key(lambda shop, day: (shop, date(2026, 1, day)), key=tuple)
+    days.repartition(partitioner=lambda *_: 0).filter(lambda key, _day: key[1] == date(2026, 1, 1)).to("out")
+
+    with TopologyTestDriver(builder) as driver, pytest.raises(SerdeError, match=r"date.*State as key="):
+        pipe(driver, "a=1")
+
+
 def test_a_key_of_a_stated_type_reaches_a_function_as_it_was_made():
     builder, counts = daily(tuple[str, date])
     counts.filter(lambda key, _count: key[1] == date(2026, 1, 1)).to("out")
