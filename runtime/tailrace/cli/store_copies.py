@@ -6,8 +6,6 @@ from contextlib import ExitStack, closing, contextmanager
 from itertools import islice
 from pathlib import Path
 
-from confluent_kafka import Message
-
 from tailrace.cli.output.terminal import counted
 from tailrace.config import Config
 from tailrace.engine.restore.state_directory import StateDirectory
@@ -15,7 +13,7 @@ from tailrace.errors import StateError
 from tailrace.kafka.admin import Admin
 from tailrace.kafka.clients import Clients
 from tailrace.kafka.records import partition_counts, read
-from tailrace.ports import partition_of
+from tailrace.ports import Message, partition_of
 from tailrace.state import CorruptStoreError, LoggedStore, MemoryBudget, StoreSchema
 
 _BATCH = 10_000

@@ -4,7 +4,6 @@ from itertools import islice
 from typing import Annotated
 
 import typer
-from confluent_kafka import Message
 
 from tailrace.cli.apps import App, connect
 from tailrace.cli.options import POSITION_HELP, AppOption, AsJson, Connection, KeySerde, ValueSerde, parse_position
@@ -12,6 +11,7 @@ from tailrace.cli.output.terminal import counted, err, plural, print_json, print
 from tailrace.cli.records.text import as_line
 from tailrace.cli.records.topic_serdes import topic_text
 from tailrace.kafka.records import read
+from tailrace.ports import Message
 
 
 def consume(

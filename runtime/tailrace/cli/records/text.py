@@ -6,11 +6,11 @@ from enum import StrEnum
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
-from confluent_kafka import Message
 
 from tailrace.cli.output.escaping import printable_json
 from tailrace.errors import SerdeError
 from tailrace.logs import printable
+from tailrace.ports import Message
 from tailrace.serdes import Bytes
 from tailrace.serdes.codec import Codec
 from tailrace.serdes.readable import from_plain, parse_text, to_plain
