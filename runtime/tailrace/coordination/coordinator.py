@@ -10,24 +10,26 @@ from functools import partial
 from tailrace.config import Config
 from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.follower import Follower
-from tailrace.coordination.formats import Identity, Plan, Report, decode, encode
+from tailrace.coordination.formats import Identity, NewerFormatError, Plan, Report, decode, encode
 from tailrace.coordination.participant import FAREWELL_TIMEOUT, Participant
 from tailrace.coordination.peers import PeerWatch
 from tailrace.coordination.term import Term
 from tailrace.coordination.threads import Threads
+from tailrace.coordination.upgrades import raise_plan_version
 from tailrace.kafka.admin import Admin
 from tailrace.kafka.clients import IDLE_POLL
 from tailrace.kafka.membership import HEARTBEAT_INTERVAL_MS, Displaced, Membership, evict
 from tailrace.kafka.plan_log import PlanReader
 from tailrace.kafka.report_log import ReportWriter
 from tailrace.kafka.supplier import ConfluentKafka
-from tailrace.ports import KafkaTrouble, Ports, plan_topic, report_topic
+from tailrace.ports import KafkaTrouble, Ports, Superseded, plan_topic, report_topic
 from tailrace.topology import Blueprint
 
 log = logging.getLogger(__name__)
 
 _POLL = HEARTBEAT_INTERVAL_MS / 1000  # a member sends heartbeats no more often than it is polled
 _LONGEST_RENEWAL_PAUSE = 1.0
+_RAISE_PAUSE = 1.0
 _ABSENCE = 1.0  # long enough for the others to choose a leader among themselves
 
 
@@ -91,7 +93,8 @@ class Coordinator(Participant):
                 self._changed.wait_for(self._may_leave, FAREWELL_TIMEOUT)
                 self._reports.flush(0.5)
         with self._changed:
-            self._leave = leave
+            # One that cannot read the plan cannot lead either, and must not keep its place in case it is chosen.
+            self._leave = leave or isinstance(self._threads.failure, NewerFormatError)
             self._closed.set()
             self._reports.discard()
             self._changed.notify_all()
@@ -164,16 +167,29 @@ class Coordinator(Participant):
         )
 
     def _check_upgrades(self) -> None:
+        follower = self._follower
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._closed.is_set() or self._follower.plan_to_check() is not None)
-                plan = self._follower.plan_to_check()
-            if plan is None or self._closed.is_set():
+                self._changed.wait_for(
+                    lambda: self._closed.is_set() or follower.must_raise_version or follower.plan_to_check() is not None
+                )
+                plan = follower.plan_to_check()
+            if self._closed.is_set():
                 return
+            if plan is None:
+                self._raise_plan_version()
+                continue
             verdict = self._verdict_on(plan, self._kafka, self._admin)
             self._threads.recovered()
-            with self._updating() as follower:
+            with self._updating():
                 follower.checked(verdict, plan)
+
+    def _raise_plan_version(self) -> None:
+        with suppress(Superseded):
+            raise_plan_version(self._kafka, self._admin, self._closed)
+        self._threads.recovered()
+        with self._changed:  # another try fences the leader again, so first hear how this one went
+            self._changed.wait_for(lambda: self._closed.is_set() or not self._follower.must_raise_version, _RAISE_PAUSE)
 
     def _stay_in_group(self) -> None:
         self._topics_exist.wait()

@@ -4,12 +4,20 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
-from tailrace.coordination.formats import FORMAT_VERSION, Plan, Reset, Saved, Skip
+from tailrace.coordination.formats import FIRST_VERSION, Plan, Reset, Saved, Skip
+from tailrace.spec.plan_version import PLAN_VERSION
 
 
 def first_plan(owner: str, now_ms: int) -> Plan:
     # Epochs come from the clock, so that a disk which has outlived its application's topics never matches a new one.
-    return Plan(version=FORMAT_VERSION, number=1, epoch=now_ms, owner=owner)
+    return Plan(version=FIRST_VERSION, number=1, epoch=now_ms, owner=owner)
+
+
+def with_version_raised(plan: Plan) -> Plan:
+    """To what its layout needs. A version that this release cannot read is left to that layout's own workers."""
+    if plan.layout is None or not plan.version < plan.layout.plan_version <= PLAN_VERSION:
+        return plan
+    return replace(plan, version=plan.layout.plan_version)
 
 
 def without_topics(plan: Plan, deleted: Collection[str], now_ms: int) -> Plan:
@@ -63,6 +71,7 @@ def finish_reset(plan: Plan, offsets: Saved, now_ms: int) -> Plan:
         plan = replace(without_topics(plan, plan.topics, now_ms), first_counts=first_counts, global_starts={})
         plan = replace(plan, layout=None, retired=(), revisions=(), halted=None, consumed={})
         plan = replace(plan, saved_offsets=(), saved_topics={})
+        plan = replace(plan, version=FIRST_VERSION)  # nothing is left that an earlier release could misread
     # Saved too, because a suspended application may not start before they expire.
     saved = {(offset.topic, offset.partition): offset for offset in (*plan.saved_offsets, *offsets.offsets)}
     return replace(

@@ -3,7 +3,8 @@
 1. A worker opens its incarnation's producer before it reports it; otherwise a fence could come first, and be undone by
    the opening. After a fatal error, or a commit whose outcome is unknown, it drops all tasks and buffers and starts a
    new incarnation. It never reopens an old id.
-2. It runs only what a plan grants to its present incarnation.
+2. It runs only what a plan grants to its present incarnation, and only once the plan's version keeps out the releases
+   that would misread its work.
 4. It reports a plan's number only once the data loop has acted on that plan, with the tasks that the loop still held.
 6. A new owner reads stable offsets, and restores up to the changelog's read_uncommitted end, before it processes. That
    is the data loop's duty.
@@ -16,7 +17,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from tailrace.coordination.assignment import Assignment, Holdings, Refusal
-from tailrace.coordination.formats import FORMAT_VERSION, Identity, Member, Offer, Plan, Report, Verdict
+from tailrace.coordination.formats import FIRST_VERSION, Identity, Member, Offer, Plan, Report, Verdict
 from tailrace.coordination.roster import Settings
 
 FIRST_REPORT_WITHIN = 2.0
@@ -94,6 +95,14 @@ class Follower:
             return plan if plan.is_idle and verdict.as_of not in (None, plan.number) else None
         proven = self._has_offered or self._identity.revision in (None, *plan.revisions[-1:])
         return None if is_own and proven else plan
+
+    @property
+    def must_raise_version(self) -> bool:
+        """A leader of an earlier release grants tasks without raising it. That falls to the first worker with any."""
+        plan = self.plan
+        if plan is None or not plan.needs_higher_version or self._fenced or self._refusal(plan) is not None:
+            return False
+        return next((m.incarnation == self._incarnation for m in plan.members if m.active), False)
 
     @property
     def is_at_work(self) -> bool:
@@ -220,11 +229,12 @@ class Follower:
         refusal, member = self._refusal(plan), self._member(plan)
         working = member if refusal is None and not self._fenced else None
         current = plan.layout is not None and plan.layout.fingerprint == self._fingerprint
+        may_run = current and not plan.needs_higher_version
         others = [m for m in plan.members if m.identity.worker != self._identity.worker and not m.draining]
         self.assignment = Assignment(
             plan=plan,
             incarnation=self._incarnation,
-            active=frozenset(working.active if working is not None and current else ()),
+            active=frozenset(working.active if working is not None and may_run else ()),
             standby=frozenset(() if working is None else working.standby),
             fenced=self._fenced,
             refusal=refusal,
@@ -264,7 +274,7 @@ class Follower:
             if partition not in plan.consumed.get(topic, ()):
                 consumed[topic].append(partition)
         return Report(
-            version=FORMAT_VERSION,
+            version=FIRST_VERSION,
             identity=self._identity,
             incarnation=self._incarnation,
             epoch=plan.epoch if holdings is None else holdings.assignment.plan.epoch,

@@ -3,6 +3,10 @@
 Both are JSON and carry `version`. Within a version fields may be added, with defaults, and never changed, so that
 releases can run side by side during an upgrade: an older leader drops a field that it does not know.
 A reader refuses a version that it does not know.
+
+A plan has the lowest version that its application's stored data allows. The versions so far have the same fields, and
+differ only in which releases they keep out: see `topology/releases.py`. Reports stay at their first version, since a
+leader of an earlier release must hear the workers that are to take over from it.
 """
 
 from collections.abc import Mapping
@@ -12,13 +16,25 @@ import msgspec
 from msgspec import Struct
 
 from tailrace.errors import MALFORMED, TailraceError
+from tailrace.spec.plan_version import PLAN_VERSION
 from tailrace.topology import TaskId
 
-FORMAT_VERSION = 1
+FIRST_VERSION = 1
 
 
 class FormatError(TailraceError):
     """A plan or a report cannot be read."""
+
+
+class NewerFormatError(FormatError):
+    """A later release wrote it."""
+
+    def __init__(self, name: str, version: int, highest: int) -> None:
+        super().__init__(
+            f"A {name} has format version {version}, and this release of Tailrace reads up to version {highest}. "
+            "Run the release that wrote it, or a later one."
+        )
+        self.version = version
 
 
 class Program(Struct, frozen=True, array_like=True):
@@ -73,6 +89,12 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     """The sub-topologies that have changelogs."""
     partitions: dict[str, int] = {}
     """The partition count of each topic that tasks read."""
+
+    @property
+    def plan_version(self) -> int:
+        """It is kept in the lock, which a leader of any release passes on whole."""
+        version: int = self.lock.get("plan_version", FIRST_VERSION)
+        return version
 
     def task_ids(self) -> list[TaskId]:
         return [TaskId(sub, partition) for sub, count in sorted(self.tasks.items()) for partition in range(count)]
@@ -238,6 +260,11 @@ class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
         return Saved(self.saved_offsets, self.saved_topics)
 
     @property
+    def needs_higher_version(self) -> bool:
+        """Whether a release that would misread what `layout` stores can still read this plan. No task runs then."""
+        return self.layout is not None and self.version < self.layout.plan_version
+
+    @property
     def is_idle(self) -> bool:
         """Whether no member may hold a task."""
         return not any(member.active or member.revoked for member in self.members)
@@ -272,14 +299,13 @@ def encode(document: Plan | Report) -> bytes:
 
 
 def decode(data: bytes, kind: type[_Document]) -> _Document:
-    name = kind.__name__.lower()
+    name, highest = kind.__name__.lower(), PLAN_VERSION if kind is Plan else FIRST_VERSION
     try:
         version = msgspec.json.decode(data, type=_Versioned).version
-        if version != FORMAT_VERSION:
-            raise FormatError(
-                f"A {name} has format version {version}, and this release of Tailrace reads version {FORMAT_VERSION}. "
-                "Run the release that wrote it, or a later one."
-            )
+        if version > highest:
+            raise NewerFormatError(name, version, highest)
+        if version < FIRST_VERSION:
+            raise msgspec.ValidationError(f"its version is {version}")
         return msgspec.json.decode(data, type=kind)
     except MALFORMED as error:
         raise FormatError(

@@ -198,6 +198,7 @@ class Leader:
             plan = edits.without_topics(plan, plan.discarding, self._wall_clock_ms())
         present = [] if self._retiring and plan.saved_offsets and not members else self.roster.present()
         plan, wishes = revise(plan, present, [report for report, _ in self.roster.expected(now)], self._settings)
+        plan = edits.with_version_raised(plan)
         own = [report for report in present if report.identity.owner == plan.owner]
         plan = replace(plan, members=self._grant(plan, own, wishes), fenced=self.roster.unaware_of_fence())
 

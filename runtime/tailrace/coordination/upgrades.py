@@ -1,12 +1,16 @@
-"""Decide whether new code may take over an application's state."""
+"""Decide whether new code may take over an application's state, and keep out the releases that it leaves behind."""
 
 import logging
+import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import closing
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from tailrace.coordination.formats import Layout, Plan, Verdict
+from tailrace.coordination import edits
+from tailrace.coordination.formats import Layout, Plan, Verdict, decode, encode
 from tailrace.errors import SerdeError, UnavailableError
 from tailrace.ports import Admin, Kafka, KafkaTrouble, Message, partition_of, read_committed, require_deletable
 from tailrace.spec.status import Reason
@@ -85,6 +89,18 @@ def check_upgrade(
         log.warning("State loss is allowed, so this topology will take over all the same. %s", " ".join(objections))
         return Verdict(against, discards=tuple(sorted(discards)))
     return Verdict(against, (*objections, remedy))
+
+
+def raise_plan_version(kafka: Kafka, admin: Admin, cancelled: threading.Event) -> None:
+    """In the leader's place, and by its rule 5. Raises `Superseded` if someone else writes first."""
+    with closing(kafka.plan_reader(admin, cancelled)) as reader:
+        writer = kafka.plan_writer(cancelled)
+        if (data := reader.latest(stable=False)) is None:
+            return
+        plan = decode(data, Plan)
+        if plan.unfinished_reset is None and (raised := edits.with_version_raised(plan)) != plan:
+            log.info("Raising the plan to version %d, which stops the workers of earlier releases", raised.version)
+            writer.write(encode(replace(raised, number=plan.number + 1)), {}, reader.group_metadata)
 
 
 def _with_records(kafka: Kafka, admin: Admin, topics: Collection[str]) -> set[str]:

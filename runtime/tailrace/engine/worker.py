@@ -173,6 +173,7 @@ class Worker:
             problems=problems,
             leader=session.connection.coordinator.is_leader,
             plan=None if plan is None else plan.number,
+            plan_version=None if plan is None else plan.version,
             task_count=None if layout is None else sum(layout.tasks.values()),
             settled=None if plan is None else reporting.is_settled(plan, self.config.standby_replicas),
             lock=Lock(

@@ -12,6 +12,7 @@ import msgspec
 
 from tailrace import logs
 from tailrace.config import Config
+from tailrace.coordination.formats import NewerFormatError
 from tailrace.errors import ConfigError, StateError, TailraceError, TopologyError
 from tailrace.loading import LoadError, UserCodeError, load_topology
 from tailrace.production import new_worker
@@ -62,6 +63,8 @@ def _die_with_parent() -> None:
 
 
 def _last_words(error: BaseException, slot: int) -> LastWords:
+    if isinstance(error, NewerFormatError):
+        return LastWords(Problem(reason=Reason.PLAN_TOO_NEW, message=str(error)), plan_version=error.version)
     if isinstance(error, TailraceError):
         known = next((reason for kind, reason in _REASONS.items() if isinstance(error, kind)), None)
         if (reason := getattr(error, "reason", known)) is not None:

@@ -23,6 +23,7 @@ def summarize(identity: PodStatus, workers: Sequence[WorkerStatus], own_problems
     return msgspec.structs.replace(
         identity,
         state=min((worker.state for worker in workers), key=_ORDER.index, default=State.FAILED),
+        plan_version=max((w.plan_version for w in workers if w.plan_version is not None), default=None),
         alive=alive,
         ready=alive and bool(workers) and all(w.state in (State.RUNNING, State.PAUSED) for w in workers),
         problems=problems,

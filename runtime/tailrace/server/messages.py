@@ -51,3 +51,4 @@ class LastWords(Struct):
     problem: Problem
     details: str = ""  # may hold an exception's text, so it is for the log alone
     crashed: bool = False  # as against finding a mistake that a restart is unlikely to mend
+    plan_version: int | None = None  # if the plan was too new to read

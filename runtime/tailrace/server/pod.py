@@ -23,6 +23,7 @@ from tailrace.server.messages import LastWords, Launch, Request, SetPaused
 from tailrace.server.refusals import Refused, unavailable
 from tailrace.server.slot import Slot
 from tailrace.server.spawning import Spawned
+from tailrace.spec.plan_version import PLAN_VERSION
 from tailrace.spec.status import Disk, Placement, PodStatus, Problem, Reason, State, WorkerStatus
 
 T = TypeVar("T")
@@ -54,6 +55,7 @@ class Pod:
         self.slots = [Slot(launch, spawned, stall_seconds) for launch, spawned in started]
         self.identity = PodStatus(
             tailrace_version=metadata.version("tailrace"),
+            highest_plan_version=PLAN_VERSION,
             application_id=application_id,
             pod=os.environ.get("TAILRACE_POD"),
             revision=os.environ.get("TAILRACE_REVISION"),

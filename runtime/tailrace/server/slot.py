@@ -38,6 +38,7 @@ class Slot:
         self._stopping = asyncio.Event()
         self._restarts = 0
         self._last_words: LastWords | None = None
+        self._plan_version: int | None = None  # the last that an earlier process saw, which decides on a rollback
         self._started_at = time.monotonic()
         self._silent_since: float | None = None
 
@@ -55,6 +56,7 @@ class Slot:
                     failed_in_stopping(words)
                 return words is None
             self._last_words = words = words or _unexplained(self.launch.slot, 0)
+            self._plan_version = words.plan_version or self._plan_version
             if give_up(words):
                 return False
             if time.monotonic() - self._started_at > STEADY_SECONDS:
@@ -105,6 +107,7 @@ class Slot:
         """The worker's last word on itself, corrected by what only its parent can know."""
         status = msgspec.structs.replace(self.report.status, restarts=self._restarts)
         status.problems = list(status.problems)
+        status.plan_version = status.plan_version or self._plan_version
         if self._control is not None:
             self._add_usage(status)
             self._add_silence(status)
@@ -170,6 +173,7 @@ class Slot:
         control.close()
         queries.close()
         self._control = self._queries = self._silent_since = None
+        self._plan_version = self.report.status.plan_version or self._plan_version
         self.report = self._blank_report()
         if control.unasked is not None:
             return msgspec.msgpack.decode(control.unasked, type=LastWords)

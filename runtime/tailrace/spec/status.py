@@ -71,6 +71,7 @@ class Reason(StrEnum):
     SERVICE_UNAVAILABLE = "ServiceUnavailable"
     COMMIT_FAILING = "CommitFailing"
     INCOMPATIBLE_TOPOLOGY = "IncompatibleTopology"
+    PLAN_TOO_NEW = "PlanTooNew"
     APPLICATION_ID_IN_USE = "ApplicationIdInUse"
     RESET_IN_PROGRESS = "ResetInProgress"
     STATE_DIRECTORY_LOCKED = "StateDirectoryLocked"
@@ -290,6 +291,7 @@ class WorkerStatus(Struct, kw_only=True):
     lock: Lock | None = None
     leader: bool = False
     plan: int | None = None  # the number of the last plan seen
+    plan_version: int | None = None  # its format's, also if that is too new to read
     task_count: int | None = None  # active tasks in the whole application
     settled: bool | None = None  # every task of the application has an owner, and none is being moved
     last_commit_at: int | None = None
@@ -317,6 +319,8 @@ class PodStatus(Struct, kw_only=True):
 
     version: int = VERSION
     tailrace_version: str | None = None
+    plan_version: int | None = None  # the highest that any of its workers has seen
+    highest_plan_version: int = 1  # that it can read; a pod that does not say reads only the first
     application_id: str | None = None
     pod: str | None = None
     revision: str | None = None

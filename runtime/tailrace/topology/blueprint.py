@@ -22,6 +22,7 @@ from tailrace.topology.graph import Node, check_name, sources_of
 from tailrace.topology.lock import FORMAT_VERSION, Lock, RepartitionLock, StoreLock
 from tailrace.topology.ordering import OrderedTopic, ordered_topics
 from tailrace.topology.partitioning import Partitioning, Routes, partitioning_of
+from tailrace.topology.releases import with_plan_version
 from tailrace.topology.structure import Structure
 from tailrace.topology.topology import Topology
 
@@ -234,7 +235,7 @@ class Blueprint:
             for node, sink in self.graph.sinks()
             if sink.internal
         }
-        return Lock(FORMAT_VERSION, reads, stores, repartitions)
+        return with_plan_version(Lock(FORMAT_VERSION, reads, stores, repartitions))
 
     def _store_lock(self, store: StoreSchema) -> StoreLock:
         users = [node for node in self.graph.nodes.values() if store.name in node.stores]
@@ -251,13 +252,15 @@ class Blueprint:
             store.changelog,
             store.subtopology is None,
             store.spec.numbered,
+            store.layout.keeps_time,
         )
 
     def _repartition_lock(self, node: Node, sink: Sink) -> RepartitionLock:
         name = str(sink.topic)
         keys, values = self.codec_pair(sink.key, sink.value, self.internal_topic(name), "")
         weighted = self.structure.weighted_reader(node) is not None
-        return RepartitionLock(shape_of(keys.serde), shape_of(values.serde), self.graph.internal_topics[name], weighted)
+        partitions, ordered = self.graph.internal_topics[name], self.internal_topic(name) in self.ordered_topics
+        return RepartitionLock(shape_of(keys.serde), shape_of(values.serde), partitions, weighted, ordered)
 
     def restricted_to(self, steps: Collection[str]) -> Blueprint:
         """The same tasks with only these steps, which must include their parents."""

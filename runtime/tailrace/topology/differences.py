@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tailrace.serdes.shapes import changes, is_unchecked
 from tailrace.topology.blueprint import Blueprint
 from tailrace.topology.lock import Entry, Lock, RepartitionLock, StoreLock, summarized
+from tailrace.topology.releases import novelties
 from tailrace.topology.table_sources import row_stores, stores_behind
 
 
@@ -35,6 +37,7 @@ def differences(old: Lock, new: Lock, blueprint: Blueprint | None = None) -> lis
         *_store_differences(old, new, beginnings),
         *_repartition_differences(old, new),
         *_input_differences(old, new),
+        *_release_differences(old, new),
     ]
     if not found and old.fingerprint != new.fingerprint:
         found.append(Difference("the sub-topologies or types are arranged differently, and all state still fits"))
@@ -81,7 +84,7 @@ def _store_differences(old: Lock, new: Lock, beginnings: Mapping[str, Difference
             yield Difference(f"store {name} {reason}", not before.is_global, topic, raises=_only_raises(before, after))
         elif dropped := changes(before.value, after.value).dropped:
             yield Difference(f"store {name} no longer reads field {', '.join(dropped)}, and the rest still fits")
-        elif summarized(before) != summarized(after):
+        elif summarized(replace(before, timed=after.timed)) != summarized(after):
             yield Difference(f"store {name} changes, in a way that its state still fits")
     for name in added:
         first = name.rpartition("-")[0]
@@ -139,8 +142,19 @@ def _repartition_differences(old: Lock, new: Lock) -> Iterator[Difference]:
             yield Difference(f"repartition topic {topic} {reason}", True, topic, raises=_only_raises(before, after))
         elif before.weighted and not after.weighted:
             yield Difference(f"repartition topic {topic} holds folded counts, which only count() reads", True, topic)
+        elif before.ordered != after.ordered:
+            yield Difference(f"repartition topic {topic} is {'now' if after.ordered else 'no longer'} put in order")
     for topic in sorted(new.repartitions.keys() - old.repartitions.keys()):
         yield Difference(f"repartition topic {topic} is added")
+
+
+def _release_differences(old: Lock, new: Lock) -> Iterator[Difference]:
+    if reasons := [each.description for each in novelties(new) if each.plan_version > old.plan_version]:
+        others = f" (and {len(reasons) - 1} more)" if len(reasons) > 1 else ""
+        yield Difference(
+            f"the plan goes to version {new.plan_version}, since {reasons[0]}{others}. A release of Tailrace that "
+            f"reads only version {old.plan_version} can then run the application again only after a reset"
+        )
 
 
 def _input_differences(old: Lock, new: Lock) -> Iterator[Difference]:

@@ -1,8 +1,9 @@
 """The lock: all of a topology that stored data depends on.
 
 It is stored in the plan and in users' repositories. Fields are only ever added, with a default, and a field at its
-default is left out of the fingerprint, so that an upgrade of Tailrace does not change it. For the same reason the
-shapes' outlines are left out: two locks with one fingerprint may differ below their types' top level.
+default is left out of the fingerprint, so that an upgrade of Tailrace changes it only where `releases` says that it
+must. For the same reason the shapes' outlines are left out: two locks with one fingerprint may differ below their
+types' top level.
 """
 
 from __future__ import annotations
@@ -28,6 +29,8 @@ class StoreLock(Struct, frozen=True, omit_defaults=True):
     changelog: str | None = None
     is_global: bool = False
     numbered: bool = False
+    timed: bool = False
+    """Whether its rows expire, or fall due, by stream time."""
 
 
 class RepartitionLock(Struct, frozen=True, omit_defaults=True):
@@ -36,6 +39,8 @@ class RepartitionLock(Struct, frozen=True, omit_defaults=True):
     partitions: int | None = None
     weighted: bool = False
     """Whether one record may stand for several."""
+    ordered: bool = False
+    """Whether its reader puts its writers' records in order of time."""
 
 
 class Lock(Struct, frozen=True, omit_defaults=True):
@@ -44,6 +49,8 @@ class Lock(Struct, frozen=True, omit_defaults=True):
     """The topics and patterns that each reads."""
     stores: dict[str, StoreLock] = {}
     repartitions: dict[str, RepartitionLock] = {}
+    plan_version: int = 1
+    """The least that the plan must have before a task of this topology runs."""
 
     @property
     def fingerprint(self) -> str:

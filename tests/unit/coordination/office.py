@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from tailrace.coordination.formats import FORMAT_VERSION, Copy, Identity, Layout, Offer, Report, Saved, Verdict
+from tailrace.coordination.formats import FIRST_VERSION, Copy, Identity, Layout, Offer, Report, Saved, Verdict
 from tailrace.coordination.leader import Fence, Leader, ReadOffsets, ReadPlan, WritePlan
 from tailrace.coordination.roster import Settings
 
@@ -43,7 +43,7 @@ class Office:
         self.leader.roster.group |= {worker}
         fields.setdefault("verdict", None if self.plan.layout is None else Verdict(self.plan.layout.fingerprint))
         self.reports[worker] = Report(
-            version=FORMAT_VERSION,
+            version=FIRST_VERSION,
             identity=Identity(worker, f"pod-{worker}", owner=owner),
             incarnation=incarnation or f"{worker}-1",
             epoch=self.plan.epoch,

@@ -33,9 +33,15 @@ def test_a_field_from_a_later_release_is_ignored():
     assert plan.active_member(TaskId(0, 0)).identity.endpoint == "10.0.0.1:8080"
 
 
-def test_a_later_version_is_refused_by_name():
-    with pytest.raises(FormatError, match="format version 2"):
-        decode(b'{"version":2,"number":"anything"}', Plan)
+def test_a_plan_of_version_2_has_the_same_fields():
+    data = PLAN.replace(b'{"version":1,"number"', b'{"version":2,"number"')
+    assert encode(decode(data, Plan)) == data != PLAN
+
+
+@pytest.mark.parametrize(("kind", "version"), [(Plan, 3), (Report, 2)], ids=["plan", "report"])
+def test_a_later_version_is_refused_by_name(kind, version):
+    with pytest.raises(FormatError, match=f"format version {version}"):
+        decode(b'{"version":%d,"number":"anything"}' % version, kind)
 
 
 @pytest.mark.parametrize("data", [b"", b"hello", b"[]", b'{"version":1}', b"\xff", b'{"version":1,"owner":"\xff"}'])

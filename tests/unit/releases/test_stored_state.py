@@ -2,13 +2,26 @@
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 import tailrace
 from tailrace.testing import TopologyTestDriver
 from tailrace.topology import Blueprint, Lock
+from tailrace.topology.differences import differences
 from tests.unit.releases.keeping import FIXTURES, feed, halves, resume, topology, written
 
 RELEASES = sorted(FIXTURES.glob("state-*"))
+
+
+def assert_only_the_release_differs(kept, topology):
+    """The lock is the kept one, but for what it says of ways of storing that are new since."""
+    old, new = msgspec.convert(kept, Lock), Blueprint(topology, "test").lock()
+    stores = {name: replace(store, timed=old.stores[name].timed) for name, store in new.stores.items()}
+    topics = {name: replace(each, ordered=old.repartitions[name].ordered) for name, each in new.repartitions.items()}
+    assert (
+        replace(new, stores=stores, repartitions=topics, plan_version=old.plan_version).fingerprint == old.fingerprint
+    )
+    assert not any(each.loses_state for each in differences(old, new))
 
 
 def test_this_release_is_kept():
@@ -24,7 +37,7 @@ def test_an_application_carries_on(release, from_disk):
         assert written(driver) == kept["second half"]
 
     assert all(kept["second half"].values())
-    assert msgspec.convert(kept["lock"], Lock).fingerprint == Blueprint(topology(), "test").lock().fingerprint
+    assert_only_the_release_differs(kept["lock"], topology())
 
 
 @pytest.mark.slow
@@ -46,4 +59,4 @@ def test_an_application_with_no_stated_grace_gains_one_and_reopens_nothing(from_
         later = written(driver)
         assert later["tumbling"] == kept["second half"]["tumbling"]
 
-    assert msgspec.convert(kept["lock"], Lock).fingerprint == Blueprint(topology(None), "test").lock().fingerprint
+    assert_only_the_release_differs(kept["lock"], topology(None))

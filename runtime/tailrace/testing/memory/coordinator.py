@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from tailrace.config import Config
@@ -10,6 +11,7 @@ from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Identity, Plan, Report, decode, encode
 from tailrace.coordination.leader import Leader
 from tailrace.coordination.participant import FAREWELL_TIMEOUT, Participant
+from tailrace.coordination.upgrades import raise_plan_version
 from tailrace.ports import KafkaTrouble, Ports, Superseded, plan_topic, report_topic
 from tailrace.testing.memory.cluster import MemoryCluster
 from tailrace.testing.memory.log import Message
@@ -109,6 +111,7 @@ class SteppedCoordinator(Participant):
             self._lease.log_ended_at(log.stable_end, asked_at=self._clock.monotonic())
             self._lease.read_up_to(log.stable_end)
         self._check_upgrade()
+        self._raise_plan_version()
         if self._leave_by is not None and (self.may_leave() or self._clock.monotonic() > self._leave_by):
             self._end(leave=True)
 
@@ -149,6 +152,11 @@ class SteppedCoordinator(Participant):
         self._trouble = None
         with self._updating() as follower:
             follower.checked(verdict, plan)
+
+    def _raise_plan_version(self) -> None:
+        if self._follower.must_raise_version:
+            with suppress(Superseded, KafkaTrouble, WouldWait):  # the next step tries again
+                raise_plan_version(self._kafka, self._admin, threading.Event())
 
     def _inform(self, term: _Term) -> None:
         leader, log = term.leader, self._cluster.topics[self._reports.name].logs[0]
