@@ -663,6 +663,25 @@ spec:
                 - attempt
                 type: object
                 description: The latest change of revision.
+              planVersion:
+                type: integer
+                description: The version of the app's plan in Kafka. No pod is replaced with one that is known not to read
+                  it.
+              images:
+                items:
+                  properties:
+                    image:
+                      description: As a revision names it.
+                      type: string
+                    highestPlanVersion:
+                      description: The highest version of the plan that its release of Tailrace reads.
+                      type: integer
+                  required:
+                  - image
+                  - highestPlanVersion
+                  type: object
+                type: array
+                description: What pods have said of the images that the app runs, or may be taken back to.
               restartNonce:
                 type: string
                 description: The last `spec.restartNonce` acted on.

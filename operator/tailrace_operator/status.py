@@ -102,6 +102,13 @@ class ResetProgress(_Part):
     """Why it failed."""
 
 
+class KnownImage(_Part):
+    image: str
+    """As a revision names it."""
+    highest_plan_version: int
+    """The highest version of the plan that its release of Tailrace reads."""
+
+
 class AppStatus(_Part):
     """What the operator has seen and decided. A figure that is unknown is left out."""
 
@@ -134,6 +141,10 @@ class AppStatus(_Part):
     """The last revision to have committed through its soak period."""
     rollout: Rollout | None = None
     """The latest change of revision."""
+    plan_version: int | None = None
+    """The version of the app's plan in Kafka. No pod is replaced with one that is known not to read it."""
+    images: list[KnownImage] | None = None
+    """What pods have said of the images that the app runs, or may be taken back to."""
     restart_nonce: str | None = None
     """The last `spec.restartNonce` acted on."""
     autoscaling: Scaling | None = None

@@ -46,6 +46,11 @@ class Revision:
         return immutable_config_map(names.revision_config_map(app, self.name), {"data": files})
 
     @property
+    def image(self) -> str:
+        containers = self.template["spec"]["containers"]
+        return next(str(each.get("image")) for each in containers if each["name"] == names.CONTAINER)
+
+    @property
     def config_maps(self) -> set[str]:
         """The names of those that its pods mount."""
         sources = (volume.get("configMap") for volume in self.template["spec"]["volumes"])

@@ -17,8 +17,9 @@ from tailrace_operator.plan.observation import Observation
 from tailrace_operator.plan.replacement import replace_pods
 from tailrace_operator.plan.reporting import Findings, conclude
 from tailrace_operator.plan.reset import SUCCEEDED, Resetting, plan_reset
-from tailrace_operator.plan.rollout import GONE_BACK, UNFINISHED, Course, steer
+from tailrace_operator.plan.rollout import UNFINISHED, Course, steer
 from tailrace_operator.plan.scaling import desired_replicas, next_size
+from tailrace_operator.plan.versions import PlanVersions
 from tailrace_operator.status import Phase
 
 _SLOW_START = timedelta(seconds=20)
@@ -57,7 +58,10 @@ def _plan_running(seen: Observation, app: StreamApp) -> Plan:
     if described is None:
         return _stand_still(seen, found.errors[0])
 
-    resetting = plan_reset(seen, app, described)
+    versions = PlanVersions.of(seen, described)
+    reader = seen.revision(last.revision) if versions.shuts_out(described.name) else None
+    resetting = plan_reset(seen, app, reader or described)
+    versions = versions.cleared() if resetting.has_just_cleared else versions
     is_stopped = spec.suspend or resetting.stops_pods
     is_rolling = last.rollout is None or last.rollout.revision != described.name or last.rollout.phase in UNFINISHED
     disturbance = "the app is stopped" if is_stopped else "a rollout is under way" if is_rolling else None
@@ -65,9 +69,9 @@ def _plan_running(seen: Observation, app: StreamApp) -> Plan:
     wanted = 0 if is_stopped else replicas
     size, scale_in_wait = next_size(seen, wanted)
 
-    course = steer(seen, app, described.name, wanted)
+    course = steer(seen, app, described.name, wanted, versions)
     target = described if course.target == described.name else seen.revision(course.target) or described
-    going_back = course.rollout.phase in GONE_BACK
+    going_back = course.is_going_back
     allow_state_loss = spec.upgrade.allow_state_loss and not going_back
     growth = volumes.grow_claims(seen, spec.storage.size)
     resizing = _stateful_set(seen, app, target, allow_state_loss, size)
@@ -110,6 +114,8 @@ def _plan_running(seen: Observation, app: StreamApp) -> Plan:
         "revision": target.name,
         "stable_revision": course.stable,
         "rollout": course.rollout,
+        "plan_version": versions.plan,
+        "images": versions.to_remember(),
         "restart_nonce": nonce,
         "reset": resetting.progress,
     }

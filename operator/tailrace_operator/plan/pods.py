@@ -74,8 +74,13 @@ class Pod:
 
     @property
     def refusal(self) -> str | None:
-        """Why its topology may not take over the app's state."""
-        return next((each.message for each in self.problems if each.reason == Reason.INCOMPATIBLE_TOPOLOGY), None)
+        """Why its topology, or its release of Tailrace, may not take over the app's state."""
+        for problem in self.problems:
+            if problem.reason in (Reason.INCOMPATIBLE_TOPOLOGY, Reason.PLAN_TOO_NEW):
+                return problem.message
+            if _is_first_releases_refusal(problem):
+                return "Its release of Tailrace cannot read the app's plan. Use an image with a later one."
+        return None
 
     @property
     def runs_the_planned_topology(self) -> bool | None:
@@ -131,6 +136,14 @@ class Pod:
     @property
     def _containers(self) -> list[Object]:
         return containers(self.body)
+
+
+def _is_first_releases_refusal(problem: Problem) -> bool:
+    """Tailrace 0.1.0 reports a plan of a later version as a crash."""
+    failure = problem.failure
+    if problem.reason != Reason.WORKER_CRASHED or failure is None:
+        return False
+    return failure.type == "FormatError" and (failure.file or "").endswith("tailrace/coordination/formats.py")
 
 
 def containers(pod: Object) -> list[Object]:

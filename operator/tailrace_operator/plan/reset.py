@@ -3,7 +3,7 @@
 The status only saves running the Job twice. What makes a reset run once is its id in the app's plan, in Kafka.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tailrace.spec.app import StreamApp
 from tailrace_operator import names
@@ -26,6 +26,7 @@ class Resetting:
     actions: list[Action]
     stops_pods: bool
     note: Note | None = None
+    has_just_cleared: bool = False
 
 
 def plan_reset(seen: Observation, app: StreamApp, revision: Revision) -> Resetting:
@@ -51,7 +52,8 @@ def plan_reset(seen: Observation, app: StreamApp, revision: Revision) -> Resetti
     if job is None:
         return step("Running", running, Create(wanted))
     if has_succeeded(job):
-        return step(SUCCEEDED, Note("ResetSucceeded", f"reset {reset.id} is done"))
+        done = step(SUCCEEDED, Note("ResetSucceeded", f"reset {reset.id} is done"))
+        return replace(done, has_just_cleared=reset.state == "clear")
     trouble = job_trouble(seen, job)
     if has_failed(job):
         message = f"reset {reset.id} failed: {trouble}. To try again, change the spec or delete Job {name}."

@@ -6,6 +6,7 @@
                      -> Failed        the same, with nothing to go back to, or autoRollback off; it may yet recover
     RollingBack -> RolledBack
                 -> RollbackHeld       the old revision would orphan or misread what the new one wrote: forward again
+    any -> RollbackHeld               the revision to go back to cannot read the plan: no pod is started with it
 
 A new attempt starts only when the revision, the upgrade policy or the reset changes. The spec is never rewritten.
 """
@@ -19,12 +20,12 @@ from tailrace_operator.plan.actions import Note
 from tailrace_operator.plan.observation import Observation
 from tailrace_operator.plan.pods import Pod, reports, total_lag, total_restoration, unrest
 from tailrace_operator.plan.scaling import next_size
+from tailrace_operator.plan.versions import PlanVersions
 from tailrace_operator.status import Phase, Rollout
 
 _CRASHES = 3
 _COMMIT_SILENCE = timedelta(minutes=5)
 UNFINISHED = (Phase.ROLLING, Phase.ROLLING_BACK)
-GONE_BACK = (Phase.HELD, Phase.ROLLING_BACK, Phase.ROLLED_BACK)
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,11 @@ class Course:
     stable: str | None
     note: Note | None = None
 
+    @property
+    def is_going_back(self) -> bool:
+        """Whether pods are started with another revision than the spec describes."""
+        return self.target != self.rollout.revision
+
     def at(self, **changes: object) -> "Course":
         return replace(self, rollout=self.rollout.model_copy(update=changes))
 
@@ -43,10 +49,13 @@ class Course:
         return replace(self.at(phase=phase, message=message, soak_time=None), note=note, target=target or self.target)
 
 
-def steer(seen: Observation, app: StreamApp, revision: str, replicas: int) -> Course:
+def steer(seen: Observation, app: StreamApp, revision: str, replicas: int, versions: PlanVersions) -> Course:
     """`revision` is the one that the spec describes, and `replicas` the number of pods that should run now."""
-    course = _resume(seen, app, revision)
-    phase = course.rollout.phase
+    return _keep_to_readers(seen, _advance(seen, app, _resume(seen, app, revision), replicas), versions)
+
+
+def _advance(seen: Observation, app: StreamApp, course: Course, replicas: int) -> Course:
+    revision, phase = course.rollout.revision, course.rollout.phase
     if phase in (Phase.ROLLING_BACK, Phase.ROLLED_BACK):
         return _watch_rollback(seen, course, replicas)
     if phase in (Phase.STABLE, Phase.HELD, Phase.ROLLBACK_HELD):
@@ -56,6 +65,30 @@ def steer(seen: Observation, app: StreamApp, revision: str, replicas: int) -> Co
     if replicas == 0:
         return course.at(progress_time=None, soak_time=None)
     return _judge(seen, app, course, replicas)
+
+
+def _keep_to_readers(seen: Observation, course: Course, versions: PlanVersions) -> Course:
+    """Whatever else was decided, pods are started only with a revision that can read the plan, if there is one."""
+    rollout = course.rollout
+    if rollout.phase == Phase.ROLLBACK_HELD and course.is_going_back and not versions.shuts_out(rollout.revision):
+        return course.enter(Phase.ROLLING, _rolling_out(rollout.revision), rollout.revision)  # after a reset
+    was_tried = rollout.phase == Phase.HELD and versions.shuts_out(rollout.revision)
+    unfit = rollout.revision if was_tried else course.target
+    if not versions.shuts_out(unfit):
+        return course
+    has_failed = rollout.phase in (Phase.ROLLING_BACK, Phase.ROLLED_BACK)
+    running = [course.target, seen.status.revision, *(pod.revision for pod in seen.pods if pod.refusal is None)]
+    staying = versions.first_reader(rollout.revision if has_failed else None, *running, rollout.previous_revision)
+    if staying is None:
+        return course
+    why = f"revision {staying} stays, since {unfit} cannot take over. {versions.explain(unfit)}"
+    if has_failed and rollout.message is not None:
+        why += f" Revision {rollout.revision} failed: {rollout.message.partition(': ')[2]}"
+    return course.enter(Phase.ROLLBACK_HELD, Note("RollbackHeld", why, warning=True), staying).at(progress_time=None)
+
+
+def _rolling_out(revision: str) -> Note:
+    return Note("RolloutStarted", f"rolling out revision {revision}")
 
 
 def _resume(seen: Observation, app: StreamApp, revision: str) -> Course:
@@ -71,7 +104,7 @@ def _resume(seen: Observation, app: StreamApp, revision: str) -> Course:
         serves = bool(seen.pods) and all(pod.revision == status.revision and pod.ready for pod in seen.pods)
         if serves or last.phase not in (Phase.ROLLING, Phase.FAILED):
             previous = status.revision
-    note = None if status.revision == revision else Note("RolloutStarted", f"rolling out revision {revision}")
+    note = None if status.revision == revision else _rolling_out(revision)
     rollout = Rollout(revision=revision, attempt=attempt, previous_revision=previous)
     return Course(rollout, revision, status.stable_revision, note)
 
