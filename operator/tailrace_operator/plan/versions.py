@@ -53,7 +53,8 @@ class PlanVersions:
         return (highest or 1) < (self.plan or 1)
 
     def first_reader(self, *revisions: str | None) -> str | None:
-        return next((each for each in revisions if each in self._images and not self.shuts_out(each)), None)
+        stored = (each for each in filter(None, revisions) if each in self._images)
+        return next((each for each in stored if not self.shuts_out(each)), None)
 
     def explain(self, revision: str) -> str:
         return (
