@@ -97,6 +97,14 @@ def test_an_order_out_of_order_comes_out_once(how, is_paid):
         assert pairs(driver) == [("order", [1, 2 if is_paid else None])]
 
 
+@pytest.mark.parametrize(("paid_at", "paired", "dropped"), [(20, 1, {}), (19, 0, {"late": 1})])
+def test_a_record_whose_partners_have_expired_is_counted_as_late(paid_at, paired, dropped):
+    with TopologyTestDriver(joined(JoinWindows(ms(10), grace=ms(5)), "join")) as driver:
+        pipe(driver, f"a@{paid_at - 10} b@34")
+        pipe(driver, f"a@{paid_at}", "right")
+        assert (len(pairs(driver)), driver.dropped) == (paired, dropped)
+
+
 @pytest.mark.parametrize(("before", "after"), [(5, 5), (0, 6), (6, 0), (0, 0), (-3, 9), (9, -3)])
 def test_disorder_within_the_grace_changes_no_result_of_an_outer_join(before, after):
     chance, grace = random.Random(before), 8

@@ -141,9 +141,9 @@ class StreamJoinSide(InlineOperator):
             with code.block(f"if not {partners}"):
                 code.line(f"{code.constant('take_alone', side.take_alone)}({record}, {key}, {data})")
         else:
-            is_late = (
-                f"{now} < {code.constant('rows', side.mine.rows)}.time - {code.constant('reach', side.mine.reach)}"
-            )
+            # It is too old to be kept, or the partners that it may have had are no longer kept.
+            own_time, other_time = (f"{code.constant('rows', each.rows)}.time" for each in (side.mine, side.theirs))
+            is_late = f"{now} + {side.mine.reach} < {own_time} or {now} + {side.theirs.reach - back} < {other_time}"
             if side.has_closed_partners:
                 is_late += f" or {find}({key}, {now} - {back}, {now} + {ahead})"
             with code.block(f"if not {partners} and ({is_late})"):
