@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from tailrace.config import Config
 from tailrace.ports import Cursor, Partition
 from tailrace.topology import Blueprint
+from tailrace.topology.ordering import order_sensitive
 
 PATIENCE = 2.0
 """In seconds. It is long for a transaction that commits as it goes, and well within the default grace period."""
@@ -36,8 +37,7 @@ class Overtaking:
     """Says whether a task's other inputs may go ahead of one that is blocked."""
 
     def __init__(self, blueprint: Blueprint) -> None:
-        feeding = {upstream for sub in blueprint.subtopologies for upstream in sub.upstream}
-        self._needs_order = {sub.id for sub in blueprint.subtopologies if sub.stores or sub.id in feeding}
+        self._needs_order = order_sensitive(blueprint.structure, blueprint.subtopology_of)
         self._internal = frozenset(blueprint.internal_topics)
         self._ages: dict[Partition, _Age] = {}
         self._allowed: set[Partition] = set()

@@ -27,12 +27,8 @@ class OrderedTopic:
 def ordered_topics(
     structure: Structure, subtopology_of: Mapping[Node, int], full_name: Callable[[str], str]
 ) -> dict[str, OrderedTopic]:
-    """Those whose reader depends on time or order, or writes to one that does. Each comes after those that feed it."""
-    graph = structure.graph
-    sinks = {node: structure.following(node)[0] for node, sink in graph.sinks() if sink.internal}
-    sensitive = {subtopology_of[node] for node in graph.nodes.values() if _depends_on_order(structure, node)}
-    while more := {subtopology_of[s] for s, source in sinks.items() if subtopology_of[source] in sensitive} - sensitive:
-        sensitive |= more
+    """Those whose reader is `order_sensitive`. Each comes after those that feed it."""
+    sinks, sensitive = _repartitions(structure), order_sensitive(structure, subtopology_of)
 
     # What waits for what. A sub-topology's first node stands for the merge of its inputs, and a sink for its topic.
     merges = {number: node for node, number in reversed(list(subtopology_of.items()))}
@@ -53,6 +49,20 @@ def ordered_topics(
             name, names = full_name(source.operator.topics[0]), frozenset(node.name for node in steps[sink])
             found[name] = OrderedTopic(name, subtopology_of[sink], reader, names, closes_cycle)
     return found
+
+
+def order_sensitive(structure: Structure, subtopology_of: Mapping[Node, int]) -> set[int]:
+    """The sub-topologies that depend on time or order, or write to one that does."""
+    sinks = _repartitions(structure)
+    sensitive = {subtopology_of[node] for node in structure.graph.nodes.values() if _depends_on_order(structure, node)}
+    while more := {subtopology_of[s] for s, source in sinks.items() if subtopology_of[source] in sensitive} - sensitive:
+        sensitive |= more
+    return sensitive
+
+
+def _repartitions(structure: Structure) -> dict[Node, Node]:
+    """Each one's sink, with its source."""
+    return {node: structure.following(node)[0] for node, sink in structure.graph.sinks() if sink.internal}
 
 
 def _depends_on_order(structure: Structure, node: Node) -> bool:

@@ -130,12 +130,24 @@ def test_a_producer_that_always_has_a_transaction_open_delays_nothing_and_is_no_
     assert lag(worker) > 0
 
 
+def test_a_task_in_which_order_decides_nothing_does_not_wait(stepped):
+    builder = StreamsBuilder()
+    builder.stream(["in", "other"], key=str, value=str).group_by_key().count().to_stream().to("out")
+    app = stepped(builder)
+    left_open(app, "in")
+    app.send("other", "k", "")
+    app.start()
+    app.run_until(lambda: app.counts() == {"k": 1})
+
+
 @pytest.mark.slow
 def test_our_own_open_transaction_on_a_repartition_topic_holds_nobody_back_and_is_no_problem(stepped):
     builder = StreamsBuilder()
     moved = builder.stream("in", key=str, value=str).repartition(name="moved")
-    moved.merge(builder.stream("other", key=str, value=str)).group_by_key().count().to_stream().to("out")
-    app = stepped(builder, {"task.timeout.ms": 0})
+    moved.merge(builder.stream("other", key=str, value=str)).group_by_key().count(ttl=3600 * SECOND).to_stream().to(
+        "out"
+    )
+    app = stepped(builder, {"task.timeout.ms": 0, "tailrace.repartition.ordered": False})
     worker = started(app)
     left_open(app, "app-moved-repartition")
     for count in range(1, 11):
