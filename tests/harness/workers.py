@@ -34,6 +34,8 @@ class Pod:
         self.name = name
         self.properties = dict(properties)
         self.environment = {}
+        self.python = sys.executable
+        """Another has another release of Tailrace."""
         self.state_dir = app.directory / name
         self.address = f"127.0.0.1:{free_port()}"
         self._log = app.directory / f"{name}.log"
@@ -48,7 +50,7 @@ class Pod:
         environment = {key: value for key, value in os.environ.items() if not key.startswith("TAILRACE_")}
         environment |= {"PYTHONPATH": os.pathsep.join(map(str, self.app.search_path)), "TAILRACE_POD": self.name}
         self._child = Child(
-            [sys.executable, "-m", "tailrace", "run", self.app.module, *flags],
+            [self.python, "-m", "tailrace", "run", self.app.module, *flags],
             self._log,
             environment=environment | self.app.environment | self.environment,
         )
