@@ -35,6 +35,8 @@ class SerdeContext:
     properties: Mapping[str, str] = field(default_factory=dict)
     default: Serde[Any] | None = None
     """What stands for an unstated serde here: `default.key.serde` or `default.value.serde`."""
+    internal: bool = False
+    """Whether only this application writes and reads the bytes: in a store, its changelog or a repartition topic."""
 
 
 class NativeSerde(Generic[T]):

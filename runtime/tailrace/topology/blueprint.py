@@ -97,6 +97,7 @@ class Blueprint:
         self.structure = Structure(self.graph)
         self._defaults = {True: key_serde, False: value_serde}
         self._properties = properties or {}
+        self._internal_names: set[str] = set()
         if not self.graph.nodes and not self.graph.global_topics:
             raise TopologyError("the topology is empty: add a source, such as builder.stream('topic')")
         groups = self.structure.groups()
@@ -111,7 +112,9 @@ class Blueprint:
         """By full name, the repartition topics whose records are put back in the order of time."""
 
     def internal_topic(self, name: str) -> str:
-        return check_name(f"{self.application_id}-{name}", "topic")
+        topic = check_name(f"{self.application_id}-{name}", "topic")
+        self._internal_names.add(topic)
+        return topic
 
     def changelog(self, store: str) -> str | None:
         return self.store(store).changelog
@@ -135,7 +138,9 @@ class Blueprint:
         return self.stores[name]
 
     def codec(self, serde: Serde[Any], topic: str, *, is_key: bool, place: str) -> Codec:
-        return Codec(serde, SerdeContext(topic, is_key, self._properties, self._defaults[is_key]), place)
+        # A foreign-key join adds a suffix to its topics' names, for the keys and rows within its messages.
+        internal = not self._internal_names.isdisjoint((topic, topic.removesuffix("-pk"), topic.removesuffix("-vh")))
+        return Codec(serde, SerdeContext(topic, is_key, self._properties, self._defaults[is_key], internal), place)
 
     def codecs(self, topic: str, *, prefer: Literal["reader", "writer"]) -> tuple[Codec, Codec] | None:
         """The key and value codecs of any topic that the topology reads or writes by name or pattern."""
