@@ -41,7 +41,7 @@ class Notes(Struct, frozen=True, array_like=True):
     doubt: tuple[int, int] | None = None
     """For a table, a range of offsets whose tombstones were so old that they might go before it had read them."""
     unstarted: bool = False
-    """A reset wrote this, and cleared the state."""
+    """A reset wrote this, and the state holds nothing of the input: it was cleared, or the input was never read."""
     clockless: bool = False
     """A reset wrote this, and the task's clocks had gone with the offset before it."""
     inherited: bool = False

@@ -39,7 +39,8 @@ def afresh(offset: int, topic_id: str) -> Committed:
 def moved(old: Committed | None, offset: int, topic_id: str, *, consumed_before: bool) -> Committed:
     """For state that is kept, along with the task's clocks and notes."""
     clockless = consumed_before and (old is None or is_foreign(old))
-    notes = notes_of(old) or Notes(offset, tag(topic_id), clockless=clockless)
+    unstarted = old is None and not consumed_before  # so a stream goes on waiting for a preloaded table
+    notes = notes_of(old) or Notes(offset, tag(topic_id), unstarted=unstarted, clockless=clockless)
     tables = notes.tables if notes.topic == tag(topic_id) else None  # no store has a recreated topic's rows yet
     notes = replace(notes, offset=offset, topic=tag(topic_id), tables=tables)
     return Committed(offset, with_notes("" if old is None else old.metadata, notes))

@@ -53,6 +53,18 @@ def test_a_table_is_loaded_first_again_after_a_reset(stepped):
     assert len(app.read()) == 2 * ROWS
 
 
+def test_a_reset_that_keeps_the_state_does_not_cut_the_wait_short(stepped):
+    app = stepped(orders_with_prices())
+    send_backlog(app)
+    worker = app.start()
+    worker.faults.withheld.add(("prices", 0))
+    app.run_until(lambda: ("prices", 0) in app.cluster.offsets["app"])
+    app.reset("meanwhile", state="keep")
+    worker.faults.withheld.clear()
+    app.settle()
+    assert len(app.read()) == ROWS
+
+
 def test_an_abort_does_not_take_back_the_rows_that_the_streams_waited_for(stepped):
     app = stepped(orders_with_prices(), {"commit.interval.ms": 10_000})
     send_backlog(app, bad=50)

@@ -279,7 +279,9 @@ def reset(world, machine, struck, state, interrupted):
 @fault(weight=3, to=("latest", "a time", "earliest"), state=("clear", "keep"), interrupted=(False, True))
 def reset_elsewhere(world, machine, struck, to, state, interrupted):
     """Records are passed over, or taken a second time into the state that is kept. The reference run follows suit."""
-    if world.program.may_start_anywhere:
+    # A table that goes back too is read again beside its streams, which then meet its rows as they were.
+    rereads_a_table = state == "keep" and to != "latest" and "preloaded" in world.program.topics.values()
+    if world.program.may_start_anywhere and not rereads_a_table:
         time = FIRST_TIMESTAMP + world.rng.choice(world.case.inputs).tick * TICK_MS
         _reset(world, time if to == "a time" else to, state, interrupted)
         struck()
