@@ -16,11 +16,18 @@ class MemoryShares:
     stores: int
     fetching: int
     sending: int
+    holding: int
+    """For the records of ordered repartitions that wait for their turn."""
 
     @classmethod
     def of(cls, worker_bytes: int) -> "MemoryShares":
         spare = max(worker_bytes - _INTERPRETER, 32 * MIB)
-        return cls(stores=spare // 2, fetching=min(spare // 24, 64 * MIB), sending=min(spare // 16, 64 * MIB))
+        return cls(
+            stores=spare // 2,
+            fetching=min(spare // 24, 64 * MIB),
+            sending=min(spare // 16, 64 * MIB),
+            holding=spare // 8,
+        )
 
 
 def container_limit(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int | None:

@@ -5,6 +5,7 @@ Offsets that Kafka Streams committed have none.
 """
 
 import zlib
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from tailrace.errors import MALFORMED
 from tailrace.ports import Committed
 from tailrace.state.offset_metadata import Metadata, encode_metadata, parse_metadata
-from tailrace.times import UNKNOWN
+from tailrace.times import NEVER, UNKNOWN
 
 LARGEST_METADATA = 4096  # the brokers' default offset.metadata.max.bytes
 
@@ -25,6 +26,54 @@ class Extent(Struct, frozen=True, array_like=True):
     """Reading from this offset, or from any before it, restores the store."""
     expiring: tuple[tuple[int, int], ...] = ()
     """Offsets, each with the store's time then. The records below one are needless once that time has expired."""
+
+
+class Mark(NamedTuple):
+    """Every record below `fetched_to` whose sort time and offset are at most these has been taken."""
+
+    fetched_to: int
+    time: int
+    offset: int
+
+
+class Sent(NamedTuple):
+    """What one commit wrote to an ordered topic."""
+
+    time: int
+    """The highest sort time."""
+    size: int
+    total: int
+    """The writer's, up to and including this."""
+
+
+class Progress(Struct, frozen=True, array_like=True):
+    """How far a task has come as a writer of one ordered topic."""
+
+    time: int = UNKNOWN
+    """It will send nothing that sorts earlier, but for results that it holds."""
+    due: int = NEVER
+    """The sort time of the earliest of those."""
+    sent_to: int = UNKNOWN
+    """The highest sort time that it has sent."""
+    total: int = 0
+    """The size of all that it has sent."""
+    unread: tuple[Sent, ...] = ()
+    is_paused: bool = False
+
+
+class Ordering(Struct, frozen=True, array_like=True):
+    """One input's part in `engine/order/rules.py`."""
+
+    marks: tuple[Mark, ...] = ()
+    unsorted_to: int | None = None
+    """If it is an ordered topic, the offset below which its records may have no sort times."""
+    released: int = UNKNOWN
+    """If it is an ordered topic, the sort time up to which all its records have been taken."""
+    sort_time: int = UNKNOWN
+    """That of the results of its latest record."""
+    progress: dict[int, Progress] = {}
+    """By the tags of their names, for the ordered topics that its records reach."""
+    is_parked: bool = False
 
 
 class Notes(Struct, frozen=True, array_like=True):
@@ -46,6 +95,7 @@ class Notes(Struct, frozen=True, array_like=True):
     """A reset wrote this, and the task's clocks had gone with the offset before it."""
     inherited: bool = False
     """For a table, its stores already had rows when this topic was first read, so the topic may never have had some."""
+    ordering: Ordering | None = None
 
 
 _encode = msgspec.msgpack.Encoder().encode

@@ -42,7 +42,10 @@ def moved(old: Committed | None, offset: int, topic_id: str, *, consumed_before:
     unstarted = old is None and not consumed_before  # so a stream goes on waiting for a preloaded table
     notes = notes_of(old) or Notes(offset, tag(topic_id), unstarted=unstarted, clockless=clockless)
     tables = notes.tables if notes.topic == tag(topic_id) else None  # no store has a recreated topic's rows yet
-    notes = replace(notes, offset=offset, topic=tag(topic_id), tables=tables)
+    has_stayed = (notes.offset, notes.topic) == (offset, tag(topic_id))  # or else its progress no longer holds
+    notes = replace(
+        notes, offset=offset, topic=tag(topic_id), tables=tables, ordering=notes.ordering if has_stayed else None
+    )
     return Committed(offset, with_notes("" if old is None else old.metadata, notes))
 
 

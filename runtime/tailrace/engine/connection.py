@@ -16,6 +16,7 @@ from tailrace.engine.collector import RecordCollector, RecordRejected
 from tailrace.engine.executor import TaskExecutor
 from tailrace.engine.fetcher import Fetcher
 from tailrace.engine.pipeline import Pipeline
+from tailrace.engine.progress_watch import ProgressWatch
 from tailrace.engine.restore.changelog_reader import ChangelogReader
 from tailrace.engine.restore.lookups import Lookups
 from tailrace.engine.restore.state_manager import RestoreContext
@@ -55,6 +56,7 @@ class Connection:
             self.kafka, self._admin, self.clock, blueprint, lambda: self.coordinator.assignment, self._woken.set
         )
         self.lookups = Lookups(self.kafka, self._admin, ports.background, self._woken.set)
+        self._sampling = ports.background.pool("progress", 1)
         self._pipeline: Pipeline | None = None
         self._assessed_for: object = None
         self._routed: dict[str, tuple[float, int]] = {}
@@ -75,6 +77,7 @@ class Connection:
             self._closed.set()
             self.monitor.stop()
             self.lookups.close()
+            self._sampling.shutdown(cancel_futures=True)
             self.open_pipeline(None)
 
     def poll(self) -> Assignment | None:
@@ -144,9 +147,10 @@ class Connection:
             stateful = any(store.changelog for sub in self.blueprint.subtopologies for store in sub.stores)
             check = InputCheck(self._admin, setup, stateful=stateful)
             fetcher = Fetcher(self.kafka.source("consumer", inputs), self.blueprint, self.config, sampled)
+            progress = ProgressWatch(self._admin, self._sampling, self.blueprint, setup.partitioning)
             self._pipeline = Pipeline(
                 setup,
-                TaskExecutor(fetcher, check, self.config, self.clock, self._counters),
+                TaskExecutor(fetcher, progress, check, self.config, self.clock, self._counters),
                 self._restoring(setup, "restore", setup.partitioning.topics.keys() - inputs),
                 self._restoring(setup, "global", setup.global_partitions) if setup.global_partitions else None,
                 joined,

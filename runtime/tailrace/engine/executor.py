@@ -21,6 +21,7 @@ from tailrace.config import Config
 from tailrace.engine.collector import RecordCollector
 from tailrace.engine.fetcher import Fetcher
 from tailrace.engine.pacing import BatchSize, CommitSpacing, Every
+from tailrace.engine.progress_watch import ProgressWatch
 from tailrace.engine.steady_clock import SteadyClock
 from tailrace.engine.task.stream_task import StreamTask, buffers_are_full, pool_counts
 from tailrace.engine.topics.input_check import InputCheck
@@ -43,8 +44,16 @@ class _Turns:
 
 
 class TaskExecutor:
-    def __init__(self, fetcher: Fetcher, check: InputCheck, config: Config, clock: Clock, counters: Counters) -> None:
-        self.fetcher = fetcher
+    def __init__(
+        self,
+        fetcher: Fetcher,
+        progress: ProgressWatch,
+        check: InputCheck,
+        config: Config,
+        clock: Clock,
+        counters: Counters,
+    ) -> None:
+        self.fetcher, self.progress = fetcher, progress
         self.due_at = self.due_if_caught_up_at = 0.0
         """When the next commit is due. With a backlog, the interval counts from the end of the last commit, so slow
         commits cannot crowd out processing. Once caught up it counts from the start, for lower latency."""
@@ -67,12 +76,14 @@ class TaskExecutor:
     def add(self, task: StreamTask, ends: Mapping[str, int]) -> None:
         self._turns[task] = _Turns(BatchSize(self._largest_turn, _TURN_SECONDS))
         self.fetcher.add(task, ends)
+        self.progress.add(task)
         self.wake(task)
 
     def remove(self, task: StreamTask) -> None:
         del self._turns[task]
         self._ready.pop(task, None)
         self.fetcher.remove(task)
+        self.progress.remove(task)
 
     # Processing
 
@@ -85,7 +96,8 @@ class TaskExecutor:
 
     def seconds_to_wakeup(self) -> float:
         soonest = min((each.wakeup_ms for each in self._turns.values() if each.wakeup_ms is not None), default=None)
-        return float("inf") if soonest is None else max(soonest - self._clock.monotonic_ms(), 0) / 1000
+        seconds = float("inf") if soonest is None else max(soonest - self._clock.monotonic_ms(), 0) / 1000
+        return min(seconds, self.progress.seconds_to_step(self._clock.monotonic()))
 
     def fetch(self, now: float, timeout: float) -> None:
         if not (self._ready and self.fetcher.is_well_ahead(now)):
@@ -97,9 +109,10 @@ class TaskExecutor:
         for task, turns in self._turns.items():
             if turns.wakeup_ms is not None and turns.wakeup_ms <= now_ms:
                 self.wake(task)
+        self._ready |= dict.fromkeys(self.progress.step(self._clock.monotonic(), is_busy=self.fetcher.has_lag))
         if not self._ready:
             return 0
-        for task in list(self._ready):
+        for task in _earliest_first(list(self._ready)):
             taken += self._give_turn(task, self._turns[task].size.limit)
             if self._clock.monotonic() >= self.due_at:
                 break
@@ -113,6 +126,7 @@ class TaskExecutor:
         for a task whose upstream has just produced results.
         """
         tasks, taken = sorted(self._turns, key=lambda task: task.id), 0
+        self.progress.sample_now(self._clock.monotonic())
         for task in tasks:
             if task.upstream_lag == 0 and any(each.has_results for each in tasks if task.is_fed_by(each)):
                 task.upstream_lag = None
@@ -181,6 +195,7 @@ class TaskExecutor:
         for task in tasks:
             self._post_commit(task)
         self._note_commit(started)
+        self.progress.note_commit()
         for task in tasks:  # only now, since it can fail, and no task may then roll back behind this commit
             self._end_preload(task)
         if collector.careful_until is not None and self._has_committed(collector.careful_until):
@@ -192,7 +207,7 @@ class TaskExecutor:
         """Abort the transaction, and take every task back to its last commit."""
         self._counters.aborts += 1
         if cause is not None and cause.rejection is not None and collector.careful_until is None:
-            collector.send_carefully({p: task.position(p[0]) or 0 for task in self._turns for p in task.partitions})
+            collector.send_carefully({p: task.taken_to(p[0]) for task in self._turns for p in task.partitions})
         # First, because it serves the last delivery reports, which must not reach a store that has been rolled back.
         collector.producer.abort()
         self._roll_back()
@@ -213,6 +228,8 @@ class TaskExecutor:
         task.post_commit()
         turns = self._turns[task]
         turns.since_commit, turns.wakeup_ms = False, task.next_wakeup_ms
+        if task.order.has_results_due:
+            self.wake(task)
         self._count(task)
 
     def _note_commit(self, started: float) -> None:
@@ -247,6 +264,12 @@ class TaskExecutor:
         _add(counters.errors, counts.errors)
         if counts.first_timestamp is not None:
             counters.end_to_end_latency.observe(max(self._clock.wall_ms() - counts.first_timestamp, 0) / 1000)
+
+
+def _earliest_first(tasks: list[StreamTask]) -> list[StreamTask]:
+    """The writers of ordered topics change places among themselves, since the earliest is the one that is awaited."""
+    writers = iter(sorted((task for task in tasks if task.order.is_writer), key=lambda task: task.order.time))
+    return [next(writers) if task.order.is_writer else task for task in tasks]
 
 
 def _add(totals: dict[str, int], counts: Counter[str]) -> None:

@@ -92,7 +92,8 @@ class Fetcher:
         ]
         self._backlogged = {self._owners[backlog.key] for backlog in backlogs}
         moving = [backlog for backlog in backlogs if self._owners[backlog.key].failure is None]
-        self._buffered = sum(backlog.records for backlog in moving)
+        waiting = {task for task in self._backlogged if task.wait is not None}  # only a fetch can end their waits
+        self._buffered = sum(backlog.records for backlog in moving if self._owners[backlog.key] not in waiting)
         parked = {backlog.key for backlog in backlogs} - {backlog.key for backlog in moving}
         wanted = (parked | self._pressure.paused(moving)) & self.source.cursors.keys()
         for partition in wanted - self._paused:

@@ -17,13 +17,15 @@ from tailrace.engine.task.stream_task import StreamTask
 from tailrace.engine.task_manager import ManagedTask, TaskManager
 from tailrace.engine.topics.key_placement import KeyPlacement
 from tailrace.errors import StateError
-from tailrace.ports import Partition
+from tailrace.ports import Clock, Partition
 from tailrace.serdes.losses import LostTypeError
 from tailrace.spec import status
 from tailrace.spec.status import Counters, Problem, Reason, Role, Severity, State, TaskState, WorkerStatus
+from tailrace.times import NEVER
 from tailrace.topology import Blueprint, Lock, TaskId
 from tailrace.topology.differences import differences
 
+_NOTABLE_WAIT = 2.0
 _REFUSALS = {
     "OwnedByAnother": Reason.APPLICATION_ID_IN_USE,
     "IncompatibleTopology": Reason.INCOMPATIBLE_TOPOLOGY,
@@ -58,7 +60,7 @@ def snapshot(
         state=_state(tasks, assignment),
         problems=list(_problems(connection, tasks, stalled)),
         tasks=[
-            _task_status(managed, _role_of(managed, assignment.plan, standbys), tasks.pipeline, ends, now_ms)
+            _task_status(managed, _role_of(managed, assignment.plan, standbys), tasks.pipeline, ends, connection.clock)
             for _, managed in sorted(tasks.held.items())
             if assignment is not None
         ],
@@ -151,9 +153,10 @@ def _role_of(managed: ManagedTask, plan: Plan, standbys: int) -> Role:
 
 
 def _task_status(
-    managed: ManagedTask, role: Role, pipeline: Pipeline | None, ends: Mapping[Partition, int], now_ms: int
+    managed: ManagedTask, role: Role, pipeline: Pipeline | None, ends: Mapping[Partition, int], clock: Clock
 ) -> status.Task:
-    manager, task = managed.state_manager, managed.task
+    manager, task, now_ms = managed.state_manager, managed.task, clock.wall_ms()
+    inputs = [_input(managed, partition, pipeline, ends, now_ms) for partition in managed.inputs]
     if manager.halt is not None or (task is not None and task.failure is not None):
         state = TaskState.PARKED
     elif (task is not None and not task.notes.fills) or (manager.caught_up and not managed.active):
@@ -164,12 +167,33 @@ def _task_status(
         id=str(managed.id),
         role=role,
         state=state,
-        inputs=[_input(managed, partition, pipeline, ends, now_ms) for partition in managed.inputs],
+        inputs=inputs,
         restoration=_restoration_of(manager) if state == TaskState.RESTORING else None,
         changelog_lag=None if managed.active or manager.progress is None else manager.progress.lag,
         stores=_store_statistics(manager),
         steps={} if task is None else task.step_times(),
+        waiting=None if task is None or pipeline is None else _waiting(task, pipeline, clock.monotonic()),
+        event_time_lag_seconds=None if task is None else _event_time_lag(task, inputs, now_ms),
     )
+
+
+def _waiting(task: StreamTask, pipeline: Pipeline, now: float) -> status.Waiting | None:
+    """Live records wait for a moment all the time, which is not worth telling."""
+    if (wait := task.wait) is None or (cause := pipeline.executor.progress.cause_of(wait, now)) is None:
+        return None
+    seconds = 0.0 if task.last_took_at is None else max(now - task.last_took_at / 1000, 0)
+    if not wait.is_paused and max(seconds, wait.ahead_ms / 1000) < _NOTABLE_WAIT:
+        return None
+    return status.Waiting(
+        topic=wait.topic, paused=wait.is_paused, task=str(cause.task), reason=cause.reason, seconds=seconds
+    )
+
+
+def _event_time_lag(task: StreamTask, inputs: list[status.Input], now_ms: int) -> float | None:
+    if all(each.lag == 0 for each in inputs):
+        return 0.0
+    times = [time for time in (task.stream_time, task.order.earliest_held) if 0 <= time < NEVER]
+    return max(now_ms - times[0], 0) / 1000 if times else None
 
 
 def _restoration_of(manager: StateManager) -> status.Restoration:

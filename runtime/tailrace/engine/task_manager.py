@@ -131,6 +131,8 @@ class TaskManager:
         if any(each.task is not None and not self._goes_on(each, assignment) for each in self.held.values()):
             self.commit_changes(collector)
         plan = self._plan = assignment.plan
+        if self.pipeline is not None:
+            self.pipeline.executor.progress.workers = [member.active for member in plan.members]
         self._close_leavers()
         # Between two incarnations the stores stay open, since their tasks will most likely come back.
         awaited = assignment.refusal is None and all(m.incarnation != assignment.incarnation for m in plan.members)

@@ -12,6 +12,7 @@ from tailrace.processors.drops import TaskDrops
 from tailrace.processors.failure_state import FailureState
 from tailrace.processors.in_hand import RecordInHand
 from tailrace.processors.lasting import Lasting
+from tailrace.processors.ordered_output import OrderedOutput
 from tailrace.state.logged import LoggedStore
 
 T = TypeVar("T")
@@ -67,6 +68,16 @@ class Hook(NamedTuple):
     call: Callable[..., Any]
 
 
+class Holder(NamedTuple):
+    """A step that holds results back until a time. Both functions go by sort times."""
+
+    step: str
+    order: int
+    next_due: Callable[[], int]
+    move_to: Callable[[int], None]
+    """Moves its clock on, and lets go what is then due."""
+
+
 class TaskContext:
     """It lasts from a task's start to its next rollback, as do the functions that are bound to it."""
 
@@ -87,6 +98,9 @@ class TaskContext:
         """What is written for timestamp 0, which librdkafka takes to mean "now"."""
         self.hooks: dict[Event, list[Hook]] = defaultdict(list)
         self.deferrals: list[Deferral] = []
+        self.holders: list[Holder] = []
+        self.ordered_outputs: dict[str, OrderedOutput] = {}
+        """By topic."""
         self.folded: list[dict[Any, Any]] = []
         """The steps' delayed updates, by which the task tells how much memory they hold."""
         self.commit_requested = False

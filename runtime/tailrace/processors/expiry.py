@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tailrace.processors.context import Postponed
+from tailrace.processors.holding import hold_until_stream_time
 from tailrace.processors.step import Step
 from tailrace.state.key_value import ExpiringLayout
 from tailrace.state.logged import LoggedStore
@@ -22,7 +23,7 @@ def expire_rows(step: Step, store: LoggedStore, *, announce: bool = True) -> Non
             old = None if release is None else store.decode_value(store.get(key))
             store.put(key, None, updated + ttl)
             if release is not None:
-                release(store.schema.keys.decode(key), None, old, updated + ttl)
+                release(store.schema.keys.decode(key), None, old, updated + ttl, updated + ttl)
             if may_postpone and step.context.needs_room(store):
                 raise Postponed
 
@@ -37,3 +38,5 @@ def expire_rows(step: Step, store: LoggedStore, *, announce: bool = True) -> Non
 
     step.before_record(before)
     step.after_record(after)
+    if release is not None:
+        hold_until_stream_time(step, lambda: index.earliest() + ttl)

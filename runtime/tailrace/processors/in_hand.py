@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
-from tailrace.processors.own_headers import KEY
+from tailrace.processors.own_headers import KEY, ORDER
 from tailrace.records import Headers
+from tailrace.times import UNKNOWN
 
 
 class Message(Protocol):
@@ -19,7 +20,7 @@ class Message(Protocol):
 
 
 class RecordInHand:
-    __slots__ = ("headers", "message", "own_headers", "topic")
+    __slots__ = ("headers", "message", "own_headers", "repartitions", "sort_time", "topic")
 
     def __init__(self) -> None:
         self.message: Message | None = None
@@ -30,13 +31,20 @@ class RecordInHand:
         """What a sink would write now. A step that changes them for its children puts them back afterwards."""
         self.own_headers: dict[str, str] = {}
         """By input topic, the header that Tailrace itself writes there, if it writes one."""
+        self.repartitions: set[str] = set()
+        """The inputs that are repartition topics."""
+        self.sort_time = UNKNOWN
+        """Where its results belong in an ordered topic. Only a task that writes one keeps it."""
 
     def as_sent(self, message: Message) -> tuple[bytes | None, Headers]:
         """A message's key and headers as the user's steps sent them, which is how a failure shows them."""
         key, headers = message.key(), message.headers() or ()
+        if headers and headers[-1][0] == ORDER and self.topic in self.repartitions:
+            headers = headers[:-1]
         if headers and self.topic is not None and headers[-1][0] == self.own_headers.get(self.topic):
             return headers[-1][1] if headers[-1][0] == KEY else key, headers[:-1]
         return key, headers
 
     def put_down(self) -> None:
         self.message = self.headers = None
+        self.sort_time = UNKNOWN

@@ -5,7 +5,11 @@ Each is taken off again on the way out of its topic. On any other topic the name
 
 from __future__ import annotations
 
-from typing import Final
+import struct
+from collections.abc import Sequence
+from itertools import compress, count
+from operator import itemgetter, methodcaller
+from typing import Any, Final, Protocol
 
 from tailrace.records import Headers
 
@@ -16,6 +20,43 @@ It is left out for a single record, so a record's own header of this name is dro
 """
 KEY: Final = "tailrace.key"
 """Before `deduplicate(by=)`: the record's own key, while it is keyed by its id."""
+ORDER: Final = "tailrace.order"
+"""On an ordered topic, after either of those: the record's sort time, unless that is its timestamp.
+
+It has eight bytes, and a ninth if the writer found the timestamp to lie ahead of its present. It is taken off on every
+repartition topic, since one that is not ordered may have been.
+"""
+
+_TIME = struct.Struct(">q")
+_timestamp_of, _headers_of = methodcaller("timestamp"), methodcaller("headers")
+
+
+class _Message(Protocol):
+    def timestamp(self) -> tuple[int, int]: ...
+    def headers(self) -> Any: ...
+
+
+def order_header(sort_time: int, *, is_ahead: bool) -> tuple[str, bytes]:
+    return ORDER, _TIME.pack(sort_time) + b"\1" * is_ahead
+
+
+def sort_time_in(headers: Headers, otherwise: int) -> int:
+    name, value = headers[-1]
+    return _TIME.unpack_from(value)[0] if name == ORDER and value and len(value) >= _TIME.size else otherwise
+
+
+def sort_times(messages: Sequence[_Message]) -> list[int]:
+    """It runs Python only for the records that have headers."""
+    times, headers = list(map(itemgetter(1), map(_timestamp_of, messages))), list(map(_headers_of, messages))
+    for index in compress(count(), headers):
+        times[index] = sort_time_in(headers[index], times[index])
+    return times
+
+
+def is_ahead(message: _Message) -> bool:
+    """Whether the writer of a repartition's record found that its timestamp must move no clock that far."""
+    name, value = (message.headers() or [("", None)])[-1]
+    return name == ORDER and len(value or b"") > _TIME.size
 
 
 def without(headers: Headers | None, name: str) -> Headers | None:

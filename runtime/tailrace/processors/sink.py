@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, TypeAlias
@@ -13,6 +13,7 @@ from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.context import ANY_PARTITION, Forward, Produce
 from tailrace.processors.counting_ahead import Tallies
 from tailrace.processors.operator import InlineOperator
+from tailrace.processors.ordered_output import RECORD_OVERHEAD, OrderedOutput
 from tailrace.processors.own_headers import WEIGHT, without
 from tailrace.processors.step import Step
 from tailrace.serdes.base import Serde
@@ -85,6 +86,8 @@ class Sink(InlineOperator):
                 headers = "in_hand.headers"
                 if step.traits.feeds_weights:
                     headers = code.headers_without(headers, WEIGHT)
+                if (ordered := step.context.ordered_outputs.get(topic)) is not None:
+                    headers = _put_in_order(ordered, code, headers, timestamp, key, value)
                 code.line(f"{produce}({topic!r}, {value}, {key}, {ANY_PARTITION}, None, None, {timestamp}, {headers})")
                 code.line(f"{code.constant('sent', step.context.counter(topic))}[0] += 1")
             else:
@@ -128,7 +131,7 @@ class Sink(InlineOperator):
                 keys.check_types(key, keys.decode(key_bytes), _KEY_MAKER)
             if maker is not None and values.loose and not is_plain(value):
                 values.check_types(value, values.decode(value_bytes), maker)
-            partitions: Iterable[int] = (ANY_PARTITION,)
+            partitions: Sequence[int] = (ANY_PARTITION,)
             chosen = None if partitioner is None else partitioner(key, value, output.partitions(topic))
             if chosen is not None:
                 partitions = _checked(chosen, topic, output.partitions(topic))
@@ -137,11 +140,26 @@ class Sink(InlineOperator):
                 partitions = (partition_of(key_bytes[: -keys.serde.suffix_bytes], output.partitions(topic)),)
             timestamp = timestamp or context.epoch_stand_in
             headers = without(in_hand.headers, WEIGHT) if feeds_weights and in_hand.headers else in_hand.headers
+            if (ordered := context.ordered_outputs.get(topic)) is not None:
+                ordered.time = max(ordered.time, in_hand.sort_time)
+                headers = ordered.headers_for(headers, timestamp, context.clocks.limit)
+                ordered.size += (len(key_bytes or b"") + len(value_bytes or b"") + RECORD_OVERHEAD) * len(partitions)
             for partition in partitions:
                 produce(topic, value_bytes, key_bytes, partition, None, None, timestamp, headers)
                 sent[0] += 1
 
         return route
+
+
+def _put_in_order(ordered: OrderedOutput, code: Code, headers: str, timestamp: str, key: str, value: str) -> str:
+    """Writes the code that gives a record its sort time and counts its size. Returns the variable with its headers."""
+    output, headers = code.constant("ordered", ordered), code.assign("headers", headers)
+    with code.block(f"if in_hand.sort_time > {output}.time"):
+        code.line(f"{output}.time = in_hand.sort_time")
+    with code.block(f"if {headers} or {output}.time != ({timestamp})"):
+        code.line(f"{headers} = {output}.headers_for({headers}, {timestamp}, clocks.limit)")
+    code.line(f"{output}.size += len({key} or b'') + len({value} or b'') + {RECORD_OVERHEAD}")
+    return headers
 
 
 def _checked(chosen: int | Iterable[int], topic: str, count: int) -> list[int]:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from tailrace.errors import TopologyError
 from tailrace.processors.clocks import Clock
 from tailrace.processors.code import Code, Names
-from tailrace.processors.context import Event, Forward, Hook, TaskContext
+from tailrace.processors.context import Event, Forward, Holder, Hook, TaskContext
 from tailrace.processors.copying import private_copy, row_reader
 from tailrace.processors.drops import StepDrops
 from tailrace.processors.failure_state import TimedRelease
@@ -20,6 +20,7 @@ from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
 from tailrace.state.cache import Row
 from tailrace.state.logged import LoggedStore
+from tailrace.times import NEVER
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Traits:
     """A record with no timestamp must fail before it gets here."""
     carries_time: bool = False
     """It defers, and the state is after it, so stream time moves as its results come in."""
+    lead_ms: int = 0
+    """How far the time of its task's inputs can be ahead of its own, because earlier steps hold records back."""
 
 
 class Naming(Protocol):
@@ -123,6 +126,12 @@ class Step:
         """With `idle=`, time has moved on by the given milliseconds with no record."""
         self._hook("idle", callback)
 
+    def holds_results(self, next_due: Callable[[], int], move_to: Callable[[int], None]) -> None:
+        """For the readers of an ordered topic, who wait for them. Both functions go by the step's own clock."""
+        lead, move = self.traits.lead_ms, self.own(move_to)
+        holder = Holder(self.name, self.order, lambda: min(next_due() + lead, NEVER), lambda time: move(time - lead))
+        self.context.holders.append(holder)
+
     def on_wall_clock(self, callback: Callable[[], int]) -> None:
         """The callback does what is due by the clocks' `wall_time`, and says when there will be more."""
         self._hook("wall_clock", callback)
@@ -151,8 +160,8 @@ class Step:
         """A table's `forward`, as an `attempt`: for closed windows, held updates and expired rows."""
         forward, attempt = self.forward(), self.attempt
 
-        def release(key: Any, new: Any, old: Any, timestamp: int, headers: Headers | None = None) -> None:
-            attempt(key, new, timestamp, forward, key, new, old, timestamp, headers=headers)
+        def release(key: Any, new: Any, old: Any, timestamp: int, due: int, headers: Headers | None = None) -> None:
+            attempt(key, new, timestamp, forward, key, new, old, timestamp, due=due, headers=headers)
 
         return release
 
@@ -163,15 +172,18 @@ class Step:
         timestamp: int,
         action: Callable[..., object],
         *arguments: Any,
+        due: int = NEVER,
         headers: Headers | None = None,
         twin: Hashable = None,
     ) -> None:
         """Runs something that time has released, which `on_error` can then skip by itself.
 
         It has its own headers or none, and never those of the record that moved time on, which may be anybody's.
+        Its place in an ordered topic is where it became `due`, by the step's clock, however late that was noticed.
         """
         in_hand = self.context.in_hand
-        outer, in_hand.headers = in_hand.headers, headers
+        outer = in_hand.headers, in_hand.sort_time
+        in_hand.headers, in_hand.sort_time = headers, min(in_hand.sort_time, due + self.traits.lead_ms)
         release = TimedRelease(self.name, private_copy(key), private_copy(value), timestamp, twin)
         self.context.failures.attempt(release, action, arguments)
-        in_hand.headers = outer
+        in_hand.headers, in_hand.sort_time = outer

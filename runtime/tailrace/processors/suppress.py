@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from tailrace.processors.context import Forward
-from tailrace.processors.holding import as_held, follow_idle_time
+from tailrace.processors.holding import as_held, hold_until
 from tailrace.processors.lookups import Lookup, Read
 from tailrace.processors.operator import Operator
 from tailrace.processors.step import Step
@@ -48,7 +48,8 @@ class Suppress(Operator):
             store.put(row_key, None, clock.time)
             waiting -= 1
             key = store.schema.keys.decode(row_key)
-            release(key, values.decode(held.new), values.decode(held.prior), held.timestamp, held.headers or None)
+            new, old = values.decode(held.new), values.decode(held.prior)
+            release(key, new, old, held.timestamp, held.since + self.wait_ms, held.headers or None)
 
         def release_due() -> None:
             for _, row_key in index.take(clock.time - self.wait_ms):
@@ -71,7 +72,7 @@ class Suppress(Operator):
             waiting += earlier is None
             release_due()
 
-        follow_idle_time(step, clock, release_due)
+        hold_until(step, clock, lambda: index.earliest() + self.wait_ms, release_due)
         return hold
 
 

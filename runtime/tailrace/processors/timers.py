@@ -8,6 +8,7 @@ from typing import Any, Final
 
 from tailrace.errors import ProcessingError
 from tailrace.processors.context import Postponed
+from tailrace.processors.holding import hold_until_stream_time
 from tailrace.processors.step import Step
 from tailrace.serdes.base import Serde
 from tailrace.serdes.builtin import Bytes
@@ -56,6 +57,7 @@ class Timers:
         step.before_record(lambda: self._run(STREAM, clocks.stream_time - 1, may_postpone=failures.may_postpone))
         step.after_record(lambda: self._run(STREAM, clocks.stream_time, may_postpone=False))
         step.on_wall_clock(self._run_wall)
+        hold_until_stream_time(step, self._indexes[STREAM].earliest)
 
     def set(self, key: Any, at: int, clock: int) -> None:
         encoded = self._store.encode_key(key)
@@ -87,7 +89,7 @@ class Timers:
             store.put(encoded, None, at)
             key = store.schema.keys.decode(encoded)
             self._firing = encoded, clock, at
-            self._step.attempt(key, None, at, self._fire, key, at)
+            self._step.attempt(key, None, at, self._fire, key, at, due=at if clock == STREAM else NEVER)
             self._firing = None
             if may_postpone and self._step.context.needs_room(store):
                 raise Postponed

@@ -46,6 +46,16 @@ class TaskState(StrEnum):
     PARKED = "parked"  # stopped by a failure or a problem
 
 
+class WaitReason(StrEnum):
+    """Why the task that others wait for does not go on, or not fast enough."""
+
+    BEHIND = "behind"  # it is working through a backlog
+    NOT_RUNNING = "not_running"  # it has records to take and commits nothing: restoring, stuck, or on no worker
+    PARKED = "parked"
+    OPEN_TRANSACTION = "open_transaction"  # one that a producer has left open hides its input
+    HOLDING_RESULTS = "holding_results"  # it is about to let go results that the other writers have passed
+
+
 class Severity(StrEnum):
     WARNING = "warning"  # processing goes on
     ERROR = "error"  # some or all processing has stopped
@@ -174,6 +184,16 @@ class Step(Struct, kw_only=True):
     seconds: float = 0.0
 
 
+class Waiting(Struct, kw_only=True):
+    """A task leaves records untaken, to keep the order of a repartition."""
+
+    topic: str  # the repartition topic
+    paused: bool = False  # it writes that topic, and is too far ahead; otherwise it reads it
+    task: str  # the one that it waits for in the end, perhaps through others
+    reason: str  # a WaitReason, which is about that task
+    seconds: float = 0.0  # since it last took a record
+
+
 class Task(Struct, kw_only=True):
     id: str  # "<sub-topology>_<partition>"
     role: str = Role.ACTIVE
@@ -183,6 +203,8 @@ class Task(Struct, kw_only=True):
     changelog_lag: int | None = None  # only for a standby or warm-up
     stores: list[Store] = []
     steps: dict[str, Step] = {}  # by name
+    waiting: Waiting | None = None
+    event_time_lag_seconds: float | None = None  # from its stream time to now; 0 when its inputs have no lag
 
 
 class Histogram(Struct, kw_only=True):

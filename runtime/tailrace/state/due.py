@@ -39,6 +39,11 @@ class DueIndex:
     def remove(self, due: int, key: bytes) -> None:
         self._buffer.writes[index_key(due, key, self._lane)] = None
 
+    def earliest(self) -> int:
+        """When the first row is due, which `next_due` only bounds."""
+        next(self.take(NEVER), None)
+        return self.next_due
+
     def take(self, until: int) -> Iterator[tuple[int, bytes]]:
         """The due time and key of each row due by `until`, earliest first. The caller deletes or moves each."""
         while self.next_due <= min(until, NEVER - 1):

@@ -35,7 +35,7 @@ class SoleWorker:
         # No record is ever on its way, so there is nothing to wait for. A user's async function may do real I/O.
         options = TaskOptions.of(config, start_on_event_loop)
         options = replace(
-            options, max_task_idle_ms=0, epoch_stand_in=0, idle_tick_ms=1, knows_present=now_ms is not None
+            options, max_task_idle_ms=0, epoch_stand_in=0, idle_tick_ms=1, quiet_ms=0, knows_present=now_ms is not None
         )
         self.cluster = MemoryCluster(SimulatedClock(now_ms or 0))
         self._config, self._stepped = config, SteppedWorker(self.cluster, topology, config, options)

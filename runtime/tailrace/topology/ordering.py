@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from tailrace.processors.aggregations.aggregate import Aggregate
-from tailrace.processors.joins.stream_table import LookupJoin
+from tailrace.processors.aggregations.windowing import WindowAggregate
+from tailrace.processors.joins.stream_table import LookupJoin, PatientLookupJoin
+from tailrace.processors.joins.streams import StreamJoinSide
 from tailrace.processors.source import Source
 from tailrace.topology.graph import Node, reach
 from tailrace.topology.structure import Structure
@@ -22,6 +24,10 @@ class OrderedTopic:
     """Those of the writer that its records come through, from their sources to the sink."""
     closes_cycle: bool
     """Whether its writers depend on its reader, whose other inputs must then not wait for it."""
+    lead_ms: int
+    """For how long the steps before it can hold a record back."""
+    goes_by_timestamps: bool
+    """Whether its records meet only windows and joins by time, to which a writer's own order means little."""
 
 
 def ordered_topics(
@@ -47,7 +53,15 @@ def ordered_topics(
                 waits.setdefault(merges[reader], []).append(sink)
             assert isinstance(source.operator, Source)
             name, names = full_name(source.operator.topics[0]), frozenset(node.name for node in steps[sink])
-            found[name] = OrderedTopic(name, subtopology_of[sink], reader, names, closes_cycle)
+            found[name] = OrderedTopic(
+                name,
+                subtopology_of[sink],
+                reader,
+                names,
+                closes_cycle,
+                structure.lead_ms(sink),
+                _goes_by_timestamps(structure, source),
+            )
     return found
 
 
@@ -65,9 +79,23 @@ def _repartitions(structure: Structure) -> dict[Node, Node]:
     return {node: structure.following(node)[0] for node, sink in structure.graph.sinks() if sink.internal}
 
 
+def _goes_by_timestamps(structure: Structure, source: Node) -> bool:
+    reached = reach([source], lambda node: structure.following(node) if node.operator.stateless else ())
+    return all(
+        isinstance(node.operator, WindowAggregate | StreamJoinSide | LookupJoin | PatientLookupJoin)
+        and _needs_time(structure, node)
+        for node in reached
+        if not node.operator.stateless
+    )
+
+
+def _needs_time(structure: Structure, node: Node) -> bool:
+    return node.operator.needs_time([structure.graph.stores[store].layout for store in node.stores])
+
+
 def _depends_on_order(structure: Structure, node: Node) -> bool:
     operator = node.operator
-    if operator.needs_time([structure.graph.stores[store].layout for store in node.stores]):
+    if _needs_time(structure, node):
         return True
     is_count = isinstance(operator, Aggregate) and not operator.rule.uses_value
     reads_global_table = isinstance(operator, LookupJoin) and not structure.local_stores(node)

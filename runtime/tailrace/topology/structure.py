@@ -24,6 +24,7 @@ class Structure:
             for store in self.local_stores(node):
                 self._users[store].append(node)
         self._readers = {node: self._readers_of(sink) for node, sink in graph.sinks()}
+        self._leads: dict[Node, int] = {}
 
     def local_stores(self, node: Node) -> list[str]:
         return [store for store in node.stores if store not in self.graph.global_topics]
@@ -70,7 +71,18 @@ class Structure:
             updates_fail_alone=discards and not self._is_regrouped(node),
             needs_time=node.operator.needs_time([self.graph.stores[store].layout for store in node.stores]),
             carries_time=node.operator.defers and self._has_state_after(node),
+            lead_ms=self.lead_ms(node),
         )
+
+    def lead_ms(self, node: Node) -> int:
+        """For how long the steps before it, also beyond repartitions, can have held back a record that it is given."""
+        if not self._leads:
+            self._leads = leads = dict.fromkeys(self.graph.nodes.values(), 0)
+            for each in self.graph.nodes.values():
+                is_final = isinstance(each.operator, Sink) and not each.operator.internal
+                for later in () if is_final else self.following(each):
+                    leads[later] = max(leads[later], leads[each] + each.operator.holds_ms)
+        return self._leads[node]
 
     def weighted_reader(self, sink: Node) -> Node | None:
         """The count that alone reads what an internal sink writes, if there is one."""

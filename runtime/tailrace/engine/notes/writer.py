@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from tailrace.coordination.offset_notes import Notes, notes_of, tag, with_notes
+from tailrace.coordination.offset_notes import Notes, Ordering, notes_of, tag, with_notes
 from tailrace.engine.notes.changelogs import ChangelogKeeper
 from tailrace.engine.notes.tables import TableAccount, Tombstone
 from tailrace.ports import Committed
@@ -49,13 +49,13 @@ class NoteWriter:
         table = self.tables.get(topic)
         return max(position, table.missed_before if table is not None and table.missed else 0)
 
-    def prepare(self, offsets: Offsets) -> dict[str, Committed]:
+    def prepare(self, offsets: Offsets, orderings: Mapping[str, Ordering]) -> dict[str, Committed]:
         """Call when the task has flushed. It may add to the transaction."""
         extents = {self._tag(changelog): keeper.prepare() for changelog, keeper in self.keepers.items()}
         noted = {}
         for topic, (offset, metadata) in offsets.items():
             filled: dict[int, int | None] = dict.fromkeys(map(self._tag, self.row_stores.get(topic, ())))
-            caught_up_at, doubt, inherited = None, None, False
+            caught_up_at, doubt, inherited, ordering = None, None, False, orderings.get(topic)
             if (fill := self.fills.get(topic)) is not None:
                 filled |= dict.fromkeys(
                     map(self._tag, fill.stores), None if offset >= fill.committed.offset else offset
@@ -63,11 +63,14 @@ class NoteWriter:
                 offset, metadata = fill.committed
                 if (before := notes_of(fill.committed)) is not None:
                     caught_up_at, doubt, inherited = before.caught_up_at, before.doubt, before.inherited
+                    ordering = before.ordering
             elif (table := self.tables.get(topic)) is not None:
                 caught_up_at, doubt, inherited = table.caught_up_at, table.doubt, table.inherited
                 if table.unapplied(offset):  # so that whoever runs the task next scans all the keys again
                     caught_up_at, doubt = 0, (0, offset)
-            notes = Notes(offset, self._tag(topic), extents, filled, caught_up_at, doubt, inherited=inherited)
+            notes = Notes(
+                offset, self._tag(topic), extents, filled, caught_up_at, doubt, inherited=inherited, ordering=ordering
+            )
             noted[topic] = Committed(offset, with_notes(metadata, notes))
         return noted
 

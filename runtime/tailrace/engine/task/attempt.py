@@ -17,6 +17,7 @@ from tailrace.engine.notes.writer import Offsets
 from tailrace.engine.task.compiler import Compiler
 from tailrace.engine.task.idling import IdleClock
 from tailrace.engine.task.partition_group import PartitionGroup, RecordQueue
+from tailrace.engine.task.task_order import OrderStart, TaskOrder
 from tailrace.engine.task.timekeeper import Timekeeper
 from tailrace.errors import ConfigError
 from tailrace.ports import StartCall, start_on_event_loop
@@ -27,7 +28,7 @@ from tailrace.state import LoggedStore, TaskState
 from tailrace.state.cache import ROW_OVERHEAD
 from tailrace.state.layout import ChangelogRecord
 from tailrace.state.offset_metadata import decode_metadata, encode_metadata
-from tailrace.times import NEVER
+from tailrace.times import NEVER, UNKNOWN
 from tailrace.topology import Blueprint, TaskId
 from tailrace.topology.timing import keeps_time
 
@@ -46,6 +47,9 @@ class TaskOptions:
     start_call: StartCall = start_on_event_loop
     knows_present: bool = False
     """Whether the wall clock is a real one, against which records can be found to be dated ahead."""
+    holding_bytes: int = 32 << 20
+    quiet_ms: int = 1000
+    """For how long a writer must have had nothing to do before it lets held results go for the others' sake."""
 
     @classmethod
     def of(cls, config: Config, start_call: StartCall) -> TaskOptions:
@@ -56,6 +60,8 @@ class TaskOptions:
             config.transaction_timeout_ms,
             start_call=start_call,
             knows_present=True,
+            holding_bytes=config.memory.holding,
+            quiet_ms=max(cls.quiet_ms, config.max_task_idle_ms),
         )
 
 
@@ -79,6 +85,7 @@ class Attempt:
         output: Output,
         lasting: Lasting,
         committed: Offsets,
+        order: OrderStart,
         options: TaskOptions,
         *,
         folding: bool,
@@ -96,7 +103,9 @@ class Attempt:
         for store in state.stores.values():
             store.attach(partial(self._log, store), fold=folding, largest_record=options.largest_record_bytes)
         self.timekeeper = Timekeeper(context)
-        judge = self.timekeeper if options.knows_present and keeps_time(blueprint, self._subtopology) else None
+        self.order = TaskOrder(task_id, blueprint, context, order, options.holding_bytes, options.quiet_ms)
+        goes_by_time = self.order.takes_part or keeps_time(blueprint, self._subtopology)
+        judge = self.timekeeper if options.knows_present and goes_by_time else None
         self.compiled = Compiler(blueprint, self._subtopology, context, folding=folding, timekeeper=judge)
         self.inputs: dict[str, RecordQueue] = {}
         self.group = PartitionGroup([], options.max_task_idle_ms)
@@ -107,14 +116,14 @@ class Attempt:
         self.first_timestamp: int | None = None
         """That of the first record since the last commit, by which latency is sampled."""
         self.idled = False
-        """Whether `idle=` has moved time on since the last commit."""
+        """Whether time has moved on with no record since the last commit."""
         self.postponed = False
         """Whether what time has made due was cut short for a commit, and has yet to be finished."""
         for topic, (offset, metadata) in committed.items():
             self.add_input(topic, offset, metadata)
 
     def add_input(self, topic: str, offset: int, metadata: str) -> None:
-        queue = self.inputs[topic] = RecordQueue(topic, offset, decode_metadata(metadata)[0])
+        queue = self.inputs[topic] = self.order.open_queue(topic, offset, decode_metadata(metadata)[0], self.group)
         self.compiled.connect(queue)
         nodes = self._subtopology.nodes
 
@@ -139,8 +148,19 @@ class Attempt:
     def move_time_on(self, elapsed: int) -> None:
         context, self.idled = self.context, True
         context.clocks.stream_time = context.clocks.floor.time = context.clocks.stream_time + elapsed
+        context.in_hand.sort_time = max(context.clocks.stream_time, self.order.time)
         context.notify("idle", elapsed)
         self.run_time_hooks()
+
+    def let_results_go(self, now: int) -> None:
+        """Those that the readers of an ordered topic wait for."""
+        for holders, time in self.order.results_due(now):
+            self.settle_stream_time()
+            self.leave_record()
+            self.idled, self.context.in_hand.sort_time = True, time
+            for holder in holders:
+                holder.move_to(time)
+            self.run_time_hooks()
 
     def run_time_hooks(self) -> None:
         self.context.notify("before_record")
@@ -184,11 +204,15 @@ class Attempt:
 
     def reached(self) -> dict[str, int]:
         """By topic, the offset after the last record that has been begun."""
-        offsets = {topic: offset for topic, (offset, _) in self.offsets().items()}
+        offsets = {topic: queue.taken_to for topic, queue in self.inputs.items()}
         message, topic = self.context.in_hand.message, self.context.in_hand.topic
         if message is not None and topic is not None:
             offsets[topic] = max(offsets.get(topic, 0), message.offset() + 1)
         return offsets
+
+    def place_in_hand(self) -> int:
+        message, topic = self.context.in_hand.message, self.context.in_hand.topic
+        return UNKNOWN if message is None or topic is None else self.inputs[topic].place_of(message)
 
     def offsets(self) -> dict[str, tuple[int, str]]:
         marks = self.context.clocks.marks()

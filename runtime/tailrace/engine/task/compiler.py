@@ -18,6 +18,7 @@ from tailrace.processors.code import Code, Names
 from tailrace.processors.context import Event, Forward, TaskContext
 from tailrace.processors.in_hand import Message
 from tailrace.processors.operator import InlineOperator
+from tailrace.processors.own_headers import ORDER, sort_time_in
 from tailrace.processors.sink import Sink
 from tailrace.processors.source import Source
 from tailrace.processors.stateless import BranchArm
@@ -52,13 +53,16 @@ class Compiler:
         self._timekeeper = timekeeper
         self._blueprint, self._subtopology, self._context = blueprint, subtopology, context
         self._children = blueprint.structure.children
+        in_order = {step for topic in blueprint.ordered_topics.values() for step in topic.steps}
         self.steps = {
             node: Step(
                 node.name,
                 order,
                 node.origin,
                 tuple(child.name for child in self._children[node]),
-                blueprint.structure.traits(node, folding=folding, discards=blueprint.topology.on_error != "fail"),
+                blueprint.structure.traits(
+                    node, folding=folding and node.name not in in_order, discards=blueprint.topology.on_error != "fail"
+                ),
                 context,
                 blueprint,
                 self,
@@ -109,9 +113,16 @@ class Compiler:
             allowance = allowance_ms(self._blueprint, [node])
             judge = code.constant("judge", self._timekeeper.watch(queue, input_clock, allowance, witnessed=witnessed))
             code.line(f"trusted, clocks.limit = {judge}.trusted, {judge}.limit")
+        sorted_input = code.constant("queue", queue) if self._context.ordered_outputs else None
+        if sorted_input is not None:
+            code.line(f"sort_time = {sorted_input}.sort_time")
         with code.block("try"), code.block("for message in messages"):
             code.line("in_hand.message = message")
-            code.line("in_hand.headers = message.headers()")
+            code.line("in_hand.headers = headers = message.headers()")
+            if source.internal:
+                self._context.in_hand.repartitions.add(queue.topic)
+                with code.block(f"if headers and headers[-1][0] == {ORDER!r}"):
+                    code.line("in_hand.headers = headers[:-1] or None")
             with code.writing(step, "deserialization"):
                 key_bytes, value_bytes = code.assign("raw", "message.key()"), code.assign("raw", "message.value()")
                 key, value = code.decode(keys, key_bytes, "key"), code.decode(values, value_bytes, "value")
@@ -126,9 +137,15 @@ class Compiler:
                         code.line("continue")
                 code.line(f"timestamp = {UNKNOWN}")  # Kafka's mark for a record that has none
             time = "timestamp" if judge is None else _judged_time(code, judge)
+            if sorted_input is not None:
+                _note_sort_time(code, time, is_repartition=source.internal)
             self._process(node, queue.topic, code, Names(key, value, encoded_key=(key_bytes, keys)), time)
+            if sorted_input is not None:
+                code.line("sort_time = in_hand.sort_time")
         with code.block("finally"):
             code.line(f"{clock}.time = latest")
+            if sorted_input is not None:
+                code.line(f"{sorted_input}.sort_time = sort_time")
         queue.read = code.build()
 
     def _deferral(self, source: Node) -> Literal["carries time", "in step"] | None:
@@ -230,6 +247,15 @@ def _judged_time(code: Code, judge: str) -> str:
         code.line(f"{time} = {judge}.time_of(message, timestamp, latest)")
         code.line(f"trusted = {judge}.trusted")
     return time
+
+
+def _note_sort_time(code: Code, time: str, *, is_repartition: bool) -> None:
+    """That of the record's results: the latest time that its input has had, which on a repartition is a sort time."""
+    if is_repartition:
+        time = code.assign(
+            "time", f"{code.constant('sort_time_in', sort_time_in)}(headers, {time}) if headers else {time}"
+        )
+    code.line(f"in_hand.sort_time = {time} if {time} > sort_time else sort_time")
 
 
 def _parameters(*, changes: bool) -> Names:

@@ -54,10 +54,9 @@ class FailureHandler:
 
     def stop_at_verdict(self, queue: RecordQueue, end: int) -> int:
         """Where to end the run, short of any record that has a verdict. If the first has one, it is carried out."""
-        position = queue.position or 0
-        offset = self._verdicts.next_offset(queue.topic, position)
-        if offset != position:
-            return end if offset is None else min(end, queue.index_of(offset))
+        if (index := queue.first_of(self._verdicts.by_offset.get(queue.topic, {}), end)) > queue.head:
+            return index
+        position = queue.messages[index].offset()
         verdict = self._verdicts.by_offset[queue.topic][position]
         if verdict.action != "commit_first":
             self._carry_out(verdict, queue)
@@ -91,12 +90,12 @@ class FailureHandler:
             while isinstance(error, ReleaseFailed) and isinstance(error.__cause__, Exception):
                 error = error.__cause__
             raise error
-        verdict = replace(self._judge(error), reached=self._attempt.reached())
+        verdict = replace(self._judge(error), reached=self._attempt.reached(), place=self._attempt.place_in_hand())
         failure = verdict.failure
         assert failure is not None
         # A refusal by the broker, or a deferred call's error, can come to light after later records have failed.
         if failure.topic is not None and failure.offset is not None and verdict.action in ("skip", "dead_letter"):
-            self._verdicts.forget_after(failure.topic, failure.offset)
+            self._verdicts.forget_after(failure.topic, verdict.place, failure.offset)
         if isinstance(error, ReleaseFailed) and verdict.action in ("skip", "dead_letter"):
             self._verdicts.by_release[error.identity] = verdict
             # A replay may make the result anew with, say, a fresh id. Once committed, it is known again for certain.
@@ -139,7 +138,7 @@ class FailureHandler:
         else:
             self._halt(verdict)
             if verdict.action == "retry":
-                self._verdicts.by_offset.get(queue.topic, {}).pop(queue.position or 0, None)
+                self._verdicts.by_offset.get(queue.topic, {}).pop(queue.messages[queue.head].offset(), None)
         # Committing now keeps the next failure's replay from starting before this one.
         self._attempt.context.commit_requested |= replayed or self.failure is not None
 

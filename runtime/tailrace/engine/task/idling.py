@@ -12,22 +12,24 @@ class IdleClock:
         self._idle_ms = idle_ms
         self._tick_ms = tick_ms
         self._counted_to: int | None = None
+        self._ticked_at = 0
 
     @property
     def next_tick(self) -> int:
-        return NEVER if self._counted_to is None else self._counted_to + self._tick_ms
+        return NEVER if self._counted_to is None else max(self._counted_to, self._ticked_at) + self._tick_ms
 
     def interrupt(self) -> None:
         """A record came, or one is waiting somewhere."""
         self._counted_to = None
 
-    def elapsed(self, now: int) -> int:
-        """How far to move time on, given that the task is caught up now."""
+    def elapsed(self, now: int, most: int = NEVER) -> int:
+        """How far to move time on, given that the task is caught up now. What is over `most` is kept for later."""
         if self._idle_ms is None:
             return 0
         if self._counted_to is None:
             self._counted_to = now + self._idle_ms
-        if now < self.next_tick:
+        if now < self._counted_to + self._tick_ms:
             return 0
-        elapsed, self._counted_to = now - self._counted_to, now
+        elapsed, self._ticked_at = max(min(now - self._counted_to, most), 0), now
+        self._counted_to += elapsed
         return elapsed

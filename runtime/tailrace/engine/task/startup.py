@@ -7,19 +7,24 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from tailrace.coordination.formats import Plan
-from tailrace.coordination.offset_notes import notes_of, tag
+from tailrace.coordination.offset_notes import Ordering, notes_of, tag
 from tailrace.engine.halts import Halt
 from tailrace.engine.notes.changelogs import ChangelogKeeper
 from tailrace.engine.notes.key_scan import KeyScan, Outcome, Table
 from tailrace.engine.notes.tables import TableAccount, Tombstone
 from tailrace.engine.notes.writer import Fill, NoteWriter, checkpoint_home, latest_checkpoint
+from tailrace.engine.order.routes import routes_of
+from tailrace.engine.order.rules import is_in_order
 from tailrace.engine.restore.lookups import Found
 from tailrace.engine.restore.rules import Policy, Span, Start, foreign_offset, input_start
 from tailrace.engine.restore.state_manager import RestoreContext, StateManager
 from tailrace.engine.task.future_clocks import FutureClocks
 from tailrace.engine.task.preload import Preload
 from tailrace.engine.task.stream_task import StartingPoint
+from tailrace.engine.task.task_order import OrderStart
 from tailrace.engine.topics.preloading import loading_topics
 from tailrace.ports import Committed
 from tailrace.processors.custom import Custom
@@ -302,7 +307,20 @@ class Startup:
             self._notes({topic: account for topic, account in accounts.items() if topic in read}, {}),
             [topic for topic, each in inputs.items() if each.committed is not None],
             Preload(held_back, tables) if held_back else None,
+            self._order(),
         )
+
+    def _order(self) -> OrderStart:
+        noted = {}
+        for topic, each in self._inputs.items():
+            notes = notes_of(each.committed)
+            ordering = None if notes is None else notes.ordering
+            if topic in self.blueprint.ordered_topics and each.has_run and not is_in_order(ordering):
+                ordering = replace(ordering or Ordering(), unsorted_to=each.span.end)
+            if ordering is not None:
+                noted[topic] = ordering
+        routes = routes_of(self.blueprint, self.context.setup.partitioning)
+        return OrderStart(routes, noted, is_new=not any(each.has_run for each in self._inputs.values()))
 
     def _notes(self, accounts: Mapping[str, TableAccount], fills: Mapping[str, Fill]) -> NoteWriter:
         keepers, extra = {}, self.context.config.extra_retention_ms

@@ -14,10 +14,11 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NoReturn
 
+from tailrace.coordination.offset_notes import Ordering
 from tailrace.engine.notes.writer import NoteWriter, Offsets
 from tailrace.engine.task.attempt import Attempt, TaskOptions
 from tailrace.engine.task.blame import is_no_records_fault
@@ -25,6 +26,7 @@ from tailrace.engine.task.failures import FailureHandler
 from tailrace.engine.task.lifecycle import Event, Lifecycle, State
 from tailrace.engine.task.partition_group import RecordQueue
 from tailrace.engine.task.preload import Preload
+from tailrace.engine.task.task_order import News, OrderStart, TaskOrder, Wait
 from tailrace.engine.task.timekeeper import WitnessesAwaited
 from tailrace.engine.task.verdicts import ReplayNeeded, Verdicts
 from tailrace.failure import Failure
@@ -64,6 +66,7 @@ class StartingPoint:
     saved: Collection[str] = ()
     """The inputs that have an offset in Kafka."""
     preload: Preload | None = None
+    order: OrderStart = field(default_factory=OrderStart)
     lasting: Lasting = field(default_factory=Lasting)
     """With whatever has been made ready for its steps."""
 
@@ -100,11 +103,14 @@ class StreamTask:
         self._lasting = start.lasting
         self._new_attempt = partial(Attempt, task_id, blueprint, state, global_stores or {}, output, self._lasting)
         self._output, self._options, self._folding = output, options, blueprint.folding
-        self._committed = dict(start.offsets)
+        self._committed, self._committed_order = dict(start.offsets), start.order
+        self._news: News | None = None
+        self.last_took_at: int | None = None
+        """On the monotonic clock, when it last took a record, or else had its first turn."""
         self._failures = FailureHandler(Verdicts(blueprint.topology.on_error, options.dead_letter_topic))
         self._unfolded_until: Mapping[str, int] | None = None
         self._was_handed_over = bool(start.saved)
-        self._prepared: tuple[Offsets, Mapping[str, Committed]] = {}, {}
+        self._prepared: tuple[Offsets, Mapping[str, Ordering], Mapping[str, Committed]] = {}, {}, {}
         self._counts = Counts()
         self._begin_attempt()
         self._enqueue_missed_tombstones()
@@ -175,11 +181,15 @@ class StreamTask:
 
     def buffered(self, topic: str) -> int:
         """How many records count towards pausing an input. None do while the task cannot go on without more."""
-        return 0 if self._attempt.timekeeper.awaits(topic) else len(self._attempt.inputs[topic])
+        return 0 if self._attempt.timekeeper.awaits(topic) else self._attempt.inputs[topic].backlog
 
     def position(self, topic: str) -> int | None:
         """The next offset to process."""
         return self._attempt.inputs[topic].position
+
+    def taken_to(self, topic: str) -> int:
+        """As `position`, but beyond any records of an ordered topic that were taken ahead of others."""
+        return self._attempt.inputs[topic].taken_to
 
     def next_timestamp(self, topic: str) -> int | None:
         """That of the next record, as its producer set it."""
@@ -189,6 +199,25 @@ class StreamTask:
     def skip(self, topic: str, offset: int) -> None:
         """Leaves a record out, by hand. It wakes the task if that is where it is parked."""
         self._failures.skip(topic, offset)
+
+    # Order
+
+    @property
+    def order(self) -> TaskOrder:
+        return self._attempt.order
+
+    def hear(self, news: News) -> None:
+        self._news = news
+        self.order.hear(news)
+
+    @property
+    def wait(self) -> Wait | None:
+        """The ordered topic for whose sake it leaves records untaken."""
+        return self.order.wait(self._attempt.group) if self.order.takes_part and self.failure is None else None
+
+    @property
+    def stream_time(self) -> int:
+        return self._attempt.context.clocks.stream_time
 
     # Processing
 
@@ -210,15 +239,28 @@ class StreamTask:
                 attempt.started = True
                 attempt.context.notify("start")
             attempt.timekeeper.begin_turn()
+            if attempt.order.takes_part:
+                self._begin_ordered_turn(now)
             with suppress(WitnessesAwaited):
                 self._take_records(now, limit)
+            attempt.order.note_progress()
             if self.failure is None:
                 self._follow_clocks(now, took_records=attempt.taken.total() > before)
         except Postponed:
             attempt.context.commit_requested = attempt.postponed = True
         except Exception as error:
             self._fail(error)
-        return attempt.taken.total() - before
+        taken = attempt.taken.total() - before
+        self.last_took_at = now if taken > 0 or self.last_took_at is None else self.last_took_at
+        return taken
+
+    def _begin_ordered_turn(self, now: int) -> None:
+        attempt = self._attempt
+        attempt.order.begin_turn(attempt.group, is_preloading=self.preload is not None)
+        # A release that has failed is known again only if it follows a commit, and results must not overtake others.
+        is_settled = not (self._failures.clocks_wait_for and attempt.taken.total() > 0)
+        if is_settled and not attempt.postponed and not attempt.context.pending:
+            attempt.let_results_go(now)
 
     def _take_records(self, now: int, limit: int) -> None:
         attempt, context = self._attempt, self._attempt.context
@@ -286,7 +328,7 @@ class StreamTask:
         attempt.run_wall_clock()
         if self._subtopology.idle_ms is None:
             return
-        waiting = context.pending > 0 or any(queue or queue.lag != 0 for queue in attempt.inputs.values())
+        waiting = context.pending > 0 or any(q or q.is_holding or q.lag != 0 for q in attempt.inputs.values())
         upstream_lag = self.upstream_lag if self._subtopology.upstream else 0
         if took_records or waiting or upstream_lag:
             attempt.idle.interrupt()
@@ -294,7 +336,7 @@ class StreamTask:
             not waiting
             and upstream_lag == 0
             and context.clocks.stream_time != UNKNOWN
-            and (elapsed := attempt.idle.elapsed(now))
+            and (elapsed := attempt.idle.elapsed(now, attempt.order.idle_until - context.clocks.stream_time))
         ):
             attempt.move_time_on(elapsed)
 
@@ -348,7 +390,9 @@ class StreamTask:
         if not self.lifecycle.may_commit:
             return False
         offsets_due = self.offsets_requested and self._can_flush and not only_changes
-        return offsets_due or self.wants_commit or self._has_moved or self._attempt.idled or self.has_results
+        has_news = self._can_flush and self.order.has_news(is_parked=self.failure is not None)
+        has_changed = self._has_moved or self._attempt.idled or self.has_results
+        return offsets_due or self.wants_commit or has_changed or has_news
 
     @property
     def has_results(self) -> bool:
@@ -377,7 +421,7 @@ class StreamTask:
 
     @property
     def _has_moved(self) -> bool:
-        return any(
+        return self._attempt.taken.total() > 0 or any(
             self.notes.real_offset(topic, self.position(topic) or 0) != offset
             for topic, (offset, _) in self._committed.items()
         )
@@ -394,16 +438,19 @@ class StreamTask:
             topic: (self.notes.real_offset(topic, at), clocks) for topic, (at, clocks) in attempt.offsets().items()
         }
         try:
-            noted = self.notes.prepare(offsets)
+            orderings = attempt.order.notes(is_parked=self.failure is not None)
+            noted = self.notes.prepare(offsets, orderings)
         except BackendError as error:
             self._abort_for(error)
-        self._prepared = offsets, noted
+        self._prepared = offsets, orderings, noted
         return noted
 
     def post_commit(self) -> None:
         """The transaction has committed."""
-        offsets, noted = self._prepared
+        offsets, orderings, noted = self._prepared
         self._committed |= offsets
+        self._committed_order = replace(self._committed_order, noted=orderings)
+        self.order.note_commit(orderings)
         self.saved = self.saved.union(offsets)
         self.offsets_requested = False
         self._failures.note_commit(self.position)
@@ -440,7 +487,9 @@ class StreamTask:
         self._begin_attempt()
 
     def _begin_attempt(self) -> None:
-        self._attempt = self._new_attempt(self._committed, self._options, folding=self._folds)
+        self._attempt = self._new_attempt(self._committed, self._committed_order, self._options, folding=self._folds)
+        if self._news is not None:
+            self.order.hear(self._news)
         self._failures.watch(self._attempt)
 
     def _enqueue_missed_tombstones(self) -> None:
@@ -455,8 +504,8 @@ class StreamTask:
         self._unfolded_until = None
         self._start_again()
         for topic, queue in old.inputs.items():
-            self._attempt.inputs[topic].extend(queue.messages[queue.head :])
-            self._attempt.inputs[topic].note_position(None, queue.lag, passable=queue.passable)
+            self._attempt.inputs[topic].extend(queue.unread())
+            self._attempt.inputs[topic].note_position(queue.fetched_to, queue.lag, passable=queue.passable)
 
     # Stopping
 

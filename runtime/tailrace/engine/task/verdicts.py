@@ -21,6 +21,7 @@ from tailrace.processors.context import ANY_PARTITION, TaskContext
 from tailrace.processors.deferred.map_batch import MisalignedBatchError
 from tailrace.records import Headers
 from tailrace.serdes.losses import LostTypeError
+from tailrace.times import UNKNOWN
 
 log = logging.getLogger(__name__)
 
@@ -44,12 +45,14 @@ class Verdict:
     """`None` for a skip that was ordered by hand, and for a good record that is only to start a transaction."""
     reached: Mapping[str, int] = field(default_factory=dict)
     """How far each input had been taken when it failed."""
+    place: int = UNKNOWN
+    """The record's sort time, if its topic is taken in that order."""
 
-    def came_after(self, topic: str, offset: int) -> bool:
+    def came_after(self, topic: str, place: int, offset: int) -> bool:
         if self.failure is None:
             return False
         if self.failure.topic == topic and self.failure.offset is not None:
-            return self.failure.offset > offset
+            return (self.place, self.failure.offset) > (place, offset)
         return self.reached.get(topic, 0) > offset
 
 
@@ -108,17 +111,14 @@ class Verdicts:
     def remember(self, topic: str, offset: int, verdict: Verdict) -> None:
         self.by_offset.setdefault(topic, {})[offset] = verdict
 
-    def forget_after(self, topic: str, offset: int) -> None:
+    def forget_after(self, topic: str, place: int, offset: int) -> None:
         """Whatever failed after a record that is now left out may have failed only because of it."""
 
         def standing(verdicts: Mapping[_Place, Verdict]) -> dict[_Place, Verdict]:
-            return {place: verdict for place, verdict in verdicts.items() if not verdict.came_after(topic, offset)}
+            return {at: verdict for at, verdict in verdicts.items() if not verdict.came_after(topic, place, offset)}
 
         self.by_offset = {name: kept for name, verdicts in self.by_offset.items() if (kept := standing(verdicts))}
         self.by_release = standing(self.by_release)
-
-    def next_offset(self, topic: str, position: int) -> int | None:
-        return min((offset for offset in self.by_offset.get(topic, ()) if offset >= position), default=None)
 
     def note_carried_out(self, release: Hashable) -> None:
         self._carried_out.add(release)

@@ -16,7 +16,7 @@ from tailrace.processors.aggregations.rules import UpdateRule
 from tailrace.processors.aggregations.updates import Announce, Updates
 from tailrace.processors.clocks import Clock
 from tailrace.processors.context import Forward
-from tailrace.processors.holding import follow_idle_time
+from tailrace.processors.holding import follow_idle_time, hold_until
 from tailrace.processors.operator import Operator
 from tailrace.processors.sink import Sink
 from tailrace.processors.step import Step
@@ -25,7 +25,7 @@ from tailrace.state.keys import time_at
 from tailrace.state.layout import Layout
 from tailrace.state.logged import LoggedStore
 from tailrace.state.segments import SegmentedLayout
-from tailrace.times import UNKNOWN
+from tailrace.times import NEVER, UNKNOWN
 from tailrace.windows import Windows
 
 W = TypeVar("W", bound=Windows)
@@ -98,10 +98,17 @@ class WindowAggregate(Operator, Generic[W]):
     def clock(self, step: Step, store: LoggedStore, settle: Callable[[], None]) -> tuple[Clock, Callable[[], None]]:
         """The clock, and what to call once it has moved. `settle` puts the totals that are held back in the store."""
         clock = step.clock(self.clock_name)
-        close = self._closer(step, store, clock, settle) if self.on_close and step.children else lambda: None
-        if self.leads:
+        holds = self.on_close and bool(step.children)
+        close = self._closer(step, store, clock, settle) if holds else lambda: None
+        if self.leads and holds:
+            hold_until(step, clock, lambda: self._next_closing(step, store), close)
+        elif self.leads:
             follow_idle_time(step, clock, close)
         return clock, close
+
+    def _next_closing(self, step: Step, store: LoggedStore) -> int:
+        still_open = store.indexes[0].between(step.clock(f"{self.store} closed").time + 1, NEVER)
+        return next((time + self.lifetime_ms + 1 for time, _ in still_open), NEVER)
 
     def advancer(self, step: Step) -> Advancer:
         return Advancer.of(step, step.clock(self.clock_name), [step.store(self.store)])
@@ -146,7 +153,8 @@ class WindowAggregate(Operator, Generic[W]):
                 row = store.get(row_key)
                 assert row is not None
                 key = Windowed(store.schema.keys.decode(row_key[: -layout.suffix_bytes]), *self.bounds(row_key))
-                release(key, store.decode_value(row), None, self.result_time(row_key, row))
+                due = layout.time_of(row_key) + lifetime + 1
+                release(key, store.decode_value(row), None, self.result_time(row_key, row), due)
 
         return close
 

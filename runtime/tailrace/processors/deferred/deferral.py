@@ -19,8 +19,8 @@ class Waiting(NamedTuple):
     key: Any
     value: Any
     timestamp: int
-    at_hand: tuple[Message | None, str | None, Headers | None, Release | None]
-    """The message, topic, headers and release, when it came."""
+    at_hand: tuple[Message | None, str | None, Headers | None, int, Release | None]
+    """The message, topic, headers, sort time and release, when it came."""
     since: int
     """On the monotonic clock."""
     limit: int
@@ -49,14 +49,14 @@ class WaitingRecords:
 
     def hold(self, key: Any, value: Any, timestamp: int) -> None:
         in_hand = self._in_hand
-        at_hand = in_hand.message, in_hand.topic, in_hand.headers, self._failures.release
+        at_hand = in_hand.message, in_hand.topic, in_hand.headers, in_hand.sort_time, self._failures.release
         self.waiting.append(Waiting(key, value, timestamp, at_hand, self._clocks.monotonic, self._clocks.limit))
 
     def deliver(self, result: Any = None, error: BaseException | None = None) -> None:
         """Settles the record that has waited longest."""
         in_hand, failures, record = self._in_hand, self._failures, self.waiting.popleft()
-        at_hand = in_hand.message, in_hand.topic, in_hand.headers, failures.release
-        in_hand.message, in_hand.topic, in_hand.headers, failures.release = record.at_hand
+        at_hand = in_hand.message, in_hand.topic, in_hand.headers, in_hand.sort_time, failures.release
+        in_hand.message, in_hand.topic, in_hand.headers, in_hand.sort_time, failures.release = record.at_hand
         limit, self._clocks.limit = self._clocks.limit, record.limit
         failures.deliveries += 1
         if failures.release is None:
@@ -65,7 +65,7 @@ class WaitingRecords:
             failures.attempt(failures.release, self._pass_on, (record, result, error))
         failures.deliveries -= 1
         self._clocks.limit = limit
-        in_hand.message, in_hand.topic, in_hand.headers, failures.release = at_hand
+        in_hand.message, in_hand.topic, in_hand.headers, in_hand.sort_time, failures.release = at_hand
 
     def _pass_on(self, record: Waiting, result: Any, error: BaseException | None) -> None:
         if error is not None:

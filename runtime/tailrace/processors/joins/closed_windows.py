@@ -76,6 +76,8 @@ class ClosedWindowSide(Operator):
             release = self._releaser(step, waiting)
             step.after_record(release)
             step.when_idle(lambda _elapsed: release())
+            # The windows' own holding counts as this step's lead, so a window is due at its own time.
+            step.holds_results(waiting.earliest, lambda _time: release())
         by_end = join.closings[0].size_ms is None
 
         def hold(key: Windowed[Any], value: Any, _old: Any, timestamp: int) -> None:
@@ -87,6 +89,7 @@ class ClosedWindowSide(Operator):
     def _releaser(self, step: Step, waiting: _InMemory | _InStore) -> Callable[[], None]:
         combine, forward = self.join.rows.combiner(), step.forward()
         clocks = [(step.clock(closing.clock), closing.lifetime_ms) for closing in self.join.closings]
+        by_end = self.join.closings[0].size_ms is None
 
         def give(key: Windowed[Any], left: Any, right: Any, timestamp: int) -> None:
             if (joined := combine(left, right)) is not None:
@@ -98,7 +101,8 @@ class ClosedWindowSide(Operator):
             for key, results in waiting.take(min(clock.time - lifetime - 1 for clock, lifetime in clocks)):
                 left, right = (results.get(side, _NO_RESULT) for side in (LEFT, RIGHT))
                 timestamp = max(left.timestamp, right.timestamp)
-                step.attempt(key, [left.value, right.value], timestamp, give, key, left.value, right.value, timestamp)
+                pair, due = [left.value, right.value], key.end if by_end else key.start
+                step.attempt(key, pair, timestamp, give, key, left.value, right.value, timestamp, due=due)
 
         return release
 
@@ -111,6 +115,9 @@ class _InMemory:
     @property
     def is_empty(self) -> bool:
         return not self._windows
+
+    def earliest(self) -> int:
+        return NEVER
 
     def add(self, _time: int, side: int, key: Windowed[Any], result: _Result) -> None:
         self._windows.setdefault((key.start, key.end, self._keys.encode_present(key.key)), (key, {}))[1][side] = result
@@ -139,6 +146,9 @@ class _InStore:
     @property
     def is_empty(self) -> bool:
         return all(index.next_due == NEVER for index in self._indexes)
+
+    def earliest(self) -> int:
+        return min(index.earliest() for index in self._indexes)
 
     def add(self, time: int, side: int, key: Windowed[Any], result: _Result) -> None:
         data = UnmatchedLayout.appended(None, side, self._values[side].round_trip(result.value)[0])

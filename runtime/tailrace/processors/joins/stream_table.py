@@ -8,7 +8,7 @@ from typing import Any
 
 from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.context import Forward
-from tailrace.processors.holding import as_held, follow_idle_time
+from tailrace.processors.holding import as_held, hold_until
 from tailrace.processors.lookups import Lookup
 from tailrace.processors.operator import InlineOperator, Operator
 from tailrace.processors.step import Step
@@ -103,7 +103,8 @@ class PatientLookupJoin(Operator):
                 store.put(row_key, None, clock.time)
                 key = store.schema.keys.decode(GraceLayout.user_key(row_key))
                 value, headers = store.schema.values.decode(held.new), held.headers or None
-                step.attempt(key, value, timestamp, join, key, value, timestamp, headers=headers, twin=row_key)
+                due = timestamp + grace
+                step.attempt(key, value, timestamp, join, key, value, timestamp, due=due, headers=headers, twin=row_key)
 
         def take(key: Any, value: Any, timestamp: int) -> None:
             if value is None or (key is None and not keeps_unmatched):
@@ -115,5 +116,5 @@ class PatientLookupJoin(Operator):
                 hold(key, value, timestamp)
                 release()
 
-        follow_idle_time(step, clock, release)
+        hold_until(step, clock, lambda: index.earliest() + grace, release)
         return take

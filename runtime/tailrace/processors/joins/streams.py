@@ -16,7 +16,7 @@ from typing import Any
 from tailrace.processors.advancing import Advancer
 from tailrace.processors.clocks import Clock
 from tailrace.processors.code import Code, Names, Next
-from tailrace.processors.holding import follow_idle_time
+from tailrace.processors.holding import hold_until
 from tailrace.processors.operator import InlineOperator
 from tailrace.processors.step import Step
 from tailrace.state.held import SEQUENCE_MASK, UnmatchedLayout
@@ -89,7 +89,7 @@ class StreamJoinSide(InlineOperator):
         clock = step.clock(f"{join.stores[LEFT]} time")
         unmatched = None if join.unmatched_store is None else _Unmatched(step, join, step.store(join.unmatched_store))
         if unmatched is not None and self.side == LEFT:
-            follow_idle_time(step, clock, lambda: unmatched.release(clock.time))
+            hold_until(step, clock, unmatched.next_due, lambda: unmatched.release(clock.time))
         sequence = step.clock(f"{store.schema.name} sequence")
         closed_before = _closed_before(step, join, clock, max(store.time, other.time))
         return _Side(step, self, mine, theirs, clock, sequence, unmatched, closed_before)
@@ -222,7 +222,8 @@ class _Unmatched:
         self._step, self._store = step, store
         self._joiner, self._forward = join.joiner, step.forward()
         self._values = {side: step.store(name).schema.values for side, name in join.stores.items()}
-        self._waits = [(store.indexes[side], join.reach(side)[1] + join.windows.grace_ms) for side in join.kept_alone]
+        self._wait_ms = {side: join.reach(side)[1] + join.windows.grace_ms for side in join.kept_alone}
+        self._waits = [(store.indexes[side], wait) for side, wait in self._wait_ms.items()]
 
     def add(self, side: int, key: bytes, value: bytes, timestamp: int) -> None:
         row_key = UnmatchedLayout.key(timestamp, side, key)
@@ -238,6 +239,9 @@ class _Unmatched:
     def give_alone(self, side: int, key: Any, value: Any, timestamp: int) -> None:
         self._forward(key, self._joiner(value, None) if side == LEFT else self._joiner(None, value), timestamp)
 
+    def next_due(self) -> int:
+        return min(index.earliest() + wait + 1 for index, wait in self._waits)
+
     def release(self, now: int) -> None:
         due = [index.take(now - wait - 1) for index, wait in self._waits if index.next_due < now - wait]
         if not due:
@@ -248,8 +252,9 @@ class _Unmatched:
             assert row is not None
             store.put(row_key, None, now)
             side, encoded = UnmatchedLayout.side_and_user_key(row_key)
+            due_at = timestamp + self._wait_ms[side] + 1
             for place, data in enumerate(UnmatchedLayout.items(row[TIME_BYTES:])):
                 key, value = store.schema.keys.decode(encoded), self._values[side].decode(data)
                 self._step.attempt(
-                    key, value, timestamp, self.give_alone, side, key, value, timestamp, twin=(side, place)
+                    key, value, timestamp, self.give_alone, side, key, value, timestamp, due=due_at, twin=(side, place)
                 )

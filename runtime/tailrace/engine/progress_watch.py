@@ -1,0 +1,154 @@
+"""Takes the samples of `engine/order/rules.py` in the background, and tells this worker's tasks what they show."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import Executor, Future
+
+from tailrace.coordination.offset_notes import notes_of
+from tailrace.engine.order.routes import routes_of
+from tailrace.engine.order.rules import Commit, Sample, Standing, Tracker, partitions_of
+from tailrace.engine.order.waits import Cause, Waits
+from tailrace.engine.task.stream_task import StreamTask
+from tailrace.engine.task.task_order import News, Wait
+from tailrace.engine.topics.preloading import loading_topics
+from tailrace.ports import Admin, Committed, KafkaTrouble, Partition
+from tailrace.topology import Blueprint, Partitioning, TaskId
+
+_SOONEST = 0.01
+_WHILE_BUSY = 0.05  # the tasks have other work meanwhile, and a sample takes time from it
+_UNAWAITED = 0.1
+_LATEST = 0.5
+_ANSWER_POLL = 0.002
+_STILL_AFTER = 5.0
+_STABLE_ENDS_EVERY = 1.0
+
+
+class ProgressWatch:
+    """Good for one Setup. All its methods are for the data loop's thread."""
+
+    def __init__(self, admin: Admin, pool: Executor, blueprint: Blueprint, partitioning: Partitioning) -> None:
+        self.workers: Collection[Collection[TaskId]] = ()
+        """Each one's active tasks."""
+        self._admin, self._pool, self._group = admin, pool, blueprint.application_id
+        self._routes = routes_of(blueprint, partitioning)
+        self._partitions = partitions_of(self._routes)
+        self._beside_preloads = _written_beside_preloads(blueprint)
+        self._tasks: list[StreamTask] = []
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self._tracker = Tracker(self._routes)
+        self._asked: Future[tuple[Sample, Mapping[Partition, int] | None]] | None = None
+        self._sample = Sample({}, {})
+        self._standings: Mapping[str, Standing] = {}
+        self._stable_ends: Mapping[Partition, int] = {}
+        self._moved_at: dict[Partition, float] = {}
+        self._asked_at = self._changed_at = self._stable_at = -math.inf
+
+    def add(self, task: StreamTask) -> None:
+        if task.order.needs_samples:
+            self._tasks.append(task)
+            self._asked_at = -math.inf
+
+    def remove(self, task: StreamTask) -> None:
+        """A reset stops every task, and may move the offsets back, so nothing is remembered beyond the last."""
+        if task in self._tasks:
+            self._tasks.remove(task)
+            if not self._tasks:
+                self._start_over()
+
+    def note_commit(self) -> None:
+        """This worker's own tasks have just made progress, which its readers need not wait to find out."""
+        self._asked_at = -math.inf
+
+    def seconds_to_step(self, now: float) -> float:
+        if not self._tasks:
+            return math.inf
+        return _ANSWER_POLL if self._asked is not None else max(self._due_at(now, is_busy=False) - now, 0)
+
+    def step(self, now: float, *, is_busy: bool) -> list[StreamTask]:
+        """Returns the tasks that have news."""
+        told = []
+        if self._asked is not None and self._asked.done():
+            asked, self._asked = self._asked, None
+            try:
+                told = self._take(*asked.result(), now)
+            except KafkaTrouble:  # which the topic monitor meets too, and reports
+                self._asked_at = now + _LATEST
+        if self._tasks and self._asked is None and now >= self._due_at(now, is_busy=is_busy):
+            with_stable_ends = now >= self._stable_at + _STABLE_ENDS_EVERY and self._is_awaited
+            self._asked_at, self._stable_at = now, now if with_stable_ends else self._stable_at
+            self._asked = self._pool.submit(self._ask, self._waiting(), with_stable_ends=with_stable_ends)
+        return told
+
+    def sample_now(self, now: float) -> None:
+        """It blocks."""
+        if self._tasks:
+            self._take(*self._ask(self._waiting(), with_stable_ends=False), now)
+
+    def cause_of(self, wait: Wait, now: float) -> Cause | None:
+        if not self._standings:
+            return None
+        sample = self._sample
+        stuck = [p for p, end in self._stable_ends.items() if end <= sample.commit(p).offset < sample.ends[p]]
+        still = {partition for partition, at in self._moved_at.items() if now > at + _STILL_AFTER}
+        waits = Waits(self._standings, still.intersection(stuck), still)
+        return waits.of_writer(wait.topic) if wait.is_paused else waits.of_reader(wait.topic)
+
+    @property
+    def _is_awaited(self) -> bool:
+        return any(task.wait is not None or task.order.owes_results for task in self._tasks)
+
+    def _due_at(self, now: float, *, is_busy: bool) -> float:
+        """Ever more rarely while nothing changes, as when a writer is parked or the application is quiet."""
+        if now < self._asked_at + (_WHILE_BUSY if is_busy else _SOONEST):
+            return self._asked_at + (_WHILE_BUSY if is_busy else _SOONEST)
+        is_awaited = self._is_awaited
+        if is_awaited and self._waiting() != self._sample.waiting:
+            return now
+        unchanged_for = self._asked_at - self._changed_at if self._standings else 0
+        return self._asked_at + min(max(unchanged_for / 4, _SOONEST if is_awaited else _UNAWAITED), _LATEST)
+
+    def _waiting(self) -> dict[TaskId, Sequence[int]]:
+        return {task.id: times for task in self._tasks if (times := task.order.waiting_times())}
+
+    def _ask(
+        self, waiting: Mapping[TaskId, Sequence[int]], *, with_stable_ends: bool
+    ) -> tuple[Sample, Mapping[Partition, int] | None]:
+        # Stable offsets would wait for every worker's transaction at once. An older commit only promises less.
+        committed = self._admin.committed(self._group, self._partitions, stable=False)
+        ends = self._admin.end_offsets(self._partitions)
+        stable_ends = self._admin.end_offsets(self._partitions, stable=True) if with_stable_ends else None
+        return Sample({partition: _commit(each) for partition, each in committed.items()}, ends, waiting), stable_ends
+
+    def _take(self, sample: Sample, stable_ends: Mapping[Partition, int] | None, now: float) -> list[StreamTask]:
+        before, self._sample = self._sample, sample
+        self._stable_ends = self._stable_ends if stable_ends is None else stable_ends
+        for partition in self._partitions:
+            has_moved = before.commit(partition) != sample.commit(partition) or partition not in self._moved_at
+            if has_moved or sample.is_consumed(partition):
+                self._moved_at[partition] = now
+        self._standings = self._tracker.take(sample)
+        is_starting = not all(sample.commit(partition).has_run for partition in self._partitions)
+        spreads = {
+            topic: math.inf if is_starting and topic in self._beside_preloads else standing.spread(self.workers)
+            for topic, standing in self._standings.items()
+        }
+        news = News(self._standings, spreads)
+        for task in self._tasks:
+            task.hear(news)
+        if sample != before:
+            self._changed_at = now
+        return [task for task in self._tasks if sample != before or task.wait is not None or task.order.owes_results]
+
+
+def _commit(committed: Committed) -> Commit:
+    notes = notes_of(committed)
+    return Commit(committed.offset, None if notes is None else notes.ordering, notes is None or not notes.unstarted)
+
+
+def _written_beside_preloads(blueprint: Blueprint) -> set[str]:
+    """Their readers may not start until their writers have passed a preloaded table on, so these must not be paced."""
+    loading, topics = loading_topics(blueprint), blueprint.ordered_topics
+    writers = {topic.writer for name, topic in topics.items() if name in loading}
+    return {name for name, topic in topics.items() if topic.writer in writers and name not in loading}

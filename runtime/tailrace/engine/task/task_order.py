@@ -1,0 +1,281 @@
+"""One attempt's part in `engine/order/rules.py`: as the reader of ordered topics, and as their writer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tailrace.coordination.offset_notes import Ordering, Progress, Sent, tag
+from tailrace.engine.order.rules import Route, Standing, with_commit
+from tailrace.engine.task.ordered_queue import Grant, OrderedQueue
+from tailrace.engine.task.partition_group import PartitionGroup, RecordQueue
+from tailrace.processors.context import Holder, TaskContext
+from tailrace.processors.ordered_output import RECORD_OVERHEAD, OrderedOutput
+from tailrace.times import NEVER, UNKNOWN
+from tailrace.topology import Blueprint, TaskId
+
+_NOTHING = Ordering()
+
+
+@dataclass(frozen=True)
+class OrderStart:
+    """Where a task stood at its last commit."""
+
+    routes: Sequence[Route] = ()
+    """All of the application's."""
+    noted: Mapping[str, Ordering] = field(default_factory=dict)
+    """By input."""
+    is_new: bool = True
+    """Whether it has never run, so that it can have written nothing without sort times."""
+
+
+class News(NamedTuple):
+    """What the worker has made of its latest sample. Each is by topic."""
+
+    standings: Mapping[str, Standing]
+    spreads: Mapping[str, float]
+    """By how much its writers' shares of memory grow, since several workers read it. Infinite if it is not paced."""
+
+
+class Wait(NamedTuple):
+    topic: str
+    is_paused: bool
+    """True if the task waits as that topic's writer, and False if as its reader."""
+    ahead_ms: int = 0
+    """How far the records that it holds are ahead of the earliest writer."""
+
+
+class _Output:
+    """One topic that the task writes."""
+
+    def __init__(self, route: Route, committed: Progress, *, may_start: bool) -> None:
+        self.route, self.committed = route, committed
+        self.sink = OrderedOutput(committed.sent_to)
+        self.time, self.due, self.unread = committed.time, committed.due, committed.unread
+        self.may_start = may_start or route.writers <= 1
+        self.spread, self.is_paused = 1.0, False
+        self.quiet_target = UNKNOWN
+        self.fetched, self.quiet_since = -1, 0
+
+
+class TaskOrder:
+    """Make it before the steps, whose sinks look for their outputs in the context."""
+
+    def __init__(
+        self, task: TaskId, blueprint: Blueprint, context: TaskContext, start: OrderStart, memory: int, quiet_ms: int
+    ) -> None:
+        self._task, self._context, self._memory, self._quiet_ms = task, context, memory, quiet_ms
+        self._topics, self._noted = blueprint.ordered_topics, start.noted
+        routes = [route for route in start.routes if route.topic in self._topics]
+        self._read = {route.topic: route for route in routes if route.reader == task.subtopology}
+        self._share = memory // max(sum(route.writers for route in routes if route.writers > 1), 1)
+        self._queues: dict[str, RecordQueue] = {}
+        self._ordered: list[OrderedQueue] = []
+        self._outputs: list[_Output] = []
+        for route in routes:
+            if route.writer == task.subtopology:
+                noted = (each.progress.get(tag(route.topic)) for each in start.noted.values())
+                progress = next((each for each in noted if each is not None), None)
+                may_start = start.is_new or (progress is not None and progress.total > 0)
+                self._outputs.append(_Output(route, progress or Progress(), may_start=may_start))
+                context.ordered_outputs[route.topic] = self._outputs[-1].sink
+        self.is_writer, self.takes_part = bool(self._outputs), bool(self._read or self._outputs)
+        subtopology = blueprint.subtopologies[task.subtopology]
+        only_passes_through = (
+            len(subtopology.sources) == 1
+            and subtopology.idle_ms is None
+            and not self._outputs
+            and all(route.writers == 1 for route in self._read.values())
+        )
+        writes_with_others = any(output.route.writers > 1 for output in self._outputs)
+        self.needs_samples = writes_with_others or (bool(self._read) and not only_passes_through)
+
+    def open_queue(self, topic: str, offset: int, time: int, group: PartitionGroup) -> RecordQueue:
+        noted = self._noted.get(topic, _NOTHING)
+        if (route := self._read.get(topic)) is None:
+            queue = RecordQueue(topic, offset, time)
+        else:
+            unsorted_to, most = noted.unsorted_to or 0, self._memory // RECORD_OVERHEAD * 2 // route.partitions
+            in_order_to = NEVER if route.writers <= 1 else 0 if self._topics[topic].goes_by_timestamps else unsorted_to
+            queue = OrderedQueue(
+                topic, offset, time, in_order_to=in_order_to, unsorted_to=unsorted_to, most_unsorted=most
+            )
+            self._ordered.append(queue)
+            (group.unbound if route.closes_cycle else group.gates).add(queue)
+        queue.marks, queue.sort_time = noted.marks, noted.sort_time
+        self._queues[topic] = queue
+        return queue
+
+    # Samples
+
+    def hear(self, news: News) -> None:
+        number = self._task.partition
+        for queue in self._ordered:
+            standing = news.standings[queue.topic]
+            end, horizon = standing.sample.ends[queue.topic, number], standing.horizon(self._task)
+            reached = standing.horizon() if standing.writers else UNKNOWN
+            queue.offer(Grant(end, horizon, reached, standing.is_drained, standing.idle_until))
+        for output in self._outputs:
+            standing = news.standings[output.route.topic]
+            output.may_start |= not standing.awaits_readers
+            output.spread = news.spreads[output.route.topic]
+            if number < output.route.writers:
+                output.unread = standing.unread(output.unread, number)
+                output.quiet_target = standing.quiet_target(number)
+
+    def waiting_times(self) -> list[int]:
+        """The latest sort time that waits in each input, for the next sample to vouch for."""
+        if not self._ordered:
+            return []
+        return [time for queue in self._queues.values() if (time := queue.latest_waiting) != UNKNOWN]
+
+    @property
+    def earliest_held(self) -> int:
+        return min((queue.earliest_waiting for queue in self._ordered), default=NEVER)
+
+    @property
+    def owes_results(self) -> bool:
+        """Whether other writers have gone past a result that it holds."""
+        return any(output.route.writers > 1 and output.due <= output.quiet_target for output in self._outputs)
+
+    @property
+    def idle_until(self) -> int:
+        return min((q.grant.idle_until for q in self._ordered if not self._read[q.topic].closes_cycle), default=NEVER)
+
+    def wait(self, group: PartitionGroup) -> Wait | None:
+        """What keeps it from taking the records that it has."""
+        if (output := next((each for each in self._outputs if each.is_paused), None)) is not None:
+            return Wait(output.route.topic, is_paused=True)
+        holding = [queue for queue in self._ordered if not queue and (queue.is_holding or group.is_held_back)]
+        if (last := min(holding, key=lambda queue: queue.horizon, default=None)) is None:
+            return None
+        ahead_ms = 0 if last.horizon == UNKNOWN else last.latest_waiting - last.horizon
+        return Wait(last.topic, is_paused=False, ahead_ms=ahead_ms)
+
+    # A turn
+
+    def begin_turn(self, group: PartitionGroup, *, is_preloading: bool) -> None:
+        """A task that is preloading is not paced, since its readers wait for streams that it has yet to start."""
+        for queue in self._ordered:
+            queue.release()
+        paused: set[RecordQueue] = set()
+        for output in self._outputs:
+            size = output.sink.size + sum(each.size for each in output.unread)
+            is_full = output.route.writers > 1 and size > self._share * output.spread and not is_preloading
+            output.is_paused = is_full or not output.may_start
+            if output.is_paused:
+                paused.update(self._feeders(output))
+        # Inputs that are merged by time stop together, or the rest would get ahead.
+        group.paused = paused if paused <= group.unbound else paused.union(set(group.inputs) - group.unbound)
+        self.note_progress()
+
+    def note_progress(self) -> None:
+        """Call within a turn, while the stamps of its inputs are as the timekeeper has corrected them."""
+        for output in self._outputs:
+            coming = [time for time in map(self._next_time, self._feeders(output)) if time is not None]
+            output.time = min(coming) if coming else self._reached(output)
+
+    @property
+    def time(self) -> int:
+        """How far it has come as a writer."""
+        return min((output.time for output in self._outputs), default=UNKNOWN)
+
+    @property
+    def has_results_due(self) -> bool:
+        return any(output.route.writers > 1 and output.due <= output.time for output in self._outputs)
+
+    def results_due(self, now: int) -> Iterator[tuple[list[Holder], int]]:
+        """Steps that must let results go for the readers' sake, each with the time to move on to."""
+        for output in self._outputs:
+            if output.route.writers <= 1:
+                continue
+            target = min(output.time, self._reached(output))
+            if self._has_been_quiet(output, now):
+                target = max(target, output.quiet_target)
+            if output.due <= target:
+                yield self._holders(output), target
+                output.due = NEVER  # until the commit that follows finds the next
+
+    # Commits
+
+    def has_news(self, *, is_parked: bool) -> bool:
+        """Whether others wait to hear something that no offset shows."""
+        return (
+            any(
+                (max(output.time, output.sink.time), output.is_paused)
+                != (output.committed.time, output.committed.is_paused)
+                for output in self._outputs
+                if self._feeders(output)
+            )
+            or any(
+                (queue or queue.is_holding) and queue.released > self._noted.get(queue.topic, _NOTHING).released
+                for queue in self._ordered
+            )
+            or any(each.is_parked != is_parked for each in self._noted.values() if self.takes_part)
+        )
+
+    def notes(self, *, is_parked: bool) -> dict[str, Ordering]:
+        """Call when the task has flushed."""
+        progress = {output: self._progress(output) for output in self._outputs}
+        notes = {}
+        for topic, queue in self._queues.items():
+            queue.marks = tuple(mark for mark in queue.marks if mark.fetched_to > (queue.position or 0))
+            released, unsorted_to = UNKNOWN, None
+            if isinstance(queue, OrderedQueue):
+                released, unsorted_to = queue.released, queue.unsorted_to
+            fed = {tag(each.route.topic): progress[each] for each in self._outputs if topic in each.route.feeders}
+            if self.takes_part or queue.marks:
+                notes[topic] = Ordering(queue.marks, unsorted_to, released, queue.sort_time, fed, is_parked)
+        return notes
+
+    def note_commit(self, notes: Mapping[str, Ordering]) -> None:
+        self._noted = notes
+        for output in self._outputs:
+            noted = (each.progress.get(tag(output.route.topic)) for each in notes.values())
+            output.committed = progress = next((each for each in noted if each is not None), output.committed)
+            output.due, output.unread, output.sink.size = progress.due, progress.unread, 0
+
+    def _progress(self, output: _Output) -> Progress:
+        sent_to, size, unread = output.sink.time, output.sink.size, output.unread
+        total = output.committed.total + size
+        if size > 0 and output.route.writers > 1:
+            unread = with_commit(unread, Sent(sent_to, size, total))
+        due = min((holder.next_due() for holder in self._holders(output)), default=NEVER)
+        return Progress(max(output.time, sent_to), max(due, sent_to), sent_to, total, unread, output.is_paused)
+
+    # A writer's inputs
+
+    def _feeders(self, output: _Output) -> list[RecordQueue]:
+        return [self._queues[topic] for topic in output.route.feeders if topic in self._queues]
+
+    def _holders(self, output: _Output) -> list[Holder]:
+        steps = self._topics[output.route.topic].steps
+        return sorted((each for each in self._context.holders if each.step in steps), key=lambda each: each.order)
+
+    def _next_time(self, queue: RecordQueue) -> int | None:
+        """The earliest sort time that an input can still give, or None if it has nothing more for now."""
+        if isinstance(queue, OrderedQueue) and not queue:
+            is_over = queue.grant.is_drained and not queue.is_holding and queue.lag == 0
+            return None if is_over else max(queue.sort_time, queue.grant.reached)
+        if not queue:
+            return None if queue.lag == 0 else queue.sort_time
+        # The next record's stamp is believed only where it has been judged: by its writer, or for a merge.
+        if isinstance(queue, OrderedQueue):
+            is_judged = queue.messages[queue.head].offset() >= queue.unsorted_to
+        else:
+            is_judged = len(self._queues) > 1
+        return max(queue.sort_time, queue.stamps()[queue.head]) if is_judged else queue.sort_time
+
+    def _reached(self, output: _Output) -> int:
+        feeders = self._feeders(output)
+        written = (queue.grant.reached for queue in feeders if isinstance(queue, OrderedQueue))
+        return max([UNKNOWN, *(queue.sort_time for queue in feeders), *written])
+
+    def _has_been_quiet(self, output: _Output, now: int) -> bool:
+        feeders = self._feeders(output)
+        fetched = sum(queue.fetched_to or 0 for queue in feeders)
+        is_busy = any(queue or queue.is_holding or queue.lag != 0 for queue in feeders)
+        if is_busy or fetched != output.fetched:
+            output.fetched, output.quiet_since = fetched, now
+        return not is_busy and now >= output.quiet_since + self._quiet_ms
