@@ -8,6 +8,7 @@ import re
 import sys
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
+from copy import copy
 from functools import cache, partial
 from typing import Any, TypeVar, get_args, get_origin, overload
 
@@ -17,6 +18,13 @@ from msgspec.structs import replace
 from tailrace.errors import SerdeError, UnavailableError
 from tailrace.serdes.base import NativeSerde, Serde, SerdeContext
 from tailrace.serdes.complaints import complaint
+from tailrace.serdes.connect_envelope import (
+    IN_ENVELOPE,
+    envelope_of,
+    mistakes_envelope,
+    reads_payload,
+    refusing_envelopes,
+)
 from tailrace.serdes.json_summary import summary_of
 from tailrace.serdes.shapes import Shape, Shaped
 from tailrace.serdes.type_outlines import outline_of
@@ -59,7 +67,11 @@ class JsonSerde(NativeSerde[T], Shaped):
         return hash(self.kind)
 
     def bind(self, context: SerdeContext) -> Serde[T]:
-        return JsonSerde(self.kind, canonical=True) if context.is_key else self
+        bound: JsonSerde[T] = JsonSerde(self.kind, canonical=True) if context.is_key else self
+        if not context.internal and mistakes_envelope(outline_of(self.kind)):
+            bound = copy(bound)
+            bound.quick_deserialize = refusing_envelopes(bound.quick_deserialize)
+        return bound
 
     def shape(self) -> Shape:
         try:
@@ -105,6 +117,8 @@ class JsonSerde(NativeSerde[T], Shaped):
             return "not JSON: the leading zero byte suggests Schema Registry framing or a binary number; use that serde"
         if isinstance(error, UnicodeDecodeError):
             return "the JSON is not valid UTF-8"
+        if envelope_of(data) is not None and not reads_payload(outline_of(self.kind)):
+            return IN_ENVELOPE
         if isinstance(error, msgspec.ValidationError) or not isinstance(error, msgspec.DecodeError):
             return f"the JSON does not fit {getattr(self.kind, '__name__', self.kind)}: {complaint(error, self.kind)}"
         if BARE_NON_FINITE.search(data):
