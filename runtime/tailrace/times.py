@@ -11,6 +11,8 @@ DAY_MS: Final = 86_400_000
 NEVER: Final = 2**63 - 1
 UNKNOWN: Final = -1
 """The time of a clock that has seen no record."""
+FAR_AHEAD_MS: Final = 60_000
+"""A timestamp that is further ahead of the present moves no clock. A nearer one moves them to the present."""
 
 _MILLISECOND = timedelta(milliseconds=1)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -45,7 +45,10 @@ class TableSourceOptions(SourceOptions, total=False):
     versioned: timedelta | None
     """How much history to keep, so that a stream's records find the rows as they were at their own times."""
     preload: bool
-    """Whether a new application reads the table to its end before the streams that it is joined with start."""
+    """Whether a new application reads the table to its end before the streams that it is joined with start.
+
+    If it is left out the two go by time, and a backlog of which the topic cannot tell joins each key's oldest row.
+    """
     ttl: timedelta | None
     store: Medium
     cache: bool
@@ -120,7 +123,8 @@ class StreamsBuilder:
         """A topic's latest value for each key, where `None` deletes. With a `name`, it is queryable."""
         check_options(options, TableSourceOptions)
         preload = arguments.switch(options.get("preload", False), "preload")
-        source = replace(_source(check_name(topic, "topic"), key, value, options), feeds_table=True, preload=preload)
+        source = _source(check_name(topic, "topic"), key, value, options)
+        source = replace(source, feeds_table=True, preload=preload, strict_time="preload" in options and not preload)
         name = options.get("name")
         source_name = None if name is None else f"{check_name(name, 'table')}-source"
         flow = Flow.start(self._topology.graph, self._namer, source, source_name)

@@ -20,6 +20,7 @@ from tailrace.engine.progress_watch import ProgressWatch
 from tailrace.engine.restore.changelog_reader import ChangelogReader
 from tailrace.engine.restore.lookups import Lookups
 from tailrace.engine.restore.state_manager import RestoreContext
+from tailrace.engine.steady_clock import SteadyClock
 from tailrace.engine.topics.assessment import Setup
 from tailrace.engine.topics.input_check import InputCheck
 from tailrace.engine.topics.key_placement import joined_topics
@@ -44,9 +45,10 @@ class Connection:
         ports: Ports,
         coordinate: Coordinate,
         counters: Counters,
+        steady_clock: SteadyClock,
     ) -> None:
         self.config, self.blueprint, self.worker, self._counters = config, blueprint, identity.worker, counters
-        self.clock, self._background = ports.clock, ports.background
+        self.clock, self._steady_clock, self._background = ports.clock, steady_clock, ports.background
         self._credentials = _digest(config.credential_files)
         self._woken, self._closed = threading.Event(), threading.Event()
         self.kafka = ports.connect(config)
@@ -150,7 +152,7 @@ class Connection:
             progress = ProgressWatch(self._admin, self._sampling, self.blueprint, setup.partitioning)
             self._pipeline = Pipeline(
                 setup,
-                TaskExecutor(fetcher, progress, check, self.config, self.clock, self._counters),
+                TaskExecutor(fetcher, progress, check, self.config, self._steady_clock, self._counters),
                 self._restoring(setup, "restore", setup.partitioning.topics.keys() - inputs),
                 self._restoring(setup, "global", setup.global_partitions) if setup.global_partitions else None,
                 joined,

@@ -25,7 +25,7 @@ from tailrace.engine.progress_watch import ProgressWatch
 from tailrace.engine.steady_clock import SteadyClock
 from tailrace.engine.task.stream_task import StreamTask, buffers_are_full, pool_counts
 from tailrace.engine.topics.input_check import InputCheck
-from tailrace.ports import Clock, Committed, Partition, TransactionFailed
+from tailrace.ports import Committed, Partition, TransactionFailed
 from tailrace.spec.status import Counters
 
 _TURN_SECONDS = 0.02
@@ -50,7 +50,7 @@ class TaskExecutor:
         progress: ProgressWatch,
         check: InputCheck,
         config: Config,
-        clock: Clock,
+        clock: SteadyClock,
         counters: Counters,
     ) -> None:
         self.fetcher, self.progress = fetcher, progress
@@ -60,8 +60,7 @@ class TaskExecutor:
         self.last_commit_at: int | None = None
         self.saved_new_input = False
         """Whether the last commit gave an input its first offset, which the plan should record at once."""
-        self._check, self._counters = check, counters
-        self._clock = clock if isinstance(clock, SteadyClock) else SteadyClock(clock)
+        self._check, self._clock, self._counters = check, clock, counters
         self._group_metadata = fetcher.source.group_metadata()
         self._largest_turn = config.max_poll_records
         self._spacing = CommitSpacing(config.commit_interval_ms / 1000, config.transaction_timeout_ms / 1000 / 8)
@@ -237,7 +236,7 @@ class TaskExecutor:
         self._counters.commit_latency.observe(finished - started)
         spacing = self._spacing.after(finished - started)
         self.due_at, self.due_if_caught_up_at = finished + spacing, started + spacing
-        self.last_commit_at = self._clock.wall_ms()
+        self.last_commit_at = self._clock.machine.wall_ms()
 
     def _has_committed(self, offsets: Mapping[Partition, int]) -> bool:
         """Whether every task that is not parked has committed up to there."""

@@ -100,6 +100,8 @@ class TaskManager:
         """Whether any state is on its way, as against halted or up to date."""
         managers = [managed.state_manager for managed in self.held.values() if managed.task is None]
         managers += [] if self.globals_loaded else [self.globals]
+        if any(managed.startup is not None and managed.startup.is_busy for managed in self.held.values()):
+            return True
         return self.pipeline is not None and any(not each.caught_up and each.halt is None for each in managers)
 
     @property

@@ -1,6 +1,5 @@
 """One worker: a data loop on the thread that calls `run`, and what other threads may ask of it meanwhile."""
 
-import dataclasses
 import gc
 import logging
 import os
@@ -81,8 +80,8 @@ class Worker:
         options: TaskOptions | None = None,
     ) -> None:
         self.config = config
-        self._clock, self._coordinate = SteadyClock(ports.clock), coordinate
-        self._ports = dataclasses.replace(ports, clock=self._clock)
+        self._ports, self._clock, self._coordinate = ports, ports.clock, coordinate
+        self._steady_clock = SteadyClock(ports.clock)
         self.blueprint = blueprint_for(topology, config)
         self._options = options or TaskOptions.of(config, ports.start_call)
         check_options(self.blueprint, self._options)
@@ -123,7 +122,9 @@ class Worker:
     def session(self, identity: Identity) -> Iterator[Session]:
         """Connect, and at the end close the stores and the clients. It commits and aborts nothing by itself."""
         config, counters = self.config, self.counters
-        connection = Connection(config, self.blueprint, identity, self._ports, self._coordinate, counters)
+        connection = Connection(
+            config, self.blueprint, identity, self._ports, self._coordinate, counters, self._steady_clock
+        )
         tasks = TaskManager(config, self.blueprint, self._options, self._directory, self._slot, self._clock, counters)
         loop = DataLoop(connection, tasks, self._controls, counters)
         cleanup = Cleanup(identity.pod, self._fingerprint, config.cleanup_delay_ms / 1000)

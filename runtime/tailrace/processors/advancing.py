@@ -24,6 +24,8 @@ class Advancer:
         self._clock, self._clocks, self._stores = clock, step.context.clocks, stores
         self.ahead = max((store.furthest for store in stores if store.furthest > store.time), default=UNKNOWN)
         """The furthest timestamp that the clock has yet to reach, though its row may not be in a store yet."""
+        if self.ahead != UNKNOWN:
+            self._hold(self.ahead)
 
     @classmethod
     def of(cls, step: Step, clock: Clock, stores: Sequence[LoggedStore]) -> Advancer:
@@ -36,10 +38,12 @@ class Advancer:
             clock.time = timestamp
             return
         clock.time = max(clock.time, min(timestamp, limit))
-        ahead = max(self.ahead, timestamp)
+        self._hold(max(self.ahead, timestamp))
+
+    def _hold(self, ahead: int) -> None:
         for store in self._stores:
-            store.hold_time(clock.time, ahead)
-        self.ahead = ahead if ahead > clock.time else UNKNOWN
+            store.hold_time(self._clock.time, ahead)
+        self.ahead = ahead if ahead > self._clock.time else UNKNOWN
 
 
 def time_holder(step: Step, stores: Sequence[LoggedStore]) -> Callable[[int], None] | None:

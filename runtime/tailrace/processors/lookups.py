@@ -9,6 +9,7 @@ from typing import Any, Final, TypeAlias
 from tailrace.errors import ProcessingError
 from tailrace.processors.code import Code, Names
 from tailrace.processors.copying import row_reader
+from tailrace.processors.oldest_rows import backlog_of
 from tailrace.processors.step import Step
 from tailrace.records import Windowed
 from tailrace.state.cache import Row
@@ -39,9 +40,14 @@ class Lookup:
     def bind(self, step: Step) -> Read:
         raise NotImplementedError
 
+    def bind_for_stream(self, step: Step) -> Read:
+        """For a join whose records may be a backlog that is older than the table."""
+        read, backlog = self.bind(step), backlog_of(step)
+        return read if backlog is None else backlog.around_table(read)
+
     def inline(self, step: Step, code: Code, record: Names) -> str:
         """Code for the value of the record's key as of its timestamp."""
-        return f"{code.constant('read', self.bind(step))}({record.key}, {record.timestamp}).value"
+        return f"{code.constant('read', self.bind_for_stream(step))}({record.key}, {record.timestamp}).value"
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,10 @@ class InStore(Lookup):
     @property
     def stores(self) -> tuple[str, ...]:
         return (self.store,)
+
+    def _or_oldest(self, step: Step, read: Read) -> Read:
+        backlog = backlog_of(step)
+        return read if backlog is None else backlog.around_store(self.store, read)
 
 
 class ByKey(InStore):
@@ -62,9 +72,11 @@ class ByKey(InStore):
             row = cached(encode(key))
             return Row(own(row), row.timestamp, row.data)
 
-        return read
+        return self._or_oldest(step, read)
 
     def inline(self, step: Step, code: Code, record: Names) -> str:
+        if backlog_of(step) is not None:
+            return super().inline(step, code, record)
         store = step.store(self.store)
         cache, key = code.constant("cache", store.cache), code.encode_key(store.schema.keys, record)
         code.line(f"{cache}.lookups += 1")
@@ -76,7 +88,8 @@ class ByVersion(InStore):
     def bind(self, step: Step) -> Read:
         store = step.store(self.store)
         layout = store.schema.layout
-        assert isinstance(layout, VersionedLayout)
+        if not isinstance(layout, VersionedLayout):  # a scratch copy, which has one row for each key
+            return ByKey(self.store).bind(step)
         own = row_reader(store.schema.values)
 
         def read(key: Any, as_of: int) -> Row:
@@ -86,7 +99,7 @@ class ByVersion(InStore):
                 return Row(own(newest), newest.timestamp, newest.data)
             return _decoded(store, layout.older_version(store, row_key, as_of))
 
-        return read
+        return self._or_oldest(step, read)
 
 
 class ByWindow(InStore):

@@ -39,6 +39,8 @@ class Source(Operator):
     idle_ms: int | None = None
     max_future_ms: int | None = None
     preload: bool = False
+    strict_time: bool = False
+    """`preload=False` was stated: no record joins a row that is later than it, not even the oldest of its key."""
     feeds_table: bool = False
     """A table's record goes before a stream's that has the same timestamp, so that the stream's finds it."""
     intermediate: bool = False

@@ -66,7 +66,7 @@ class JoinSideLayout(SegmentedLayout):
             return
         time, sequence = _unpack_suffix(key, _SUFFIX_AT)
         segment, user_key = time >> self.segment_bits, key[:_SUFFIX_AT]
-        if time > writer.furthest:
+        if time > writer.time:
             if segment > writer.furthest >> self.segment_bits:
                 _start_filter(writer, segment)
             writer.reach(time)

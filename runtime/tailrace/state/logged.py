@@ -192,10 +192,13 @@ class LoggedStore(Rows):
             self._send(changes)
 
     def hold_time(self, at: int, ahead: int) -> None:
-        """Lets its time go no further than `at`, for as long as it has a later row, or is to get one dated `ahead`."""
+        """Lets its time go no further than `at`, for as long as it has a later row, or is to get one dated `ahead`.
+
+        The time itself moves only with a write, which the changelog then tells of.
+        """
         writer = self._writer
         at = max(at, writer.time)
-        writer.hold(at if max(writer.furthest, ahead) > at else NEVER)
+        writer.held_at = at if max(writer.furthest, ahead) > at else NEVER
 
     def forget_time(self) -> None:
         """Its time starts again from the next record. Call it while nothing is uncommitted."""
@@ -280,8 +283,12 @@ class LoggedStore(Rows):
         changes = [(key, m.value(), m.timestamp()[1]) for m in messages if (key := m.key()) is not None]
         try:
             if changes and self._layout.has_own_time:
-                self._writer.hold(self._held_time(messages[-1], position))
+                writer = self._writer
+                writer.held_at = self._held_time(messages[-1], position)
+                writer.time = min(writer.furthest, writer.held_at)
             self._apply_restored(changes, position)
+            if changes and self.is_time_held:
+                self._writer.time = self._writer.held_at
             self._write_buffer({**self.positions, partition: position}, position if changes else self.written_to)
         except StateError:
             self.rollback()

@@ -82,7 +82,7 @@ class SegmentedLayout(Layout):
     def apply(self, writer: RowWriter, key: bytes, value: bytes | None, timestamp: int) -> None:
         split = len(key) - self.suffix_bytes
         (time,) = unpack_time(key, split)
-        if time > writer.furthest:
+        if time > writer.time:
             writer.reach(time)
         writes = writer.writes
         row_key = ROWS + pack_time(time >> self.segment_bits) + delimit(key[:split]) + key[split:]

@@ -117,7 +117,7 @@ class VersionedLayout(Layout):
         writes, timestamp = writer.writes, max(timestamp, 0)
         row = None if value is None else pack_time(timestamp) + value
         replaced, newest = self._newest(writer, key)
-        if timestamp > writer.furthest:
+        if timestamp > writer.time:
             writer.reach(timestamp)
         if timestamp < newest:
             prefix = HISTORY + delimit(key)

@@ -55,7 +55,7 @@ class WindowLayout(SegmentedLayout):
             if suffix != last_suffix:
                 last_suffix, start = suffix, time_at(suffix)
                 segment = self._segment_start(start)
-                if start > writer.furthest:
+                if start > writer.time:
                     writer.reach(start)
             writes[segment + delimit(key[:split]) + suffix] = None if value is None else pack_time(timestamp) + value
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from tailrace.state.buffer import WriteBuffer
 from tailrace.state.due import LANES, DueIndex
-from tailrace.times import NEVER
+from tailrace.times import FAR_AHEAD_MS, NEVER
 
 KeyFilters: TypeAlias = dict[int, tuple[bytearray, int, bytes]]
 """By segment: bits in which each key that has a row there has set one, their number, and those rows' prefix."""
@@ -22,7 +22,7 @@ class RowWriter:
         """Assign a row to its local key here, or `None` to delete it. A method would cost a call for every row."""
         self.row, self.scan = buffer.get, buffer.scan
         self.time = time
-        """From which retention is counted: `furthest`, unless that is past `held_at`."""
+        """From which retention is counted: that of the latest row that was not ahead of `held_at`."""
         self.furthest = furthest
         """The latest time that the layout has seen."""
         self.held_at = time if time < furthest else NEVER
@@ -34,9 +34,10 @@ class RowWriter:
         """How large a layout may make each filter. Only the active copy of a store has room for any."""
 
     def reach(self, time: int) -> None:
-        """For a row that is later than `furthest`."""
-        self.furthest = time
-        self.time = time if time < self.held_at else self.held_at
-
-    def hold(self, at: int) -> None:
-        self.held_at, self.time = at, min(at, self.furthest)
+        """For a row that is later than `time`."""
+        if time > self.furthest:
+            self.furthest = time
+        if time <= self.held_at:
+            self.time = time
+        elif time <= self.held_at + FAR_AHEAD_MS:  # or nothing would expire if every record were a little ahead
+            self.time = self.held_at

@@ -24,6 +24,7 @@ from tailrace.testing.topics import InputTopic, OutputTopic
 from tailrace.times import duration_ms, instant_ms
 from tailrace.topology import Blueprint, Topology
 from tailrace.topology.arguments import whole_number
+from tailrace.topology.table_origins import table_meetings
 
 _CACHE_SIZES = ("statestore.cache.max.bytes", "cache.max.bytes.buffering")
 _LARGEST_FETCH = 1_000_000
@@ -158,4 +159,6 @@ class TopologyTestDriver:
 
 def _looks_at_what_it_finds(blueprint: Blueprint) -> bool:
     """Whether its first start goes by the records or topics that are there, which a test has yet to write."""
+    if any(table_meetings(blueprint, subtopology) for subtopology in blueprint.subtopologies):
+        return True
     return any(source.preload or source.pattern is not None for _, source in blueprint.graph.sources())

@@ -116,7 +116,7 @@ def test_closed_windows_wait_for_the_slower_side_across_an_abort_and_a_lost_disk
     one.join(other, lambda a, b: [a, b]).to_stream().select_key(lambda window, _pair: window.key).to(sink)
     abort_at(streams[1], "bad")
 
-    start = wall_clock_ms() // 10 * 10  # retention would delete a window's changelog if it were dated 1970
+    start = wall_clock_ms() // 10 * 10 - 600_000  # so that no record is dated ahead
     kafka.produce(left, [(key, "1", start + time) for time in (1, 500_000) for key in KEYS])
     kafka.produce(right, [(key, "1", start + 2) for key in KEYS])
     first = instances(builder)

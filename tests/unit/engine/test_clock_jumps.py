@@ -26,6 +26,7 @@ def pass_time(app, seconds):
     app.run_until(lambda: app.cluster.clock.monotonic() >= until)
 
 
+@pytest.mark.slow
 @EITHER_WAY
 @pytest.mark.parametrize("source", [{"idle": SECOND}, {"timestamp": "processing"}], ids=["idle", "processing time"])
 def test_no_record_is_late_once_the_clock_has_been_put_right(stepped, jump, source):

@@ -139,8 +139,11 @@ def run_backlog(steps, wrong_time=None):
         return of_others((each.key, each.value) for each in driver.output("out").read()), driver.dropped
 
 
-@pytest.mark.parametrize("steps", TOPOLOGIES.values(), ids=TOPOLOGIES)
-def test_on_a_backlog_the_others_results_are_as_without_the_wrong_record(steps):
+@pytest.mark.parametrize(
+    "name", [name if name in ("join", "ttl") else pytest.param(name, marks=pytest.mark.slow) for name in TOPOLOGIES]
+)
+def test_on_a_backlog_the_others_results_are_as_without_the_wrong_record(name):
+    steps = TOPOLOGIES[name]
     expected = run_backlog(steps)
     assert run_backlog(steps, YESTERDAY + FAST) == expected
 
@@ -219,7 +222,7 @@ def test_a_true_gap_in_a_backlog_moves_time_on():
         assert len(driver.output("out").read()) == 20
 
 
-@pytest.mark.parametrize("batch", [1, 13, 500])
+@pytest.mark.parametrize("batch", [pytest.param(1, marks=pytest.mark.slow), 13, 500])
 def test_no_ruling_depends_on_how_batches_fall(stepped, batch):
     properties = {"max.poll.records": batch, "buffered.records.per.partition": 2}
     app = stepped(build(TOPOLOGIES["tumbling"]), properties, partitions=2)
@@ -233,6 +236,7 @@ def test_no_ruling_depends_on_how_batches_fall(stepped, batch):
     assert dict(of_others(app.read())) == {f"k{n}-{partition}": "4" for n in range(10) for partition in range(2)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrong_time", [YESTERDAY + FAST, IN_2099])
 @pytest.mark.parametrize("batch", [5, 500])
 def test_a_record_that_is_ahead_does_not_hold_its_input_back(stepped, batch, wrong_time):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
 from tailrace.coordination.offset_notes import Extent, tag
 from tailrace.engine.restore.rules import Span
@@ -12,6 +13,8 @@ from tailrace.ports import Admin, Background, Committed, Kafka, KafkaTrouble, Pa
 from tailrace.spec.status import Reason
 from tailrace.state.layout import Layout
 from tailrace.state.segments import SegmentedLayout
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,16 @@ class Lookups:
     def stable_end(self, partition: Partition) -> int:
         """Blocks, so it is not for the data loop."""
         return self._admin.end_offsets([partition], stable=True)[partition]
+
+    def stable_spans(self, partitions: Collection[Partition]) -> dict[Partition, Span]:
+        """This too blocks."""
+        ends, starts = self._admin.end_offsets(partitions, stable=True), self._admin.start_offsets(partitions)
+        return {p: Span(min(starts[p], ends[p]), ends[p]) for p in partitions}
+
+    def scan(self, work: Callable[[], T]) -> Future[T]:
+        future = self.scans.submit(work)
+        future.add_done_callback(lambda _: self._on_done())
+        return future
 
     def if_whole(self, questions: Collection[Question], act: Callable[[], None]) -> None:
         """Call `act` in the background, if every changelog in question turns out to be whole."""

@@ -27,7 +27,7 @@ from tailrace.serdes.codec import Codec
 from tailrace.times import UNKNOWN
 from tailrace.topology import Blueprint, SubTopology
 from tailrace.topology.graph import Node, reach
-from tailrace.topology.timing import allowance_ms, keeps_time
+from tailrace.topology.timing import allowance_ms, keeps_time, preloaded_inputs
 
 _DEEPEST_BLOCK = 12  # CPython refuses 20 nested loops and try blocks
 _LONGEST_CHAIN = 50  # inlining recurses
@@ -51,6 +51,7 @@ class Compiler:
         timekeeper: Timekeeper | None = None,
     ) -> None:
         self._timekeeper = timekeeper
+        context.clocks.preloaded = preloaded_inputs(blueprint, subtopology)
         self._blueprint, self._subtopology, self._context = blueprint, subtopology, context
         self._children = blueprint.structure.children
         in_order = {step for topic in blueprint.ordered_topics.values() for step in topic.steps}

@@ -21,13 +21,18 @@ from tailrace.topology.timing import allowance_ms, keeps_time
 _EARLIEST_TRUE_WALL_CLOCK = 1_700_000_000_000  # a machine that shows an earlier time has not had its clock set
 
 
+def latest_credible(blueprint: Blueprint, subtopology: SubTopology, wall_ms: int) -> int:
+    if wall_ms < _EARLIEST_TRUE_WALL_CLOCK:
+        return NEVER
+    return wall_ms + allowance_ms(blueprint, subtopology.nodes) + DAY_MS
+
+
 class FutureClocks:
     def __init__(self, blueprint: Blueprint, subtopology: SubTopology, wall_ms: int) -> None:
         self.furthest = UNKNOWN
         """The latest time that has been taken back."""
         self._now = wall_ms
-        is_judged = wall_ms >= _EARLIEST_TRUE_WALL_CLOCK and keeps_time(blueprint, subtopology)
-        self._latest = wall_ms + allowance_ms(blueprint, subtopology.nodes) + DAY_MS if is_judged else NEVER
+        self._latest = latest_credible(blueprint, subtopology, wall_ms) if keeps_time(blueprint, subtopology) else NEVER
         operators = (node.operator for node in subtopology.nodes)
         self._windows = {each.clock_name: each.store for each in operators if isinstance(each, WindowAggregate)}
 

@@ -1,8 +1,9 @@
 """From an active task's restored stores to its starting point, by way of whatever its offsets and tables need first.
 
-judge the offsets -> fill new tables -> scan the keys of old ones -> run
+judge the offsets -> fill new tables -> scan the keys of old ones -> read the oldest rows for a backlog -> run
 """
 
+import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,19 +22,22 @@ from tailrace.engine.order.rules import is_in_order
 from tailrace.engine.restore.lookups import Found
 from tailrace.engine.restore.rules import Policy, Span, Start, foreign_offset, input_start
 from tailrace.engine.restore.state_manager import RestoreContext, StateManager
-from tailrace.engine.task.future_clocks import FutureClocks
+from tailrace.engine.task.future_clocks import FutureClocks, latest_credible
+from tailrace.engine.task.oldest_rows import OldestRowsReader
 from tailrace.engine.task.preload import Preload
 from tailrace.engine.task.stream_task import StartingPoint
 from tailrace.engine.task.task_order import OrderStart
 from tailrace.engine.topics.preloading import loading_topics
 from tailrace.ports import Committed
 from tailrace.processors.custom import Custom
+from tailrace.processors.oldest_rows import backlog_mark
 from tailrace.processors.stateless import ToStream
 from tailrace.spec.status import Reason
-from tailrace.state.offset_metadata import decode_metadata
+from tailrace.state.offset_metadata import decode_metadata, encode_metadata
 from tailrace.times import DAY_MS, UNKNOWN
 from tailrace.topology import Blueprint, TaskId
 from tailrace.topology.graph import Node, reach
+from tailrace.topology.table_origins import table_meetings
 from tailrace.topology.table_sources import is_table, row_stores
 
 log = logging.getLogger("tailrace.worker")
@@ -68,9 +72,27 @@ class Startup:
     warnings: list[str] = field(default_factory=list)
     _inputs: dict[str, _Input] = field(default_factory=dict)
     _scan: KeyScan | None = None
+    _start: StartingPoint | None = None
+    _oldest: OldestRowsReader | None = None
+    _new_joins: list[str] = field(default_factory=list)
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether its next step has work to do at once."""
+        return self._oldest is not None and self._oldest.is_busy
 
     def step(self, topics: Sequence[str], plan: Plan) -> StartingPoint | Halt | None:
-        """None while it waits. Raises what kept a table's keys from being scanned."""
+        """None while it waits. Raises what kept a table's topic from being read."""
+        if self._start is None:
+            start = self._find_start(topics, plan)
+            if not isinstance(start, StartingPoint) or start.notes.fills:
+                return start
+            self._start, self._oldest = start, self._oldest_rows_reader()
+        if self._oldest is None:
+            return self._start
+        return self._with_oldest_rows(self._start, self._oldest) if self._oldest.step() else None
+
+    def _find_start(self, topics: Sequence[str], plan: Plan) -> StartingPoint | Halt | None:
         if self._scan is None:
             if (halt := self._find_starts(topics, plan) or self._find_clocks()) is not None:
                 return halt
@@ -90,6 +112,8 @@ class Startup:
     def cancel(self) -> None:
         if self._scan is not None:
             self._scan.cancel()
+        if self._oldest is not None:
+            self._oldest.cancel()
 
     # Offsets
 
@@ -287,6 +311,38 @@ class Startup:
                 message = "Deleting %d rows of %s, whose tombstones were compacted away before they were read"
                 log.info(message, len(missed), topic, extra={"task": str(self.id)})
         return accounts
+
+    # A backlog that is older than its tables
+
+    def _oldest_rows_reader(self) -> OldestRowsReader | None:
+        subtopology, inputs = self.blueprint.subtopologies[self.id.subtopology], self._inputs.values()
+        marks = {name: mark for each in inputs for name, mark in decode_metadata(each.metadata)[1].items()}
+        meetings = table_meetings(self.blueprint, subtopology)
+        if under_way := [each for each in meetings if backlog_mark(each.join.name) in marks]:
+            meetings, latest = under_way, max(marks[backlog_mark(each.join.name)] for each in under_way)
+        else:
+            started = {each.source for each in inputs if each.has_run}
+            meetings = [each for each in meetings if started.isdisjoint(each.stream.nodes)]
+            latest = latest_credible(self.blueprint, subtopology, self.context.clock.wall_ms())
+            self._new_joins = [each.join.name for each in meetings]
+        if not meetings:
+            return None
+        state, starts = self.state_manager.state, {topic: each.start for topic, each in self._inputs.items()}
+        assert state is not None
+        return OldestRowsReader(
+            self.id, self.blueprint, self.context, state, starts, meetings, latest, is_first_start=not under_way
+        )
+
+    def _with_oldest_rows(self, start: StartingPoint, reader: OldestRowsReader) -> StartingPoint:
+        reader.hand_over(start.lasting)
+        if reader.backlog_end == UNKNOWN:
+            return start
+        new_marks = dict.fromkeys(map(backlog_mark, self._new_joins), reader.backlog_end)
+        offsets = {}
+        for topic, (offset, metadata) in start.offsets.items():
+            time, marks = decode_metadata(metadata)
+            offsets[topic] = offset, encode_metadata(time, {**marks, **new_marks})
+        return dataclasses.replace(start, offsets=offsets)
 
     # The starting point
 

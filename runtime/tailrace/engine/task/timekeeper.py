@@ -24,11 +24,10 @@ from tailrace.processors.clocks import Clock
 from tailrace.processors.context import TaskContext
 from tailrace.processors.in_hand import Message
 from tailrace.processors.lasting import Lasting, Position
-from tailrace.times import NEVER, UNKNOWN
+from tailrace.times import FAR_AHEAD_MS, NEVER, UNKNOWN
 
 log = logging.getLogger(__name__)
 
-_FAR_AHEAD_MS = 60_000
 _LEAP_MS = 10_000  # the default grace, which covers any smaller one
 _WITNESSES = 32
 _FEWEST_WITNESSES = 8  # fewer may be stragglers, of which an ordinary topic has some
@@ -186,7 +185,7 @@ class InputTime:
         present, leaps = self.present, self.witnessed and timestamp > latest + self._leap
         if timestamp <= present and not leaps:
             return timestamp
-        is_far_ahead: bool | None = timestamp > present + _FAR_AHEAD_MS
+        is_far_ahead: bool | None = timestamp > present + FAR_AHEAD_MS
         if leaps and not is_far_ahead:
             is_far_ahead = self._is_contradicted(offset, timestamp, latest)
         if is_far_ahead is None:

@@ -79,7 +79,7 @@ class PatientLookupJoin(Operator):
     def bind(self, step: Step) -> Forward:
         store, grace = step.store(self.store), self.grace_ms
         clock, sequence = step.clock(f"{self.store} time"), step.clock(f"{self.store} sequence")
-        read, joiner, forward = self.table.bind(step), self.joiner, step.forward()
+        read, joiner, forward = self.table.bind_for_stream(step), self.joiner, step.forward()
         index, keeps_unmatched, clocks = store.indexes[0], self.joins_null_keys, step.context.clocks
 
         def join(key: Any, value: Any, timestamp: int) -> None:

@@ -53,6 +53,7 @@ def draw(seed):
     # A record that is dated far ahead waits for the other input, and holds up the records behind it.
     flaws = [flaw for flaw in FLAWS if flaw != "future" or not (has_two_inputs or "timestamp" in setting["source"])]
     flaws = rng.sample(flaws, rng.choice((0, 1, 1, 2, 3)))
+    flaws = [flaw for flaw in flaws if flaw != "ahead" or "future" not in flaws]  # max_future= would refuse both
     while _may_seem_ahead(inputs := _inputs(rng, flaws, has_sides), has_two_inputs):
         pass
     if setting["on_error"] == "fail" and any(each.flaw in FATAL_FLAWS for each in inputs):

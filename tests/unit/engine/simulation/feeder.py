@@ -91,7 +91,7 @@ class Feeder:
             return self._cluster.write(topic, key, value, START_MS, headers, partition)
 
     def _date(self, record):
-        if record.flaw == "future":
+        if record.flaw in ("future", "ahead"):
             return START_MS + 1000 * DAY_MS
         if record.flaw == "undated":
             return UNKNOWN

@@ -6,6 +6,7 @@ from tailrace.serdes.subscriptions import SubscriptionSerde
 from tailrace.state.browsing import Selection
 from tailrace.state.segments import SegmentedLayout
 from tailrace.state.subscriptions import SubscriptionLayout
+from tests.unit.engine.simulation.feeder import START_MS
 from tests.unit.engine.simulation.flow import TICK_MS
 
 
@@ -22,10 +23,17 @@ class Row(NamedTuple):
     timestamp: int
 
 
+def _time(timestamp):
+    """A result that state has dated far ahead is written at the wall clock's time, which no two runs share."""
+    return min(timestamp, START_MS)
+
+
 def results(world, topic):
     """Since the last reset that cleared the state."""
     history = world.cluster.topics[topic].history[world.results_from.get(topic, 0) :]
-    return [Result(each.key(), each.value(), each.timestamp()[1], tuple(each.headers() or ())) for each in history]
+    return [
+        Result(each.key(), each.value(), _time(each.timestamp()[1]), tuple(each.headers() or ())) for each in history
+    ]
 
 
 def copies(world):
@@ -64,4 +72,4 @@ def rows(store):
 
 def _browse(store, selection):
     entries = (entry for entry in store.browse(selection) if entry.value is not None)
-    return (Row((entry.key, entry.window), entry.value, entry.timestamp) for entry in entries)
+    return (Row((entry.key, entry.window), entry.value, _time(entry.timestamp)) for entry in entries)

@@ -29,7 +29,11 @@ FATAL_FLAWS = {
     "huge": "gives a result that the broker refuses",
 }
 """The reference run is never sent these records, since they must leave no trace."""
-FLAWS = FATAL_FLAWS | {"flaky": "raises UnavailableError once", "forged": "has one of our own headers"}
+FLAWS = FATAL_FLAWS | {
+    "flaky": "raises UnavailableError once",
+    "forged": "has one of our own headers",
+    "ahead": "is dated far ahead, with no max_future=, and so is taken but moves no clock",
+}
 
 
 def _later(record):
@@ -140,8 +144,9 @@ class Program:
             return self.side_stream(side).to_table(**options)
         if side == "topic":
             return self.builder.table(self.topic("backlog"), **options)
-        # The reference run needs no option: it is sent nothing else until it has read this topic.
-        return self.builder.table(self.topic("preloaded"), preload=not self.is_reference, **options)
+        if "versioned" in options:
+            self.topic("backlog")  # only a backlog joins the oldest versions, so both runs must have the same one
+        return self.builder.table(self.topic("preloaded"), preload=True, **options)
 
     def constant(self, value):
         """A function that gives this one object every time."""

@@ -34,7 +34,7 @@ def run(case):
 def _run_smoothly(world):
     world.feeder.send_tables()
     world.feeder.send_copies()
-    if "preloaded" in world.program.topics.values():
+    if "preloaded" in world.program.topics.values() and not world.feeder.is_backlog:
         world.add_machine()
         world.settle()
     world.feeder.send()
