@@ -14,9 +14,11 @@ from tailrace.dev.cache import cached
 ARTIFACTS = (f"org.apache.kafka:kafka-streams:{KAFKA_VERSION}", "org.slf4j:slf4j-simple:1.7.36")
 
 
-def java_command(source: Path, *arguments: str, jvm_options: Sequence[str] = ()) -> list[str]:
+def java_command(
+    source: Path, *arguments: str, jvm_options: Sequence[str] = (), artifacts: Sequence[str] = ARTIFACTS
+) -> list[str]:
     """The command line that runs `source`, a file with a main class of its own name in no package."""
-    classpath = os.pathsep.join([str(_compiled(source)), jvm.classpath(*ARTIFACTS)])
+    classpath = os.pathsep.join([str(_compiled(source, artifacts)), jvm.classpath(*artifacts)])
     return [
         str(jvm.java()),
         *jvm_options,
@@ -28,9 +30,9 @@ def java_command(source: Path, *arguments: str, jvm_options: Sequence[str] = ())
     ]
 
 
-def _compiled(source: Path) -> Path:
+def _compiled(source: Path, artifacts: Sequence[str]) -> Path:
     def compile_into(directory: Path) -> None:
-        options = ["--release", str(jvm.OLDEST_JAVA), "-cp", jvm.classpath(*ARTIFACTS), "-d", str(directory)]
+        options = ["--release", str(jvm.OLDEST_JAVA), "-cp", jvm.classpath(*artifacts), "-d", str(directory)]
         subprocess.run([jvm.jdk_tool("javac"), *options, source], check=True)
 
     digest = hashlib.sha256(source.read_bytes() + KAFKA_VERSION.encode()).hexdigest()[:12]
