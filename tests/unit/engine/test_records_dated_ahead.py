@@ -254,6 +254,25 @@ def test_a_record_that_is_ahead_does_not_hold_its_input_back(stepped, batch, wro
     assert app.read() == [("tea", str(second)) for second in range(60)]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("wrong_time", [YESTERDAY + FAST, IN_2099])
+@pytest.mark.parametrize("name", ["tumbling", "sessions", "ttl", "deduplicate"])
+def test_the_finding_crosses_two_repartitions(stepped, name, wrong_time):
+    def results(wrong_time):
+        app = stepped(build(lambda stream: TOPOLOGIES[name](stream.repartition().repartition())), partitions=3)
+        for partition in range(3):
+            for number, (key, value, timestamp) in enumerate(records(YESTERDAY)):
+                for _ in range(number == 12 and wrong_time is not None):
+                    app.send("in", "phone", 0, wrong_time, partition=partition)
+                app.send("in", f"{key}-{partition}", value, timestamp, partition=partition)
+        app.start()
+        app.start()
+        app.settle()
+        return sorted(of_others(app.read()))
+
+    assert results(wrong_time) == results(None) != []
+
+
 def test_a_replay_after_an_abort_does_not_go_by_the_later_wall_clock(stepped):
     app = stepped(build(TOPOLOGIES["tumbling"]), {"transaction.timeout.ms": 200_000, "session.timeout.ms": 200_000})
     worker = app.start()

@@ -7,8 +7,9 @@ A record keeps its timestamp whatever is decided here. But it moves no clock pas
 2. On a backlog the wall clock says little, but the records that were written next are *witnesses* of when a record was
    written. If it leaps ahead of its partition's time, and most of them go on from where the partition was, it moves
    no clock. A true gap in a topic has no such witnesses.
+3. An ordered repartition carries its writer's finding: a record that was ahead there moves the clocks to its sort time.
 
-`max_future=` adds to what both rules allow. The task waits for witnesses that are still to be fetched, so no ruling
+`max_future=` adds to what the first two allow. The task waits for witnesses that are still to be fetched, so no ruling
 depends on how batches fall. Rulings outlast an abort, so the replay does not go by a later wall clock.
 """
 
@@ -24,6 +25,7 @@ from tailrace.processors.clocks import Clock
 from tailrace.processors.context import TaskContext
 from tailrace.processors.in_hand import Message
 from tailrace.processors.lasting import Lasting, Position
+from tailrace.processors.own_headers import is_ahead, sort_time_in
 from tailrace.times import FAR_AHEAD_MS, NEVER, UNKNOWN
 
 log = logging.getLogger(__name__)
@@ -136,7 +138,11 @@ class InputTime:
 
     def time_of(self, message: Message, timestamp: int, latest: int) -> int:
         """The time to which a record moves the clocks, given its input's time before it."""
-        time = self._rule(message.offset(), timestamp, latest)
+        time: int | None
+        if self._queue.topic in self._keeper.context.in_hand.repartitions and is_ahead(message):
+            time = min(sort_time_in(message.headers(), UNKNOWN), timestamp, self.present)
+        else:
+            time = self._rule(message.offset(), timestamp, latest)
         if time is None:
             if self._wait.fetched != self._last_fetched:
                 self._wait = _Wait(self._last_fetched, self._clocks.monotonic + _LONGEST_WAIT_MS)

@@ -16,7 +16,7 @@ from tailrace.state.held import GraceLayout, Held
 from tailrace.state.keys import TIME_BYTES
 from tailrace.state.layout import Layout
 from tailrace.state.versioned import VersionedLayout
-from tailrace.times import UNKNOWN
+from tailrace.times import FAR_AHEAD_MS
 
 
 @dataclass
@@ -109,7 +109,9 @@ class PatientLookupJoin(Operator):
         def take(key: Any, value: Any, timestamp: int) -> None:
             if value is None or (key is None and not keeps_unmatched):
                 step.drop("null_value" if value is None else "null_key")
-            elif key is None or timestamp < clock.time - grace or clocks.limit == UNKNOWN:  # late, or far ahead
+            elif (
+                key is None or not clock.time - grace <= timestamp <= clocks.limit + FAR_AHEAD_MS
+            ):  # late, or far ahead
                 join(key, value, timestamp)
             else:
                 clock.time = max(clock.time, clocks.allowed(timestamp))

@@ -30,6 +30,7 @@ class Fault(NamedTuple):
 
 FAULTS = {}
 _MOST_MACHINES = 4
+_HOUR_MS = 3_600_000
 _IN_A_COMMIT = ("commit", "offsets sent", "committed")
 _DISKS = ("kept", "kept", "replaced", "emptied", "behind")
 
@@ -132,6 +133,14 @@ def freeze(world, machine, struck, at):
         machine.is_frozen = False
 
     machine.traps[at] = trap
+
+
+@fault(by=(_HOUR_MS, -_HOUR_MS))
+def clock_jump(world, machine, struck, by):
+    """The machines' clocks are set wrong, and are put right a little later."""
+    world.cluster.clock.jump(by)
+    world.later(world.rng.choice((1, 5, 20)), partial(world.cluster.clock.jump, -by))
+    struck()
 
 
 # Transactions
