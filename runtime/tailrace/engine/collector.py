@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
+from tailrace.engine.rejections import explained
 from tailrace.errors import TailraceError
 from tailrace.ports import AbortNeeded, KafkaTrouble, Partition, Producer, Send, TransactionFailed
 
@@ -65,5 +66,6 @@ class RecordCollector:
         except AbortNeeded as failure:
             waited_out = failure.rejection in ("topic", "partition") and topic in self._known_topics
             if failure.rejection in marks and not waited_out:
-                self._rejected[marks[failure.rejection]] = str(failure)
+                size = len(key or b"") + len(value or b"") + header_bytes
+                self._rejected[marks[failure.rejection]] = explained(failure, key, size, timestamp)
             raise

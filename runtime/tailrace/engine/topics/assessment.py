@@ -14,6 +14,7 @@ from tailrace.coordination.formats import Plan
 from tailrace.coordination.planning import growth_advice
 from tailrace.engine.blueprints import written_topics
 from tailrace.engine.halts import Halt, changelog_lost
+from tailrace.engine.topics.settings import room_for_records
 from tailrace.errors import TopologyError
 from tailrace.ports import ACL_ADVICE, TopicInfo, TopicSpec
 from tailrace.spec.status import Problem, Reason, Severity
@@ -52,7 +53,9 @@ def assess(blueprint: Blueprint, config: Config, plan: Plan, found: Mapping[str,
         mismatch = Problem(reason=Reason.TOPIC_MISMATCH, message=f"{error}.")
         return Assessment(problems=(_partitions_changed(plan, counts) or mismatch,))
     if create := tuple(
-        TopicSpec(name, partitioning.topics[name], {**config.topic_settings, **topic.config})
+        TopicSpec(
+            name, partitioning.topics[name], {**room_for_records(config), **config.topic_settings, **topic.config}
+        )
         for name, topic in internal.items()
         if name not in found and name not in lost
     ):

@@ -3,9 +3,12 @@
 It is no internal topic: nothing is restored from it, and neither a reset nor `delete-topics` touches it.
 """
 
+from contextlib import suppress
+
 from tailrace.config import Config
 from tailrace.engine.blueprints import default_dead_letter_topic
-from tailrace.ports import ACL_ADVICE, Admin, KafkaTrouble, TopicSpec
+from tailrace.engine.topics.settings import more_room, room_for_records
+from tailrace.ports import ACL_ADVICE, Admin, KafkaTrouble, RequestFailed, TopicSpec
 from tailrace.spec.status import Reason
 from tailrace.topology import Blueprint
 
@@ -17,7 +20,8 @@ class DeadLetterTopic:
     def __init__(self, admin: Admin, blueprint: Blueprint, config: Config) -> None:
         self._admin = admin
         self._name = default_dead_letter_topic(blueprint, config)
-        self._settings = {**config.topic_settings, **_SETTINGS}
+        self._settings = {**room_for_records(config), **config.topic_settings, **_SETTINGS}
+        self._room = room_for_records(config)
         self._inputs = blueprint.input_topics
         self._is_optional = callable(blueprint.topology.on_error)
 
@@ -44,3 +48,8 @@ class DeadLetterTopic:
         if found is not None and not found.allows("WRITE"):
             message = f"The application's user has no Write ACL on topic {name}. {ACL_ADVICE}"
             raise KafkaTrouble(Reason.AUTHORIZATION_FAILED, message)
+        if found is not None and self._room and found.allows("ALTER_CONFIGS"):
+            if changes := more_room(self._admin.settings([name]).get(name, {}), self._room):
+                with suppress(RequestFailed):  # a letter that is too large then parks its task, and names the setting
+                    self._admin.alter(name, changes)
+            self._room = {}

@@ -17,6 +17,9 @@ Settings = Mapping[str, str | None]
 
 _RETENTION = ("retention.ms", "retention.bytes")
 _FURTHEST_AHEAD = "message.timestamp.after.max.ms"
+_LARGEST_BATCH = "max.message.bytes"
+_USUAL_LARGEST_BATCH = 1_048_588
+_BATCH_FRAMING = 1024
 
 
 class TopicSettings:
@@ -50,9 +53,10 @@ class TopicSettings:
         They are not created so, because brokers before Kafka 3.6 would refuse the setting.
         """
         reader = self._blueprint.subtopologies[topic.subtopology]
+        wanted = {**room_for_records(self._config), **topic.config}
         if _FURTHEST_AHEAD in self._config.topic_settings or not keeps_time(self._blueprint, reader):
-            return topic.config
-        return {**topic.config, _FURTHEST_AHEAD: str(NEVER)}
+            return wanted
+        return {**wanted, _FURTHEST_AHEAD: str(NEVER)}
 
     def _put_right(self, name: str, topic: TopicInfo, actual: Settings, wanted: Mapping[str, str]) -> Iterator[Problem]:
         if not (changes := corrections(actual, wanted)):
@@ -79,9 +83,24 @@ class TopicSettings:
             yield Problem(reason=Reason.TOPIC_MISMATCH, message=message)
 
 
+def room_for_records(config: Config) -> dict[str, str]:
+    """The setting by which a topic of our own takes whatever the producer sends, if Kafka's default would not."""
+    if _LARGEST_BATCH in config.topic_settings:
+        return {_LARGEST_BATCH: config.topic_settings[_LARGEST_BATCH]}
+    needed = config.largest_record_bytes + _BATCH_FRAMING
+    return {_LARGEST_BATCH: str(needed)} if needed > _USUAL_LARGEST_BATCH else {}
+
+
+def more_room(actual: Settings, wanted: Mapping[str, str]) -> dict[str, str]:
+    """The limit is never lowered, since the rows that a store already has must be written again."""
+    limit, needed = actual.get(_LARGEST_BATCH), wanted.get(_LARGEST_BATCH)
+    return {_LARGEST_BATCH: needed} if limit and needed and int(limit) < int(needed) else {}
+
+
 def corrections(actual: Settings, wanted: Mapping[str, str]) -> dict[str, str]:
     """Of the settings that decide what a topic keeps. A broker that does not show one does not have it."""
     changes = {} if _policy(actual) == _policy(wanted) else {"cleanup.policy": wanted["cleanup.policy"]}
+    changes |= more_room(actual, wanted)
     others = wanted.keys() & {*_RETENTION, "message.timestamp.type", _FURTHEST_AHEAD}
     return changes | {key: wanted[key] for key in sorted(others) if actual.get(key) not in (None, wanted[key])}
 
