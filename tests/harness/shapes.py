@@ -55,6 +55,17 @@ def protobuf_order(*fields, states=("NEW",)):
     return message_factory.GetMessageClass(descriptor_pool.DescriptorPool().Add(file).message_types_by_name["Order"])
 
 
+def protobuf_messages(*names):
+    """The classes of one file's messages, each of which has `cents` and a `note`."""
+    file = descriptor_pb2.FileDescriptorProto(name=f"{names[0].lower()}.proto", package="shop", syntax="proto3")
+    for name in names:
+        message = file.message_type.add(name=name)
+        message.field.add(name="cents", number=1, type="TYPE_INT64", label="LABEL_OPTIONAL")
+        message.field.add(name="note", number=2, type="TYPE_STRING", label="LABEL_OPTIONAL")
+    made = descriptor_pool.DescriptorPool().Add(file).message_types_by_name
+    return [message_factory.GetMessageClass(made[name]) for name in names]
+
+
 def without_outlines(lock):
     """The lock as 0.1.0 wrote it."""
     return replace(

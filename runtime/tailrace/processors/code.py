@@ -170,9 +170,9 @@ class Code:
         return self._convert(hint, data, codec.quick_decode if codec.native else None, codec.decode)
 
     def encode(self, codec: Codec, value: str, hint: str) -> str:
-        if not isinstance(codec.serde, JsonSerde):
+        if not isinstance(codec.wire, JsonSerde):
             return self._convert(hint, value, codec.quick_encode if codec.native else None, codec.encode)
-        name = self._convert(hint, value, codec.serde.unchecked_serialize, codec.encode)
+        name = self._convert(hint, value, codec.wire.unchecked_serialize, codec.encode)
         with self.block(f"if {name} is not None and {name}.partition(b'null')[1]"):  # the quickest search
             self.line(f"{name} = {self.constant('check', codec.encode)}({value})")
         return name
@@ -183,7 +183,7 @@ class Code:
         return self.encode(codec, record.key, "key_bytes")
 
     def encode_value(self, codec: Codec, record: Names) -> str:
-        if record.encoded_value is not None and codec.native and record.encoded_value[1].serde == codec.serde:
+        if record.encoded_value is not None and codec.native and record.encoded_value[1].wire == codec.wire:
             return record.encoded_value[0]
         return self.encode(codec, record.value, "value_bytes")
 

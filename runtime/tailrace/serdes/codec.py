@@ -8,9 +8,11 @@ from typing import Any
 from tailrace.errors import SerdeError, UnavailableError
 from tailrace.serdes.base import NativeSerde, Serde, SerdeContext, bind, format_of
 from tailrace.serdes.changes import ChangeSerde
+from tailrace.serdes.inequality import why_unequal
 from tailrace.serdes.kinds import is_frozen, is_loose
 from tailrace.serdes.losses import LostTypeError, find_loss
 from tailrace.serdes.typed_json import JsonSerde
+from tailrace.serdes.zones import keeping_zones
 
 
 class Codec:
@@ -21,7 +23,9 @@ class Codec:
         self.format = format_of(self.serde)
         self._half = "key" if context.is_key else "value"
         self._what = f"the {self._half} {place}"
-        native = self.serde if isinstance(self.serde, NativeSerde) else None
+        self.wire = keeping_zones(self.serde) if context.internal and not context.is_key else self.serde
+        """What reads and writes the bytes: the serde, and on the application's own topics what it would lose."""
+        native = self.wire if isinstance(self.wire, NativeSerde) else None
         self.exact = native is not None and native.exact
         self.quick_encode: Callable[[Any], Any] = self.encode if native is None else native.quick_serialize
         self.quick_decode: Callable[[bytes], Any] = self.decode if native is None else native.quick_deserialize
@@ -37,7 +41,7 @@ class Codec:
 
     def encode_present(self, obj: Any) -> bytes:
         try:
-            data = self.serde.serialize(obj)
+            data = self.wire.serialize(obj)
         except UnavailableError:
             raise
         except Exception as error:
@@ -52,7 +56,7 @@ class Codec:
         if data is None:
             return None
         try:
-            return self.serde.deserialize(data)
+            return self.wire.deserialize(data)
         except UnavailableError:
             raise
         except Exception as error:
@@ -83,10 +87,9 @@ class Codec:
     def check_same(self, obj: Any, copy: Any, data: bytes) -> None:
         if self.loose:
             self.check_types(obj, copy)
-        if not self._same(obj, copy, data):
+        if not self._same(obj, copy, data) and (reason := why_unequal(obj, copy, self.serde)) is not None:
             raise (LostTypeError if self.loose else SerdeError)(
-                f"{self._what} would not come back equal from {self.format}: this {type(obj).__name__} changes on the "
-                "way, as tuples and dataclasses do in untyped JSON. Pass value= with its exact type"
+                f"{self._what} would not come back equal from {self.format}: {reason}"
             )
 
     def _same(self, obj: Any, copy: Any, data: bytes) -> bool:

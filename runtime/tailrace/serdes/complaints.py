@@ -18,6 +18,8 @@ import msgspec
 from tailrace.errors import SerdeError
 from tailrace.serdes.type_outlines import outline_of
 
+LONE_SURROGATE = "it has text with a lone surrogate, which is not valid UTF-8"
+
 _MOST_TOLD = 3
 _PLACE = re.compile(r" - at (?:`key` in )?`\$[^`]*`\Z")
 _QUOTED_VALUE = re.compile(r"(Invalid (?:enum )?value) .*", re.DOTALL)
@@ -43,6 +45,8 @@ def complaint(error: BaseException, kind: Any = Any) -> str:
         return _of_msgspec(error, kind)
     if _is_pydantic(error):
         return _of_pydantic(error, kind)
+    if isinstance(error, UnicodeEncodeError):
+        return LONE_SURROGATE
     if isinstance(error, UnicodeError):
         return "it has text that is not valid UTF-8"
     frames = list(walk_tb(error.__traceback__))

@@ -157,7 +157,9 @@ class _Comparison:
         return other_name or other_tag, old.kind != new.kind, len(old.fields.keys() ^ new.fields.keys())
 
     def _descend(self, old: Part, new: Part, path: str) -> None:
-        if old.names and new.names and old.names[0] not in new.names:
+        # A store of one Protobuf message goes by field number alone.
+        goes_by_name = self._old.language != "protobuf" or len(self._old.root) + len(self._new.root) > 2
+        if goes_by_name and old.names and new.names and old.names[0] not in new.names:
             self._unfit(f"{old.names[0]} is renamed to {new.names[0]}, with no alias for its old name")
         if new.kind in ("map", "array"):
             self._pending.append((old.keys, new.keys, f"{path}[key]"))

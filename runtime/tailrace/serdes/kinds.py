@@ -42,6 +42,19 @@ def is_loose(kind: Any) -> bool:
     return any(isinstance(part, inspect.AnyType | inspect.DictType | inspect.CustomType) for part in _parts(kind))
 
 
+def has_custom_part(kind: Any) -> bool:
+    """Whether msgspec leaves some part of it to a hook, as it does a pydantic model or a Counter."""
+    return any(isinstance(part, inspect.CustomType) for part in _parts(kind))
+
+
+def is_untyped(kind: Any) -> bool:
+    """Whether it reads all that any JSON says, as plain objects: `Any`, `dict`, `list[dict[str, Any]]` and the like."""
+    plain = (
+        inspect.AnyType | inspect.DictType | inspect.ListType | inspect.StrType | inspect.UnionType | inspect.NoneType
+    )
+    return all(isinstance(part, plain) or part == inspect.CustomType(object) for part in _parts(kind))
+
+
 def _cannot_change(part: inspect.Type) -> bool:
     if isinstance(part, inspect.StructType):
         return bool(part.cls.__struct_config__.frozen)

@@ -82,8 +82,8 @@ def _first_loss(value: Any, copy: Any) -> Loss | None:
         return next((Loss(item, "another type") for item in value - copy), None)
     elif isinstance(value, list | tuple | deque):
         pairs = zip(value, copy, strict=False) if isinstance(copy, list | tuple | deque) else ()
-    elif (parts := _fields_of(value)) is not None:
-        twins = copy if isinstance(copy, dict) else _fields_of(copy) or {}
+    elif (parts := fields_of(value)) is not None:
+        twins = copy if isinstance(copy, dict) else fields_of(copy) or {}
         pairs = ((item, twins[name]) for name, item in parts.items() if name in twins)
     elif type(copy) is type(value) or _stands_in_for(copy, value):
         return None
@@ -98,7 +98,7 @@ def _stands_in_for(copy: Any, value: Any) -> bool:
     return type(copy) in SCALARS and copy == value and not isinstance(value, Enum)
 
 
-def _fields_of(record: Any) -> dict[str, Any] | None:
+def fields_of(record: Any) -> dict[str, Any] | None:
     if isinstance(record, Struct):
         return dict(zip(record.__struct_encode_fields__, astuple(record), strict=True))
     if is_dataclass(record):

@@ -79,5 +79,19 @@ def either(options: Iterable[Types]) -> Types:
     return tuple(sorted({name for option in listed for name in option})) if all(listed) else ANY
 
 
+def field_names(outlines: Iterable[Outline]) -> set[str]:
+    """The names that a type gives. Any other key of a dict is a record's content."""
+    records = (part for outline in outlines for part in outline.parts.values() if part.kind == "object")
+    return {name for record in records for name in record.fields}
+
+
+def scalars_of(outline: Outline) -> set[str]:
+    """The scalars that it has at any depth."""
+    places = [outline.root]
+    for part in outline.parts.values():
+        places += (part.keys, part.items, *(field.types for field in part.fields.values()))
+    return {name for types in places for name in types if name not in outline.parts}
+
+
 def path_to(parent: str, field: str) -> str:
     return f"{parent}.{field}" if parent else field

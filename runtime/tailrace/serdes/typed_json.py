@@ -10,12 +10,12 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from copy import copy
 from functools import cache, partial
-from typing import Any, TypeVar, get_args, get_origin, overload
+from typing import Any, Literal, TypeAlias, TypeVar, get_args, get_origin, overload
 
 import msgspec
 from msgspec.structs import replace
 
-from tailrace.errors import SerdeError, UnavailableError
+from tailrace.errors import SerdeError, TopologyError, UnavailableError
 from tailrace.serdes.base import NativeSerde, Serde, SerdeContext
 from tailrace.serdes.complaints import complaint
 from tailrace.serdes.connect_envelope import (
@@ -25,48 +25,66 @@ from tailrace.serdes.connect_envelope import (
     reads_payload,
     refusing_envelopes,
 )
+from tailrace.serdes.decimals import keeping_digits, with_decimals
 from tailrace.serdes.json_summary import summary_of
+from tailrace.serdes.kinds import has_custom_part
+from tailrace.serdes.outlines import scalars_of
 from tailrace.serdes.shapes import Shape, Shaped
 from tailrace.serdes.type_outlines import outline_of
 
 T = TypeVar("T")
+Decimals: TypeAlias = Literal["string", "number"]
 
 BARE_NON_FINITE = re.compile(rb"(?:^|[\[:,])\s*-?(?:NaN|Infinity)")
 _PACKED_NON_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
+_ESCAPE = re.compile(rb"\\(?:ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(ud[89a-f][0-9a-f]{2})|.)", re.IGNORECASE)
 _REGISTRY_HEADER_BYTES = 5
 _SCALARS = frozenset({str, int, float, bool, Any})
 
 
 @overload
-def json(kind: type[T]) -> Serde[T]: ...
+def json(kind: type[T], *, decimals: Decimals = ...) -> Serde[T]: ...
 @overload
-def json(kind: Any = ...) -> Serde[Any]: ...
-def json(kind: Any = Any) -> Serde[Any]:
-    """JSON as a dataclass, msgspec Struct, pydantic model or any annotation; without `kind`, as plain objects."""
-    return JsonSerde(kind)
+def json(kind: Any = ..., *, decimals: Decimals = ...) -> Serde[Any]: ...
+def json(kind: Any = Any, *, decimals: Decimals = "string") -> Serde[Any]:
+    """JSON as a dataclass, msgspec Struct, pydantic model or any annotation; without `kind`, as plain objects.
+
+    `decimals` says how a Decimal in a value is written to your topics. It is read from either, with all its digits.
+    """
+    if decimals not in get_args(Decimals):
+        raise TopologyError(f'decimals is "string" or "number", not {decimals!r}')
+    return JsonSerde(kind, decimals=decimals)
 
 
 class JsonSerde(NativeSerde[T], Shaped):
     format = "json"
 
-    def __init__(self, kind: Any, *, canonical: bool = False) -> None:
-        self.kind = kind
+    def __init__(self, kind: Any, *, canonical: bool = False, decimals: Decimals = "string") -> None:
+        self.kind, self.decimals = kind, decimals
         encoder = msgspec.json.Encoder(enc_hook=_to_plain, order="sorted" if canonical else None)
         self._encode: Callable[[Any], bytes] = encoder.encode
         if canonical and kind is float:  # 2 and 2.0 are one key
             self._encode = lambda number: encoder.encode(float(number) if type(number) is int else number)
+        if decimals == "number":
+            self._encode = _encode_decimals_as_numbers
         self.quick_deserialize = _decoder(kind)
+        if _reads_decimals_through_floats(kind):
+            self.quick_deserialize = keeping_digits(self.quick_deserialize, outline_of(kind))
         self.quick_serialize = self.serialize
         self.unchecked_serialize: Callable[[T], bytes] = self._encode
         """Right unless the result holds `null`, which is also what msgspec makes of NaN and the infinities."""
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, JsonSerde) and self.kind == other.kind
+        return isinstance(other, JsonSerde) and self.kind == other.kind and self.decimals == other.decimals
 
     def __hash__(self) -> int:
         return hash(self.kind)
 
     def bind(self, context: SerdeContext) -> Serde[T]:
+        if self.decimals == "number" and context.is_key:
+            raise TopologyError('decimals="number" is for values: a key has one spelling, in which a Decimal is text')
+        if self.decimals == "number" and context.internal:
+            return JsonSerde(self.kind)  # so that the option changes nothing that is stored
         bound: JsonSerde[T] = JsonSerde(self.kind, canonical=True) if context.is_key else self
         if not context.internal and mistakes_envelope(outline_of(self.kind)):
             bound = copy(bound)
@@ -117,6 +135,12 @@ class JsonSerde(NativeSerde[T], Shaped):
             return "not JSON: the leading zero byte suggests Schema Registry framing or a binary number; use that serde"
         if isinstance(error, UnicodeDecodeError):
             return "the JSON is not valid UTF-8"
+        lone = next((escape for escape in _ESCAPE.finditer(data) if escape[1] is not None), None)
+        if lone is not None and not isinstance(error, msgspec.ValidationError):
+            return (
+                f"the JSON has a lone surrogate at byte {lone.start()}, which is half of a character. "
+                "JavaScript leaves one when it cuts an emoji: have it call toWellFormed(), or read this as bytes"
+            )
         if envelope_of(data) is not None and not reads_payload(outline_of(self.kind)):
             return IN_ENVELOPE
         if isinstance(error, msgspec.ValidationError) or not isinstance(error, msgspec.DecodeError):
@@ -157,6 +181,30 @@ def _to_plain(obj: Any) -> Any:
     if type(obj).__module__ == "numpy":
         return obj.tolist()
     raise TypeError(f"{type(obj).__name__} is no dataclass, Struct, pydantic model or plain type; give it a serde")
+
+
+def _to_plain_with_decimals(obj: Any) -> Any:
+    plain = _to_plain(obj)
+    return with_decimals(plain, obj.model_dump(by_alias=True)) if is_model(type(obj)) else plain
+
+
+_with_numbers = msgspec.json.Encoder(enc_hook=_to_plain_with_decimals, decimal_format="number").encode
+
+
+def _encode_decimals_as_numbers(obj: Any) -> bytes:
+    try:
+        data = _with_numbers(obj)
+        if b"NaN" in data or b"Infinity" in data:  # which older versions of msgspec write
+            msgspec.json.decode(data, type=msgspec.Raw)
+    except ValueError as error:
+        if isinstance(error, msgspec.DecodeError) or (type(error) is ValueError and "Decimal" in str(error)):
+            raise SerdeError("JSON has no number for a Decimal that is NaN or infinite") from None
+        raise
+    return data
+
+
+def _reads_decimals_through_floats(kind: Any) -> bool:
+    return has_custom_part(kind) and "decimal" in scalars_of(outline_of(kind))
 
 
 def _from_plain(kind: Any, plain: Any) -> Any:

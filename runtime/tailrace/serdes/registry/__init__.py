@@ -41,9 +41,15 @@ def json_schema(schema: Schema | None = None, kind: Any = None, *, config: Setti
     return RegistrySerde(_module("json_format", extra="json-schema").JsonFormat(schema, kind), config)
 
 
-def protobuf(message: type[T], *, config: Settings = None) -> Serde[T]:
-    """Instances of a generated Protobuf message class."""
-    return RegistrySerde(_module("protobuf_format", extra="protobuf").ProtobufFormat(message), config)
+def protobuf(
+    message: type[T], *others: type[T], aliases: Mapping[str, type[T]] | None = None, config: Settings = None
+) -> Serde[T]:
+    """Instances of these generated Protobuf message classes. A record of any other message is a bad record.
+
+    `aliases` has the full names of further messages to read, each with the class to read it as.
+    """
+    form = _module("protobuf_format", extra="protobuf").ProtobufFormat((message, *others), aliases or {})
+    return RegistrySerde(form, config)
 
 
 def _module(name: str, *, extra: str) -> ModuleType:

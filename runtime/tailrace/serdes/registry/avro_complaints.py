@@ -9,7 +9,7 @@ from confluent_kafka.serialization import SerializationError
 from fastavro.read import SchemaResolutionError
 from fastavro.validation import ValidationError, validate
 
-from tailrace.serdes.complaints import name_or_dots
+from tailrace.serdes.complaints import LONE_SURROGATE, name_or_dots
 
 _ABOUT_THE_SCHEMA = re.compile(r"Field \w+ is specified in the schema but missing from the record|The decimal .*")
 _MORE_FIELDS = "record contains more fields than the schema specifies: "
@@ -41,6 +41,8 @@ def avro_complaint(error: Exception) -> str:
         return text.partition("\n")[0] + place
     if text.startswith(_MORE_FIELDS):
         return _MORE_FIELDS + ", ".join(map(name_or_dots, text.removeprefix(_MORE_FIELDS).split(", "))) + place
+    if isinstance(error, UnicodeEncodeError):
+        return LONE_SURROGATE
     if isinstance(error, EOFError | IndexError | UnicodeDecodeError):
         return "its bytes are cut short or damaged"
     return f"a value is not of its field's type ({type(error).__name__}){place}"

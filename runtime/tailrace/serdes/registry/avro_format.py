@@ -2,17 +2,22 @@ import datetime
 import decimal
 import json
 import uuid
+from functools import cached_property, partial
 from typing import Any
 
 import fastavro
 import msgspec
-from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
+from confluent_kafka.schema_registry.avro import AvroDeserializer
 
 from tailrace.errors import SerdeError, TopologyError, UnavailableError
 from tailrace.serdes.complaints import complaint
 from tailrace.serdes.outlines import Outline
+from tailrace.serdes.registry.avro_branches import without_branches
+from tailrace.serdes.registry.avro_classes import classes_in, name_branches, with_instances
+from tailrace.serdes.registry.avro_codecs import Reader, Writer
 from tailrace.serdes.registry.avro_complaints import avro_complaint, unfit_field
 from tailrace.serdes.registry.avro_outline import avro_outline
+from tailrace.serdes.registry.avro_writing import Readier
 from tailrace.serdes.registry.framing import BY_TOPIC, Convert, schema_text
 from tailrace.serdes.type_outlines import outline_of
 from tailrace.serdes.typed_json import why_unwritable
@@ -34,13 +39,19 @@ class AvroFormat:
     def serializer(self, registry: Any, settings: dict[str, Any]) -> Convert:
         # Without this a field that the schema lacks, such as a misspelt one, would be dropped in silence.
         strict = {"validate.strict.allow.default": True}
-        convert: Convert = AvroSerializer(registry, self.schema, _to_avro, strict | settings)
+        convert: Convert = Writer(registry, self.schema, _with_branches, strict | settings)
         return convert
 
     def deserializer(self, registry: Any) -> Convert:
-        to_kind = None if self._kind is None else self._to_kind
-        convert: Convert = AvroDeserializer(registry, self.schema, to_kind, conf=dict(BY_TOPIC))
-        return convert
+        read = Reader(registry, self.schema, dict(BY_TOPIC))
+        if self._kind is None:
+            return read
+
+        def read_as_kind(data: bytes, place: Any) -> Any:
+            record = read(data, place)
+            return self._as_kind(record, native=_NATIVE, has_branches=read.may_tell_branches)
+
+        return read_as_kind
 
     def raw_deserializer(self, registry: Any) -> Convert:
         convert: Convert = AvroDeserializer(registry, conf=dict(BY_TOPIC))
@@ -56,21 +67,42 @@ class AvroFormat:
     def complaint(self, error: Exception, written: Any) -> str:
         if written is None or self.schema is None:
             return avro_complaint(error)
-        return unfit_field(_to_avro(written, None), json.loads(self.schema)) or avro_complaint(error)
+        return unfit_field(without_branches(_to_avro(written, None)), json.loads(self.schema)) or avro_complaint(error)
 
-    def _to_kind(self, record: Any, _: object) -> Any:
-        return self._as_kind(record, native=_NATIVE)
+    @cached_property
+    def _classes(self) -> dict[str, type]:
+        return classes_in(self._kind)
 
-    def _as_kind(self, record: Any, *, native: tuple[type, ...]) -> Any:
+    def _as_kind(self, record: Any, *, native: tuple[type, ...], has_branches: bool = True) -> Any:
         try:
-            if hasattr(self._kind, "model_validate"):
-                return self._kind.model_validate(record)
-            return msgspec.convert(record, self._kind, builtin_types=native)
+            if has_branches:
+                record = with_instances(record, self._classes, partial(_converted, native=native))
+                if type(record) in self._classes.values():
+                    return record
+            return _converted(record, self._kind, native=native)
         except UnavailableError:
             raise
         except Exception as error:
             name = getattr(self._kind, "__name__", self._kind)
             raise SerdeError(f"the Avro record does not fit {name}: {complaint(error, self._kind)}") from None
+
+
+def _converted(record: Any, kind: Any, *, native: tuple[type, ...]) -> Any:
+    if hasattr(kind, "model_validate"):
+        return kind.model_validate(record)
+    try:
+        return msgspec.convert(record, kind, builtin_types=native)
+    except TypeError as error:
+        if "union" not in str(error).lower() or error.__traceback__ is None or error.__traceback__.tb_next is not None:
+            raise
+        raise SerdeError("in a field, a union of records needs pydantic models, or Structs with tag=True") from None
+
+
+def _with_branches(obj: Any, readier: Readier) -> Any:
+    plain = _to_avro(obj, None)
+    if readier.look_alikes and plain is not obj:
+        name_branches(plain, obj, readier.look_alikes)
+    return plain
 
 
 def _check(schema: Any) -> None:

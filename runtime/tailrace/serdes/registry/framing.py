@@ -65,7 +65,16 @@ class RegistrySerde(Shaped):
         return f"{self._form.name} {hashlib.sha256(self._form.schema.encode()).hexdigest()[:12]}"
 
     def bind(self, context: SerdeContext) -> RegistrySerde:
-        return RegistrySerde(self._form, self._settings, context)
+        for_own_records = getattr(self._form, "for_own_records", None) if context.internal else None
+        return RegistrySerde(self._form if for_own_records is None else for_own_records(), self._settings, context)
+
+    @property
+    def keeps_unknown_fields(self) -> bool:
+        return self._form.keeps_unknown_fields
+
+    @property
+    def may_hold_instants(self) -> bool:
+        return "timestamp-m" in (self._form.schema or "")
 
     def shape(self) -> Shape:
         return Shape(self.format, outlines=self._form.outlines())

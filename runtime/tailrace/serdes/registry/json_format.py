@@ -10,7 +10,8 @@ from referencing.exceptions import Unresolvable
 
 from tailrace.errors import TopologyError
 from tailrace.serdes.complaints import complaint
-from tailrace.serdes.outlines import Outline
+from tailrace.serdes.originals import without_frame
+from tailrace.serdes.outlines import Outline, scalars_of
 from tailrace.serdes.registry.framing import BY_TOPIC, Convert, schema_text
 from tailrace.serdes.registry.json_outline import json_outline
 from tailrace.serdes.type_outlines import outline_of
@@ -37,8 +38,17 @@ class JsonFormat:
 
     def deserializer(self, registry: Any) -> Convert:
         # A record is checked against the schema that wrote it. Whether that suits this reader is for `kind` to say.
-        convert: Convert = JSONDeserializer(None, lambda plain, _: self.from_plain(plain), registry, dict(BY_TOPIC))
-        return convert
+        read = JSONDeserializer(None, None, registry, dict(BY_TOPIC))
+        has_decimals = "decimal" in scalars_of(outline_of(self._json.kind))
+
+        def read_as_kind(data: bytes, place: Any) -> Any:
+            plain = read(data, place)
+            # The library has made floats of the numbers, so Decimals are read from the bytes.
+            if has_decimals and _spells(payload := without_frame(data), plain):
+                return self._json.deserialize(payload)
+            return self.from_plain(plain)
+
+        return read_as_kind
 
     def raw_deserializer(self, registry: Any) -> Convert:
         convert: Convert = JSONDeserializer(None, None, registry, dict(BY_TOPIC))
@@ -63,6 +73,14 @@ class JsonFormat:
 
     def _to_plain(self, obj: Any, _: object) -> Any:
         return json.loads(self._json.serialize(obj))
+
+
+def _spells(payload: bytes, plain: Any) -> bool:
+    """It does not if the schema has rules by which the library has decrypted or migrated it."""
+    try:
+        return bool(json.loads(payload) == plain)
+    except ValueError:
+        return False
 
 
 def _broken_rule(error: ValidationError) -> str:

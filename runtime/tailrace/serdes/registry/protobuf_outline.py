@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from tailrace.serdes.outlines import Field, Outline, Part, Parts, Types
+from tailrace.serdes.outlines import Field, Outline, Part, Parts, Types, either
 
 
-def protobuf_outline(descriptor: Any) -> Outline:
+def protobuf_outline(names: Mapping[Any, Iterable[str]]) -> Outline:
+    """`names` has the descriptor of each message that a record may be, with the other names that it is read under."""
     parts = Parts()
 
     def message(of: Any) -> Types:
         def draw() -> Part:
-            return Part("object", {str(f.number): Field(types(f), _is(f, "required"), label=f.name) for f in of.fields})
+            fields = {str(f.number): Field(types(f), _is(f, "required"), label=f.name) for f in of.fields}
+            return Part("object", fields, names=(of.full_name, *names[of]) if of in names else ())
 
         return parts.once(of.full_name, draw)
 
@@ -33,7 +36,7 @@ def protobuf_outline(descriptor: Any) -> Outline:
             return parts.once(enum.full_name, lambda: Part("enum", members, closed=enum.is_closed))
         return (FieldDescriptorProto.Type.Name(field.type).removeprefix("TYPE_").lower(),)
 
-    return Outline("protobuf", message(descriptor), parts.drawn)
+    return Outline("protobuf", either(map(message, names)), parts.drawn)
 
 
 def fields_by_number(message: Any) -> dict[str, Any]:
