@@ -72,6 +72,7 @@ class Config:
     buffered_records: int | None = _property("buffered.records.per.partition", integer(1), None)
     task_timeout_ms: int = _property("task.timeout.ms", integer(0), 300_000)
 
+    largest_metadata: int = _property("tailrace.offset.metadata.max.bytes", integer(4096), 4096)
     memory_bytes: int | None = _property("tailrace.memory.bytes", size, None)
     cache_bytes: int | None = _property("statestore.cache.max.bytes", size, None)
     uncommitted_bytes: int | None = _property("statestore.uncommitted.max.bytes", size, None)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from tailrace.errors import MALFORMED
 from tailrace.ports import Committed
-from tailrace.state.offset_metadata import Metadata, encode_metadata, parse_metadata
+from tailrace.state.offset_metadata import Metadata, encode_metadata, pack_metadata, parse_metadata
 from tailrace.times import NEVER, UNKNOWN
 
 LARGEST_METADATA = 4096  # the brokers' default offset.metadata.max.bytes
@@ -127,9 +127,21 @@ def processed_to(committed: Committed) -> int | None:
 
 
 def with_notes(metadata: str, notes: Notes) -> str:
-    """The same clocks with these notes. Extents, which can be done without, are left out if they do not fit."""
+    """The same clocks with these notes. If they do not fit, they are cut down to what is needed, and packed."""
     time, marks, _ = parse_metadata(metadata) or Metadata(UNKNOWN, {})
     encoded = encode_metadata(time, marks, _encode(notes))
     if len(encoded) > LARGEST_METADATA:
-        return encode_metadata(time, marks, _encode(replace(notes, changelogs={})))
-    return encoded
+        encoded = encode_metadata(time, marks, _encode(_least(notes)))
+    return encoded if len(encoded) <= LARGEST_METADATA else pack_metadata(time, marks, _encode(_least(notes)))
+
+
+def _least(notes: Notes) -> Notes:
+    """Without extents, and with a writer's unread commits counted as one."""
+
+    def as_one(unread: tuple[Sent, ...]) -> tuple[Sent, ...]:
+        return (unread[-1]._replace(size=sum(each.size for each in unread)),) if unread else ()
+
+    if (ordering := notes.ordering) is not None:
+        progress = {topic: replace(each, unread=as_one(each.unread)) for topic, each in ordering.progress.items()}
+        ordering = replace(ordering, progress=progress)
+    return replace(notes, changelogs={}, ordering=ordering)

@@ -113,7 +113,8 @@ class TaskExecutor:
             return 0
         for task in _earliest_first(list(self._ready)):
             taken += self._give_turn(task, self._turns[task].size.limit)
-            if self._clock.monotonic() >= self.due_at:
+            # Turns that only took in a sample's news, in no time, must not use up the round.
+            if self._clock.monotonic() >= self.due_at and (taken > 0 or self._clock.monotonic_ms() > now_ms):
                 break
         self.fetcher.apply_backpressure()
         return taken
@@ -266,9 +267,11 @@ class TaskExecutor:
 
 
 def _earliest_first(tasks: list[StreamTask]) -> list[StreamTask]:
-    """The writers of ordered topics change places among themselves, since the earliest is the one that is awaited."""
-    writers = iter(sorted((task for task in tasks if task.order.is_writer), key=lambda task: task.order.time))
-    return [next(writers) if task.order.is_writer else task for task in tasks]
+    """The writers of an ordered topic change places among themselves, since the earliest is the one that is awaited."""
+    writers: dict[int, list[StreamTask]] = {}
+    for task in sorted((task for task in tasks if task.order.is_writer), key=lambda task: task.order.time):
+        writers.setdefault(task.id.subtopology, []).append(task)
+    return [writers[task.id.subtopology].pop(0) if task.order.is_writer else task for task in tasks]
 
 
 def _add(totals: dict[str, int], counts: Counter[str]) -> None:

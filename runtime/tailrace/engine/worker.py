@@ -19,6 +19,7 @@ from tailrace.engine.blueprints import blueprint_for
 from tailrace.engine.connection import Connection, Coordinate
 from tailrace.engine.housekeeping import Housekeeping
 from tailrace.engine.loop import Controls, DataLoop
+from tailrace.engine.notes.size import check_metadata_size
 from tailrace.engine.pacing import Every
 from tailrace.engine.restore.cleanup import Cleanup
 from tailrace.engine.restore.state_directory import StateDirectory
@@ -85,6 +86,7 @@ class Worker:
         self.blueprint = blueprint_for(topology, config)
         self._options = options or TaskOptions.of(config, ports.start_call)
         check_options(self.blueprint, self._options)
+        check_metadata_size(self.blueprint, config.largest_metadata)
         self.has_started = self.has_failed = False
         self._slot = slot
         self._lock = self.blueprint.lock()

@@ -1,14 +1,18 @@
 """What is committed beside an offset, in Java's format: the partition's time, and the operators' named marks.
 
-Java reads no further than the last mark, which leaves room after it for notes of our own.
+Java reads no further than the last mark, which leaves room after it for notes of our own. Where all that would
+be too long, it is *packed*: one mark stands in Java's place, and the real ones follow with the notes, compressed.
 """
 
 from __future__ import annotations
 
 import base64
 import struct
+import zlib
 from collections.abc import Mapping
 from typing import NamedTuple
+
+import msgspec
 
 from tailrace.times import UNKNOWN
 
@@ -16,6 +20,9 @@ _HEAD = struct.Struct(">Bq")
 _INT = struct.Struct(">i")
 _LONG = struct.Struct(">q")
 _VERSION = 2
+_PACKED = {"tailrace.packed": 1}
+_LARGEST_UNPACKED = 1 << 20
+_unpack = msgspec.msgpack.Decoder(tuple[list[str], list[int], bytes]).decode
 
 
 class Metadata(NamedTuple):
@@ -32,6 +39,11 @@ def encode_metadata(partition_time: int, marks: Mapping[str, int], notes: bytes 
             encoded = name.encode()
             parts += _INT.pack(len(encoded)), encoded, _LONG.pack(mark)
     return base64.b64encode(b"".join(parts) + notes).decode()
+
+
+def pack_metadata(partition_time: int, marks: Mapping[str, int], notes: bytes) -> str:
+    whole = msgspec.msgpack.encode([list(marks), list(marks.values()), notes])
+    return encode_metadata(partition_time, _PACKED, zlib.compress(whole))
 
 
 def decode_metadata(metadata: str | None) -> tuple[int, Mapping[str, int]]:
@@ -57,6 +69,9 @@ def parse_metadata(metadata: str | None) -> Metadata | None:
                 at += _INT.size + length
                 marks[data[at - length : at].decode()] = _LONG.unpack_from(data, at)[0]
                 at += _LONG.size
-    except (ValueError, struct.error):
+        if marks == _PACKED:
+            names, times, notes = _unpack(zlib.decompressobj().decompress(data[at:], _LARGEST_UNPACKED))
+            return Metadata(partition_time, dict(zip(names, times, strict=True)), notes)
+    except (ValueError, struct.error, zlib.error, msgspec.DecodeError):
         return None
     return Metadata(partition_time, marks, data[at:])

@@ -64,10 +64,9 @@ class World:
         is_reference = reference_for is not None
         self.case, self.rng = case, random.Random(case.seed)
         self.cluster = MemoryCluster(SimulatedClock(START_MS))
-        self.program = Program(case, is_reference=is_reference, reach=self._reach)
+        self.program = self._new_program(is_reference)
         self.topology = self.program.build()
-        inputs = reference_for.feeder.taken if is_reference else list(enumerate(case.inputs))
-        self.feeder = Feeder(self.cluster, self.program, inputs)
+        self.feeder = self._new_feeder(reference_for)
         self.config = Config.parse(_PROPERTIES | (_REFERENCE_PROPERTIES if is_reference else case.properties))
         self.ports = Ports(lambda config: MemoryKafka(self.cluster, config), self.cluster.clock)
         self.volume = None if case.rocksdb and not is_reference else Volume()
@@ -80,6 +79,16 @@ class World:
         self._steps, self._agenda = 0, defaultdict(list)
         self._stepping = None
         self._task_starts, self._skipped = defaultdict(dict), set()
+
+    def _new_program(self, is_reference):
+        return Program(self.case, is_reference=is_reference, reach=self._reach)
+
+    def _new_feeder(self, reference_for):
+        inputs = list(enumerate(self.case.inputs)) if reference_for is None else reference_for.feeder.taken
+        return Feeder(self.cluster, self.program, inputs)
+
+    def _new_worker(self, config):
+        return SteppedWorker(self.cluster, self.topology, config)
 
     @contextmanager
     def running(self):
@@ -94,7 +103,7 @@ class World:
 
     def add_machine(self):
         config = self.config.with_properties({"state.dir": self._directory / str(len(self.machines))})
-        machine = Machine(SteppedWorker(self.cluster, self.topology, config))
+        machine = Machine(self._new_worker(config))
         machine.worker.faults.at = self._reach
         self.machines.append(machine)
         machine.worker.start()

@@ -1,0 +1,269 @@
+"""What the reader of an ordered repartition takes, and when."""
+
+import pytest
+
+from tailrace import StreamsBuilder
+from tailrace.coordination import administration
+from tailrace.processors.own_headers import ORDER
+from tests.unit.engine.order.programs import (
+    THEN,
+    TOPIC,
+    by_second,
+    dropped,
+    gathered,
+    in_order_taken,
+    logged,
+    run_for,
+    send,
+    taken,
+    unread,
+    values,
+    withhold,
+)
+
+OFF = {"tailrace.repartition.ordered": False}
+IN_SMALL_STEPS = {"max.poll.records": 3}
+
+
+def restart(app, properties=None):
+    """Every worker is killed, and a new one starts."""
+    for worker in app.workers:
+        worker.kill(noticed=True)
+    return app.start(properties)
+
+
+def stuck_at_45(stepped):
+    """Partition 0's records up to 90 are written. Partition 1 is parked after 45, with 55 to 95 still to write."""
+    app = stepped(in_order_taken(), partitions=2)
+    send(app, 0, *range(0, 100, 10))
+    send(app, 1, *range(5, 50, 10))
+    send(app, 1, 46, value="poison")
+    send(app, 1, *range(55, 100, 10))
+    app.start()
+    app.run_until(lambda: len(app.read()) == 10)
+    return app
+
+
+def skip_poison(app):
+    administration.skip(app.config, "in", 1, 5, ports=app.ports)
+
+
+def test_a_backlog_is_taken_in_the_order_of_time_though_a_partition_is_empty(stepped):
+    app = stepped(in_order_taken(), IN_SMALL_STEPS, partitions=3)
+    send(app, 0, *range(0, 40, 2))
+    send(app, 1, 1, 21, 39)
+    app.start()
+    app.settle()
+    assert taken(app) == sorted([*range(0, 40, 2), 1, 21, 39])
+
+
+def test_one_writers_records_keep_their_order_across_a_restart(stepped):
+    app = stuck_at_45(stepped)
+    restart(app)
+    send(app, 0, 60, 20)
+    app.run_until(lambda: len(app.cluster.topics[TOPIC].history) == 17)
+    skip_poison(app)
+    app.settle()
+    assert taken(app) == [*range(0, 95, 5), 60, 20, 95]
+
+
+def test_records_that_were_taken_ahead_of_a_held_one_are_not_taken_again(stepped):
+    app = stuck_at_45(stepped)
+    assert unread(app) > 5, "the committed offset is that of a held record, before some that were taken"
+    restart(app)
+    skip_poison(app)
+    app.settle()
+    assert taken(app) == list(range(0, 100, 5))
+
+
+def test_a_record_that_came_after_a_later_one_had_left_is_not_mistaken_for_taken(stepped):
+    app = stepped(in_order_taken(), partitions=3)
+    send(app, 0, 10, 90)
+    send(app, 1, 45)
+    send(app, 1, 46, value="poison")
+    app.start()
+    app.run_until(lambda: taken(app) == [10, 45])
+    reader = next(n for n, log in enumerate(app.cluster.topics[TOPIC].logs) if log.end)
+    withhold(app, reader, TOPIC)
+    send(app, 2, 20)
+    app.run_until(lambda: len(app.cluster.topics[TOPIC].history) == 4)
+    restart(app)
+    app.run_until(lambda: taken(app) == [10, 45, 20])
+
+
+def test_a_sample_is_not_trusted_while_an_open_transaction_hides_what_it_covers(stepped):
+    app = stepped(in_order_taken(), partitions=2)
+    app.start()
+    app.settle()
+    go_on = withhold(app, 1)
+    send(app, 0, 10, 30)
+    send(app, 1, 20, 40)
+    app.run_until(lambda: unread(app) == 2)
+    others = app.cluster.take_over("another worker")
+    app.send(TOPIC, "all", "aborted", THEN, transaction=others)
+    go_on()
+    run_for(app, 2)
+    assert taken(app) == []
+    others.end(commit=False)
+    app.settle()
+    assert taken(app) == [10, 20, 30, 40]
+
+
+def test_a_record_dated_2099_waits_only_for_its_place(stepped):
+    app = stepped(in_order_taken(), IN_SMALL_STEPS, partitions=2)
+    send(app, 0, 0, 10)
+    app.send("in", "key", 2099, 4_070_908_800_000, partition=0)
+    send(app, 0, *range(20, 100, 10))
+    send(app, 1, *range(5, 100, 10))
+    app.start()
+    app.settle()
+    assert taken(app) == [0, 5, 10, 2099, *range(15, 100, 5)]
+
+
+@pytest.mark.parametrize("partitions", [1, 2])
+def test_a_table_does_not_get_ahead_of_a_stream_that_was_given_new_keys(stepped, partitions):
+    builder = StreamsBuilder()
+    prices = builder.table("prices", key=str, value=str, preload=False)
+    gathered(builder).join(prices, lambda order, price: f"{order} at {price}", value=str).to("out")
+    app = stepped(builder, IN_SMALL_STEPS, partitions)
+    for time in range(0, 100, 10):
+        app.send("prices", "all", time, THEN + time)
+        send(app, time // 10 % partitions, time + 5)
+    app.start()
+    app.settle()
+    assert values(app) == [f"{time + 5} at {time}" for time in range(0, 100, 10)]
+
+
+def test_a_task_in_the_middle_of_a_chain_holds_back_the_next_for_as_long_as_its_writers_do(stepped):
+    builder = StreamsBuilder()
+    first = gathered(builder, name="first").select_key(lambda _key, _value: "all", key=str)
+    logged(
+        first.merge(builder.stream("other", key=str, value=str).select_key(lambda *_: "all", key=str)).repartition(
+            name="all"
+        )
+    )
+    app = stepped(builder, partitions=2)
+    app.start()
+    app.settle()
+    go_on = withhold(app, 0)
+    send(app, 0, 10)
+    send(app, 0, 20, topic="other")
+    send(app, 1, 30, topic="other")
+    run_for(app, 3)
+    assert taken(app) == []
+    go_on()
+    app.settle()
+    assert taken(app) == [10, 20, 30]
+
+
+@pytest.mark.parametrize("on_error", ["skip", "dead_letter"])
+def test_a_bad_record_is_left_out_wherever_its_offset_lies(stepped, on_error):
+    app = stepped(in_order_taken(on_error), partitions=2)
+    mine = [("mine", b"1")]
+    send(app, 0, 10, 50, headers=mine)
+    send(app, 0, 30, value="bad and out of order", headers=mine)
+    send(app, 0, 70, headers=mine)
+    send(app, 1, 20, headers=mine)
+    send(app, 1, 25, value="bad", headers=mine)
+    send(app, 1, 60, 40, headers=mine)
+    app.start()
+    app.settle()
+    assert taken(app) == [10, 20, 50, 60, 40, 70]
+    assert sum(ORDER in dict(each.headers()) for each in app.cluster.topics[TOPIC].history) == 2
+    letters = app.cluster.topics["app-dead-letters"].history if on_error == "dead_letter" else []
+    assert [each.value() for each in letters] == [b"bad", b"bad and out of order"] * (on_error == "dead_letter")
+    for message in (*letters, *app.cluster.topics["out"].history):
+        assert [header for header in message.headers() if not header[0].startswith("__streams")] == mine
+
+
+def test_a_reader_that_parks_behind_held_records_goes_on_once_its_record_is_skipped(stepped):
+    app = stepped(in_order_taken(), partitions=2)
+    send(app, 0, 10, 30, 50)
+    send(app, 1, 20)
+    send(app, 1, 25, value="bad")
+    send(app, 1, 40)
+    worker = app.start()
+    (problem,) = app.run_until(lambda: worker.worker.status().problems)
+    app.run_until(lambda: taken(app) == [10, 20])
+    restart(app)
+    administration.skip(app.config, TOPIC, problem.failure.partition, problem.failure.offset, ports=app.ports)
+    app.settle()
+    assert taken(app) == [10, 20, 30, 40, 50]
+
+
+def test_a_records_own_header_is_not_taken_for_its_sort_time(stepped):
+    app = stepped(in_order_taken(), partitions=2)
+    own = [(ORDER, bytes(8))]
+    send(app, 0, 20, headers=own)
+    send(app, 1, 10)
+    app.start()
+    app.settle()
+    assert [(each.value(), each.headers()) for each in app.cluster.topics["out"].history] == [
+        (b"10", None),
+        (b"20", own),
+    ]
+
+
+def test_switching_order_off_in_mid_backlog_loses_and_doubles_nothing(stepped):
+    app = stuck_at_45(stepped)
+    send(app, 0, 1)  # which is out of order, and so has a header
+    app.run_until(lambda: len(app.cluster.topics[TOPIC].history) == 16)
+    restart(app, OFF)
+    app.run_until(lambda: len(app.read()) == 16)
+    skip_poison(app)
+    app.settle()
+    assert taken(app) == [*range(0, 50, 5), *range(50, 100, 10), 1, *range(55, 100, 10)]
+    assert not any(each.headers() for each in app.cluster.topics["out"].history)
+
+
+def written_without_order(stepped, builder):
+    """Both writers are half way, and the reader has taken none of their records."""
+    app = stepped(builder, partitions=2)
+    app.start(OFF)
+    app.settle()
+    for partition in (0, 1):
+        withhold(app, partition, TOPIC)
+    send(app, 0, 0, 4000, 2000)
+    app.run_until(lambda: unread(app) == 3)
+    send(app, 1, 1000)
+    app.run_until(lambda: unread(app) == 4)
+    app.workers[0].kill(noticed=True)
+    send(app, 0, 6000, 8000)
+    send(app, 1, 3000, 5000, 7000)
+    app.start(IN_SMALL_STEPS)
+    app.settle()
+    return app
+
+
+def test_records_with_no_sort_times_keep_their_writers_order_and_later_ones_are_sorted(stepped):
+    app = written_without_order(stepped, in_order_taken())
+    assert taken(app) == [0, 4000, 2000, 1000, 3000, 5000, 6000, 7000, 8000]
+
+
+def test_records_with_no_sort_times_go_by_their_timestamps_before_a_window(stepped):
+    builder = StreamsBuilder()
+    by_second(gathered(builder).group_by_key(), "counts").to("out")
+    app = written_without_order(stepped, builder)
+    assert (dict(app.read()), dropped(app)) == ({str(time): "1" for time in range(0, 9000, 1000)}, 0)
+
+
+@pytest.mark.parametrize("state", ["keep", "clear"])
+def test_a_reset_reads_everything_again_in_order(stepped, state):
+    app = stepped(in_order_taken(), IN_SMALL_STEPS, partitions=2)
+    send(app, 0, *range(0, 100, 10))
+    send(app, 1, 35, 65)
+    app.start()
+    app.settle()
+    app.reset("again", state=state)
+    app.run_until(lambda: len(app.read()) == 24)
+    assert taken(app) == 2 * sorted([*range(0, 100, 10), 35, 65])
+
+
+def test_held_records_are_not_purged(stepped):
+    app = stuck_at_45(stepped)
+    restart(app, {"repartition.purge.interval.ms": 0})
+    app.run_until(lambda: any(log.start > 0 for log in app.cluster.topics[TOPIC].logs))
+    restart(app)
+    skip_poison(app)
+    app.settle()
+    assert taken(app) == list(range(0, 100, 5))
