@@ -49,9 +49,12 @@ def problems(worker):
     return [(problem.reason, problem.task) for problem in worker.worker.status().problems]
 
 
-@pytest.mark.parametrize("regroup", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_time_does_not_run_on_while_records_wait_behind_an_open_transaction(stepped, regroup):
-    app = stepped(windowed_count(regroup=regroup, idle=SECOND), {"task.timeout.ms": 5000}, partitions=2)
+@pytest.mark.parametrize(
+    "repartition", [None, *(pytest.param(each, marks=pytest.mark.slow) for each in ("ordered", "unordered"))]
+)
+def test_time_does_not_run_on_while_records_wait_behind_an_open_transaction(stepped, repartition):
+    properties = {"task.timeout.ms": 5000, "tailrace.repartition.ordered": repartition == "ordered"}
+    app = stepped(windowed_count(regroup=repartition is not None, idle=SECOND), properties, partitions=2)
     worker = started(app)
     app.send("in", "k", "k", partition=1)
     app.settle()
