@@ -16,9 +16,20 @@ from tailrace.processors.copying import IMMUTABLE, private_copy, row_reader
 from tailrace.processors.own_headers import without
 from tailrace.serdes.codec import Codec
 from tailrace.serdes.losses import SCALARS, is_plain
+from tailrace.serdes.originals import as_it_came, untyped_json
 from tailrace.serdes.typed_json import JsonSerde
 
 _LINES = "__tailrace_lines__"
+
+
+@dataclass(frozen=True)
+class Original:
+    """The variables with a value of untyped JSON as it was read, and with its bytes or `None`. See `originals`."""
+
+    value: str
+    data: str
+    is_lent: str = "False"
+    """An expression for whether a function may have changed the value since."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,7 @@ class Names:
     encoded_key: tuple[str, Codec] | None = None
     encoded_value: tuple[str, Codec] | None = None
     """Variables that already hold the bytes, each with the codec that they are in."""
+    original: Original | None = None
 
     def with_key(self, key: str) -> Names:
         return replace(self, key=key, encoded_key=None)
@@ -44,6 +56,10 @@ class Names:
         """The same, once a user's function has been given the value: bytes that were made before may be stale."""
         is_safe = self.encoded_value is None or self.encoded_value[1].frozen
         return self if is_safe else replace(self, encoded_value=None)
+
+    def exposed(self) -> Names:
+        """The same, once a function that may change untyped JSON has been given the value."""
+        return self if self.original is None else replace(self, original=replace(self.original, is_lent="True"))
 
     def __str__(self) -> str:
         return ", ".join(name for name in (self.key, self.value, self.old, self.timestamp) if name is not None)
@@ -149,7 +165,27 @@ class Code:
         record = replace(record, key=self.copy(record.key))
         if not value:
             return record
-        return replace(record, value=self.copy(record.value), old=record.old and self.copy(record.old))
+        copy = self.copy(record.value)
+        original = record.original and Original(copy, self.original_data(record), record.original.is_lent)
+        return replace(record, value=copy, old=record.old and self.copy(record.old), original=original)
+
+    def original_data(self, record: Names) -> str:
+        """A variable with the bytes that the record's very value was read from, or `None`."""
+        if (original := record.original) is None:
+            return "None"
+        if original.value == record.value:
+            return original.data
+        return self.assign("original", f"{original.data} if {record.value} is {original.value} else None")
+
+    def hand_on_original(self, record: Names) -> None:
+        """For the function that is called next."""
+        original = record.original or Original("None", "None", "True")
+        self.line(f"in_hand.original = {original.value}, {original.data}, {original.is_lent}")
+
+    def take_original(self, record: Names) -> Names:
+        original = Original(self.variable("read"), self.variable("original"), self.variable("is_lent"))
+        self.line(f"{original.value}, {original.data}, {original.is_lent} = in_hand.original")
+        return replace(record, original=original)
 
     def headers_without(self, headers: str, name: str) -> str:
         """A variable with those headers, less any of that name. It costs next to nothing if there is none."""
@@ -185,7 +221,23 @@ class Code:
     def encode_value(self, codec: Codec, record: Names) -> str:
         if record.encoded_value is not None and codec.native and record.encoded_value[1].wire == codec.wire:
             return record.encoded_value[0]
-        return self.encode(codec, record.value, "value_bytes")
+        if record.original is None or (form := untyped_json(codec.serde)) is None:
+            return self.encode(codec, record.value, "value_bytes")
+        is_lent = record.original.is_lent
+        if form == "framed" or is_lent == "True":
+            return self.as_it_came(codec, record, self.encode(codec, record.value, "value_bytes"))
+        name = self.assign("value_bytes", self.original_data(record))
+        with self.block(f"if {name} is None or {record.value} is None or {is_lent}"):
+            self.line(f"{name} = {self.as_it_came(codec, record, self.encode(codec, record.value, 'encoded'))}")
+        return name
+
+    def as_it_came(self, codec: Codec, record: Names, data: str) -> str:
+        """Puts the value's original bytes in `data`, which has its encoding, if they say the same."""
+        if record.original is not None and untyped_json(codec.serde) is not None:
+            original = self.original_data(record)
+            with self.block(f"if {original} is not None and {data} is not None and {data} != {original}"):
+                self.line(f"{data} = {self.constant('as_it_came', as_it_came)}({data}, {original})")
+        return data
 
     def round_trip(self, codec: Codec, value: str) -> tuple[str, str]:
         """As `Codec.round_trip`, and safe for `None`."""

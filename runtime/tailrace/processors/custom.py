@@ -13,6 +13,7 @@ from tailrace.processors.advancing import time_holder
 from tailrace.processors.context import Forward
 from tailrace.processors.copying import private_copy
 from tailrace.processors.expiry import expire_rows
+from tailrace.processors.in_hand import NO_ORIGINAL
 from tailrace.processors.operator import Operator
 from tailrace.processors.schedules import Request, Schedule, Schedules
 from tailrace.processors.step import Step
@@ -72,6 +73,7 @@ class ProcessorContext:
         self._fixed_key = operator.fixed_key
         self._timers: Timers | None = None
         self._record: Record[Any, Any] | None = None
+        self._original: tuple[Any, bytes | None, bool] = NO_ORIGINAL
         self._busy = False
         self._failures = step.context.failures
         self._schedules = self._task.once(Schedules, self._start_schedules)
@@ -123,6 +125,8 @@ class ProcessorContext:
         outer, in_hand.headers = in_hand.headers, list(record.headers) if record.headers else None
         # The processor may keep the record, change it or forward it again.
         value = private_copy(record.value) if self._step.traits.lends_value else record.value
+        if record.value is self._original[0]:
+            in_hand.original = (value, self._original[1], True)
         try:
             self._forwards[to](private_copy(record.key), value, timestamp)
         except Exception as error:
@@ -261,6 +265,8 @@ class Custom(Operator):
     timer_store: str | None
     fixed_key: bool
 
+    passes_original = True
+
     def needs_time(self, stores: Sequence[Layout]) -> bool:
         """Timers, and every kind of store but the plain one, go by time."""
         return not all(isinstance(layout, KeyValueLayout) for layout in stores)
@@ -297,6 +303,7 @@ class Custom(Operator):
 
         def on_record(key: Any, value: Any, timestamp: int) -> None:
             record = Record(key, value, timestamp, list(in_hand.headers or ()))
+            context._original = in_hand.original
             context._within(record, timestamp, process, record)
 
         if self.timer_store is not None:

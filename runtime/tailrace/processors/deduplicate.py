@@ -24,6 +24,7 @@ class Deduplicate(Operator):
     store: str
 
     uses_value = False
+    passes_original = True
 
     def needs_time(self, stores: Sequence[Layout]) -> bool:
         return True
@@ -57,7 +58,7 @@ class SwapKey(Operator):
     key: Serde[Any]
     topic: str
 
-    stateless = True
+    stateless = passes_original = True
 
     def bind(self, step: Step) -> Forward:
         in_hand, forward, identify = step.context.in_hand, step.forward(), self.identify
@@ -77,7 +78,7 @@ class RestoreKey(Operator):
     key: Serde[Any]
     topic: str
 
-    stateless = True
+    stateless = passes_original = True
     uses_value = False
 
     def bind(self, step: Step) -> Forward:

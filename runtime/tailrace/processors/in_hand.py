@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import Any, Final, Protocol
 
 from tailrace.processors.own_headers import KEY, ORDER
 from tailrace.records import Headers
 from tailrace.times import UNKNOWN
+
+NO_ORIGINAL: Final = (None, None, True)
 
 
 class Message(Protocol):
@@ -20,7 +22,16 @@ class Message(Protocol):
 
 
 class RecordInHand:
-    __slots__ = ("headers", "message", "own_headers", "repartitions", "sort_time", "topic")
+    __slots__ = (
+        "carries_originals",
+        "headers",
+        "message",
+        "original",
+        "own_headers",
+        "repartitions",
+        "sort_time",
+        "topic",
+    )
 
     def __init__(self) -> None:
         self.message: Message | None = None
@@ -29,6 +40,10 @@ class RecordInHand:
         """Where the latest message was read."""
         self.headers: Headers | None = None
         """What a sink would write now. A step that changes them for its children puts them back afterwards."""
+        self.original: tuple[Any, bytes | None, bool] = NO_ORIGINAL
+        """A value of untyped JSON, the bytes that it was read from, and whether a function may have changed it."""
+        self.carries_originals = False
+        """Whether the steps keep `original` up to date, which they do only if an input may be untyped JSON."""
         self.own_headers: dict[str, str] = {}
         """By input topic, the header that Tailrace itself writes there, if it writes one."""
         self.repartitions: set[str] = set()

@@ -25,6 +25,10 @@ class Operator:
     """False for an aggregation that gives only final results, so that no step can tell whether it folds."""
     uses_value = True
     """False if it neither shows a record's value to a user's function nor keeps it for one."""
+    only_reads = False
+    """Whether it is certain to leave a value of untyped JSON as it is, though it uses it."""
+    passes_original = False
+    """Whether its `forward` looks in `in_hand.original` for the bytes that a value was read from."""
     passes_value = True
     """False if its results have nothing of its input's value, as with a count."""
     makes_value = False

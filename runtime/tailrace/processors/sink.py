@@ -19,6 +19,7 @@ from tailrace.processors.step import Step
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
 from tailrace.serdes.losses import is_plain
+from tailrace.serdes.originals import as_it_came, may_be_untyped_json, untyped_json
 from tailrace.serdes.windowed_keys import WindowedSerde
 
 Partitioner: TypeAlias = Callable[[Any, Any, int], int | Iterable[int] | None]
@@ -61,7 +62,7 @@ class Sink(InlineOperator):
     def sender(self, step: Step) -> Forward:
         """The sink as a function, for a step that writes to a topic by itself."""
         code = Code(step, str(Names()))
-        self._write(step, code, Names())
+        self._write(step, code, code.take_original(Names()).exposed() if may_be_untyped_json(self.value) else Names())
         return code.build()
 
     def _checks_keys(self, step: Step) -> bool:
@@ -91,7 +92,7 @@ class Sink(InlineOperator):
                 code.line(f"{produce}({topic!r}, {value}, {key}, {ANY_PARTITION}, None, None, {timestamp}, {headers})")
                 code.line(f"{code.constant('sent', step.context.counter(topic))}[0] += 1")
             else:
-                code.line(f"{code.constant('route', self._router(step))}({record})")
+                code.line(f"{code.constant('route', self._router(step))}({record}, {code.original_data(record)})")
             code.note_effect()
 
     def _producer(self, step: Step) -> Produce:
@@ -117,16 +118,18 @@ class Sink(InlineOperator):
         maker, checks_keys = self.maker if step.traits.lends_value else None, self._checks_keys(step)
 
         @cache
-        def target(name: str) -> tuple[str, Codec, Codec, list[int]]:
+        def target(name: str) -> tuple[str, Codec, Codec, list[int], bool]:
             topic, keys, values = self._target(step, name)
-            return topic, keys, values, context.counter(topic)
+            return topic, keys, values, context.counter(topic), untyped_json(values.serde) is not None
 
-        def route(key: Any, value: Any, timestamp: int) -> None:
+        def route(key: Any, value: Any, timestamp: int, original: bytes | None) -> None:
             name = fixed if choose_topic is None else choose_topic(key, value)
             if not isinstance(name, str):
                 raise ProcessingError(f"expected the name of a topic, but the function gave {type(name).__name__}")
-            topic, keys, values, sent = target(name)
+            topic, keys, values, sent, is_untyped = target(name)
             key_bytes, value_bytes = keys.encode(key), values.encode(value)
+            if is_untyped and original is not None and value_bytes is not None:
+                value_bytes = as_it_came(value_bytes, original)
             if checks_keys and keys.loose and not is_plain(key):
                 keys.check_types(key, keys.decode(key_bytes), _KEY_MAKER)
             if maker is not None and values.loose and not is_plain(value):

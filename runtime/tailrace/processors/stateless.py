@@ -11,6 +11,7 @@ from typing import Any, Final
 from tailrace.errors import ProcessingError
 from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.operator import InlineOperator
+from tailrace.processors.read_only import only_reads
 from tailrace.processors.step import Step
 
 MAX_FAN_OUT: Final = 1_000_000
@@ -39,6 +40,9 @@ class Filter(InlineOperator):
     predicate: Callable[[Any, Any], object]
     keep: bool = True
 
+    def __post_init__(self) -> None:
+        self.only_reads = only_reads(self.predicate)
+
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         test = _call(code, self.predicate, record.key, record.value)
         with code.block(f"if {test}" if self.keep else f"if not {test}"):
@@ -58,6 +62,9 @@ class Map(InlineOperator):
     mapper: Callable[[Any, Any], tuple[Any, Any]]
 
     makes_value = True
+
+    def __post_init__(self) -> None:
+        self.only_reads = only_reads(self.mapper)
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         forward(_unpack(code, record, code.assign("pair", _call(code, self.mapper, record.key, record.value))))
@@ -81,6 +88,7 @@ class SelectKey(InlineOperator):
     def __post_init__(self) -> None:
         # A key that is chosen by the value sorts the updates, as a branch does.
         self.sees_each_update = not _ignores_second_argument(self.selector)
+        self.only_reads = only_reads(self.selector)
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         forward(record.with_key(code.assign("key", _call(code, self.selector, record.key, record.value))))
@@ -134,7 +142,7 @@ class Branch(InlineOperator):
         # The number travels where a table's old value does, so that it also crosses into another function.
         forward(replace(record, old=arm))
 
-    gives_changes = True
+    gives_changes = only_reads = True
 
 
 @dataclass

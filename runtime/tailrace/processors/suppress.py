@@ -11,6 +11,7 @@ from tailrace.processors.context import Forward
 from tailrace.processors.holding import as_held, hold_until
 from tailrace.processors.lookups import Lookup, Read
 from tailrace.processors.operator import Operator
+from tailrace.processors.originals import Originals, encoder
 from tailrace.processors.step import Step
 from tailrace.state.cache import Row
 from tailrace.state.held import Held
@@ -26,7 +27,7 @@ class Suppress(Operator):
     wait_ms: int
     max_records: int | None
 
-    takes_changes = gives_changes = True
+    takes_changes = gives_changes = only_reads = passes_original = True
 
     @property
     def holds_ms(self) -> int:
@@ -39,6 +40,8 @@ class Suppress(Operator):
         store, release = step.store(self.store), step.releaser()
         clock, index, values = step.clock(f"{self.store} time"), store.indexes[0], store.schema.values
         limit, clocks = self.max_records, step.context.clocks
+        originals = Originals.of(step.context.in_hand, values)
+        encode = encoder(originals, store.encode_value)
         waiting = 0 if limit is None else sum(1 for _ in index.between(0, NEVER))
 
         def let_go(row_key: bytes) -> None:
@@ -49,6 +52,8 @@ class Suppress(Operator):
             waiting -= 1
             key = store.schema.keys.decode(row_key)
             new, old = values.decode(held.new), values.decode(held.prior)
+            if originals is not None:
+                originals.offer(new, held.new)
             release(key, new, old, held.timestamp, held.since + self.wait_ms, held.headers or None)
 
         def release_due() -> None:
@@ -65,9 +70,7 @@ class Suppress(Operator):
             earlier = _held(store, row_key)
             now = min(timestamp, max(clock.time, 0))  # or an update that is dated ahead would hold its key until then
             prior, since = (old_data, now) if earlier is None else (earlier.prior, earlier.since)
-            held = as_held(step.context, timestamp, store.encode_value(new))._replace(
-                prior=prior, old=old_data, since=since
-            )
+            held = as_held(step.context, timestamp, encode(new))._replace(prior=prior, old=old_data, since=since)
             store.put(row_key, held.to_bytes(), timestamp)
             waiting += earlier is None
             release_due()

@@ -11,6 +11,8 @@ from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.context import Forward
 from tailrace.processors.expiry import expire_rows
 from tailrace.processors.operator import InlineOperator, Operator
+from tailrace.processors.originals import Originals, encoder
+from tailrace.processors.read_only import only_reads
 from tailrace.processors.step import Step
 from tailrace.state.key_value import ExpiringLayout
 from tailrace.state.layout import Layout
@@ -43,7 +45,7 @@ class Materialize(Operator):
     omits_needless_deletes: bool = False
     """Whether a delete of a row that is not there goes no further. It tells only while it `gives_old`."""
 
-    gives_changes = True
+    gives_changes = only_reads = passes_original = True
 
     def needs_time(self, stores: Sequence[Layout]) -> bool:
         return isinstance(stores[0], ExpiringLayout | VersionedLayout)
@@ -59,7 +61,7 @@ class Materialize(Operator):
         store, forward = step.store(self.store), step.forward()
         encode, read, write = store.schema.keys.encode_present, store.cache.row, store.cache.write
         gives_old, omits = self.gives_old, self.gives_old and self.omits_needless_deletes
-        lend = step.lender(store.schema.values)
+        lend, originals = step.lender(store.schema.values), Originals.of(step.context.in_hand, store.schema.values)
 
         def update(key: Any, value: Any, timestamp: int) -> None:
             if key is None:
@@ -67,7 +69,11 @@ class Materialize(Operator):
                 return
             row_key = encode(key)
             old = read(row_key).value if gives_old else None
-            if not (omits and old is None and value is None):
+            if originals is not None and value is not None:
+                data, copy = originals.round_trip(value)
+                originals.offer(new := lend(write(row_key, copy, timestamp, data)), data)
+                forward(key, new, old, timestamp)
+            elif not (omits and old is None and value is None):
                 forward(key, lend(write(row_key, value, timestamp)), old, timestamp)
 
         return update
@@ -77,6 +83,7 @@ class Materialize(Operator):
         drops.option = "versioned"
         hold_time = time_holder(step, [store])
         assert hold_time is not None
+        encode = encoder(Originals.of(step.context.in_hand, store.schema.values), store.encode_value)
 
         def update(key: Any, value: Any, timestamp: int) -> None:
             if key is None:
@@ -89,7 +96,7 @@ class Materialize(Operator):
             row_key = store.encode_key(key)
             old = store.cache.row(row_key).value if self.gives_old else None
             hold_time(timestamp)
-            is_newest = layout.put(store, row_key, store.encode_value(value), timestamp)
+            is_newest = layout.put(store, row_key, encode(value), timestamp)
             forward(key, value, old if is_newest else SUPERSEDED, timestamp)
 
         return update
@@ -135,6 +142,9 @@ class FilterRows(RowStep):
     keep: bool = True
     versioned: bool = False
     """Every delete in a versioned table is a version, so none is left out."""
+
+    def __post_init__(self) -> None:
+        self.only_reads = only_reads(self.function)
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         changed = self._changed(step, code, record)

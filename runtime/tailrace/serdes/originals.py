@@ -11,6 +11,7 @@ from typing import Any, Final, Literal
 import msgspec
 
 from tailrace.serdes.base import Serde, format_of
+from tailrace.serdes.choice import UNSTATED
 from tailrace.serdes.kinds import is_untyped
 from tailrace.serdes.typed_json import JsonSerde
 
@@ -28,12 +29,19 @@ def untyped_json(serde: Serde[Any]) -> Literal["bare", "framed"] | None:
     return "framed" if format_of(serde) == "json-schema" and getattr(serde, "keeps_unknown_fields", False) else None
 
 
+def may_be_untyped_json(serde: Serde[Any]) -> bool:
+    """Of a serde that is not yet bound."""
+    return serde is UNSTATED or untyped_json(serde) is not None
+
+
 def without_frame(data: bytes) -> bytes:
     return data[_FRAME_BYTES.get(data[:1], 0) :]
 
 
 def as_it_came(written: bytes, original: bytes) -> bytes:
     """`written` with the JSON of `original`, if it is just what reading and writing that gives."""
+    if written == original:
+        return written
     frame, payload = _FRAME_BYTES.get(written[:1], 0), without_frame(original)
     try:
         rewritten = (_encode_sorted if frame else _encode)(_decode(payload))

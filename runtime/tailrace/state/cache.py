@@ -75,10 +75,12 @@ class RowCache:
     def size_of(self, row: Row) -> int:
         return 0 if row.data is None else DECODED_GROWTH * len(row.data)
 
-    def write(self, key: bytes, value: Any, timestamp: int) -> Row:
-        """Stores a value, or deletes for `None`. Returns the row, changed in place, as its serde reads it."""
-        data = None
-        if value is not None:
+    def write(self, key: bytes, value: Any, timestamp: int, data: bytes | None = None) -> Row:
+        """Stores a value, or deletes for `None`. Returns the row, changed in place, as its serde reads it.
+
+        With `data`, the caller has made the round trip, and `value` is the copy that it gave.
+        """
+        if value is not None and data is None:
             data, value = self._values.round_trip(value)
         row = self.young.get(key)
         self._store.put(key, data, timestamp)

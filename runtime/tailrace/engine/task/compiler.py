@@ -14,16 +14,17 @@ from typing import Literal
 from tailrace.engine.task.partition_group import RecordQueue
 from tailrace.engine.task.timekeeper import Timekeeper
 from tailrace.errors import ProcessingError
-from tailrace.processors.code import Code, Names
+from tailrace.processors.code import Code, Names, Original
 from tailrace.processors.context import Event, Forward, TaskContext
 from tailrace.processors.in_hand import Message
-from tailrace.processors.operator import InlineOperator
+from tailrace.processors.operator import InlineOperator, Operator
 from tailrace.processors.own_headers import ORDER, sort_time_in
 from tailrace.processors.sink import Sink
 from tailrace.processors.source import Source
 from tailrace.processors.stateless import BranchArm
 from tailrace.processors.step import Step
 from tailrace.serdes.codec import Codec
+from tailrace.serdes.originals import may_be_untyped_json, untyped_json
 from tailrace.times import UNKNOWN
 from tailrace.topology import Blueprint, SubTopology
 from tailrace.topology.graph import Node, reach
@@ -73,6 +74,9 @@ class Compiler:
         self._entries: dict[Node, Forward] = {}
         self._forwards: dict[tuple[str, str | None], Forward] = {}
         self._chain = 0
+        sources = (node.operator for node in subtopology.nodes if isinstance(node.operator, Source))
+        self._has_originals = any(may_be_untyped_json(source.value) for source in sources)
+        context.in_hand.carries_originals = self._has_originals
         for node in reversed(subtopology.nodes):
             if isinstance(node.operator, InlineOperator):
                 self.steps[node].prepared = node.operator.prepare(self.steps[node])
@@ -84,6 +88,8 @@ class Compiler:
             node = self._blueprint.graph.nodes[step.name]
             names = _parameters(changes=node.operator.gives_changes)
             code = Code(step, str(names))
+            if self._has_originals and node.operator.passes_original:
+                names = _after(node.operator, code.take_original(names))
             self._pass_on([each for each in self._children[node] if child in (None, each.name)], code, names)
             self._forwards[step.name, child] = code.build()
         return self._forwards[step.name, child]
@@ -140,7 +146,12 @@ class Compiler:
             time = "timestamp" if judge is None else _judged_time(code, judge)
             if sorted_input is not None:
                 _note_sort_time(code, time, is_repartition=source.internal)
-            self._process(node, queue.topic, code, Names(key, value, encoded_key=(key_bytes, keys)), time)
+            record = Names(key, value, encoded_key=(key_bytes, keys))
+            if (form := untyped_json(values.serde)) is not None:
+                record = replace(record, original=Original(value, value_bytes))
+                # Bytes with a schema's id are never written as they are, and `timestamp=` has been given the value.
+                record = record.exposed() if form == "framed" or callable(source.timestamp) else record
+            self._process(node, queue.topic, code, record, time)
             if sorted_input is not None:
                 code.line("sort_time = in_hand.sort_time")
         with code.block("finally"):
@@ -194,6 +205,11 @@ class Compiler:
                         code.line(f"raise {code.constant('error', ProcessingError)}({_NO_TIMESTAMP!r})")
                 if self._must_redate(node):
                     record = self._redated(node, code, record)
+                takes_original = (
+                    not fits if isinstance(node.operator, InlineOperator) else node.operator.passes_original
+                )
+                if self._has_originals and (takes_original or node.side_sinks):
+                    code.hand_on_original(record)
                 if isinstance(node.operator, InlineOperator) and fits:
                     self._inline(node, node.operator, code, record)
                 else:
@@ -223,7 +239,7 @@ class Compiler:
 
     def _inline(self, node: Node, operator: InlineOperator, code: Code, record: Names) -> None:
         self._chain += 1
-        record = record.lent() if operator.uses_value else record
+        record = _after(operator, record.lent() if operator.uses_value else record)
         operator.inline(self.steps[node], code, record, partial(self._pass_on, self._children[node], code))
         self._chain -= 1
 
@@ -234,7 +250,7 @@ class Compiler:
             if isinstance(operator, InlineOperator):
                 names = _parameters(changes=operator.takes_changes)
                 code = Code(step, str(names))
-                self._inline(node, operator, code, names)
+                self._inline(node, operator, code, code.take_original(names) if self._has_originals else names)
                 self._entries[node] = code.build()
             else:
                 self._entries[node] = operator.bind(step)
@@ -257,6 +273,10 @@ def _note_sort_time(code: Code, time: str, *, is_repartition: bool) -> None:
             "time", f"{code.constant('sort_time_in', sort_time_in)}(headers, {time}) if headers else {time}"
         )
     code.line(f"in_hand.sort_time = {time} if {time} > sort_time else sort_time")
+
+
+def _after(operator: Operator, record: Names) -> Names:
+    return record.exposed() if operator.uses_value and not operator.only_reads else record
 
 
 def _parameters(*, changes: bool) -> Names:

@@ -11,6 +11,7 @@ from tailrace.processors.context import Forward
 from tailrace.processors.holding import as_held, hold_until
 from tailrace.processors.lookups import Lookup
 from tailrace.processors.operator import InlineOperator, Operator
+from tailrace.processors.originals import Originals, encoder
 from tailrace.processors.step import Step
 from tailrace.state.held import GraceLayout, Held
 from tailrace.state.keys import TIME_BYTES
@@ -67,7 +68,7 @@ class PatientLookupJoin(Operator):
     grace_ms: int
     joins_null_keys: bool
 
-    makes_value = True
+    makes_value = passes_original = True
 
     @property
     def holds_ms(self) -> int:
@@ -81,6 +82,8 @@ class PatientLookupJoin(Operator):
         clock, sequence = step.clock(f"{self.store} time"), step.clock(f"{self.store} sequence")
         read, joiner, forward = self.table.bind_for_stream(step), self.joiner, step.forward()
         index, keeps_unmatched, clocks = store.indexes[0], self.joins_null_keys, step.context.clocks
+        originals = Originals.of(step.context.in_hand, store.schema.values)
+        encode = encoder(originals, store.encode_value)
 
         def join(key: Any, value: Any, timestamp: int) -> None:
             row = None if key is None else read(key, timestamp).value
@@ -93,7 +96,7 @@ class PatientLookupJoin(Operator):
                 sequence.time = max(sequence.time, 0) + 1
                 if store.get(row_key := GraceLayout.key(timestamp, encoded, sequence.time)) is None:
                     break
-            store.put(row_key, as_held(step.context, timestamp, store.encode_value(value)).to_bytes(), timestamp)
+            store.put(row_key, as_held(step.context, timestamp, encode(value)).to_bytes(), timestamp)
 
         def release() -> None:
             for timestamp, row_key in index.take(clock.time - grace):
@@ -104,6 +107,8 @@ class PatientLookupJoin(Operator):
                 key = store.schema.keys.decode(GraceLayout.user_key(row_key))
                 value, headers = store.schema.values.decode(held.new), held.headers or None
                 due = timestamp + grace
+                if originals is not None:
+                    originals.offer(value, held.new)
                 step.attempt(key, value, timestamp, join, key, value, timestamp, due=due, headers=headers, twin=row_key)
 
         def take(key: Any, value: Any, timestamp: int) -> None:

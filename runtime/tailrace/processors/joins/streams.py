@@ -15,10 +15,13 @@ from typing import Any
 
 from tailrace.processors.advancing import Advancer
 from tailrace.processors.clocks import Clock
-from tailrace.processors.code import Code, Names, Next
+from tailrace.processors.code import Code, Names, Next, Original
 from tailrace.processors.holding import hold_until
 from tailrace.processors.operator import InlineOperator
+from tailrace.processors.originals import Originals
 from tailrace.processors.step import Step
+from tailrace.serdes.codec import Codec
+from tailrace.serdes.originals import untyped_json
 from tailrace.state.held import SEQUENCE_MASK, UnmatchedLayout
 from tailrace.state.join_side import JoinSide, pack_suffix
 from tailrace.state.keys import TIME_BYTES
@@ -69,6 +72,7 @@ class StreamJoinSide(InlineOperator):
     """Whether its values are just as their serde read them, and so are sure to come back equal from the store."""
 
     stateless = False
+    passes_original = True
     makes_value = True
 
     def __post_init__(self) -> None:
@@ -102,6 +106,7 @@ class StreamJoinSide(InlineOperator):
             advancer = Advancer.of(step, side.clock, list(map(step.store, self.join.stores.values())))
             code.line(f"{code.constant('advance', advancer.advance)}({now})")
         with code.block(f"if {record.key} is None or {record.value} is None"):
+            _hand_on(code, record)
             code.line(f"{code.constant('take_null', side.take_null)}({record})")
         with code.block("else"):
             self._pair(step, code, record, forward)
@@ -117,6 +122,7 @@ class StreamJoinSide(InlineOperator):
             if self.as_read
             else code.round_trip(mine.values, record.value)[0]
         )
+        code.as_it_came(mine.values, record, data)
         code.line(f"{code.constant('drops', step.drops)}.records += 1")
         if side.unmatched is not None:
             clock = code.constant("clock", side.clock)
@@ -136,9 +142,11 @@ class StreamJoinSide(InlineOperator):
             pair = (own.value, partner) if self.side == LEFT else (partner, own.value)
             joined = code.assign("value", f"{code.constant('joiner', join.joiner)}({', '.join(pair)})")
             later = code.assign("timestamp", f"{time} if {time} > {now} else {now}")
-            forward(replace(own.with_value(joined), timestamp=later))
+            halves = [(own.value, data, mine.values), (partner, stored, other.values)]
+            forward(replace(own.with_value(joined), timestamp=later, original=_original_of(code, joined, halves)))
         if self.side in join.kept_alone:
             with code.block(f"if not {partners}"):
+                _hand_on(code, record)
                 code.line(f"{code.constant('take_alone', side.take_alone)}({record}, {key}, {data})")
         else:
             # It is too old to be kept, or the partners that it may have had are no longer kept.
@@ -163,6 +171,17 @@ class StreamJoinSide(InlineOperator):
         suffix = f"{code.constant('pack_suffix', pack_suffix)}({now}, {number} & {SEQUENCE_MASK})"
         code.line(f"{code.constant('put', store.put)}({key} + {suffix}, {data}, {now})")
         code.line(f"{sequence} = {number}")
+
+
+def _hand_on(code: Code, record: Names) -> None:
+    if record.original is not None:
+        code.hand_on_original(record)
+
+
+def _original_of(code: Code, joined: str, halves: list[tuple[str, str, Codec]]) -> Original | None:
+    """For a joiner that returns one of its arguments. Each half is a value, its bytes and their codec."""
+    choices = [f"{data} if {joined} is {value} else " for value, data, codec in halves if untyped_json(codec.serde)]
+    return Original(joined, code.assign("original", f"{''.join(choices)}None"), "True") if choices else None
 
 
 def _closed_before(step: Step, join: StreamJoin, clock: Clock, latest_stored: int) -> int:
@@ -222,6 +241,7 @@ class _Unmatched:
         self._step, self._store = step, store
         self._joiner, self._forward = join.joiner, step.forward()
         self._values = {side: step.store(name).schema.values for side, name in join.stores.items()}
+        self._originals = {side: Originals.of(step.context.in_hand, values) for side, values in self._values.items()}
         self._wait_ms = {side: join.reach(side)[1] + join.windows.grace_ms for side in join.kept_alone}
         self._waits = [(store.indexes[side], wait) for side, wait in self._wait_ms.items()]
 
@@ -255,6 +275,8 @@ class _Unmatched:
             due_at = timestamp + self._wait_ms[side] + 1
             for place, data in enumerate(UnmatchedLayout.items(row[TIME_BYTES:])):
                 key, value = store.schema.keys.decode(encoded), self._values[side].decode(data)
+                if (originals := self._originals[side]) is not None:
+                    originals.offer(value, data)
                 self._step.attempt(
                     key, value, timestamp, self.give_alone, side, key, value, timestamp, due=due_at, twin=(side, place)
                 )

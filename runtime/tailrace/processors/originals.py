@@ -1,0 +1,49 @@
+"""How the bytes that an untyped JSON value was read from follow it, so that it can be written as it came.
+
+Within fused code they are in `Names.original`. From one function to the next they go in `in_hand.original`, with the
+object that was read from them. Only that very object is ever written with them, so a value that a step has replaced is
+not. If a function may have changed it in place, it is encoded as usual, and `as_it_came` then compares.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tailrace.processors.in_hand import RecordInHand
+from tailrace.serdes.codec import Codec
+from tailrace.serdes.originals import as_it_came, untyped_json
+
+
+class Originals:
+    """For a step that keeps values of untyped JSON in a store, and passes them on from there."""
+
+    def __init__(self, in_hand: RecordInHand, values: Codec) -> None:
+        self._in_hand, self._values = in_hand, values
+        self._is_framed = untyped_json(values.serde) == "framed"
+
+    @classmethod
+    def of(cls, in_hand: RecordInHand, values: Codec) -> Originals | None:
+        return cls(in_hand, values) if in_hand.carries_originals and untyped_json(values.serde) else None
+
+    def round_trip(self, value: Any) -> tuple[bytes, Any]:
+        """As `Codec.round_trip`, for the value that the step has just been given."""
+        read, original, is_lent = self._in_hand.original
+        if value is not read or original is None:
+            return self._values.round_trip(value)
+        if not (is_lent or self._is_framed):
+            return original, self._values.decode(original)
+        data, copy = self._values.round_trip(value)
+        data = as_it_came(data, original)
+        return data, self._values.decode(data) if self._is_framed else copy  # which had its keys sorted
+
+    def encode(self, value: Any) -> bytes | None:
+        return None if value is None else self.round_trip(value)[0]
+
+    def offer(self, value: Any, data: bytes | None) -> None:
+        """Call it before forwarding a value that has been read from `data`."""
+        self._in_hand.original = (value, data, self._is_framed)
+
+
+def encoder(originals: Originals | None, otherwise: Callable[[Any], bytes | None]) -> Callable[[Any], bytes | None]:
+    return otherwise if originals is None else originals.encode
