@@ -1,12 +1,10 @@
-"""Keys and values as people type and read them: for the commands and for queries.
+"""Keys and values as people type them: for the commands and for queries.
 
-A *plain* value is one that `json.loads` could return. Bytes are plain as text, or as `{"base64": ...}` where they are
-not UTF-8; NaN and the infinities as their names. `serde` is always a bound one, such as a `Codec`'s.
+`serde` is always a bound one, such as a `Codec`'s.
 """
 
-import base64
 import json
-import math
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -14,6 +12,7 @@ import msgspec
 from tailrace.errors import SerdeError
 from tailrace.records import Windowed
 from tailrace.serdes.base import Serde, format_of
+from tailrace.serdes.plain import exact_number, write_json
 from tailrace.serdes.registry.framing import RegistrySerde
 from tailrace.serdes.typed_json import JsonSerde
 from tailrace.serdes.windowed_keys import WindowedSerde
@@ -35,7 +34,7 @@ def parse_text(serde: Serde[Any], text: str) -> Any:
     if name not in _SCALARS and not isinstance(serde, WindowedSerde | RegistrySerde):
         return _deserialize(serde, _utf8(text))
     try:
-        plain = json.loads(text)
+        plain = json.loads(text, parse_float=exact_number)
     except (ValueError, RecursionError) as error:
         raise SerdeError(f"not a {name}" if name in _SCALARS else f"not JSON: {error}") from None
     return from_plain(serde, plain)
@@ -46,7 +45,7 @@ def from_plain(serde: Serde[Any], plain: Any) -> Any:
     if plain is None:
         return None
     if isinstance(serde, JsonSerde):
-        return serde.deserialize(json.dumps(plain).encode())
+        return serde.deserialize(write_json(plain))
     if isinstance(serde, RegistrySerde):
         return serde.from_plain(plain)
     try:
@@ -54,46 +53,13 @@ def from_plain(serde: Serde[Any], plain: Any) -> Any:
             window = msgspec.convert(plain, Windowed[Any])
             return Windowed(from_plain(serde.inner, window.key), window.start, window.end)
         if (kind := _SCALARS.get(format_of(serde))) is not None:
-            return float(plain) if kind is float and plain in _NON_FINITE else msgspec.convert(plain, kind)
+            is_other_float = kind is float and (isinstance(plain, Decimal) or plain in _NON_FINITE)
+            return float(plain) if is_other_float else msgspec.convert(plain, kind)
         if isinstance(plain, dict) and plain.keys() == {"base64"}:
             return _deserialize(serde, msgspec.convert(plain["base64"], bytes))
     except msgspec.ValidationError as error:
         raise SerdeError(f"does not fit the serde {format_of(serde)}: {error}") from None
-    return _deserialize(serde, _utf8(plain if isinstance(plain, str) else json.dumps(plain)))
-
-
-def to_plain(obj: Any) -> Any:
-    """Any key or value as a plain one. What has no structure that we know is shown by its `repr`."""
-    try:
-        built = msgspec.to_builtins(obj, builtin_types=(bytes, bytearray), str_keys=True, enc_hook=_unpack)
-    except (TypeError, ValueError):
-        return repr(obj)
-    return _finish(built)
-
-
-def _unpack(obj: Any) -> Any:
-    if hasattr(obj, "model_dump"):
-        return obj.model_dump(mode="json", by_alias=True)
-    if hasattr(obj, "DESCRIPTOR"):
-        from google.protobuf.json_format import MessageToDict  # an optional dependency, which made `obj`
-
-        return MessageToDict(obj, preserving_proto_field_name=True)
-    return obj.tolist() if hasattr(obj, "tolist") else repr(obj)
-
-
-def _finish(item: Any) -> Any:
-    if isinstance(item, dict):
-        return {key: _finish(value) for key, value in item.items()}
-    if isinstance(item, list | tuple):
-        return [_finish(each) for each in item]
-    if isinstance(item, float) and not math.isfinite(item):
-        return json.dumps(item)
-    if isinstance(item, bytes | bytearray):
-        try:
-            return item.decode()
-        except UnicodeDecodeError:
-            return {"base64": base64.b64encode(item).decode()}
-    return item
+    return _deserialize(serde, _utf8(plain) if isinstance(plain, str) else write_json(plain))
 
 
 def _utf8(text: str) -> bytes:

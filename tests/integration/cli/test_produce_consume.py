@@ -152,3 +152,18 @@ def test_table_says_how_many_records_it_leaves_out_for_having_no_key(kafka, topi
     shown = run("consume", "--table")
     assert shown.stdout == "a\t2\n"
     assert "2 records with no key" in shown.stderr
+
+
+def test_a_pipe_from_consume_copies_with_the_apps_serdes(kafka, tmp_path):
+    source, known, unknown = (kafka.create_topic() for _ in range(3))
+    app = f"builder = StreamsBuilder()\nbuilder.stream({source!r}, key=dict).to({known!r})\n"
+    (tmp_path / "plain.py").write_text(f"from tailrace import StreamsBuilder\n{app}")
+    records = [(b'{"shop": "north", "item": 7}', b'{"amount":1.234567890123456789}'), (b'{"a":1}', b'"text"\n')]
+    kafka.produce(source, records)
+    options = ("--app", "plain", "-b", kafka.bootstrap)
+
+    dump = tailrace("consume", source, "--json", *options, cwd=tmp_path).stdout
+
+    for copy in (known, unknown):
+        tailrace("produce", copy, "--format", "records", *options, cwd=tmp_path, stdin=dump)
+        assert [(message.key(), message.value()) for message in kafka.read(copy)] == records

@@ -11,7 +11,7 @@ from tailrace.dev.registry import SchemaRegistry
 
 
 class Proxy(ThreadingHTTPServer):
-    """Passes requests on, unless `fault` is "hang up" or a (status, body), or `authorization` is not matched."""
+    """Forwards, unless `fault` is "hang up", "hang" or a (status, body), or `authorization` is not matched."""
 
     def __init__(self, target):
         super().__init__(("127.0.0.1", 0), Forward)
@@ -19,6 +19,7 @@ class Proxy(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.fault = self.authorization = None
         self.refused = 0
+        self.revived = threading.Event()
 
 
 class Forward(BaseHTTPRequestHandler):
@@ -29,7 +30,9 @@ class Forward(BaseHTTPRequestHandler):
         if proxy.authorization not in (None, self.headers.get("Authorization")):
             fault = (401, b'{"error_code": 401, "message": "Unauthorized"}')
         proxy.refused += fault is not None
-        if fault == "hang up":
+        if fault == "hang":
+            proxy.revived.wait(60)
+        if fault in ("hang", "hang up"):
             return
         status, answer = fault or self.forward(body)
         self.send_response(status)

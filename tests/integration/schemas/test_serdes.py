@@ -13,9 +13,11 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from tailrace.errors import SerdeError, UnavailableError
 from tailrace.serdes import SerdeContext
 from tailrace.serdes.codec import Codec
-from tailrace.serdes.readable import parse_text, to_plain
-from tailrace.serdes.registry import avro, json_schema, protobuf
+from tailrace.serdes.plain import to_plain
+from tailrace.serdes.readable import parse_text
+from tailrace.serdes.registry import avro, json_schema, patience, protobuf
 from tests.harness.kafka import unique
+from tests.harness.waiting import wait_until
 
 ORDER = {"type": "record", "name": "Order", "fields": [{"name": "cents", "type": "long"}]}
 ORDER_2 = {**ORDER, "fields": [*ORDER["fields"], {"name": "currency", "type": "string", "default": "EUR"}]}
@@ -139,7 +141,7 @@ def test_a_value_that_does_not_fit_is_a_bad_record(codec, serde, value, complain
 @pytest.mark.parametrize("serde", [avro(ORDER), json_schema(ORDER_JSON)])
 @pytest.mark.parametrize(
     ("data", "complaint"),
-    [(b"", "zero byte"), (b'{"cents": 5}', "plain JSON"), (b"\0\x7f\0\0\0\x0a", "does not have")],
+    [(b"", "zero byte"), (b'{"cents": 5}', "plain JSON"), (b"\0\0\0\0\0\x0a", "does not have")],
 )
 def test_bytes_that_name_no_schema_are_a_bad_record(codec, serde, data, complaint):
     with pytest.raises(SerdeError, match=complaint):
@@ -166,6 +168,56 @@ def test_an_outage_is_no_bad_record_and_passes(codec, registry, real_registry, s
 
     registry.fault = fault
     assert bound.decode(bound.encode({"cents": 6})) == {"cents": 6}, "known schemas need no registry"
+
+
+def test_a_schema_that_one_node_denies_is_awaited_and_only_a_lasting_denial_blames_the_record(
+    codec, registry, real_registry, monkeypatch
+):
+    data = codec(avro(ORDER), **{"schema.registry.url": real_registry.url}).encode({"cents": 5})
+    bound, unknown = codec(avro()), b"\0\x7f\0\0\0\x0a"
+
+    registry.fault = (404, b'{"error_code": 40403, "message": "Schema not found"}')
+    with pytest.raises(UnavailableError, match="may have just stored it"):
+        bound.decode(data)
+    registry.fault = None
+    assert bound.decode(data) == {"cents": 5}
+
+    with pytest.raises(UnavailableError, match="does not have"):
+        bound.decode(unknown)
+    monkeypatch.setattr(patience, "PATIENCE_SECONDS", 0)
+    with pytest.raises(SerdeError, match="does not have"):
+        bound.decode(unknown)
+
+
+def test_a_registry_that_hangs_is_waited_for_only_once(codec, registry, real_registry):
+    known, other = (
+        codec(avro(schema), **{"schema.registry.url": real_registry.url}).encode({"cents": 5})
+        for schema in (ORDER, ORDER_2)
+    )
+    bound = codec(avro())
+    bound.decode(known)
+
+    registry.fault = "hang"
+    for _ in range(20):
+        with pytest.raises(UnavailableError, match="Timeout"):
+            bound.decode(other)
+    assert registry.refused <= 3, "the first try, and those of the thread that goes on asking"
+    assert bound.decode(known) == {"cents": 5}
+
+    registry.fault = None
+    registry.revived.set()
+    assert wait_until(lambda: bound.decode(other), ignoring=(UnavailableError,)) == {"cents": 5, "currency": "EUR"}
+
+
+def test_without_a_schema_an_output_follows_its_subject_to_a_new_version(codec, real_registry):
+    direct, bound = {"schema.registry.url": real_registry.url}, codec(avro())
+    assert codec(avro(ORDER), **direct).encode({"cents": 5}) == bound.encode({"cents": 5})
+    with pytest.raises(SerdeError, match="currency"):
+        bound.encode({"cents": 5, "currency": "SEK"})
+
+    wider = codec(avro(ORDER_2), **direct).encode({"cents": 5, "currency": "SEK"})
+
+    assert bound.encode({"cents": 5, "currency": "SEK"}) == wider
 
 
 def test_a_refused_schema_blames_no_record(codec, client, topic):

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrace import TimeWindows, Windowed, serdes
-from tailrace.cli.output.escaping import printable_json
 from tailrace.cli.records.files import Reading
+from tailrace.cli.records.halves import as_json_text
 from tailrace.cli.records.lines import InputError
 from tailrace.cli.records.text import Outgoing, TopicText, as_line
 from tailrace.errors import SerdeError
@@ -55,8 +55,8 @@ def test_a_key_that_is_printed_reads_back_as_the_same_bytes(case):
     shown = text.show(Message("t", 0, 0, data, b"v")) | {"timestamp": 1}
 
     assert as_line(shown).replace("\t", "", 1).isprintable()
-    assert printable_json(shown).isprintable()
-    assert text.parse_record(printable_json(shown)) == Outgoing(data, b"v", 1, [])
+    assert as_json_text(shown).isprintable()
+    assert text.parse_record(as_json_text(shown)) == Outgoing(data, b"v", 1, [])
 
 
 @examples(200)

@@ -14,7 +14,8 @@ from tailrace.partitioner import partition_of
 from tailrace.processors.counting_ahead import WEIGHT, take_weight
 from tailrace.serdes import SerdeContext
 from tailrace.serdes.changes import Change, ChangeSerde
-from tailrace.serdes.readable import from_plain, to_plain
+from tailrace.serdes.plain import to_plain
+from tailrace.serdes.readable import from_plain
 from tailrace.serdes.subscriptions import Answer, AnswerSerde, Instruction, Subscription, SubscriptionSerde
 from tailrace.state.offset_metadata import decode_metadata, encode_metadata
 from tailrace.testing import TopologyTestDriver

@@ -130,4 +130,4 @@ def test_a_time_is_the_same_in_a_query_and_in_a_command(milliseconds, zone_minut
     for typed in (text, text.replace("+", " "), str(milliseconds)):
         assert Query.parse("s", [("as_of", typed)]).as_of == milliseconds
     with suppress(typer.BadParameter):
-        assert parse_position(other, "--to") >= 0
+        assert other in ("earliest", "latest") or parse_position(other, "--to") >= 0

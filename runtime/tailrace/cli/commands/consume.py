@@ -7,7 +7,7 @@ import typer
 
 from tailrace.cli.apps import App, connect
 from tailrace.cli.options import POSITION_HELP, AppOption, AsJson, Connection, KeySerde, ValueSerde, parse_position
-from tailrace.cli.output.terminal import counted, err, plural, print_json, printable
+from tailrace.cli.output.terminal import counted, err, plural, printable
 from tailrace.cli.records.text import as_line
 from tailrace.cli.records.topic_serdes import topic_text
 from tailrace.kafka.records import read
@@ -43,17 +43,18 @@ def consume(
     messages: Iterable[Message] = read(settings, [topic], start=position, follow=follow)
     unreadable = 0
     for message in islice(_last_of_each_key(counted(messages, "Reading")) if table else messages, limit):
-        record = text.show(message)
         if as_json:
-            print_json(record, indent=None)
+            line, error = text.as_copy(message)
         else:
-            print(as_line(record))
+            record = text.show(message)
+            line, error = as_line(record), record.get("error")
+        print(line)
         if follow:
             sys.stdout.flush()
-        if "error" in record:
+        if error is not None:
             unreadable += 1
             if unreadable == 1:
-                err.print(printable(f"{topic}/{message.partition()}@{message.offset()}: {record['error']}"))
+                err.print(printable(f"{topic}/{message.partition()}@{message.offset()}: {error}"))
     if unreadable > 0:
         err.print(f"Shown as bytes: {plural(unreadable, 'record')}. Try --app, --key-serde or --value-serde.")
         raise typer.Exit(1)

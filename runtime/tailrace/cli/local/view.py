@@ -8,7 +8,8 @@ from rich.rule import Rule
 from rich.text import Text
 
 from tailrace.cli.output import status_view
-from tailrace.cli.output.terminal import plural, print_json, table
+from tailrace.cli.output.terminal import plural, table
+from tailrace.cli.records.halves import as_json_text
 from tailrace.cli.records.text import as_line, as_text
 from tailrace.spec.status import PodStatus
 
@@ -47,6 +48,6 @@ class Panel:
 
 def print_record(record: dict[str, Any], *, as_json: bool) -> None:
     if as_json:
-        print_json(record, indent=None)
+        print(as_json_text(record))
     else:
         print(f"{record['topic']}\t{as_line(record)}")

@@ -19,7 +19,10 @@ def printable_lines(text: str) -> str:
 
 def printable_json(document: object, *, indent: int | None = None) -> str:
     """JSON that keeps every script readable, and escapes only what `printable` would."""
-    text = json.dumps(document, indent=indent, ensure_ascii=False)
+    return escaped_json(json.dumps(document, indent=indent, ensure_ascii=False))
+
+
+def escaped_json(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() or char == "\n" else json.dumps(char)[1:-1] for char in text)

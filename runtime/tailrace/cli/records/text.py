@@ -1,23 +1,22 @@
 """Records as lines of text: what `produce` and `dev` read, and what `consume` and `dev` print."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
-from tailrace.cli.output.escaping import printable_json
+from tailrace.cli.records.halves import Half, Original, as_json_text
 from tailrace.errors import SerdeError
 from tailrace.logs import printable
 from tailrace.ports import Message
 from tailrace.serdes import Bytes
 from tailrace.serdes.codec import Codec
-from tailrace.serdes.readable import from_plain, parse_text, to_plain
-from tailrace.serdes.typed_json import BARE_NON_FINITE, JsonSerde
+from tailrace.serdes.plain import read_json, to_plain, write_json
+from tailrace.serdes.readable import from_plain
+from tailrace.serdes.typed_json import BARE_NON_FINITE
 from tailrace.times import instant_ms
 
-_ANY_JSON: JsonSerde[Any] = JsonSerde(Any)
 # As milliseconds these are three weeks of 1970; as seconds, the years 2001 to 2065.
 _LIKELY_SECONDS = range(10**9, 3 * 10**9)
 _Milliseconds = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
@@ -36,22 +35,25 @@ class Outgoing(NamedTuple):
 
 
 class _Written(msgspec.Struct, forbid_unknown_fields=True):
-    key: Any
+    key: msgspec.Raw
     value: msgspec.Raw
     timestamp: _Milliseconds | Annotated[datetime, msgspec.Meta(tz=True)] | None = None
     headers: list[tuple[str, Any]] | dict[str, Any] = []
-    # `consume --json` prints these too. They say where a record was, not where it goes.
+    # `consume --json` prints the rest. The first three say where a record was, not where it goes.
     topic: Any = None
     partition: Any = None
     offset: Any = None
+    error: Any = None
+    undecoded: list[Literal["key", "value"]] = []
+    original: dict[Literal["key", "value"], Original] = {}
 
 
-@dataclass(frozen=True)
 class TopicText:
     """One topic's records, to and from text."""
 
-    key: Codec
-    value: Codec
+    def __init__(self, key: Codec, value: Codec) -> None:
+        self.key, self.value = key, value
+        self._keys, self._values = Half(key, is_key=True), Half(value, is_key=False)
 
     def parse_value(self, line: str, *, key_separator: str | None = None, key_field: str | None = None) -> Outgoing:
         key = None
@@ -59,19 +61,18 @@ class TopicText:
             key_text, found, line = line.partition(key_separator)
             if not found:
                 raise SerdeError(f"there is no {key_separator!r} between a key and a value")
-            key = parse_text(self.key.serde, key_text)
-        value = parse_text(self.value.serde, line)
+            key = self._keys.parse_text(key_text)
+        value = self._values.parse_text(line)
         if key_field is not None:
-            fields = _ANY_JSON.deserialize(line.encode())
+            fields = read_json(line.encode())
             if not isinstance(fields, dict) or key_field not in fields:
                 raise SerdeError(f"the value has no field {key_field!r} to take the key from")
-            key = self._parse_key(fields[key_field])
-        return Outgoing(self.key.encode(key), self._encode_value(value, line.encode()))
+            key = self._keys.parse_json(write_json(fields[key_field]))
+        return Outgoing(key, value)
 
     def parse_record(self, line: str) -> Outgoing:
         try:
             written = msgspec.json.decode(line, type=_Written)
-            plain = msgspec.json.decode(written.value)
         except (msgspec.DecodeError, RecursionError) as error:
             if BARE_NON_FINITE.search(line.encode(errors="replace")) and "invalid character" in str(error):
                 raise SerdeError("not a record: NaN and Infinity are not JSON. Write null, or a string") from None
@@ -80,14 +81,14 @@ class TopicText:
                 "If each line is a value, name the file .txt, or pass --format values"
             ) from None
         timestamp = None if written.timestamp is None else instant_ms(written.timestamp)
-        if isinstance(written.timestamp, int) and written.timestamp in _LIKELY_SECONDS:
+        if isinstance(written.timestamp, int) and written.timestamp in _LIKELY_SECONDS and written.offset is None:
             raise SerdeError(f"the timestamp {timestamp} looks like seconds. Write milliseconds, or an RFC 3339 time")
         if timestamp is not None and timestamp < 0:
             raise SerdeError("Kafka cannot hold a timestamp from before 1970")
         headers = written.headers.items() if isinstance(written.headers, dict) else written.headers
         return Outgoing(
-            self.key.encode(self._parse_key(written.key)),
-            self._encode_value(from_plain(self.value.serde, plain), bytes(written.value)),
+            _parse(self._keys, "key", written),
+            _parse(self._values, "value", written),
             timestamp,
             [(name, from_plain(Bytes, value)) for name, value in headers],
         )
@@ -95,29 +96,43 @@ class TopicText:
     def show(self, message: Message) -> dict[str, Any]:
         """A record as JSON would hold it. What its serde cannot read is shown as bytes, and `error` says why."""
         shown: dict[str, Any] = {"topic": message.topic(), "partition": message.partition(), "offset": message.offset()}
-        for half, codec, data in (("key", self.key, message.key()), ("value", self.value, message.value())):
-            try:
-                # JSON is shown whole, with the fields that the app's type leaves out.
-                whole = data is not None and isinstance(codec.serde, JsonSerde)
-                shown[half] = to_plain(_ANY_JSON.deserialize(data or b"") if whole else codec.decode(data))
-            except (SerdeError, RecursionError) as error:
-                shown[half], shown["error"] = to_plain(data), str(error)
+        for name, half, data in self._halves(message):
+            shown[name], error = half.show(data)
+            if error is not None:
+                shown["error"] = error
         return {**shown, "timestamp": message.timestamp()[1], "headers": to_plain(message.headers() or [])}
 
-    def _parse_key(self, plain: Any) -> Any:
-        if type(plain) is int and self.key.format == "String":
-            return str(plain)  # ids are often numbers in JSON, and keys are text unless stated
-        return from_plain(self.key.serde, plain)
+    def as_copy(self, message: Message) -> tuple[str, str | None]:
+        """The line from which `parse_record` gives the same bytes, whatever its serdes, and `show`'s error."""
+        printed = {name: half.print(data) for name, half, data in self._halves(message)}
+        timestamp = message.timestamp()[1]
+        error = printed["value"].error or printed["key"].error
+        where = {"topic": message.topic(), "partition": message.partition(), "offset": message.offset()}
+        rest = {"timestamp": timestamp if timestamp >= 0 else None, "headers": to_plain(message.headers() or [])}
+        notes = {
+            "error": error,
+            "undecoded": [name for name, each in printed.items() if each.is_undecoded],
+            "original": {name: each.original for name, each in printed.items() if each.original is not None},
+        }
+        fields = {name: as_json_text(item) for name, item in where.items()}
+        fields |= {name: each.text for name, each in printed.items()}
+        fields |= {name: as_json_text(item) for name, item in (rest | {n: v for n, v in notes.items() if v}).items()}
+        return "{" + ", ".join(f'"{name}": {text}' for name, text in fields.items()) + "}", error
 
-    def _encode_value(self, value: Any, as_written: bytes) -> bytes | None:
-        if value is not None and isinstance(self.value.serde, JsonSerde):
-            return as_written  # it has been checked, and encoding it again would drop the fields that the app ignores
-        return self.value.encode(value)
+    def _halves(self, message: Message) -> tuple[tuple[str, Half, bytes | None], ...]:
+        return ("key", self._keys, message.key()), ("value", self._values, message.value())
+
+
+def _parse(half: Half, name: Literal["key", "value"], written: _Written) -> bytes | None:
+    text = bytes(getattr(written, name))
+    if name in written.undecoded:
+        return half.parse_undecoded(text, check=written.error is None)
+    return half.parse_json(text, written.original.get(name))
 
 
 def as_text(plain: Any) -> str:
     """A key or value for the eye: text bare, and anything else as JSON."""
-    return printable(plain) if isinstance(plain, str) else printable_json(plain)
+    return printable(plain) if isinstance(plain, str) else as_json_text(plain)
 
 
 def as_line(shown: dict[str, Any]) -> str:

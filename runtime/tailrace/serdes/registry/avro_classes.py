@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass
-from typing import Any, get_args
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 from msgspec import Struct
 
@@ -17,6 +18,19 @@ from tailrace.serdes.typed_json import is_model
 
 def classes_in(kind: Any) -> dict[str, type]:
     """The record classes at any depth of an annotation, by name."""
+    return {each.__name__: each for each in _walk(kind)[0]}
+
+
+def classes_in_unions(kind: Any) -> set[str]:
+    """The names of the record classes that share a union with another."""
+    classes, annotations = _walk(kind)
+    unions = (each for each in annotations if get_origin(each) in (Union, UnionType))
+    members = ([member for member in get_args(union) if member in classes] for union in unions)
+    return {member.__name__ for each in members if len(each) > 1 for member in each}
+
+
+def _walk(kind: Any) -> tuple[list[type], list[Any]]:
+    """The record classes within an annotation, and every annotation."""
     found: list[type] = []
     pending = [kind]
     for each in pending:
@@ -28,7 +42,7 @@ def classes_in(kind: Any) -> dict[str, type]:
             elif is_dataclass(each) or issubclass(each, Struct):
                 found.append(each)
                 pending += field_annotations(each).values()
-    return {each.__name__: each for each in found}
+    return found, pending
 
 
 def with_instances(plain: Any, classes: Mapping[str, type], convert: Callable[[Any, type], Any]) -> Any:

@@ -1,7 +1,9 @@
 import datetime
 import decimal
+import io
 import json
 import uuid
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,11 +14,14 @@ from confluent_kafka.schema_registry.avro import AvroDeserializer
 from tailrace.errors import SerdeError, TopologyError, UnavailableError
 from tailrace.serdes.complaints import complaint
 from tailrace.serdes.outlines import Outline
-from tailrace.serdes.registry.avro_branches import without_branches
-from tailrace.serdes.registry.avro_classes import classes_in, name_branches, with_instances
+from tailrace.serdes.plain import to_plain
+from tailrace.serdes.registry import unframed
+from tailrace.serdes.registry.avro_branches import BRANCH, telling_branches, without_branches
+from tailrace.serdes.registry.avro_classes import classes_in, classes_in_unions, name_branches, with_instances
 from tailrace.serdes.registry.avro_codecs import Reader, Writer
 from tailrace.serdes.registry.avro_complaints import avro_complaint, unfit_field
 from tailrace.serdes.registry.avro_outline import avro_outline
+from tailrace.serdes.registry.avro_plain import plain_reader
 from tailrace.serdes.registry.avro_writing import Readier
 from tailrace.serdes.registry.framing import BY_TOPIC, Convert, schema_text
 from tailrace.serdes.type_outlines import outline_of
@@ -61,8 +66,48 @@ class AvroFormat:
         of_schema = () if self.schema is None else (avro_outline(json.loads(self.schema)),)
         return of_schema if self._kind is None else (*of_schema, outline_of(self._kind))
 
-    def from_plain(self, plain: Any) -> Any:
-        return plain if self._kind is None else self._as_kind(plain, native=())
+    def plain_deserializer(self, registry: Any) -> Convert:
+        read = Reader(registry, self.schema, dict(BY_TOPIC))
+        return lambda data, place: to_plain(read(data, place))
+
+    def from_plain(self, plain: Any, latest: Callable[[], list[str]], /) -> Any:
+        schemas = latest() if self.schema is None else [self.schema]
+        record = plain_reader(*schemas).read(plain) if schemas else plain
+        return record if self._kind is None else self._as_kind(record, native=())
+
+    def pack(self, obj: Any, *, is_key: bool) -> bytes:
+        record = _to_avro(obj, None)
+        if record is not obj and self._branches:
+            name_branches(record, obj, self._branches)
+        return unframed.pack(record, canonical=is_key)
+
+    def unpack(self, data: bytes) -> Any:
+        record = unframed.unpack(data)
+        if self.schema is not None:  # it was stored before the serde had one
+            record = self._conform(record)
+        if self._kind is None:
+            return record
+        return self._as_kind(record, native=_NATIVE, has_branches=BRANCH.encode() in data or self.schema is not None)
+
+    def unpack_as_written(self, data: bytes) -> Any:
+        return unframed.unpack(data)
+
+    @cached_property
+    def _conform(self) -> Callable[[Any], Any]:
+        """Gives a record the schema's defaults, and drops the fields that it lacks."""
+        schema = fastavro.parse_schema(json.loads(self.schema or "null"))
+        ready, telling = Readier(schema).ready, telling_branches(schema, role="writer")
+
+        def conform(record: Any) -> Any:
+            fastavro.schemaless_writer(buffer := io.BytesIO(), schema, ready(record))
+            return fastavro.schemaless_reader(io.BytesIO(buffer.getvalue()), telling, None)
+
+        return conform
+
+    @cached_property
+    def _branches(self) -> dict[str, Any]:
+        """With no schema to say which records are look-alikes, any that share a union are."""
+        return {name: {"fields": []} for name in classes_in_unions(self._kind)}
 
     def complaint(self, error: Exception, written: Any) -> str:
         if written is None or self.schema is None:

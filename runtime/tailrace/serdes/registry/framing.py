@@ -5,13 +5,16 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from tailrace.errors import SerdeError, TopologyError, UnavailableError
 from tailrace.serdes.base import SerdeContext
 from tailrace.serdes.outlines import Outline
+from tailrace.serdes.plain import to_plain
+from tailrace.serdes.registry.unframed import MARK
 from tailrace.serdes.shapes import Shape, Shaped
 
 Convert = Callable[[Any, Any], Any]
@@ -35,7 +38,11 @@ class Format(Protocol):
 
     def deserializer(self, registry: Any) -> Convert: ...
 
-    def from_plain(self, plain: Any) -> Any: ...
+    def from_plain(self, plain: Any, latest: Callable[[], list[str]], /) -> Any:
+        """`latest` gives the texts of the subject's latest schema and, before it, of those that it refers to."""
+
+    def plain_deserializer(self, registry: Any) -> Convert:
+        """Gives a record as `from_plain` takes it."""
 
     def complaint(self, error: Exception, written: Any) -> str:
         """Why a conversion failed, with nothing of the record's content. `written` is None unless it was a write."""
@@ -44,6 +51,17 @@ class Format(Protocol):
 
     def raw_deserializer(self, registry: Any) -> Convert:
         """Gives a record as dicts and lists, with the fields that it was written with."""
+
+
+class Unframed(Protocol):
+    """What a format offers too if its serde can lack a schema."""
+
+    def pack(self, obj: Any, *, is_key: bool) -> bytes:
+        """Bytes that need no schema, and start with `MARK`."""
+
+    def unpack(self, data: bytes) -> Any: ...
+
+    def unpack_as_written(self, data: bytes) -> Any: ...
 
 
 class RegistrySerde(Shaped):
@@ -82,6 +100,8 @@ class RegistrySerde(Shaped):
     def as_written(self, data: bytes) -> list[Any]:
         # Such a row may hold fields that came with an input record. They look like a rename, but cannot be one if this
         # very schema is what writes here.
+        if self._is_unframed(data):
+            return [self._unframed.unpack_as_written(data)]
         if self._form.keeps_unknown_fields and self._has_written_here(data):
             return []
         return [self._convert(self._raw_deserializer, data)]
@@ -104,17 +124,76 @@ class RegistrySerde(Shaped):
         return self._is_registered
 
     def serialize(self, obj: Any) -> bytes:
+        if self._form.schema is not None:
+            return self._framed(obj)
+        if self._bound.internal:
+            return self._for_internal_topic(obj)
+        try:
+            return self._framed(obj)
+        except SerdeError:
+            if self._subject is None or not self._registry.refresh_latest(self._subject):
+                raise
+        return self._framed(obj)
+
+    def _framed(self, obj: Any) -> bytes:
         data: bytes = self._convert(self._serializer, obj, written=obj)
         return data
 
+    def _for_internal_topic(self, obj: Any) -> bytes:
+        """A subject that somebody has registered is used, as Java's stored keys can be found in no other way."""
+        is_key = self._bound.is_key
+        if self._has_subject:
+            if is_key:
+                return self._framed(obj)
+            with suppress(SerdeError):
+                if self.deserialize(data := self._framed(obj)) == obj:
+                    return data
+        packed: bytes = self._convert(lambda obj, _: self._unframed.pack(obj, is_key=is_key), obj)
+        return packed
+
+    def _is_unframed(self, data: bytes) -> bool:
+        return data.startswith(MARK) and self._bound.internal and hasattr(self._form, "unpack")
+
+    @property
+    def _unframed(self) -> Unframed:
+        return cast(Unframed, self._form)
+
     def deserialize(self, data: bytes) -> Any:
+        if self._is_unframed(data):
+            return self._convert(lambda data, _: self._unframed.unpack(data), data)
         if len(data) < _HEADER_BYTES or data[0] not in _MAGIC_BYTES:
             advice = "; it looks like plain JSON" if data[:1] in (b"{", b"[") else ""
             raise SerdeError(f"not in Schema Registry's format, which starts with a zero byte and an id{advice}")
         return self._convert(self._deserializer, data)
 
+    def read_plain(self, data: bytes) -> Any:
+        """What `deserialize` has read, in the form that `from_plain` takes."""
+        if self._is_unframed(data):
+            return to_plain(self._unframed.unpack_as_written(data))
+        return self._convert(self._plain_deserializer, data)
+
     def from_plain(self, plain: Any) -> Any:
-        return self._convert(lambda plain, _: self._form.from_plain(plain), plain)
+        return self._convert(lambda plain, _: self._form.from_plain(plain, self._latest_texts), plain)
+
+    def _latest_texts(self) -> list[str]:
+        def with_references(schema: Any) -> list[str]:
+            referred = (self._registry.get_version(each.subject, each.version) for each in schema.references or ())
+            return [*(text for each in referred for text in with_references(each.schema)), schema.schema_str]
+
+        if self._subject is None:
+            return []
+        return list(dict.fromkeys(with_references(self._registry.get_latest_version(self._subject).schema)))
+
+    @cached_property
+    def _subject(self) -> str | None:
+        """None if `config=` names subjects in some other way than by topic."""
+        strategy = self._serializer_settings().get("subject.name.strategy.type")
+        by_topic = getattr(strategy, "name", strategy) == "TOPIC"
+        return f"{self._bound.topic}-{'key' if self._bound.is_key else 'value'}" if by_topic else None
+
+    @cached_property
+    def _has_subject(self) -> bool:
+        return self._subject is None or bool(self._registry.has_subject(self._subject))
 
     def _convert(self, convert: Convert, thing: Any, *, written: Any = None) -> Any:
         place = self._place
@@ -133,6 +212,10 @@ class RegistrySerde(Shaped):
     @cached_property
     def _deserializer(self) -> Convert:
         return self._form.deserializer(self._registry)
+
+    @cached_property
+    def _plain_deserializer(self) -> Convert:
+        return self._form.plain_deserializer(self._registry)
 
     @cached_property
     def _raw_deserializer(self) -> Convert:

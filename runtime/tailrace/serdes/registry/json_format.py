@@ -1,5 +1,5 @@
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from confluent_kafka.schema_registry.json_schema import JSONDeserializer, JSONSerializer
@@ -12,8 +12,10 @@ from tailrace.errors import TopologyError
 from tailrace.serdes.complaints import complaint
 from tailrace.serdes.originals import without_frame
 from tailrace.serdes.outlines import Outline, scalars_of
+from tailrace.serdes.plain import read_json, write_json
 from tailrace.serdes.registry.framing import BY_TOPIC, Convert, schema_text
 from tailrace.serdes.registry.json_outline import json_outline
+from tailrace.serdes.registry.unframed import MARK
 from tailrace.serdes.type_outlines import outline_of
 from tailrace.serdes.typed_json import JsonSerde
 
@@ -46,7 +48,7 @@ class JsonFormat:
             # The library has made floats of the numbers, so Decimals are read from the bytes.
             if has_decimals and _spells(payload := without_frame(data), plain):
                 return self._json.deserialize(payload)
-            return self.from_plain(plain)
+            return plain if self._json.kind is Any else self._json.deserialize(json.dumps(plain).encode())
 
         return read_as_kind
 
@@ -59,8 +61,26 @@ class JsonFormat:
             return (outline_of(self._json.kind),)
         return () if self.schema is None else (json_outline(json.loads(self.schema)),)
 
-    def from_plain(self, plain: Any) -> Any:
-        return plain if self._json.kind is Any else self._json.deserialize(json.dumps(plain).encode())
+    def plain_deserializer(self, registry: Any) -> Convert:
+        read = self.raw_deserializer(registry)
+
+        def read_plain(data: bytes, place: Any) -> Any:
+            plain = read(data, place)
+            return read_json(payload) if _spells(payload := without_frame(data), plain) else plain
+
+        return read_plain
+
+    def from_plain(self, plain: Any, _latest: Callable[[], list[str]], /) -> Any:
+        return self._json.deserialize(write_json(plain))
+
+    def pack(self, obj: Any, *, is_key: bool) -> bytes:
+        return MARK + self._json.serialize(obj)
+
+    def unpack(self, data: bytes) -> Any:
+        return self._json.deserialize(data.removeprefix(MARK))
+
+    def unpack_as_written(self, data: bytes) -> Any:
+        return JsonSerde[Any](Any).deserialize(data.removeprefix(MARK))
 
     def complaint(self, error: Exception, written: Any) -> str:
         # The library keeps only the text of jsonschema's error, which quotes the value and does not name its field.

@@ -1,6 +1,6 @@
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer, ProtobufSerializer
@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 
 from tailrace.errors import SerdeError, TopologyError
 from tailrace.serdes.outlines import Outline
+from tailrace.serdes.plain import to_plain
 from tailrace.serdes.registry.framing import BY_TOPIC, Convert
 from tailrace.serdes.registry.protobuf_names import message_names
 from tailrace.serdes.registry.protobuf_outline import fields_by_number, protobuf_outline
@@ -107,10 +108,20 @@ class ProtobufFormat:
             return "it is not this message in JSON" if named is None else named[0]
         return str(error).partition("\n")[0] or type(error).__name__
 
-    def from_plain(self, plain: Any) -> Any:
+    def from_plain(self, plain: Any, _latest: Callable[[], list[str]], /) -> Any:
         if isinstance(plain, dict) and plain.get("@type") in self._by_name:
             fields = {key: item for key, item in plain.items() if key != "@type"}
             return ParseDict(fields, self._by_name[plain["@type"]]())
         if len(self._messages) > 1:
             raise SerdeError(f'say with "@type" which message it is: {self._expected}')
         return ParseDict(plain, self._messages[0]())
+
+    def plain_deserializer(self, registry: Any) -> Convert:
+        read = self.deserializer(registry)
+
+        def read_plain(data: bytes, place: Any) -> Any:
+            plain = to_plain(message := read(data, place))
+            is_one_of_several = len(self._messages) > 1 and isinstance(plain, dict)
+            return {"@type": message.DESCRIPTOR.full_name, **plain} if is_one_of_several else plain
+
+        return read_plain

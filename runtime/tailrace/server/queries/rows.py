@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from tailrace.errors import SerdeError
-from tailrace.serdes.readable import parse_text, to_plain
+from tailrace.serdes.plain import to_plain
+from tailrace.serdes.readable import parse_text
 from tailrace.server.queries.model import PAGE_BYTES, PASSED_OVER, Part, Query, Source
 from tailrace.server.queries.numbers import BINARY, NumberRange, is_number
 from tailrace.server.refusals import Refused, bad_request
