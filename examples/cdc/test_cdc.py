@@ -82,6 +82,7 @@ def test_the_samples_total_by_country(sampled):
     assert revenue(sampled) == {"KE": (2, Decimal("62.50")), "SE": (1, Decimal("0.10"))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("partitions", [1])
 def test_the_totals_are_the_databases_own(partitions):
     topology = load_topology("cdc:builder", Path(__file__).parent)

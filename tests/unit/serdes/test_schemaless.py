@@ -58,6 +58,7 @@ def codec(serde, registry, topic="rows", *, is_key=False, internal=False):
     return Codec(serde, SerdeContext(topic, is_key, registry, internal=internal), "here")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "first", "second", "number"),
     [(serdes.avro, FIRST, SECOND, Decimal), (serdes.json_schema, FIRST_JSON, SECOND_JSON, int)],
