@@ -4,8 +4,10 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
-from tailrace.coordination.formats import FIRST_VERSION, Plan, Reset, Saved, Skip
+from tailrace.coordination.formats import FIRST_VERSION, Placement, Plan, Reset, Saved, Skip
 from tailrace.spec.plan_version import PLAN_VERSION
+
+_KNOWS_PLACEMENTS = 2
 
 
 def first_plan(owner: str, now_ms: int) -> Plan:
@@ -26,6 +28,7 @@ def without_topics(plan: Plan, deleted: Collection[str], now_ms: int) -> Plan:
         plan,
         epoch=max(plan.epoch + 1, now_ms),
         topics={topic: id for topic, id in plan.topics.items() if topic not in deleted},
+        placements={topic: each for topic, each in plan.placements.items() if topic not in deleted},
         discarding=tuple(topic for topic in plan.discarding if topic not in deleted),
         consumed={topic: partitions for topic, partitions in plan.consumed.items() if topic not in deleted},
         saved_offsets=tuple(offset for offset in plan.saved_offsets if offset.topic not in deleted),
@@ -33,6 +36,19 @@ def without_topics(plan: Plan, deleted: Collection[str], now_ms: int) -> Plan:
         skips=tuple(skip for skip in plan.skips if skip.topic not in deleted),
         skip_topics={topic: id for topic, id in plan.skip_topics.items() if topic not in deleted},
     )
+
+
+def begin_move(plan: Plan, topics: Collection[str]) -> Plan:
+    """From here on those topics have no one placement, whichever topology comes to finish the move."""
+    unknown = {topic: replace(plan.placements.get(topic, Placement()), basis="being moved") for topic in topics}
+    return replace(
+        plan, version=max(plan.version, _KNOWS_PLACEMENTS), placements=plan.placements | unknown, moving=True
+    )
+
+
+def finish_move(plan: Plan, placements: Mapping[str, Placement]) -> Plan:
+    known = {topic: each for topic, each in {**plan.placements, **placements}.items() if each != Placement()}
+    return replace(plan, placements=known, moving=False)
 
 
 def without_saved_offsets(plan: Plan) -> Plan:
@@ -69,7 +85,7 @@ def finish_reset(plan: Plan, offsets: Saved, now_ms: int) -> Plan:
     if reset.state == "clear":
         first_counts = ({} if plan.layout is None else plan.layout.partitions) | plan.first_counts
         plan = replace(without_topics(plan, plan.topics, now_ms), first_counts=first_counts, global_starts={})
-        plan = replace(plan, layout=None, retired=(), revisions=(), halted=None, consumed={})
+        plan = replace(plan, layout=None, retired=(), revisions=(), halted=None, consumed={}, moving=False)
         plan = replace(plan, saved_offsets=(), saved_topics={})
         plan = replace(plan, version=FIRST_VERSION)  # nothing is left that an earlier release could misread
     # Saved too, because a suspended application may not start before they expire.

@@ -16,6 +16,7 @@ import msgspec
 from msgspec import Struct
 
 from tailrace.errors import MALFORMED, TailraceError
+from tailrace.partitioner import MURMUR2
 from tailrace.spec.plan_version import PLAN_VERSION
 from tailrace.topology import TaskId
 
@@ -213,6 +214,16 @@ class Reset(Struct, frozen=True, omit_defaults=True):
     """In place of `to`: the inputs stay at the group's offsets, or at those that the application last committed."""
 
 
+class Placement(Struct, frozen=True, omit_defaults=True):
+    """How the keys of a repartition topic or a changelog are spelt and placed. By default, as Java's are."""
+
+    partitioner: str = MURMUR2
+    basis: str = ""
+    """As in the lock's `placements`."""
+    left_partitioner: str = MURMUR2
+    """For a foreign-key join's subscriptions, which name the partitions of their left rows."""
+
+
 class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """Everything that an application's workers agree on. Each plan replaces the one before."""
 
@@ -250,6 +261,10 @@ class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """How many partitions each input had when the application began to read it. A reset keeps them."""
     global_starts: dict[str, tuple[int, ...]] = {}
     """By topic id, the offsets from which global stores were first loaded. From later ones they would differ."""
+    placements: dict[str, Placement] = {}
+    """For the internal topics that do not have the default."""
+    moving: bool = False
+    """Whether their records are being given other placements. No task runs meanwhile."""
 
     @property
     def unfinished_reset(self) -> Reset | None:

@@ -66,7 +66,8 @@ def revise(
     warm = [cohort for cohort in cohorts.values() if _warm_up(plan, cohort, settings, wishes)]
     successor = _successor(plan, current, list(cohorts.values()), warm, bool(expected) or bool(_unheard(plan, present)))
     if successor is None:
-        _run(plan, current, present, expected, settings, wishes)
+        if not plan.moving:
+            _run(plan, current, present, expected, settings, wishes)
     elif plan.is_idle and all(r.verdict is None or r.verdict.as_of in (None, plan.number) for r in successor.reports):
         return revise(_switch(plan, successor), present, (), settings)
     return plan, wishes

@@ -55,12 +55,14 @@ def check_upgrade(
     losses = [each for each in differences(old, new, blueprint) if each.loses_state and not (is_joined and each.raises)]
     recorded = plan.topics.keys() & {name for name, t in blueprint.internal_topics.items() if t.kind == "changelog"}
     going_back, as_of = new.fingerprint in plan.retired, None
-    if going_back:
+    # No task of a topology runs until its keys are placed, so one that never got that far has written nothing.
+    never_ran = bool(old.placements.keys() & plan.topics.keys() - plan.placements.keys())
+    if going_back or never_ran:
         orphans = {each.orphan for each in losses if each.orphan is not None and not left_over}
         if empty := orphans - _with_records(kafka, admin, orphans):
             losses = [each for each in losses if each.orphan not in empty]
             as_of = plan.number if plan.is_idle else 0
-    else:
+    if not going_back:
         leftovers = _with_records(kafka, admin, recorded - {store.changelog for store in old.stores.values()})
         losses += [
             Difference(f"store {name} would not start empty, but from what an earlier one left in {topic}", True, topic)

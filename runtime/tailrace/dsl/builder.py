@@ -31,6 +31,8 @@ class SourceOptions(TypedDict, total=False):
     offset_reset: OffsetReset | None
     idle: timedelta | None
     max_future: timedelta | None
+    repartition: bool | None
+    """True if equal keys may lie in different partitions, and False to vouch that they do not."""
 
 
 class GlobalTableOptions(TypedDict, total=False):
@@ -170,4 +172,7 @@ class StreamsBuilder:
 
 def _source(topics: Topics, key: object, value: object, options: SourceOptions) -> Source:
     timestamp, offset_reset = options.get("timestamp"), options.get("offset_reset")
-    return arguments.source(topics, key, value, timestamp, offset_reset, options.get("idle"), options.get("max_future"))
+    source = arguments.source(
+        topics, key, value, timestamp, offset_reset, options.get("idle"), options.get("max_future")
+    )
+    return replace(source, repartition=arguments.one_of(options.get("repartition"), "repartition", True, False, None))

@@ -23,7 +23,6 @@ from tailrace.engine.restore.state_manager import RestoreContext
 from tailrace.engine.steady_clock import SteadyClock
 from tailrace.engine.topics.assessment import Setup
 from tailrace.engine.topics.input_check import InputCheck
-from tailrace.engine.topics.key_placement import joined_topics
 from tailrace.engine.topics.monitor import TopicMonitor
 from tailrace.ports import KafkaTrouble, Ports
 from tailrace.spec.status import Counters, Reason
@@ -127,13 +126,17 @@ class Connection:
 
     def setup_for(self, assignment: Assignment) -> Setup | None:
         """The latest Setup, if it is one under which this assignment may be carried out."""
-        basis = assignment.plan.epoch, assignment.refusal is None, assignment.plan.topics, assignment.plan.layout
+        plan, keys = assignment.plan, self.monitor.keys.layout
+        progress = None if keys.is_settled else (plan.is_idle, plan.members)  # each step of a move waits for the last
+        basis = plan.epoch, assignment.refusal is None, plan.topics, plan.layout, plan.moving, keys, progress
         if basis != self._assessed_for:
             self._assessed_for = basis
             self.monitor.hurry()
         assessment = self.monitor.assessment
         setup = None if assessment is None else assessment.setup
-        if setup is None or assignment.refusal is not None or setup.epoch != assignment.plan.epoch:
+        if setup is None or assignment.refusal is not None or setup.epoch != plan.epoch:
+            return None
+        if setup.keys != keys or not keys.is_for(plan):
             return None
         return self._pipeline.setup if self._pipeline is not None and self._pipeline.setup == setup else setup
 
@@ -144,18 +147,15 @@ class Connection:
             pipeline.close()
         if setup is not None:
             inputs = {topic for topics in setup.partitioning.inputs.values() for topic in topics}
-            joined = joined_topics(self.blueprint, setup.partitioning)
-            sampled = {topic: setup.partitioning.topics[topic] for group in joined for topic in group}
             stateful = any(store.changelog for sub in self.blueprint.subtopologies for store in sub.stores)
-            check = InputCheck(self._admin, setup, stateful=stateful)
-            fetcher = Fetcher(self.kafka.source("consumer", inputs), self.blueprint, self.config, sampled)
+            check = InputCheck(self._admin, setup, self.monitor.keys, stateful=stateful)
+            fetcher = Fetcher(self.kafka.source("consumer", inputs), self.blueprint, self.config)
             progress = ProgressWatch(self._admin, self._sampling, self.blueprint, setup.partitioning)
             self._pipeline = Pipeline(
                 setup,
                 TaskExecutor(fetcher, progress, check, self.config, self._steady_clock, self._counters),
                 self._restoring(setup, "restore", setup.partitioning.topics.keys() - inputs),
                 self._restoring(setup, "global", setup.global_partitions) if setup.global_partitions else None,
-                joined,
             )
         return self._pipeline
 

@@ -181,6 +181,7 @@ class TaskExecutor:
         if not (tasks := self._to_commit(only_changes)):
             return False
         started = self._clock.monotonic()
+        self._check.confirm_keys(tasks)
         pool_counts(tasks)
         offsets: dict[Partition, Committed] = {}
         moved: set[str] = set()

@@ -6,26 +6,20 @@ from tailrace.config import Config
 from tailrace.engine.open_transactions import BlockWatch, Overtaking
 from tailrace.engine.pacing import Backlog, Backpressure
 from tailrace.engine.task.stream_task import StreamTask
-from tailrace.engine.topics.key_placement import KeyPlacement
 from tailrace.ports import Message, Partition, RecordSource
 from tailrace.topology import Blueprint
 
 _LONGEST_WITHOUT_FETCH = 0.25  # a slow task's backlog must not starve the other partitions
 _MESSAGE_OVERHEAD = 250
-_KEYS_SAMPLED_PER_RUN = 4
 
 
 class Fetcher:
-    def __init__(
-        self, source: RecordSource, blueprint: Blueprint, config: Config, partition_counts: Mapping[str, int]
-    ) -> None:
-        """`partition_counts` has the topics whose keys are worth sampling."""
+    def __init__(self, source: RecordSource, blueprint: Blueprint, config: Config) -> None:
         self.source = source
-        self.key_placement = KeyPlacement()
         self.blocks, self._overtaking = BlockWatch(blueprint, config), Overtaking(blueprint)
         self.record_bytes = _MESSAGE_OVERHEAD
         """Roughly what one of the latest records takes in memory."""
-        self._batch, self._partition_counts = config.max_poll_records, partition_counts
+        self._batch = config.max_poll_records
         self._pressure: Backpressure[Partition] = Backpressure(2 * config.memory.fetching, config.buffered_records)
         self._owners: dict[Partition, StreamTask] = {}
         self._sizes: dict[Partition, int] = {}
@@ -115,6 +109,3 @@ class Fetcher:
     def _sample(self, partition: Partition, run: Sequence[Message]) -> None:
         size = len(run[0].value() or b"") + len(run[0].key() or b"") + _MESSAGE_OVERHEAD
         self.record_bytes = self._sizes[partition] = (3 * self._sizes.get(partition, size) + size) // 4
-        if (topic := partition[0]) in self._partition_counts:
-            for message in run[:: max(1, len(run) // _KEYS_SAMPLED_PER_RUN)]:
-                self.key_placement.sample(topic, partition[1], self._partition_counts[topic], message.key())

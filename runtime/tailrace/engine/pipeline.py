@@ -15,7 +15,6 @@ class Pipeline:
     restoring: RestoreContext
     restoring_globals: RestoreContext | None
     """Global stores have a consumer of their own, since a task may read the same partitions."""
-    joined_topics: list[set[str]]
 
     @property
     def sources(self) -> list[RecordSource]:

@@ -15,7 +15,6 @@ from tailrace.engine.pipeline import Pipeline
 from tailrace.engine.restore.state_manager import StateManager
 from tailrace.engine.task.stream_task import StreamTask
 from tailrace.engine.task_manager import ManagedTask, TaskManager
-from tailrace.engine.topics.key_placement import KeyPlacement
 from tailrace.errors import StateError
 from tailrace.ports import Clock, Partition
 from tailrace.serdes.losses import LostTypeError
@@ -35,6 +34,7 @@ _REFUSALS = {
 _NEEDS_A_PERSON = (
     Reason.APPLICATION_ID_IN_USE,
     Reason.INCOMPATIBLE_TOPOLOGY,
+    Reason.KEYS_MISPLACED,
     Reason.PARTITIONS_CHANGED,
     Reason.TOPIC_MISMATCH,
     Reason.INVALID_CONFIG,
@@ -90,9 +90,6 @@ def _problems(connection: Connection, tasks: TaskManager, stalled: Iterable[Part
     if (halt := tasks.globals.halt) is not None:
         yield Problem(reason=halt.reason, message=halt.message)
     if (pipeline := tasks.pipeline) is not None:
-        yield from _misplaced_keys(
-            pipeline.executor.fetcher.key_placement, connection.blueprint, pipeline.joined_topics
-        )
         yield from _open_transactions(pipeline.executor.fetcher)
     for topic, number in stalled:
         message = f"{topic}/{number} has had records to read for task.timeout.ms, and none has arrived."
@@ -238,11 +235,6 @@ def _open_transactions(fetcher: Fetcher) -> Iterator[Problem]:
                 "producer commit or abort: kafka-transactions.sh describe-producers names it."
             )
             yield Problem(reason=Reason.OPEN_TRANSACTION, message=message, task=str(task.id))
-
-
-def _misplaced_keys(samples: KeyPlacement, blueprint: Blueprint, groups: list[set[str]]) -> Iterator[Problem]:
-    for message in dict.fromkeys(w for group in groups for w in samples.warnings(group, blueprint.internal_topics)):
-        yield Problem(reason=Reason.KEYS_MISPLACED, message=message, severity=Severity.WARNING)
 
 
 def _input(

@@ -12,6 +12,7 @@ from tailrace.errors import NotLocalError, StateError
 from tailrace.partitioner import partition_of
 from tailrace.processors.custom import Custom
 from tailrace.processors.source import Source as SourceStep
+from tailrace.serdes.registry.framing import RegistrySerde
 from tailrace.serdes.windowed_keys import WindowedSerde
 from tailrace.spec.status import Placement, Role, State
 from tailrace.state import LoggedStore, StoreSchema
@@ -87,6 +88,8 @@ def is_partitioned_by_key(blueprint: Blueprint, store: StoreSchema) -> bool:
     if store.subtopology is None or isinstance(store.keys.serde, WindowedSerde):
         return False
     sub = blueprint.subtopologies[store.subtopology]
+    if isinstance(store.keys.serde, RegistrySerde) or blueprint.spliced.keys() & sub.topics:
+        return False  # other bytes than the store's own may have been hashed
     users = [node for node in sub.nodes if store.name in node.stores]
     sources = [node.operator for node in reach(users, lambda node: node.parents) if node not in users]
     return (

@@ -206,7 +206,7 @@ class Code:
         return self._convert(hint, data, codec.quick_decode if codec.native else None, codec.decode)
 
     def encode(self, codec: Codec, value: str, hint: str) -> str:
-        if not isinstance(codec.wire, JsonSerde):
+        if not isinstance(codec.wire, JsonSerde) or codec.respells:
             return self._convert(hint, value, codec.quick_encode if codec.native else None, codec.encode)
         name = self._convert(hint, value, codec.wire.unchecked_serialize, codec.encode)
         with self.block(f"if {name} is not None and {name}.partition(b'null')[1]"):  # the quickest search

@@ -82,7 +82,10 @@ class Tallies:
             with code.block("if weight > 1"):
                 code.line(f"header = {WEIGHT!r}, b'%d' % weight")
                 code.line(f"{headers} = [*{headers}, header] if {headers} else [header]")
-            if isinstance(keys.serde, WindowedSerde):
+            if (place := self._step.application.placer(topic)) is not None:
+                whole = "key" if self._by_text else code.decode(keys, "key", "key")
+                partition = f"{code.constant('place', place)}({whole}, {context.output.partitions(topic)})"
+            elif isinstance(keys.serde, WindowedSerde):
                 inner, count = f"{key}[:{-keys.serde.suffix_bytes}]", f"context.output.partitions({topic!r})"
                 partition = f"{code.constant('partition_of', partition_of)}({inner}, {count})"
             produce, timestamp = (

@@ -16,6 +16,7 @@ from tailrace.processors.operator import InlineOperator
 from tailrace.processors.ordered_output import RECORD_OVERHEAD, OrderedOutput
 from tailrace.processors.own_headers import WEIGHT, without
 from tailrace.processors.step import Step
+from tailrace.processors.untouched_keys import untouched_key
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
 from tailrace.serdes.losses import is_plain
@@ -40,6 +41,10 @@ class Sink(InlineOperator):
     keeps_null_keys: bool = True
     maker: str | None = None
     """The step that made its values, if the topology goes on with them after the topic."""
+    keeps_key: bool = False
+    """Whether no step has replaced the key of the record in hand, so that its bytes can go as they came."""
+    copies: bool = False
+    """Whether it stands right behind its source, and writes the very bytes that were read."""
 
     def __post_init__(self) -> None:
         self.sees_each_update = self.uses_value = callable(self.topic) or self.partitioner is not None
@@ -70,6 +75,8 @@ class Sink(InlineOperator):
         return self.maker is not None and step.traits.lends_key
 
     def _encode_key(self, step: Step, code: Code, record: Names, keys: Codec) -> str:
+        if self.keeps_key:
+            return code.assign("key_bytes", f"{code.constant('key', untouched_key(step, keys))}({record.key})")
         key = code.encode_key(keys, record)
         if self._checks_keys(step):
             code.check_types(keys, record.key, key, _KEY_MAKER)
@@ -77,9 +84,14 @@ class Sink(InlineOperator):
 
     def _write(self, step: Step, code: Code, record: Names) -> None:
         with code.writing(step, "production"):
-            if isinstance(self.topic, str) and self.partitioner is None and not isinstance(self.key, WindowedSerde):
+            is_windowed = isinstance(self.key, WindowedSerde) and not self.copies
+            if isinstance(self.topic, str) and self.partitioner is None and not is_windowed:
                 topic, keys, values = self._target(step, self.topic)
-                key, value = self._encode_key(step, code, record, keys), code.encode_value(values, record)
+                if self.copies:
+                    key, value = (code.assign("raw", f"in_hand.message.{half}()") for half in ("key", "value"))
+                else:
+                    key, value = self._encode_key(step, code, record, keys), code.encode_value(values, record)
+                partition = self._partition(step, code, record, topic)
                 if self.maker is not None and step.traits.lends_value:
                     code.check_types(values, record.value, value, self.maker)
                 produce = code.constant("produce", self._producer(step))
@@ -89,11 +101,17 @@ class Sink(InlineOperator):
                     headers = code.headers_without(headers, WEIGHT)
                 if (ordered := step.context.ordered_outputs.get(topic)) is not None:
                     headers = _put_in_order(ordered, code, headers, timestamp, key, value)
-                code.line(f"{produce}({topic!r}, {value}, {key}, {ANY_PARTITION}, None, None, {timestamp}, {headers})")
+                code.line(f"{produce}({topic!r}, {value}, {key}, {partition}, None, None, {timestamp}, {headers})")
                 code.line(f"{code.constant('sent', step.context.counter(topic))}[0] += 1")
             else:
                 code.line(f"{code.constant('route', self._router(step))}({record}, {code.original_data(record)})")
             code.note_effect()
+
+    def _partition(self, step: Step, code: Code, record: Names, topic: str) -> str:
+        if (place := step.application.placer(topic)) is None:
+            return str(ANY_PARTITION)
+        home = f"{code.constant('place', place)}({record.key}, {step.context.output.partitions(topic)})"
+        return code.assign("partition", f"{ANY_PARTITION} if {record.key} is None else {home}")
 
     def _producer(self, step: Step) -> Produce:
         return step.context.output.log if self.internal else step.context.output.produce
@@ -118,16 +136,19 @@ class Sink(InlineOperator):
         maker, checks_keys = self.maker if step.traits.lends_value else None, self._checks_keys(step)
 
         @cache
-        def target(name: str) -> tuple[str, Codec, Codec, list[int], bool]:
+        def target(name: str) -> tuple[str, Codec, Codec, list[int], bool, Callable[[Any], bytes | None]]:
             topic, keys, values = self._target(step, name)
-            return topic, keys, values, context.counter(topic), untyped_json(values.serde) is not None
+            encode_key = untouched_key(step, keys) if self.keeps_key else keys.encode
+            return topic, keys, values, context.counter(topic), untyped_json(values.serde) is not None, encode_key
+
+        place = step.application.placer(self._target(step, str(fixed))[0]) if self.internal else None
 
         def route(key: Any, value: Any, timestamp: int, original: bytes | None) -> None:
             name = fixed if choose_topic is None else choose_topic(key, value)
             if not isinstance(name, str):
                 raise ProcessingError(f"expected the name of a topic, but the function gave {type(name).__name__}")
-            topic, keys, values, sent, is_untyped = target(name)
-            key_bytes, value_bytes = keys.encode(key), values.encode(value)
+            topic, keys, values, sent, is_untyped, encode_key = target(name)
+            key_bytes, value_bytes = encode_key(key), values.encode(value)
             if is_untyped and original is not None and value_bytes is not None:
                 value_bytes = as_it_came(value_bytes, original)
             if checks_keys and keys.loose and not is_plain(key):
@@ -138,6 +159,8 @@ class Sink(InlineOperator):
             chosen = None if partitioner is None else partitioner(key, value, output.partitions(topic))
             if chosen is not None:
                 partitions = _checked(chosen, topic, output.partitions(topic))
+            elif key is not None and place is not None:
+                partitions = (place(key, output.partitions(topic)),)
             elif key_bytes is not None and isinstance(keys.serde, WindowedSerde):
                 # All the windows of one key stay together, as in Java.
                 partitions = (partition_of(key_bytes[: -keys.serde.suffix_bytes], output.partitions(topic)),)

@@ -45,6 +45,10 @@ class Source(Operator):
     """A table's record goes before a stream's that has the same timestamp, so that the stream's finds it."""
     intermediate: bool = False
     """Its topic is the user's, but holds only what the topology itself sends through it."""
+    repartition: bool | None = None
+    """Whether its records first go to the partitions of their keys. With None, they do if those cannot be known."""
+    copy_of: str | None = None
+    """The user's topic whose bytes it reads from a repartition topic, and for which its serdes are bound."""
 
     stateless = True
     sees_each_update = uses_value = False

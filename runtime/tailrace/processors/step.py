@@ -15,6 +15,7 @@ from tailrace.processors.context import Event, Forward, Holder, Hook, TaskContex
 from tailrace.processors.copying import private_copy, row_reader
 from tailrace.processors.drops import StepDrops
 from tailrace.processors.failure_state import TimedRelease
+from tailrace.processors.key_checks import KeyCheck
 from tailrace.records import Headers
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
@@ -59,6 +60,11 @@ class Naming(Protocol):
     def internal_topic(self, name: str) -> str: ...
 
     def codec(self, serde: Serde[Any], topic: str, *, is_key: bool, place: str) -> Codec: ...
+
+    def placer(self, topic: str) -> Callable[[Any, int], int] | None:
+        """From a key and the count to a partition of a repartition topic, unless the producer would choose the same."""
+
+    def key_check(self, step: str) -> KeyCheck | None: ...
 
 
 class Wiring(Protocol):

@@ -35,6 +35,17 @@ class AsChanges(InlineOperator):
             forward(replace(record, old="None"))
 
 
+class KeysOnly(AsChanges):
+    """Reads a stream as a table of nothing but its keys."""
+
+    passes_value = False
+
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
+        with code.block(f"if {record.key} is not None"):
+            present = code.assign("value", f"None if {record.value} is None else b''")
+            forward(replace(record.with_value(present), old="None"))
+
+
 @dataclass
 class Materialize(Operator):
     """Keeps a table's rows. The old values that it gives are its store's, whatever came with the update."""

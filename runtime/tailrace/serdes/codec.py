@@ -11,6 +11,7 @@ from tailrace.serdes.changes import ChangeSerde
 from tailrace.serdes.inequality import why_unequal
 from tailrace.serdes.kinds import is_frozen, is_loose
 from tailrace.serdes.losses import LostTypeError, find_loss
+from tailrace.serdes.spelling import canonicalizer
 from tailrace.serdes.typed_json import JsonSerde
 from tailrace.serdes.zones import keeping_zones
 
@@ -26,8 +27,13 @@ class Codec:
         self.wire = keeping_zones(self.serde) if context.internal and not context.is_key else self.serde
         """What reads and writes the bytes: the serde, and on the application's own topics what it would lose."""
         native = self.wire if isinstance(self.wire, NativeSerde) else None
-        self.exact = native is not None and native.exact
+        self._canonical = canonicalizer(self.serde) if context.is_key else None
+        self.respells = self._canonical is not None
+        """Whether it replaces a key by an equal one before it writes it."""
+        self.exact = native is not None and native.exact and not self.respells
         self.quick_encode: Callable[[Any], Any] = self.encode if native is None else native.quick_serialize
+        if self.respells:
+            self.quick_encode = self.encode
         self.quick_decode: Callable[[bytes], Any] = self.decode if native is None else native.quick_deserialize
         self.native = native is not None
         self.frozen = self.exact or (isinstance(self.serde, JsonSerde) and is_frozen(self.serde.kind))
@@ -41,7 +47,7 @@ class Codec:
 
     def encode_present(self, obj: Any) -> bytes:
         try:
-            data = self.wire.serialize(obj)
+            data = self.wire.serialize(obj if self._canonical is None else self._canonical(obj))
         except UnavailableError:
             raise
         except Exception as error:

@@ -34,17 +34,17 @@ _FIXED_HOLDERS = (
 
 def is_frozen(kind: Any) -> bool:
     """Whether no part of such a value can be changed."""
-    return all(map(_cannot_change, _parts(kind)))
+    return all(map(_cannot_change, parts_of(kind)))
 
 
 def is_loose(kind: Any) -> bool:
     """Whether some part of it takes values that are read back as another type, as `Any` does a Decimal."""
-    return any(isinstance(part, inspect.AnyType | inspect.DictType | inspect.CustomType) for part in _parts(kind))
+    return any(isinstance(part, inspect.AnyType | inspect.DictType | inspect.CustomType) for part in parts_of(kind))
 
 
 def has_custom_part(kind: Any) -> bool:
     """Whether msgspec leaves some part of it to a hook, as it does a pydantic model or a Counter."""
-    return any(isinstance(part, inspect.CustomType) for part in _parts(kind))
+    return any(isinstance(part, inspect.CustomType) for part in parts_of(kind))
 
 
 def is_untyped(kind: Any) -> bool:
@@ -52,7 +52,7 @@ def is_untyped(kind: Any) -> bool:
     plain = (
         inspect.AnyType | inspect.DictType | inspect.ListType | inspect.StrType | inspect.UnionType | inspect.NoneType
     )
-    return all(isinstance(part, plain) or part == inspect.CustomType(object) for part in _parts(kind))
+    return all(isinstance(part, plain) or part == inspect.CustomType(object) for part in parts_of(kind))
 
 
 def _cannot_change(part: inspect.Type) -> bool:
@@ -64,7 +64,7 @@ def _cannot_change(part: inspect.Type) -> bool:
     return isinstance(part, _ATOMS + _FIXED_HOLDERS)
 
 
-def _parts(kind: Any) -> list[inspect.Type]:
+def parts_of(kind: Any) -> list[inspect.Type]:
     """The type, and every type within it. A type may hold itself, so each is visited once."""
     found: dict[int, inspect.Type] = {}
     pending: list[object] = [inspect.type_info(kind)]

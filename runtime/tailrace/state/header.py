@@ -42,6 +42,8 @@ class Header(msgspec.Struct):
     checkpoint: Checkpoint | None = None
     furthest: int = UNKNOWN
     """Later than `time` if a row is dated ahead."""
+    is_respelt: bool = False
+    """For a global store, whether its keys have their canonical bytes."""
 
 
 def read_header(backend: Backend, path: Path, signature: str) -> Header:

@@ -28,6 +28,7 @@ from tailrace.state.due import DueIndex
 from tailrace.state.header import FORMAT_VERSION, Checkpoint, Header, Provenance, read_header
 from tailrace.state.keys import META
 from tailrace.state.layout import EXACT_COUNT_LIMIT, ChangelogRecord
+from tailrace.state.respelling import respell_rows, respelt
 from tailrace.state.rows import LocalRows, Rows
 from tailrace.state.schema import StoreSchema
 from tailrace.state.writer import KeyFilters, RowWriter
@@ -73,7 +74,7 @@ class LoggedStore(Rows):
         """The next offset to read. A task's own changelog partition is under 0; a global store has them all."""
         self.cache = RowCache(self, budget)
         self._path, self.budget, self._read_only = path, budget, read_only
-        self._layout = schema.layout
+        self._layout, self._respells = schema.layout, schema.respells
         self._send: Send | None = None
         self._fold = True
         self._largest_record = NEVER
@@ -281,6 +282,8 @@ class LoggedStore(Rows):
     def restore(self, messages: Sequence[ChangelogMessage], position: int, partition: int = 0) -> None:
         """Applies changelog records as they are. `position` is the next offset to read after them."""
         changes = [(key, m.value(), m.timestamp()[1]) for m in messages if (key := m.key()) is not None]
+        if self._respells:
+            changes = [(respelt(self.schema, key), value, timestamp) for key, value, timestamp in changes]
         try:
             if changes and self._layout.has_own_time:
                 writer = self._writer
@@ -340,6 +343,7 @@ class LoggedStore(Rows):
         header = Header(
             FORMAT_VERSION, signature, positions, rows.time, self.provenance, written_to, self.checkpoint, rows.furthest
         )
+        header.is_respelt = self._respells
         return msgspec.json.encode(header)
 
     # Opening and closing
@@ -362,6 +366,8 @@ class LoggedStore(Rows):
             self.committed.backend = RocksBackend(self._path, self.budget, read_only=self._read_only)
         try:
             header = read_header(self.backend, self._path, self._layout.signature)
+            if self._respells and not header.is_respelt and not self._read_only:
+                respell_rows(self.schema, self.backend)
         except StateError:
             self.backend.close()
             raise

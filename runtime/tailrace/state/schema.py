@@ -7,7 +7,9 @@ from typing import Any
 
 from tailrace.errors import SerdeError, UnavailableError
 from tailrace.serdes.base import Serde
+from tailrace.serdes.builtin import UUID
 from tailrace.serdes.codec import Codec
+from tailrace.serdes.spelling import has_many_spellings
 from tailrace.state.layout import Layout
 
 
@@ -50,6 +52,12 @@ class StoreSchema:
     @property
     def layout(self) -> Layout:
         return self.spec.layout
+
+    @property
+    def respells(self) -> bool:
+        """Whether it is global, and its topic's keys must be given their canonical bytes as they are read."""
+        keys = self.keys
+        return self.subtopology is None and (has_many_spellings(keys.serde) or keys.respells or keys.serde is UUID)
 
     def decode_changelog(self, key: bytes, value: bytes | None) -> tuple[object, object]:
         """One changelog record, as the store would read it. Raises `SerdeError` if it could not."""

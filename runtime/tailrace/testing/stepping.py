@@ -83,6 +83,7 @@ class SoleWorker:
         """Gives each task a turn of up to `limit` records, and commits nothing. An abort counts as progress."""
         session = self.start()
         session.loop.follow_plan()  # which brings the global stores up to date
+        self.start()  # again, if the last commit has found that keys must move
         if self._awaits_upstream or any(task.awaits_preloaded_rows for task in self.tasks):
             self._look_at_topics(session)
         taken = session.loop.process(_EVERYTHING if limit is None else limit)

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, Final, Literal
 
 from tailrace.errors import StateError, TopologyError
+from tailrace.processors.key_checks import KeyCheck
 from tailrace.processors.sink import Sink
 from tailrace.processors.source import Source
 from tailrace.processors.suppress import Suppress
@@ -19,6 +20,8 @@ from tailrace.serdes.codec import Codec
 from tailrace.serdes.shapes import shape_of
 from tailrace.state.schema import StoreSchema, StoreSpec
 from tailrace.topology.graph import Node, check_name, sources_of
+from tailrace.topology.key_groups import KeyGroups, Place
+from tailrace.topology.key_splices import keep_untouched_keys, splice_repartitions
 from tailrace.topology.lock import FORMAT_VERSION, Lock, RepartitionLock, StoreLock
 from tailrace.topology.ordering import OrderedTopic, ordered_topics
 from tailrace.topology.partitioning import Partitioning, Routes, partitioning_of
@@ -94,22 +97,41 @@ class Blueprint:
         self.application_id = application_id
         self.folding = folding
         self.graph = topology.graph.copy()
+        spliced = splice_repartitions(self.graph)
+        keep_untouched_keys(self.graph)
         self.structure = Structure(self.graph)
         self._defaults = {True: key_serde, False: value_serde}
         self._properties = properties or {}
         self._internal_names: set[str] = set()
         if not self.graph.nodes and not self.graph.global_topics:
             raise TopologyError("the topology is empty: add a source, such as builder.stream('topic')")
+        self.spliced = {self.internal_topic(name): source for name, source in spliced.items()}
+        """The repartition topics between the user's topics and their state, each with the source before it."""
+        self._partitioners: Mapping[str, str] = {}
+        self._counts: Mapping[str, int] = {}
         groups = self.structure.groups()
         self.subtopology_of = {node: number for number, group in enumerate(groups) for node in group}
         self.subtopologies = tuple(self._subtopology(number, group) for number, group in enumerate(groups))
         self.global_stores = tuple(self._schema(self.graph.stores[name], None) for name in self.graph.global_topics)
         self.stores = {store.name: store for sub in self.subtopologies for store in sub.stores}
         self.stores.update((store.name, store) for store in self.global_stores)
-        self.ordered_topics: Mapping[str, OrderedTopic] = (
-            ordered_topics(self.structure, self.subtopology_of, self.internal_topic) if ordered else {}
-        )
+        found = ordered_topics(self.structure, self.subtopology_of, self.internal_topic) if ordered else {}
+        # Spliced topics were added last, and feed the others.
+        self.ordered_topics: Mapping[str, OrderedTopic] = {t: found[t] for t in self.spliced if t in found} | found
         """By full name, the repartition topics whose records are put back in the order of time."""
+        self.key_groups = KeyGroups(self)
+
+    def placed_by(self, partitioners: Mapping[str, str], counts: Mapping[str, int]) -> Blueprint:
+        """The same, once it is known by which partitioner each of these topics is placed."""
+        placed = copy.copy(self)
+        placed._partitioners, placed._counts = partitioners, counts
+        return placed
+
+    def placer(self, topic: str) -> Place | None:
+        return self.key_groups.placer(topic, self._partitioners)
+
+    def key_check(self, step: str) -> KeyCheck | None:
+        return self.key_groups.check(step, self._partitioners, self._counts)
 
     def internal_topic(self, name: str) -> str:
         topic = check_name(f"{self.application_id}-{name}", "topic")
@@ -150,6 +172,8 @@ class Blueprint:
         writers = [sink for sink in sinks if self.topic_of(sink) == topic]
         ends: list[Source | Sink] = [*readers, *writers] if prefer == "reader" else [*writers, *readers]
         if ends:
+            if topic in self.spliced:
+                ends, topic = [*readers], readers[0].copy_of or topic
             return self.codec_pair(ends[0].key, ends[0].value, topic, f"of topic {topic}")
         for store in self.stores.values():
             if store.changelog == topic:
@@ -240,13 +264,16 @@ class Blueprint:
             for node, sink in self.graph.sinks()
             if sink.internal
         }
-        return with_plan_version(Lock(FORMAT_VERSION, reads, stores, repartitions))
+        return with_plan_version(Lock(FORMAT_VERSION, reads, stores, repartitions, placements=self.key_groups.bases()))
 
     def _store_lock(self, store: StoreSchema) -> StoreLock:
         users = [node for node in self.graph.nodes.values() if store.name in node.stores]
+        sources = sources_of(users[:1] if store.subtopology is not None else [])
+        # Behind a spliced topic it is still the user's records that it is made of, and its rows are moved to fit.
+        origins = [self.spliced[self.topics_of(source)[0]] for source in sources if source.copy_of is not None]
         inputs = [
             topic
-            for source in sources_of(users[:1] if store.subtopology is not None else [])
+            for source in (*(each for each in sources if each.copy_of is None), *sources_of(origins))
             for topic in ([f"/{source.pattern.pattern}/"] if source.pattern else self.topics_of(source))
         ]
         return StoreLock(
@@ -270,7 +297,7 @@ class Blueprint:
     def restricted_to(self, steps: Collection[str]) -> Blueprint:
         """The same tasks with only these steps, which must include their parents."""
         part = copy.copy(self)
-        part.graph, part.ordered_topics = self.graph.copy(), {}
+        part.graph, part.ordered_topics, part._partitioners = self.graph.copy(), {}, {}
         nodes = part.graph.nodes = {name: node for name, node in part.graph.nodes.items() if name in steps}
         part.structure = Structure(part.graph)
         part.subtopology_of = {nodes[node.name]: sub for node, sub in self.subtopology_of.items() if node.name in nodes}

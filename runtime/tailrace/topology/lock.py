@@ -51,6 +51,8 @@ class Lock(Struct, frozen=True, omit_defaults=True):
     repartitions: dict[str, RepartitionLock] = {}
     plan_version: int = 1
     """The least that the plan must have before a task of this topology runs."""
+    placements: dict[str, str] = {}
+    """For each topic whose keys are not spelt and placed as Java's would be, what they go by."""
 
     @property
     def fingerprint(self) -> str:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from tailrace.errors import TopologyError
 from tailrace.topology.task_id import TaskId
+
+T = TypeVar("T")
 
 
 class TopicMismatchError(TopologyError):
@@ -72,18 +75,19 @@ def _given_counts(routes: Routes, existing: Mapping[str, int]) -> dict[str, int]
     return {topic: existing[topic] for topic in external} | dict(routes.chosen)
 
 
-def _merged(groups: Sequence[Sequence[str]]) -> list[list[str]]:
-    merged: list[list[str]] = []
+def merged(groups: Sequence[Sequence[T]]) -> list[list[T]]:
+    """With the groups that have a member in common made one."""
+    found: list[list[T]] = []
     for group in groups:
-        touching = [other for other in merged if set(other) & set(group)]
-        merged = [other for other in merged if other not in touching]
-        merged.append(list(dict.fromkeys([*(topic for other in touching for topic in other), *group])))
-    return merged
+        touching = [other for other in found if set(other) & set(group)]
+        found = [other for other in found if other not in touching]
+        found.append(list(dict.fromkeys([*(member for other in touching for member in other), *group])))
+    return found
 
 
 def _derive_repartitions(routes: Routes, counts: dict[str, int]) -> None:
     """A repartition topic takes the count of the topics that it meets, or else the highest of its writer's inputs."""
-    groups = _merged(routes.copartitioned)
+    groups = merged(routes.copartitioned)
     for group in groups:
         fixed = [topic for topic in group if topic in counts]
         for topic in fixed[1:]:

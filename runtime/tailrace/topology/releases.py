@@ -33,6 +33,9 @@ def novelties(lock: Lock) -> Iterator[Novelty]:
         # that are still needed. It also drops the notes that tell a trimmed changelog from a damaged one.
         if store.timed:
             yield Novelty(2, f"store {name} goes by stream time")
+    for topic in lock.placements:
+        # Version 1 would look for a key under other bytes, or in another partition.
+        yield Novelty(2, f"the keys of {topic} are spelt or placed so that equal ones meet")
 
 
 def with_plan_version(lock: Lock) -> Lock:

@@ -64,6 +64,8 @@ def stores_behind(blueprint: Blueprint, topics: Collection[str], stores: Collect
         refilled.update(row_stores(blueprint, node))
         if not source.internal and (read := sorted(set(source.topics).intersection(topics))):
             children = blueprint.structure.children[node]
+            if node in blueprint.spliced.values():  # its steps are behind its sink, which is its last child
+                children = blueprint.structure.children[blueprint.structure.following(children[-1])[0]]
             tables |= {child: read[0] for child in children if isinstance(child.operator, AsChanges | Materialize)}
     for node in blueprint.graph.nodes.values():
         if node.operator.gives_changes and (kept := [name for name in node.stores if name in stores]):

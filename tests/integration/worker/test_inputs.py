@@ -228,7 +228,7 @@ def test_idle_time_passes_after_a_repartition_only_once_upstream_has_caught_up(k
 
 
 @pytest.mark.parametrize("misplaced", [True, False])
-def test_keys_placed_by_librdkafkas_default_are_noticed(kafka, instances, misplaced):
+def test_keys_placed_by_librdkafkas_default_stop_a_join_with_javas(kafka, instances, misplaced):
     left, right, sink = (kafka.create_topic(partitions=4) for _ in range(3))
     keys = [f"customer-{number}" for number in range(200)]
     kafka.produce(left, [(key, "left") for key in keys])
@@ -241,6 +241,7 @@ def test_keys_placed_by_librdkafkas_default_are_noticed(kafka, instances, mispla
     window = JoinWindows(timedelta(hours=1))
     builder.stream(left, value=str).join(builder.stream(right, value=str), max, window=window).to(sink, value=str)
     instance = instances(builder)
-    wait_until(lambda: sum(instance.status().counters.records_in.values()) == 400)
-    messages = [each.message for each in instance.status().problems if each.reason == "KeysMisplaced"]
-    assert [f"topic {right} are placed by CRC32" in message for message in messages] == [True] * misplaced
+    if misplaced:
+        found = wait_until(lambda: [each for each in instance.status().problems if each.reason == "KeysMisplaced"])
+        assert f"topic {right} are placed by CRC32" in found[0].message
+    wait_for_value(lambda: len(values(kafka, sink)), 0 if misplaced else 200)

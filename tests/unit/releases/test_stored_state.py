@@ -18,9 +18,9 @@ def assert_only_the_release_differs(kept, topology):
     old, new = msgspec.convert(kept, Lock), Blueprint(topology, "test").lock()
     stores = {name: replace(store, timed=old.stores[name].timed) for name, store in new.stores.items()}
     topics = {name: replace(each, ordered=old.repartitions[name].ordered) for name, each in new.repartitions.items()}
-    assert (
-        replace(new, stores=stores, repartitions=topics, plan_version=old.plan_version).fingerprint == old.fingerprint
-    )
+    assert new.placements.keys() == {"test-fresh-repartition", "test-fresh-changelog"}  # their ids are untyped JSON
+    new_ways = {"stores": stores, "repartitions": topics, "plan_version": old.plan_version, "placements": {}}
+    assert replace(new, **new_ways).fingerprint == old.fingerprint
     assert not any(each.loses_state for each in differences(old, new))
 
 

@@ -8,6 +8,7 @@ from tailrace.cli.apps import App
 from tailrace.cli.options import DEFAULT_MANIFEST, AppArgument, Properties
 from tailrace.cli.output.escaping import printable_lines
 from tailrace.cli.output.terminal import print_json
+from tailrace.topology.describe import as_mermaid, as_text
 
 
 class Form(StrEnum):
@@ -37,4 +38,4 @@ def describe(
     if as_json or form is Form.LOCK:
         print_json(msgspec.to_builtins(blueprint.lock(), order="deterministic"))
     else:
-        print(printable_lines(blueprint.topology.describe("mermaid" if form is Form.MERMAID else "text")))
+        print(printable_lines((as_mermaid if form is Form.MERMAID else as_text)(blueprint.graph)))

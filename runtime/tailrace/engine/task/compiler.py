@@ -103,7 +103,9 @@ class Compiler:
         source = self._subtopology.source(queue.topic)
         assert node is not None
         step = self.steps[node]
-        keys, values = self._blueprint.codec_pair(source.key, source.value, queue.topic, f"from topic {queue.topic}")
+        keys, values = self._blueprint.codec_pair(
+            source.key, source.value, source.copy_of or queue.topic, f"from topic {queue.topic}"
+        )
         stamper = source.stamper(step)
         if stamper is not None:
             queue.stamp = partial(_stamp_ahead, stamper, keys, values)
@@ -133,6 +135,8 @@ class Compiler:
             with code.writing(step, "deserialization"):
                 key_bytes, value_bytes = code.assign("raw", "message.key()"), code.assign("raw", "message.value()")
                 key, value = code.decode(keys, key_bytes, "key"), code.decode(values, value_bytes, "value")
+            if (check := self._blueprint.key_check(node.name)) is not None:
+                check.write(code, Names(key, encoded_key=(key_bytes, keys)))
             if stamper is None:
                 code.line("timestamp = message.timestamp()[1]")
             else:

@@ -76,6 +76,10 @@ class Startup:
     _oldest: OldestRowsReader | None = None
     _new_joins: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        setup = self.context.setup
+        self.blueprint = self.blueprint.placed_by(setup.keys.partitioners, setup.partitioning.topics)
+
     @property
     def is_busy(self) -> bool:
         """Whether its next step has work to do at once."""
@@ -83,6 +87,8 @@ class Startup:
 
     def step(self, topics: Sequence[str], plan: Plan) -> StartingPoint | Halt | None:
         """None while it waits. Raises what kept a table's topic from being read."""
+        if not self.context.setup.keys.is_settled:
+            return None  # it starts over once they have been moved
         if self._start is None:
             start = self._find_start(topics, plan)
             if not isinstance(start, StartingPoint) or start.notes.fills:

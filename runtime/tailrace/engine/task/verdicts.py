@@ -19,6 +19,7 @@ from tailrace.failure import Failure, OnError
 from tailrace.logs import redact
 from tailrace.processors.context import ANY_PARTITION, TaskContext
 from tailrace.processors.deferred.map_batch import MisalignedBatchError
+from tailrace.processors.key_checks import MisplacedKeyError
 from tailrace.records import Headers
 from tailrace.serdes.losses import LostTypeError
 from tailrace.times import UNKNOWN
@@ -68,7 +69,8 @@ class Verdicts:
     def judge(self, failure: Failure) -> Verdict:
         if isinstance(failure.error, UnavailableError):
             return Verdict("retry", failure)
-        if isinstance(failure.error, LostTypeError | MisalignedBatchError):  # bugs that no policy may hide
+        # Faults of the program or of a producer, which no policy may hide.
+        if isinstance(failure.error, LostTypeError | MisalignedBatchError | MisplacedKeyError):
             return Verdict("park", failure)
         if _is_a_debugger_quitting(failure.error):
             return Verdict("park", replace(failure, error=_debugger_quit(failure.error)))

@@ -7,13 +7,14 @@
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tailrace.config import Config
 from tailrace.coordination.formats import Plan
 from tailrace.coordination.planning import growth_advice
 from tailrace.engine.blueprints import written_topics
 from tailrace.engine.halts import Halt, changelog_lost
+from tailrace.engine.topics.key_survey import KeyLayout
 from tailrace.engine.topics.settings import room_for_records
 from tailrace.errors import TopologyError
 from tailrace.ports import ACL_ADVICE, TopicInfo, TopicSpec
@@ -31,7 +32,8 @@ class Setup:
     """Of every topic that is read. For an internal one, the id that it should have."""
     global_partitions: Mapping[str, int]
     halts: Mapping[int, Halt]
-    """The sub-topologies that have lost a topic."""
+    """The sub-topologies that have lost a topic, or whose keys cannot meet."""
+    keys: KeyLayout = field(default_factory=KeyLayout)
 
 
 @dataclass(frozen=True)

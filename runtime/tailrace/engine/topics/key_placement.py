@@ -1,79 +1,94 @@
-"""Notice, from a sample of keys, that topics which meet in a task were not partitioned alike. No I/O.
+"""Which partitioner has placed the keys of topics that meet in a task, judged from samples of them. No I/O.
 
-librdkafka's producers hash keys with CRC32 unless told otherwise, and Java's with murmur2. A join of the two then finds
-few of its matches, and nothing fails.
+1. The partitioner in use stays for as long as every key fits it.
+2. Another takes its place if every key fits that one, at the topics' beginnings as well as their ends.
+3. Topics that none fits may have a partitioner of their own, and are left to it unless they are seen to disagree.
+   The application's own topics cannot follow one.
+4. Otherwise the latest keys decide. A few strays each stop a task as it comes to them; many stop all the tasks at once,
+   since those keys may have been read long ago.
 """
 
-import zlib
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from tailrace.partitioner import partition_of
-from tailrace.topology import Blueprint, Partitioning
-from tailrace.topology.graph import sources_of
+from tailrace.partitioner import PARTITIONERS
+from tailrace.processors.key_checks import remedy
 
-_SAMPLE = 64
-_CONVINCING = 6
+_MANY_STRAYS = 6
+_BEYOND_CHANCE = 4096
+"""A partitioner is proven once the odds are this long against its fitting by chance."""
 
 
-@dataclass(slots=True)
-class _Sample:
-    keys: set[int] = field(default_factory=set)
-    not_murmur2: int = 0
-    not_crc32: int = 0
+class Sighting(NamedTuple):
+    key: bytes
+    partition: int
+
+
+@dataclass(frozen=True)
+class Sample:
+    partitions: int
+    oldest: frozenset[Sighting] = frozenset()
+    latest: frozenset[Sighting] = frozenset()
+
+    def strays(self, partitioner: str, sightings: Collection[Sighting] | None = None) -> int:
+        place, among = PARTITIONERS[partitioner], self.latest if sightings is None else sightings
+        return sum(place(key, self.partitions) != partition for key, partition in among)
 
     @property
-    def misplaced(self) -> bool:
-        return self.not_murmur2 >= _CONVINCING and self.not_murmur2 * 4 >= len(self.keys)
+    def fitting(self) -> list[str]:
+        return [name for name in PARTITIONERS if not self.strays(name, self.oldest | self.latest)]
 
     @property
-    def as_java_would(self) -> bool:
-        return len(self.keys) >= _CONVINCING and self.not_murmur2 == 0
+    def is_telling(self) -> bool:
+        """Whether it has too many keys for a partitioner to fit them by chance."""
+        return bool(self.partitions ** len(self.latest) >= _BEYOND_CHANCE)
+
+    def contradicts(self, partitioner: str) -> bool:
+        strays = self.strays(partitioner)
+        return strays >= _MANY_STRAYS and 4 * strays >= len(self.latest)
+
+    def follows(self, partitioner: str) -> bool:
+        return self.is_telling and 4 * self.strays(partitioner) < len(self.latest) and not self.contradicts(partitioner)
 
 
-class KeyPlacement:
-    """Judges each topic by its latest full sample, so that a warning ends once the producer is put right."""
-
-    def __init__(self) -> None:
-        self._filling: dict[str, _Sample] = {}
-        self._full: dict[str, _Sample] = {}
-
-    def sample(self, topic: str, partition: int, partitions: int, key: bytes | None) -> None:
-        if key is None or key == b"" or partitions == 1:
-            return
-        sample, checksum = self._filling.setdefault(topic, _Sample()), zlib.crc32(key)
-        if checksum not in sample.keys:
-            sample.keys.add(checksum)
-            sample.not_murmur2 += partition_of(key, partitions) != partition
-            sample.not_crc32 += checksum % partitions != partition
-            if len(sample.keys) == _SAMPLE:
-                self._full[topic] = self._filling.pop(topic)
-
-    def warnings(self, together: Collection[str], ours: Collection[str]) -> list[str]:
-        """For topics whose keys must meet. `ours` are those that this application partitions itself."""
-        samples = {topic: self._full.get(topic) or self._filling.get(topic, _Sample()) for topic in sorted(together)}
-        partner = next((topic for topic, sample in samples.items() if topic in ours or sample.as_java_would), None)
-        if partner is None:
-            return []
-        return [
-            f"Keys in topic {topic} are placed by "
-            f"{'CRC32, the default of librdkafka' if sample.not_crc32 == 0 else 'a partitioner of their own'}, and "
-            f"those in {partner} by murmur2, so equal keys reach different tasks and do not meet. Set "
-            f"partitioner=murmur2_random in the producer of {topic}, or add .repartition() after reading it."
-            for topic, sample in samples.items()
-            if sample.misplaced and topic not in ours
-        ]
+class Finding(NamedTuple):
+    partitioner: str | None
+    """None for one of the producers' own."""
+    conflict: str | None = None
 
 
-def joined_topics(blueprint: Blueprint, partitioning: Partitioning) -> list[set[str]]:
-    """The groups of topics whose equal keys must reach the same task."""
-    groups = [
-        {
-            topic
-            for sub in blueprint.subtopologies
-            for topic in partitioning.inputs[sub.id]
-            if any(sub.source(topic) is source for source in sources_of(nodes))
-        }
-        for nodes in blueprint.graph.copartitioned
-    ]
-    return [group for group in groups if len(group) > 1]
+def judge(samples: Mapping[str, Sample], in_use: str, *, meets_ours: bool) -> Finding:
+    """`samples` are of the user's topics. If they disagree, the earlier ones are taken to be right."""
+    names = sorted(PARTITIONERS, key=lambda name: name != in_use)
+    for name in names:
+        if all(name in sample.fitting for sample in samples.values()):
+            return Finding(name)
+    proven = [name for sample in samples.values() for name in names if sample.follows(name)]
+    if not proven and not meets_ours:
+        return Finding(None, _disagreement(samples))
+    best = proven[0] if proven else in_use
+    for topic, sample in samples.items():
+        if sample.contradicts(best):
+            return Finding(in_use, _conflict(topic, sample, best))
+    return Finding(best)
+
+
+def _disagreement(samples: Mapping[str, Sample]) -> str | None:
+    seen: dict[bytes, tuple[str, int]] = {}
+    for topic, sample in samples.items():
+        for key, partition in sorted(sample.latest):
+            other, there = seen.setdefault(key, (topic, partition))
+            if other != topic and there != partition and (key, partition) not in samples[other].latest:
+                return (
+                    f"Equal keys of {other} and {topic} lie in different partitions, and cannot meet. {remedy(topic)}"
+                )
+    return None
+
+
+def _conflict(topic: str, sample: Sample, partitioner: str) -> str:
+    placer = next(filter(sample.follows, PARTITIONERS), "a partitioner of their own, or by several")
+    return (
+        f"Keys in topic {topic} are placed by {placer}, and those that they must meet by {partitioner}, so equal keys "
+        f"reach different tasks. {remedy(topic)}"
+    )

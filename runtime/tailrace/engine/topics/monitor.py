@@ -2,15 +2,18 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Plan
 from tailrace.engine.blueprints import written_topics
+from tailrace.engine.halts import Halt
+from tailrace.engine.moves.mover import Mover
 from tailrace.engine.pacing import Every
 from tailrace.engine.topics.adoption import Adoption
 from tailrace.engine.topics.assessment import Assessment, Setup, assess
 from tailrace.engine.topics.dead_letters import DeadLetterTopic
+from tailrace.engine.topics.key_survey import KeySurvey
 from tailrace.engine.topics.preloading import PreloadWatch
 from tailrace.engine.topics.settings import TopicSettings, too_few_replicas
 from tailrace.ports import ACL_ADVICE, Admin, Background, Clock, Kafka, KafkaTrouble, Partition, Repeating, TopicInfo
@@ -70,6 +73,8 @@ class TopicMonitor:
         self._config, self._admin, self._blueprint = kafka.config, admin, blueprint
         self._assignment, self._on_change, self._clock = assignment, on_change, clock
         self._dead_letters = DeadLetterTopic(admin, blueprint, self._config)
+        self.keys = KeySurvey(kafka, admin, blueprint)
+        self._mover = Mover(kafka, admin, clock, blueprint, self.keys)
         self.watch = Watch()
         self.assessment: Assessment | None = None
         self.trouble: KafkaTrouble | None = None
@@ -93,7 +98,11 @@ class TopicMonitor:
     @property
     def problems(self) -> list[Problem]:
         found = () if self.assessment is None else self.assessment.problems
-        return [*found, *(warning for group in self._warnings.copy().values() for warning in group)]
+        return [
+            *found,
+            *self._mover.problems,
+            *(warning for group in self._warnings.copy().values() for warning in group),
+        ]
 
     def start(self, background: Background) -> None:
         self._job = background.repeat("topics", self._look)
@@ -104,6 +113,7 @@ class TopicMonitor:
 
     def stop(self) -> None:
         self._stopped = True
+        self._mover.cancelled.set()
         if self._job is not None:
             self._job.stop()
 
@@ -120,7 +130,7 @@ class TopicMonitor:
             return None
         settled = self.trouble is None and self.assessment is not None and self.assessment.setup is not None
         interval = min(_INTERVAL, max(self._config.purge_interval_ms / 1000, _SHORT_INTERVAL))
-        is_awaited = bool(self.upstream_lags) or self.watch.preloading
+        is_awaited = bool(self.upstream_lags) or self.watch.preloading or not self.keys.layout.is_settled
         return interval if settled and not is_awaited else _SHORT_INTERVAL
 
     def _check_topics(self) -> None:
@@ -131,8 +141,10 @@ class TopicMonitor:
             self._publish(None)
             return
         self._dead_letters.ensure()
-        assessment = self._assess(assignment.plan)
+        assessment = self._with_keys(self._assess(assignment.plan), assignment.plan)
         self._publish(assessment)
+        if assessment.setup is not None:
+            self._mover.advance(assignment, assessment.setup)
         watch, setup = self.watch, assessment.setup
         existing = [(t, p) for t, p in watch.partitions if t in self.topics and p < self.topics[t].partitions]
         self.ends = Ends(self._clock.wall_ms(), self._admin.end_offsets(existing, stable=True))
@@ -168,6 +180,13 @@ class TopicMonitor:
         self._warnings["replicas"] = tuple(too_few_replicas(self._blueprint, self._config, self.topics))
         self._passed = assessment, plan.topics, in_charge
         return assessment
+
+    def _with_keys(self, assessment: Assessment, plan: Plan) -> Assessment:
+        if (setup := assessment.setup) is None:
+            return assessment
+        keys = self.keys.look(plan, setup.partitioning, setup.topic_ids)
+        halts = {number: Halt(Reason.KEYS_MISPLACED, message) for number, message in keys.conflicts.items()}
+        return replace(assessment, setup=replace(setup, keys=keys, halts={**halts, **setup.halts}))
 
     def _create(self, assessment: Assessment, plan: Plan) -> Assessment:
         while assessment.create and not self._stopped:

@@ -50,6 +50,9 @@ class LookupJoin(InlineOperator):
                     code.line(f"{drop}('null_key')")
             with code.block("else"):
                 code.line(f"{row} = {self.table.inline(step, code, wanted)}")
+                if (check := step.application.key_check(step.name)) is not None:
+                    with code.block(f"if {row} is None"):
+                        check.write(code, wanted)
             joined = f"{code.constant('joiner', self.joiner)}({record.value}, {row})"
             if self.joins_null_keys:
                 forward(record.with_value(code.assign("value", joined)))

@@ -117,6 +117,8 @@ class StreamJoinSide(InlineOperator):
         mine, other = (step.store(join.stores[each]).schema for each in (self.side, other_side))
         back, ahead = join.reach(self.side)
         key = code.encode_key(mine.keys, record)
+        # A registry may know one schema under another id for each store.
+        theirs = key if mine.keys.native else code.encode_key(other.keys, record)
         data = (
             code.encode(mine.values, record.value, "data")
             if self.as_read
@@ -130,11 +132,11 @@ class StreamJoinSide(InlineOperator):
                 code.line(f"{code.constant('release', side.unmatched.release)}({clock}.time)")
         find = code.constant("find", side.theirs.find)
         since = f"max({now} - {back}, {side.earliest_partner})" if side.has_closed_partners else f"{now} - {back}"
-        partners = code.assign("partners", f"{find}({key}, {since}, {now} + {ahead})")
+        partners = code.assign("partners", f"{find}({theirs}, {since}, {now} + {ahead})")
         time, stored = code.variable("time"), code.variable("stored")
         with code.loop(f"for {time}, _, {stored} in {partners}"):
             if side.unmatched is not None and other_side in join.kept_alone:
-                code.line(f"{code.constant('forget', side.unmatched.forget)}({other_side}, {key}, {time}, {now})")
+                code.line(f"{code.constant('forget', side.unmatched.forget)}({other_side}, {theirs}, {time}, {now})")
             partner = code.decode(other.values, stored, "partner")
             own = replace(record, key=code.copy(record.key), value=code.assign("own", record.value))
             with code.block(f"if len({partners}) > 1"):
@@ -153,7 +155,7 @@ class StreamJoinSide(InlineOperator):
             own_time, other_time = (f"{code.constant('rows', each.rows)}.time" for each in (side.mine, side.theirs))
             is_late = f"{now} + {side.mine.reach} < {own_time} or {now} + {side.theirs.reach - back} < {other_time}"
             if side.has_closed_partners:
-                is_late += f" or {find}({key}, {now} - {back}, {now} + {ahead})"
+                is_late += f" or {find}({theirs}, {now} - {back}, {now} + {ahead})"
             with code.block(f"if not {partners} and ({is_late})"):
                 code.line(
                     f"{code.constant('drop_late', step.drop_late)}({code.constant('clock', side.clock)}.time - {now})"

@@ -82,6 +82,10 @@ class RegistrySerde(Shaped):
             return self._form.name
         return f"{self._form.name} {hashlib.sha256(self._form.schema.encode()).hexdigest()[:12]}"
 
+    @property
+    def schema(self) -> str | None:
+        return self._form.schema
+
     def bind(self, context: SerdeContext) -> RegistrySerde:
         for_own_records = getattr(self._form, "for_own_records", None) if context.internal else None
         return RegistrySerde(self._form if for_own_records is None else for_own_records(), self._settings, context)

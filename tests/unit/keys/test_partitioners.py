@@ -1,0 +1,155 @@
+"""Text keys that another partitioner has placed: the application follows it, or stops."""
+
+from datetime import timedelta
+
+import pytest
+
+from tailrace import JoinWindows, StreamsBuilder
+from tailrace.coordination.formats import Placement
+from tailrace.engine.topics.key_placement import Sample, Sighting, judge
+from tailrace.partitioner import PARTITIONERS
+from tests.harness.foreign import deploy, plan_of, problems_of, put
+
+NAMES = [f"customer-{number}" for number in range(40)]
+EVERY_MATCH = sorted((name, f'"{name}"') for name in NAMES)
+
+
+def own(key, count):
+    return key[-1] % count
+
+
+def lookups(*, rekeyed=True, table=None, stream=None, on_error="fail"):
+    builder = StreamsBuilder(on_error)
+    orders = builder.stream("orders", repartition=stream)
+    orders = orders.select_key(lambda _, name: name) if rekeyed else orders
+    orders.left_join(builder.table("customers", name="customers", repartition=table), lambda _, row: row).to("out")
+    return builder
+
+
+def fill(app, topic, partitioner, names=NAMES):
+    for name in names:
+        put(app, topic, name, name, partitioner)
+
+
+@pytest.mark.parametrize("partitioner", PARTITIONERS)
+def test_a_rekeyed_stream_follows_the_tables_partitioner_with_no_extra_topic(stepped, partitioner):
+    app = stepped(lookups(), partitions=4)
+    fill(app, "customers", partitioner)
+    fill(app, "orders", own)
+    app.start(), app.start()
+    app.settle()
+    assert sorted(app.read()) == EVERY_MATCH
+    (topic,) = (name for name in app.cluster.topics if name.endswith("-repartition"))
+    assert plan_of(app).placements == ({} if partitioner == "murmur2" else {topic: Placement(partitioner)})
+    assert problems_of(app) == []
+
+
+@pytest.mark.slow
+def test_a_table_that_is_empty_at_the_start_is_learnt_from_its_very_first_row(stepped):
+    app = stepped(lookups(), partitions=4)
+    app.start(), app.start()
+    app.settle()
+    for number, name in enumerate(NAMES[:6], 1):
+        fill(app, "customers", "CRC32", [name])
+        app.cluster.clock.advance(1)
+        fill(app, "orders", own, [name])
+        app.run_until(lambda: len(app.read()) == number)  # noqa: B023
+    assert app.read() == [(name, f'"{name}"') for name in NAMES[:6]]
+
+
+def stream_join(builder):
+    left = builder.stream("ours").select_key(lambda _, name: name)
+    return left.join(builder.stream("theirs"), lambda name, _: name, window=JoinWindows(timedelta(hours=1)))
+
+
+def table_join(builder):
+    counts = builder.stream("ours").group_by(lambda _, name: name).count()
+    return counts.join(builder.table("theirs"), lambda count, name: name * count).to_stream()
+
+
+def foreign_key_join(builder):
+    return builder.table("ours").join(builder.table("theirs"), lambda _, row: row, on=lambda _, name: name).to_stream()
+
+
+def cogroup(builder):
+    ours, theirs = builder.stream("ours").group_by(lambda _, name: name), builder.stream("theirs").group_by_key()
+    both = ours.cogroup(lambda _, name, seen: [*seen, name]).cogroup(theirs, lambda _, name, seen: [*seen, name])
+    return both.aggregate(list).to_stream().filter(lambda _, seen: len(seen) == 2).map_values(lambda seen: seen[0])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("join", [stream_join, table_join, foreign_key_join, cogroup])
+def test_state_that_was_built_before_the_partitioner_was_known_moves_to_meet_it(stepped, join):
+    builder = StreamsBuilder()
+    join(builder).to("out")
+    app = stepped(builder, partitions=4)
+    app.start(), app.start()
+    fill(app, "ours", "murmur2")
+    app.settle()
+    fill(app, "theirs", "CRC32")
+    app.settle()
+    assert sorted(app.read()) == EVERY_MATCH
+
+
+def test_two_topics_with_one_partitioner_of_their_own_are_left_to_it(stepped):
+    app = stepped(lookups(rekeyed=False), partitions=4)
+    fill(app, "customers", own)
+    fill(app, "orders", own)
+    app.start()
+    app.settle()
+    assert sorted(app.read()) == EVERY_MATCH
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rekeyed", "table", "stream", "blamed"), [(False, "CRC32", "murmur2", "orders"), (True, own, own, "customers")]
+)
+def test_keys_that_cannot_meet_stop_the_tasks_until_the_remedy_is_taken(stepped, rekeyed, table, stream, blamed):
+    app = stepped(lookups(rekeyed=rekeyed, table=False, on_error="skip"), partitions=4)
+    fill(app, "customers", table)
+    app.start()
+    app.settle()
+    deploy(app, lookups(rekeyed=rekeyed, on_error="skip"))
+    fill(app, "orders", stream)
+    problem = app.run_until(lambda: next((each for each in problems_of(app) if each.reason == "KeysMisplaced"), None))
+    assert f"Pass repartition=True where the topology reads {blamed}" in problem.message
+    assert app.read() == []
+
+    app.cluster.topics["customers"].logs[0].delete_before(3)  # so that the rows can only come from the state
+    deploy(app, lookups(rekeyed=rekeyed, **{"stream" if blamed == "orders" else "table": True}))
+    app.settle()
+    assert sorted(app.read()) == EVERY_MATCH
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("topic", ["customers", "orders"])
+def test_one_stray_key_parks_its_task_whatever_the_policy(stepped, topic):
+    app = stepped(lookups(rekeyed=False, on_error="skip"), partitions=4)
+    fill(app, "customers", "murmur2")
+    fill(app, "orders", "murmur2")
+    app.start()
+    app.settle()
+    fill(app, topic, lambda key, count: (PARTITIONERS["murmur2"](key, count) + 1) % count, NAMES[:1])
+    (problem,) = app.run_until(lambda: problems_of(app))
+    assert problem.failure.type == "MisplacedKeyError"
+    assert sorted(app.read()) == EVERY_MATCH
+
+
+def sample(partitioner, names=NAMES, oldest=None):
+    def sightings(place):
+        return frozenset(Sighting(name.encode(), PARTITIONERS.get(place, place)(name.encode(), 4)) for name in names)
+
+    return Sample(4, frozenset() if oldest is None else sightings(oldest), sightings(partitioner))
+
+
+def test_a_producer_that_has_been_put_right_is_judged_by_its_latest_keys():
+    assert judge({"a": sample("murmur2", oldest="CRC32")}, "murmur2", meets_ours=True) == ("murmur2", None)
+
+
+def test_the_partitioner_in_use_stays_while_no_key_speaks_against_it():
+    assert judge({"a": sample("murmur2", names=[])}, "CRC32", meets_ours=True) == ("CRC32", None)
+
+
+def test_one_key_in_two_partitions_is_enough_to_show_that_two_topics_disagree():
+    samples = {"a": sample(lambda *_: 0, NAMES[:4]), "b": sample(lambda *_: 1, NAMES[3:5])}
+    assert "Equal keys of a and b lie in different partitions" in judge(samples, "murmur2", meets_ours=False).conflict
