@@ -15,6 +15,7 @@ from tailrace.engine.blueprints import written_topics
 from tailrace.engine.collector import RecordCollector, RecordRejected
 from tailrace.engine.executor import TaskExecutor
 from tailrace.engine.fetcher import Fetcher
+from tailrace.engine.moves.mover import Mover
 from tailrace.engine.pipeline import Pipeline
 from tailrace.engine.progress_watch import ProgressWatch
 from tailrace.engine.restore.changelog_reader import ChangelogReader
@@ -23,6 +24,7 @@ from tailrace.engine.restore.state_manager import RestoreContext
 from tailrace.engine.steady_clock import SteadyClock
 from tailrace.engine.topics.assessment import Setup
 from tailrace.engine.topics.input_check import InputCheck
+from tailrace.engine.topics.key_survey import KeySurvey
 from tailrace.engine.topics.monitor import TopicMonitor
 from tailrace.ports import KafkaTrouble, Ports
 from tailrace.spec.status import Counters, Reason
@@ -53,8 +55,17 @@ class Connection:
         self.kafka = ports.connect(config)
         self._admin = self.kafka.admin(timeout=_ADMIN_TIMEOUT, cancelled=self._closed)
         self.coordinator = coordinate(config, blueprint, identity, self._woken.set)
+        keys = KeySurvey(self.kafka, self._admin, blueprint)
+        mover = Mover(self.kafka, self._admin, self.clock, blueprint, keys, self._closed)
         self.monitor = TopicMonitor(
-            self.kafka, self._admin, self.clock, blueprint, lambda: self.coordinator.assignment, self._woken.set
+            self.kafka,
+            self._admin,
+            self.clock,
+            blueprint,
+            keys,
+            mover,
+            lambda: self.coordinator.assignment,
+            self._woken.set,
         )
         self.lookups = Lookups(self.kafka, self._admin, ports.background, self._woken.set)
         self._sampling = ports.background.pool("progress", 1)

@@ -24,8 +24,10 @@ from tailrace.engine.pacing import BatchSize, CommitSpacing, Every
 from tailrace.engine.progress_watch import ProgressWatch
 from tailrace.engine.steady_clock import SteadyClock
 from tailrace.engine.task.stream_task import StreamTask, buffers_are_full, pool_counts
+from tailrace.engine.task.verdicts import ReplayNeeded
 from tailrace.engine.topics.input_check import InputCheck
 from tailrace.ports import Committed, Partition, TransactionFailed
+from tailrace.processors.key_checks import MisplacedKeyError
 from tailrace.spec.status import Counters
 
 _TURN_SECONDS = 0.02
@@ -181,7 +183,9 @@ class TaskExecutor:
         if not (tasks := self._to_commit(only_changes)):
             return False
         started = self._clock.monotonic()
-        self._check.confirm_keys(tasks)
+        strayed = {t.id.subtopology for t in tasks if t.failure and isinstance(t.failure.error, MisplacedKeyError)}
+        if not self._check.confirms_keys({task.id.subtopology for task in tasks}, strayed):
+            raise ReplayNeeded("keys are placed by another partitioner")
         pool_counts(tasks)
         offsets: dict[Partition, Committed] = {}
         moved: set[str] = set()

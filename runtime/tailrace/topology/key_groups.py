@@ -6,10 +6,10 @@ same bytes for one key, even where each topic spells that key with another schem
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from tailrace.partitioner import MURMUR2, PARTITIONERS
 from tailrace.processors.custom import Custom
@@ -17,20 +17,38 @@ from tailrace.processors.joins.foreign_key import ForeignKeyJoin, Subscribe
 from tailrace.processors.joins.stream_table import LookupJoin
 from tailrace.processors.key_checks import KeyCheck
 from tailrace.processors.source import Source
+from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
 from tailrace.serdes.spelling import has_many_spellings, unwindowed, without_windows
 from tailrace.serdes.typed_json import JsonSerde
 from tailrace.serdes.windowed_keys import WindowedSerde
-from tailrace.topology.graph import Node, reach
+from tailrace.state.schema import StoreSchema
+from tailrace.topology.graph import Graph, Node, reach
 from tailrace.topology.partitioning import merged
-
-if TYPE_CHECKING:
-    from tailrace.topology.blueprint import Blueprint
+from tailrace.topology.structure import Structure
 
 Place = Callable[[Any, int], int]
 """From a key and a partition count to the key's partition."""
 
 _CANONICAL = "canonical keys"
+
+
+class Application(Protocol):
+    """What is needed of a `Blueprint`, which is made with this module's help."""
+
+    @property
+    def graph(self) -> Graph: ...
+    @property
+    def structure(self) -> Structure: ...
+    @property
+    def subtopology_of(self) -> Mapping[Node, int]: ...
+    @property
+    def stores(self) -> Mapping[str, StoreSchema]: ...
+    @property
+    def global_stores(self) -> Sequence[StoreSchema]: ...
+    def internal_topic(self, name: str) -> str: ...
+    def topics_of(self, source: Source) -> tuple[str, ...]: ...
+    def codec(self, serde: Serde[Any], topic: str, *, is_key: bool, place: str) -> Codec: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +98,7 @@ class Keyed:
 
 
 class KeyGroups:
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: Application) -> None:
         self._blueprint, graph = blueprint, blueprint.graph
         self._sinks = {str(sink.topic): sink for _, sink in graph.sinks() if sink.internal}
         self._by_full_name = {blueprint.internal_topic(name): sink for name, sink in self._sinks.items()}
@@ -118,7 +136,9 @@ class KeyGroups:
         for answers, (join, node) in self._joins.items():
             left, is_respelt = self._placing([node]), left_keys(blueprint, join).respells
             found[blueprint.internal_topic(answers)] = Keyed(left, is_respelt, join)
-            for holder in filter(None, (blueprint.internal_topic(join.left.topic), blueprint.changelog(join.store))):
+            for holder in filter(
+                None, (blueprint.internal_topic(join.left.topic), blueprint.stores[join.store].changelog)
+            ):
                 found[holder] = Keyed(found[holder].group, found[holder].is_respelt or is_respelt, join, left)
         return found
 
@@ -163,8 +183,9 @@ class KeyGroups:
             sources = self.feeders([node]) if blueprint.structure.local_stores(node) else []
         for source in sources:
             if (group := self._of_source.get(source)) is not None and source in group.theirs:
-                sub = blueprint.subtopologies[group.subtopology]
-                if topic := next((name for name in partitioners if sub.source_node(name) is source), None):
+                for topic in (
+                    name for name in partitioners if name not in self._by_full_name and _reads(_source(source), name)
+                ):
                     return KeyCheck(partitioners[topic], counts[topic], group.key_bytes)
         return None
 
@@ -207,10 +228,14 @@ class KeyGroups:
         )
 
 
-def left_keys(blueprint: Blueprint, join: ForeignKeyJoin) -> Codec:
+def left_keys(blueprint: Application, join: ForeignKeyJoin) -> Codec:
     """Of the left rows' keys within a foreign-key join's messages."""
     topic = f"{blueprint.internal_topic(join.left.topic)}-pk"
     return blueprint.codec(join.left.key, topic, is_key=True, place="of a foreign-key join's left table")
+
+
+def _reads(source: Source, topic: str) -> bool:
+    return topic in source.topics or (source.pattern is not None and source.pattern.fullmatch(topic) is not None)
 
 
 def _source(node: Node) -> Source:

@@ -35,10 +35,18 @@ _UNDER_WAY = "State is being moved to where its keys now belong. No task runs un
 
 
 class Mover:
-    def __init__(self, kafka: Kafka, admin: Admin, clock: Clock, blueprint: Blueprint, survey: KeySurvey) -> None:
+    def __init__(
+        self,
+        kafka: Kafka,
+        admin: Admin,
+        clock: Clock,
+        blueprint: Blueprint,
+        survey: KeySurvey,
+        cancelled: threading.Event,
+    ) -> None:
         self._kafka, self._admin, self._clock, self._blueprint, self._survey = kafka, admin, clock, blueprint, survey
         self._fingerprint = blueprint.lock().fingerprint
-        self.cancelled = threading.Event()
+        self._cancelled = cancelled
         self.problems: tuple[Problem, ...] = ()
         self._retry_at = 0.0
 
@@ -60,7 +68,7 @@ class Mover:
                     if is_mover and plan.is_idle:
                         self._move(assignment, setup)
                 elif _may_begin(plan, setup) and (is_mover or _has_new_partitioner(setup)):
-                    self._work(Move(self._kafka, self._admin, self._blueprint, setup, self._survey, self.cancelled))
+                    self._work(Move(self._kafka, self._admin, self._blueprint, setup, self._survey, self._cancelled))
                     self._edit(plan, lambda latest: edits.begin_move(latest, layout.changes), layout.is_for)
         except Obstacle as obstacle:
             self.problems = (Problem(reason=Reason.KEYS_MISPLACED, message=str(obstacle)),)
@@ -75,15 +83,15 @@ class Mover:
         def is_still_ours(latest: Plan) -> bool:
             return setup.keys.is_for(latest) and latest.is_idle and self._mover_of(latest) == assignment.incarnation
 
-        producer = self._kafka.producer(f"{self._blueprint.application_id}-mover", lambda: not self.cancelled.is_set())
+        producer = self._kafka.producer(f"{self._blueprint.application_id}-mover", lambda: not self._cancelled.is_set())
         try:
-            with closing(self._kafka.plan_reader(self._admin, self.cancelled)) as reader:
+            with closing(self._kafka.plan_reader(self._admin, self._cancelled)) as reader:
                 # Only now that any earlier mover is fenced: this worker may have been frozen since it read the plan.
                 latest, group = decode(reader.latest(stable=False) or b"", Plan), reader.group_metadata
             if not (self._is_alike(latest, assignment.plan) and is_still_ours(latest)):
                 return
             self._work(
-                Move(self._kafka, self._admin, self._blueprint, setup, self._survey, self.cancelled, producer, group)
+                Move(self._kafka, self._admin, self._blueprint, setup, self._survey, self._cancelled, producer, group)
             )
         except Exception as error:
             with suppress(TransactionFailed):
@@ -107,8 +115,8 @@ class Mover:
 
     def _edit(self, seen: Plan, change: Callable[[Plan], Plan], applies: Callable[[Plan], bool]) -> None:
         """In the leader's place, and by its rule 5."""
-        with closing(self._kafka.plan_reader(self._admin, self.cancelled)) as reader:
-            writer = self._kafka.plan_writer(self.cancelled)
+        with closing(self._kafka.plan_reader(self._admin, self._cancelled)) as reader:
+            writer = self._kafka.plan_writer(self._cancelled)
             plan = decode(reader.latest(stable=False) or b"", Plan)
             if self._is_alike(plan, seen) and applies(plan):
                 writer.write(encode(replace(change(plan), number=plan.number + 1)), {}, reader.group_metadata)

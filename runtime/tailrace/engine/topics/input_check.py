@@ -7,12 +7,9 @@ notice only some commits later, as it would new partitions, which send keys to t
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, wait
 
-from tailrace.engine.task.stream_task import StreamTask
-from tailrace.engine.task.verdicts import ReplayNeeded
 from tailrace.engine.topics.assessment import Setup
 from tailrace.engine.topics.key_survey import KeySurvey
 from tailrace.ports import Admin, KafkaTrouble, TopicInfo
-from tailrace.processors.key_checks import MisplacedKeyError
 from tailrace.spec.status import Reason
 
 _PATIENCE = 1.0
@@ -23,13 +20,9 @@ class InputCheck:
         self._admin, self._setup, self._survey, self._stateful = admin, setup, survey, stateful
         self._unanswered: Collection[Future[TopicInfo | None]] = ()
 
-    def confirm_keys(self, tasks: Collection[StreamTask]) -> None:
-        """Raises if their inputs' keys turn out to be placed otherwise than these tasks took them to be."""
-        if self._survey.has_topics:
-            strayed = (t for t in tasks if t.failure is not None and isinstance(t.failure.error, MisplacedKeyError))
-            running, doubted = ({task.id.subtopology for task in some} for some in (tasks, strayed))
-            if not self._survey.confirms(self._setup.keys, running, doubted):
-                raise ReplayNeeded("keys are placed by another partitioner")
+    def confirms_keys(self, running: Collection[int], strayed: Collection[int]) -> bool:
+        """Whether keys are placed as these sub-topologies took them to be. Some have `strayed` on a misplaced one."""
+        return self._survey.confirms(self._setup.keys, running, strayed)
 
     def ask(self, topics: Collection[str]) -> Callable[[], None]:
         """Returns a function that waits for the answer, and raises if the transaction must not commit.

@@ -67,10 +67,6 @@ class KeySurvey:
         self._sampled: dict[str, _Sampled] = {}
         self._open: Collection[int] = ()
 
-    @property
-    def has_topics(self) -> bool:
-        return bool(self._topics)
-
     def look(self, plan: Plan, partitioning: Partitioning, topic_ids: Mapping[str, str]) -> KeyLayout:
         with self._lock, serdes_available():
             # Once the plan has changed, an earlier sample could only undo what a later one has brought about.

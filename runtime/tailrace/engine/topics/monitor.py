@@ -1,14 +1,14 @@
 """Looks after topics in the background, so that the data loop never waits for an admin request."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Plan
 from tailrace.engine.blueprints import written_topics
 from tailrace.engine.halts import Halt
-from tailrace.engine.moves.mover import Mover
 from tailrace.engine.pacing import Every
 from tailrace.engine.topics.adoption import Adoption
 from tailrace.engine.topics.assessment import Assessment, Setup, assess
@@ -58,6 +58,15 @@ class Ends:
     offsets: Mapping[Partition, int] = field(default_factory=dict)
 
 
+class Mover(Protocol):
+    """Moves the keys that are not where a Setup needs them."""
+
+    @property
+    def problems(self) -> Sequence[Problem]: ...
+
+    def advance(self, assignment: Assignment, setup: Setup) -> None: ...
+
+
 class TopicMonitor:
     """Its public attributes are replaced whole, so any thread may read them, and the data loop may set `watch`."""
 
@@ -67,14 +76,15 @@ class TopicMonitor:
         admin: Admin,
         clock: Clock,
         blueprint: Blueprint,
+        keys: KeySurvey,
+        mover: Mover,
         assignment: Callable[[], Assignment | None],
         on_change: Callable[[], None],
     ) -> None:
         self._config, self._admin, self._blueprint = kafka.config, admin, blueprint
         self._assignment, self._on_change, self._clock = assignment, on_change, clock
         self._dead_letters = DeadLetterTopic(admin, blueprint, self._config)
-        self.keys = KeySurvey(kafka, admin, blueprint)
-        self._mover = Mover(kafka, admin, clock, blueprint, self.keys)
+        self.keys, self._mover = keys, mover
         self.watch = Watch()
         self.assessment: Assessment | None = None
         self.trouble: KafkaTrouble | None = None
@@ -113,7 +123,6 @@ class TopicMonitor:
 
     def stop(self) -> None:
         self._stopped = True
-        self._mover.cancelled.set()
         if self._job is not None:
             self._job.stop()
 
