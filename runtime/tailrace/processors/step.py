@@ -139,7 +139,7 @@ class Step:
         self.context.holders.append(holder)
 
     def on_wall_clock(self, callback: Callable[[], int]) -> None:
-        """The callback does what is due by the clocks' `wall_time`, and says when there will be more."""
+        """The callback does what real time has made due, and says when, on the monotonic clock, there will be more."""
         self._hook("wall_clock", callback)
 
     def at_flush(self, callback: Callable[[], None]) -> None:

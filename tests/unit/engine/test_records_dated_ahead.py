@@ -168,6 +168,21 @@ def test_a_record_that_is_ahead_is_counted_in_its_own_window(name):
         assert driver.dropped == {}
 
 
+def test_a_phone_that_is_fast_costs_no_punctual_record_and_passes_no_copy():
+    def steps(stream):
+        stream.group_by_key().windowed_by(TimeWindows(MINUTE)).count(name="counts")
+        deduplicated(stream)
+
+    with TopologyTestDriver(build(steps), wall_clock=NOW) as driver:
+        driver.input("in").pipe("phone", "0", NOW + FAST)
+        for key in ["copy"] * 3 + ["punctual"] * 100:
+            driver.input("in").write(key, "0")
+        driver.process()
+        driver.settle()
+        assert [count for _, count in driver.store("counts").fetch("punctual")] == [100]
+        assert [each.key for each in driver.output("out").read()] == ["phone", "copy", "punctual"]
+
+
 def test_a_record_that_is_a_little_ahead_moves_time_to_the_present():
     steps = partial(counts, TimeWindows(10 * SECOND, grace=timedelta(0)), emit="close")
     with TopologyTestDriver(build(steps), wall_clock=NOW + 1000) as driver:
