@@ -34,7 +34,7 @@ def run_task(builder, records, directory, *, batch=10_000, largest_record=1000, 
     config = Config.parse(properties | {"message.max.bytes": largest_record + framing})
     log, producer = cluster.log(("in", 0)), MemoryKafka(cluster, config).producer("app", lambda: True)
     with closing(TaskState(directory, blueprint.subtopologies[0].stores, budget or MemoryBudget())) as state:
-        task = new_task(blueprint, state, RecordCollector(producer, (), lambda _topic: 1))
+        task = new_task(blueprint, state, RecordCollector(producer, (), lambda _topic: 1, lambda: 0))
         task.enqueue("in", log.read(0))
         for now in range(1000, 2000, 10):
             try:

@@ -9,13 +9,8 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
-from tailrace.engine.rejections import explained
-from tailrace.errors import TailraceError
+from tailrace.engine.rejections import RecordRejected, remedy_for
 from tailrace.ports import AbortNeeded, KafkaTrouble, Partition, Producer, Send, TransactionFailed
-
-
-class RecordRejected(TailraceError):
-    """The broker does not accept this record."""
 
 
 class RecordCollector:
@@ -24,11 +19,19 @@ class RecordCollector:
     produce: Send
     log: Send
 
-    def __init__(self, producer: Producer, known_topics: Collection[str], partitions: Callable[[str], int]) -> None:
+    def __init__(
+        self,
+        producer: Producer,
+        known_topics: Collection[str],
+        partitions: Callable[[str], int],
+        wall_ms: Callable[[], int],
+    ) -> None:
         self.producer = producer
         self.partitions = partitions
         self._known_topics = known_topics
-        self._rejected: dict[tuple[object, ...], str] = {}
+        self._wall_ms = wall_ms
+        self._rejected: dict[tuple[object, ...], tuple[str, str | None]] = {}
+        self._too_far_ahead: dict[tuple[object, ...], int] = {}
         self.send_freely()
 
     def send_carefully(self, until: Mapping[Partition, int]) -> None:
@@ -42,6 +45,7 @@ class RecordCollector:
         self.careful_until = None
         self.produce, self.log = self.producer.send_output, self.producer.send_internal
         self._rejected.clear()
+        self._too_far_ahead.clear()
 
     def is_broken(self, error: Exception) -> bool:
         """Whether an exception from `produce` or `log` is about the transaction, and not about the record."""
@@ -52,20 +56,25 @@ class RecordCollector:
         # A record is known by its value's size, since the value itself may differ from one replay to the next.
         header_bytes = sum(len(name) + len(data or b"") for name, data in headers or ())
         record = (topic, key, None if value is None else len(value), header_bytes)
+        # A step that dates its results by the wall clock gives a later time on each replay, which is no better.
+        dated = min(timestamp, self._too_far_ahead.get(record, timestamp))
         marks = {
             "topic": (topic,),
             "partition": (topic, partition),
             "record": record,
-            "timestamp": (*record, timestamp),
+            "timestamp": (*record, dated),
         }
         for mark in marks.values():
             if mark in self._rejected:
-                raise RecordRejected(f"Kafka rejected a record for topic {topic}: {self._rejected[mark]}")
+                answer, remedy = self._rejected[mark]
+                raise RecordRejected(f"Kafka rejected a record for topic {topic}: {answer}", remedy)
         try:
             self.producer.send_alone(send, *arguments)
         except AbortNeeded as failure:
             waited_out = failure.rejection in ("topic", "partition") and topic in self._known_topics
             if failure.rejection in marks and not waited_out:
                 size = len(key or b"") + len(value or b"") + header_bytes
-                self._rejected[marks[failure.rejection]] = explained(failure, key, size, timestamp)
+                self._rejected[marks[failure.rejection]] = str(failure), remedy_for(failure, key, size)
+                if failure.rejection == "timestamp" and timestamp > self._wall_ms():
+                    self._too_far_ahead[record] = timestamp
             raise

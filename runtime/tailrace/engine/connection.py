@@ -12,7 +12,8 @@ from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Identity
 from tailrace.coordination.participant import Participant
 from tailrace.engine.blueprints import written_topics
-from tailrace.engine.collector import RecordCollector, RecordRejected
+from tailrace.engine.collector import RecordCollector
+from tailrace.engine.rejections import RecordRejected
 from tailrace.engine.executor import TaskExecutor
 from tailrace.engine.fetcher import Fetcher
 from tailrace.engine.moves.mover import Mover
@@ -174,7 +175,7 @@ class Connection:
         self._output_ids, self._outputs_seen, self._replaced_output = {}, None, None
         producer = self.coordinator.open_incarnation(lambda name: self.kafka.producer(name, keep_waiting))
         known = {*written_topics(self.blueprint, self.config), *self.blueprint.internal_topics}
-        return RecordCollector(producer, known, self._partition_count)
+        return RecordCollector(producer, known, self._partition_count, self.clock.wall_ms)
 
     def _restoring(self, setup: Setup, role: Role, topics: Iterable[str]) -> RestoreContext:
         reader = ChangelogReader(self.kafka.source(role, topics), self.clock, self._counters)

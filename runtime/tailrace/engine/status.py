@@ -12,6 +12,7 @@ from tailrace.coordination.formats import Layout, Plan
 from tailrace.engine.connection import Connection
 from tailrace.engine.fetcher import Fetcher
 from tailrace.engine.pipeline import Pipeline
+from tailrace.engine.rejections import RecordRejected
 from tailrace.engine.restore.state_manager import StateManager
 from tailrace.engine.task.stream_task import StreamTask
 from tailrace.engine.task_manager import ManagedTask, TaskManager
@@ -281,5 +282,7 @@ def _record_problem(task: StreamTask) -> Problem:
         remedy = "Correct the code" + ("" if failure.offset is None else ", skip the record, or set on_error")
         if isinstance(failure.error, LostTypeError):  # which on_error does not cover
             remedy = "State value= as the log says"
+        elif isinstance(failure.error, RecordRejected) and failure.error.remedy is not None:
+            remedy = failure.error.remedy
         message = f"Task {task.id} is parked: {failure.stage} failed with {where}. {remedy}. The log has the details."
     return Problem(reason=reason, message=message, task=str(task.id), failure=where)

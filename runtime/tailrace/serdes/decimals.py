@@ -12,15 +12,16 @@ import msgspec
 from tailrace.serdes.evolution import reader_of
 from tailrace.serdes.outlines import Outline, Types
 
-_TOO_LONG_FOR_A_FLOAT = re.compile(rb"(?:^|[:,\[])\s*-?[\d.]{17}")
+# A number that is long, ends in a zero after its point, or has an exponent.
+_CHANGED_BY_A_FLOAT = re.compile(rb"(?:^|[:,\[])\s*-?(?:[\d.]{17}|\d+\.\d*0\b|[\d.]+[eE])")
 _with_numbers_as_written = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 
 
 def keeping_digits(decode: Callable[[bytes], Any], outline: Outline) -> Callable[[bytes], Any]:
-    """For pydantic and msgspec's hooks, which are given floats. A long number for a Decimal is quoted first."""
+    """For pydantic and msgspec's hooks, which are given floats. A number for a Decimal is quoted first."""
 
     def decode_exactly(data: bytes) -> Any:
-        if _TOO_LONG_FOR_A_FLOAT.search(data) is not None:
+        if _CHANGED_BY_A_FLOAT.search(data) is not None:
             data = msgspec.json.encode(_quoted(_with_numbers_as_written(data), outline, outline.root))
         return decode(data)
 

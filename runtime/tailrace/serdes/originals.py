@@ -15,8 +15,8 @@ from tailrace.serdes.choice import UNSTATED
 from tailrace.serdes.kinds import is_untyped
 from tailrace.serdes.typed_json import JsonSerde
 
-_FRAME_BYTES: Final = {b"\x00": 5, b"\x01": 17}
-"""Schema Registry's, before an id and before a GUID. No JSON starts with either byte."""
+_FRAME_BYTES: Final = {b"\x00": 5, b"\x01": 17, b"\xc1": 1}
+"""Schema Registry's, before an id and before a GUID, and our own where there is no schema. No JSON starts so."""
 
 _decode = msgspec.json.Decoder().decode
 _encode, _encode_sorted = msgspec.json.Encoder().encode, msgspec.json.Encoder(order="sorted").encode

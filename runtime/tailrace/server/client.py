@@ -10,6 +10,7 @@ from urllib.parse import quote, urlencode, urlsplit
 import msgspec
 
 from tailrace.errors import MALFORMED, ConfigError, TailraceError
+from tailrace.serdes.plain import exact_number
 from tailrace.server.queries.model import LARGEST_LIMIT, Source
 from tailrace.server.refusals import Refused
 from tailrace.spec.status import PodStatus
@@ -109,6 +110,6 @@ class Client:
         if status not in (HTTPStatus.OK, HTTPStatus.ACCEPTED):
             raise Refused.from_response(status, answer)
         try:
-            return msgspec.json.decode(answer, type=expected)
+            return msgspec.json.Decoder(expected, float_hook=exact_number if expected is Page else None).decode(answer)
         except MALFORMED:
             raise Unreachable(f"What answers at {address} is not a Tailrace app.") from None

@@ -7,7 +7,7 @@ from decimal import Decimal
 import fastavro
 import pydantic
 import pytest
-from confluent_kafka.schema_registry import SchemaRegistryClient
+from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from tailrace.errors import SerdeError, UnavailableError
@@ -17,6 +17,7 @@ from tailrace.serdes.plain import to_plain
 from tailrace.serdes.readable import parse_text
 from tailrace.serdes.registry import avro, json_schema, patience, protobuf
 from tests.harness.kafka import unique
+from tests.harness.shapes import protobuf_messages
 from tests.harness.waiting import wait_until
 
 ORDER = {"type": "record", "name": "Order", "fields": [{"name": "cents", "type": "long"}]}
@@ -115,6 +116,24 @@ def test_protobuf_evolves(codec, client, topic):
     assert new.decode(old.encode(first(cents=5))) == second(cents=5, tax=0)
     assert old.decode(new.encode(second(cents=7, tax=1))).cents == 7
     assert len(client.get_versions(f"{topic}-value")) == 2
+
+
+@pytest.mark.parametrize("as_text", [False, True], ids=["registered by us", "registered as Java does"])
+def test_a_protobuf_record_is_read_only_as_its_own_message(codec, client, topic, as_text):
+    refunded, paid = protobuf_messages("Refunded", "Paid")
+    sent = [refunded(cents=200), paid(cents=500)]
+    if as_text:
+        text = (
+            'syntax = "proto3"; package shop; message Refunded { int64 cents = 1; } message Paid { int64 cents = 1; }'
+        )
+        frame = b"\0" + client.register_schema(f"{topic}-value", Schema(text, "PROTOBUF")).to_bytes(4)
+        records = [frame + place + each.SerializeToString() for place, each in zip([b"\0", b"\2\2"], sent, strict=True)]
+    else:
+        records = list(map(codec(protobuf(refunded, paid)).encode, sent))
+
+    assert list(map(codec(protobuf(paid, refunded)).decode, records)) == sent
+    with pytest.raises(SerdeError, match=r"it is a shop\.Refunded, and not a shop\.Paid"):
+        codec(protobuf(paid)).decode(records[0])
 
 
 @pytest.mark.parametrize("serde", [avro(ORDER), json_schema(ORDER_JSON), protobuf(message_class("cents"))])

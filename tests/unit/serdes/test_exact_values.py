@@ -50,6 +50,7 @@ def test_a_decimal_keeps_its_digits_within_what_hooks_read():
     (model,) = codec(serdes.json(list[PriceModel])).decode(f'[{{"amount":{LONG},"rate":{LONG}}}]'.encode())
 
     assert (model.amount, model.rate) == (Decimal(LONG), float(LONG))
+    assert str(codec(serdes.json(PriceModel)).decode(b'{"amount":2.50}').amount) == "2.50"
     assert codec(serdes.json(defaultdict[str, Decimal])).decode(f'{{"a":{LONG}}}'.encode()) == {"a": Decimal(LONG)}
 
 

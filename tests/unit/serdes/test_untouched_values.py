@@ -155,9 +155,10 @@ def test_a_declared_type_still_withholds_the_fields_that_it_does_not_name():
     assert through("any filter", value=Public) == through("a table", value=Public) == b'{"n":1}'
 
 
-def test_json_under_a_schema_keeps_its_digits_and_gets_its_topics_id():
+@pytest.mark.parametrize("stored", [None, serdes.json_schema()])
+def test_json_under_a_schema_keeps_its_digits_and_gets_its_topics_id(stored):
     builder, framed = StreamsBuilder(), serdes.json_schema({"title": "Any", "type": "object"})
-    builder.stream("in").through("framed", value=framed).to_table(name="rows").to_stream().to(
+    builder.stream("in").through("framed", value=framed).to_table(name="rows", value=stored).to_stream().to(
         "out", value=serdes.json()
     )
 

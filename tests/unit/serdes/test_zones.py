@@ -53,6 +53,7 @@ KINDS = {
     "named tuple": (DueTuple, serdes.json(DueTuple)),
     "avro": (Due, serdes.avro(SCHEMA, Due)),
     "json schema": (Due, serdes.json_schema({"title": "Due", "type": "object"}, Due)),
+    "json with no schema": (Due, serdes.json_schema(None, Due)),
 }
 
 

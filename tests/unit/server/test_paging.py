@@ -11,6 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrace import Processor, Topology, Windowed, serdes, stores
+from tailrace.cli.output.rows import print_rows
+from tailrace.serdes.plain import read_json
 from tailrace.server.queries import model, rows
 from tailrace.server.queries.model import Cursor, Query, Source, merge
 from tailrace.server.refusals import Refused
@@ -179,3 +181,15 @@ def test_a_range_of_numbers_holds_the_numbers_between_its_ends(name, low, high):
 def test_a_range_of_numbers_that_runs_backwards_is_refused():
     with pytest.raises(Refused, match="from_key is above to_key"):
         rows.select(SCHEMAS["json"], Query(store="json", from_key="10", to_key="9"))
+
+
+def test_a_row_of_untyped_json_is_shown_with_all_its_digits(capsys):
+    store = LoggedStore(SCHEMAS["values"], Path("unused"), MemoryBudget())
+    store.put(b"a", b'{\n  "amount": 1.234567890123456789\n}', 0)
+    store.commit()
+
+    ((_, row),) = rows.read_part(store, Query(store="values"), Source(partition=0, offset=0), 1).rows
+    print_rows([read_json(row)], as_json=True)
+
+    assert b'"value":{"amount":1.234567890123456789}' in row
+    assert '"value": {"amount": 1.234567890123456789}' in capsys.readouterr().out

@@ -15,6 +15,7 @@ from tailrace.cli.output.terminal import err, out, print_json, table
 from tailrace.cli.store_copies import from_changelog, from_directory, stored_partitions
 from tailrace.config import Config
 from tailrace.errors import ConfigError
+from tailrace.serdes.plain import read_json
 from tailrace.server.queries.model import LARGEST_LIMIT, Cursor, Query, Source, merge
 from tailrace.server.queries.rows import queryable, read_part, select
 from tailrace.state import LoggedStore
@@ -85,7 +86,7 @@ def _rows(copies: Mapping[int, LoggedStore], query: Query) -> Iterator[dict[str,
     while True:
         parts = [read_part(copy, query, Source(partition=n, offset=None), len(copies)) for n, copy in copies.items()]
         page = merge(parts, msgspec.structs.replace(query, limit=query.limit * len(parts)))
-        yield from (msgspec.json.decode(row) for row in page.rows)
+        yield from (read_json(bytes(row)) for row in page.rows)
         if page.next is None:
             return
         query = msgspec.structs.replace(query, cursor=Cursor.parse(page.next))

@@ -1,11 +1,12 @@
 """A store's rows at the terminal, for `query` and `state`."""
 
-import json
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from tailrace.cli.output.terminal import out, print_json, table
+from tailrace.cli.output.escaping import escaped_json
+from tailrace.cli.output.terminal import out, table
+from tailrace.serdes.plain import write_json
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -13,7 +14,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 def print_rows(rows: Iterable[Mapping[str, Any]], *, as_json: bool) -> None:
     if as_json:
         for row in rows:
-            print_json(row, indent=None)
+            print(escaped_json(write_json(row).decode()))
         return
     rows = list(rows)
     window = ["Start", "End"] if rows and "window" in rows[0] else []
@@ -27,7 +28,7 @@ def _cells(row: Mapping[str, Any]) -> list[object]:
 
 
 def _text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else write_json(value).decode()
 
 
 def _instant(milliseconds: int) -> str:

@@ -1,5 +1,6 @@
 """Answering a query from one partition's store. The HTTP routes and `tailrace state` both come here."""
 
+import codecs
 from collections.abc import Iterator
 from http import HTTPStatus
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import msgspec
 
 from tailrace.errors import SerdeError
+from tailrace.serdes.originals import untyped_json, without_frame
 from tailrace.serdes.plain import to_plain
 from tailrace.serdes.readable import parse_text
 from tailrace.server.queries.model import PAGE_BYTES, PASSED_OVER, Part, Query, Source
@@ -128,11 +130,18 @@ def _encode(schema: StoreSchema, name: str, text: str) -> bytes:
         raise bad_request("InvalidKey", f"That {name} does not fit store {schema.name}: {error}.") from None
 
 
+def _as_stored(data: bytes) -> msgspec.Raw:
+    """With all the digits of its numbers, which decoding would round."""
+    return msgspec.Raw(msgspec.json.format(without_frame(data).removeprefix(codecs.BOM_UTF8), indent=-1))
+
+
 def _row(schema: StoreSchema, entry: Entry, partition: int) -> dict[str, Any]:
     row: dict[str, Any] = {"key": to_plain(entry.key)}
     try:
         row["key"] = to_plain(schema.keys.decode(entry.key))
-        row["value"] = to_plain(schema.values.decode(entry.value))
+        value = schema.values.decode(entry.value)
+        is_untyped = value is not None and untyped_json(schema.values.serde) is not None
+        row["value"] = _as_stored(entry.value) if is_untyped and entry.value is not None else to_plain(value)
     except SerdeError as error:  # one bad row must not hide the rest
         row |= {"value": to_plain(entry.value), "error": str(error)}
     if entry.window is not None:
