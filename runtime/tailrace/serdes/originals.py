@@ -44,7 +44,9 @@ def as_it_came(written: bytes, original: bytes) -> bytes:
         return written
     frame, payload = _FRAME_BYTES.get(written[:1], 0), without_frame(original)
     try:
-        rewritten = (_encode_sorted if frame else _encode)(_decode(payload))
+        rewritten = msgspec.json.format(payload, indent=-1)  # most often, only the white space differs
+        if rewritten != written[frame:]:
+            rewritten = (_encode_sorted if frame else _encode)(_decode(payload))
     except (ValueError, RecursionError):  # only the careful reader takes it, as with a byte order mark
         return written
     return written[:frame] + payload if rewritten == written[frame:] else written

@@ -209,8 +209,7 @@ class LoggedStore(Rows):
     def _too_large(self, size: int) -> StateError:
         return StateError(
             f"a value in store {self.schema.name} has grown to {size:,} bytes, past the "
-            f"{self._largest_record:,} that fit in a changelog record. Keep it smaller, or raise max.request.size "
-            "and the changelog's max.message.bytes"
+            f"{self._largest_record:,} that fit in a changelog record. Keep it smaller, or raise max.request.size"
         )
 
     # The commit cycle
