@@ -13,12 +13,12 @@ from tailrace.coordination.formats import Identity
 from tailrace.coordination.participant import Participant
 from tailrace.engine.blueprints import written_topics
 from tailrace.engine.collector import RecordCollector
-from tailrace.engine.rejections import RecordRejected
 from tailrace.engine.executor import TaskExecutor
 from tailrace.engine.fetcher import Fetcher
 from tailrace.engine.moves.mover import Mover
 from tailrace.engine.pipeline import Pipeline
 from tailrace.engine.progress_watch import ProgressWatch
+from tailrace.engine.rejections import RecordRejected
 from tailrace.engine.restore.changelog_reader import ChangelogReader
 from tailrace.engine.restore.lookups import Lookups
 from tailrace.engine.restore.state_manager import RestoreContext
