@@ -79,7 +79,8 @@ def test_every_stateful_operator_survives_a_kill_and_a_lost_disk(kafka, app, tmp
     kafka.produce(source, records[300:])
     pod.start().wait_for(lambda status: status.ready and status.lag == 0, timeout=120)
     wait_for_value(lambda: results(on_kafka(kafka, sink)), expected)
-    assert pod.status().problems == []
+    # Some of the records are late on purpose.
+    assert [problem for problem in pod.status().problems if problem.reason != "LateRecords"] == []
 
 
 @pytest.mark.parametrize(
