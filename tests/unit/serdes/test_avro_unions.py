@@ -70,7 +70,7 @@ def plain(name):
     return avro_record(name, avro_field("account"))
 
 
-@pytest.mark.parametrize("stated", [True, False])
+@pytest.mark.parametrize("reader", ["the writer's", "none", "a later one"])
 @pytest.mark.parametrize(
     ("schema", "record"),
     [
@@ -103,6 +103,10 @@ def plain(name):
         ([OPENED, {"type": "map", "values": "long"}], ("map", {"account": 1})),
         ([{"type": "map", "values": "long"}, OPENED], ("bank.Opened", {"account": 1})),
         (["double", "long"], ("long", 2**60 + 1)),
+        (["double", "long", "float"], ("double", 0.1)),
+        (["string", "bytes"], ("bytes", b"text")),
+        (["bytes", "string"], ("string", "text")),
+        ([CLOSED, {**CLOSED, "namespace": "shop"}], ("shop.Closed", {"account": 1})),
         ([{"type": "int", "logicalType": "date"}, "long"], ("long", 5)),
         ([{"type": "int", "logicalType": "date"}, "string"], ("string", "2026-10-25")),
         ([{"type": "int", "logicalType": "date"}, "string"], ("int", date(2026, 10, 25))),
@@ -116,9 +120,10 @@ def plain(name):
         ),
     ],
 )
-def test_what_is_read_is_written_to_the_same_bytes(registry, schema, record, stated):
+def test_what_is_read_is_written_to_the_same_bytes(registry, schema, record, reader):
     data = written(registry, schema, record)
-    both = codec(registry, schema if stated else None)
+    later = [*schema, "boolean"] if isinstance(schema, list) else {**schema, "doc": "Now with words."}
+    both = codec(registry, {"the writer's": schema, "none": None, "a later one": later}[reader])
 
     assert both.encode(both.decode(data))[5:] == data[5:]
 
@@ -133,6 +138,16 @@ def test_a_branch_is_told_where_only_the_reader_has_the_union_and_by_the_readers
     assert codec(registry, EITHER).decode(alone) == {"account": 1, "-type": "bank.Closed"}
     assert codec(registry, renamed).decode(in_union) == {"account": 1, "-type": "bank.Ended"}
     assert codec(registry, CLOSED).decode(in_union) == {"account": 1}
+
+
+def test_a_value_is_still_promoted_where_the_reader_lacks_its_type(registry):
+    def record(**fields):
+        return avro_record("E", *(avro_field(name, kind) for name, kind in fields.items()))
+
+    data = written(registry, record(a="long", b="long", c=["null", "long"]), {"a": 1, "b": 2, "c": 3})
+    read = codec(registry, record(a=["double", "long"], b="double", c=["null", "double"])).decode(data)
+
+    assert repr(read) == "{'a': 1, 'b': 2.0, 'c': 3.0}"
 
 
 def test_records_that_their_fields_tell_apart_stay_plain_dicts(registry):
