@@ -74,6 +74,9 @@ class _Number(NativeSerde[T]):
 class _Boolean:
     format = "Boolean"
 
+    def __repr__(self) -> str:
+        return f"<serde {self.format}>"
+
     def serialize(self, obj: bool) -> bytes:
         if not isinstance(obj, bool):
             raise SerdeError(f"expected a bool, got {type(obj).__name__}")
@@ -87,6 +90,9 @@ class _Boolean:
 
 class _UUID:
     format = "UUID"
+
+    def __repr__(self) -> str:
+        return f"<serde {self.format}>"
 
     def serialize(self, obj: uuid.UUID) -> bytes:
         if not isinstance(obj, uuid.UUID):
