@@ -5,7 +5,7 @@ from collections import deque
 from typing import NamedTuple
 from unittest.mock import patch
 
-from tailrace.partitioner import partition_of
+from tailrace.partitioner import PARTITIONERS
 from tailrace.testing.memory import SimulatedClock
 from tailrace.times import DAY_MS, UNKNOWN
 from tests.unit.engine.simulation.case import Input
@@ -58,14 +58,14 @@ class Feeder:
     def send_copies(self):
         """For steps that read a topic of their own. With `idle=`, a pause would make the records after it late."""
         for id, record in self._inputs:
-            self._write_to({"idle", "copy"}, id, record._replace(flaw=None))
+            self._write_to({"idle", "copy", "spelt"}, id, record._replace(flaw=None))
             self._write_to({"undated"}, id, record._replace(flaw="undated"))
 
     def send(self, count=None):
         for _ in range(len(self._unsent) if count is None else min(count, len(self._unsent))):
             id, record = self._unsent.popleft()
             if record.side:
-                self._write_to({"backlog", "compacted"}, id, record)
+                self._write_to({"backlog", "compacted", "crc32"}, id, record)
             elif record.flaw not in FATAL_FLAWS or not self._program.is_reference:
                 message = self._write(MAIN, id, record)
                 self._sent.append(Sent(message.partition(), message.offset(), id, record))
@@ -84,11 +84,20 @@ class Feeder:
             value = b"{"
         elif record.flaw == "forged" and not self._program.is_reference:
             headers.append(FORGED)
-        partition, timestamp = 0 if key is None else partition_of(key, self._program.partitions), self._date(record)
+        kind = self._program.topics[topic]
+        if kind == "spelt":
+            key = self._spelt(record.key, id)
+        place = PARTITIONERS["CRC32" if kind in ("crc32", "spelt") else "murmur2"]
+        partition, timestamp = 0 if key is None else place(key, self._program.partitions), self._date(record)
         if topic not in self._dated_by_broker:
             return self._cluster.write(topic, key, value, timestamp, headers, partition)
         with patch.object(self._cluster, "clock", SimulatedClock(timestamp)):  # so that both runs get the same time
             return self._cluster.write(topic, key, value, START_MS, headers, partition)
+
+    def _spelt(self, name, id):
+        fields = [("id", name), ("shop", 1)]
+        way = 0 if self._program.is_reference else id
+        return json.dumps(dict(fields[:: -1 if way % 2 else 1]), indent=way % 3 or None).encode()
 
     def _date(self, record):
         if record.flaw in ("future", "ahead"):

@@ -259,6 +259,14 @@ def count_without_event_time(program, flow, time, regroup, store, cache):
     return flow.then_table(grouped.count(**stored(program, store, cache)), cache, is_finished=True)
 
 
+@operator(lambda flow: not flow.has_steps, weight=0.7, **STORED)
+def count_foreign_spellings(program, flow, store, cache):
+    """In place of the main topic. Its keys are JSON, which only the reference gets in one spelling."""
+    records = program.builder.stream(program.topic("spelt"), key=dict)
+    counts = records.group_by_key().count(**stored(program, store, cache))
+    return Flow(records).moved(program.partitions).then_table(counts, cache, has_input_keys=False, is_finished=True)
+
+
 def windows_of(shape, grace):
     return {
         "tumbling": lambda: TimeWindows(4 * TICK, grace=grace),
@@ -516,6 +524,18 @@ def join_compacted_table(program, flow, kind, by_foreign_key, store, cache):
     if by_foreign_key:
         kind, options["on"] = kind.replace("outer", "left"), lambda _key, value: (None, *"abcd")[number(value) % 5]
     changes = {"promise": Promise.LAST, "in_first_task": False, "has_own_task": True, "has_input_keys": False}
+    return flow.then_table(getattr(left, kind)(right, mixed, **options), cache, **changes)
+
+
+@operator(table, kind=KINDS, by_foreign_key=(False, True), **STORED)
+def join_table_placed_by_crc32(program, flow, kind, by_foreign_key, store, cache):
+    """Its rows arrive while the application runs, so the left side's state is moved to meet them, among the faults."""
+    name, options = program.name, stored(program, store, cache)
+    left = flow.it.to_stream().repartition(program.partitions, name=f"{name}-apart").to_table(name=f"{name}-left")
+    right = program.builder.table(program.topic("crc32"), name=f"{name}-right")
+    if by_foreign_key:
+        kind, options["on"] = kind.replace("outer", "left"), lambda _key, value: (None, *"abcd")[number(value) % 5]
+    changes = {"promise": Promise.LAST, "in_first_task": False, "has_input_keys": False, "is_finished": True}
     return flow.then_table(getattr(left, kind)(right, mixed, **options), cache, **changes)
 
 

@@ -94,7 +94,7 @@ class Program:
     @property
     def may_start_anywhere(self):
         """Whether moving its inputs to another offset changes only which records of the main topic are taken."""
-        other_streams = {"backlog", "copy", "undated", "idle"}
+        other_streams = {"backlog", "copy", "undated", "idle", "spelt"}
         return not self.main_feeds_a_table and other_streams.isdisjoint(self.topics.values())
 
     def add(self, flow, step, name):
