@@ -56,7 +56,7 @@ class Connection:
         self.kafka = ports.connect(config)
         self._admin = self.kafka.admin(timeout=_ADMIN_TIMEOUT, cancelled=self._closed)
         self.coordinator = coordinate(config, blueprint, identity, self._woken.set)
-        keys = KeySurvey(self.kafka, self._admin, blueprint)
+        keys = KeySurvey(self.kafka, self._admin, self.clock, blueprint)
         mover = Mover(self.kafka, self._admin, self.clock, blueprint, keys, self._closed)
         self.monitor = TopicMonitor(
             self.kafka,

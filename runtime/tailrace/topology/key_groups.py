@@ -151,6 +151,12 @@ class KeyGroups:
         users = [node for node in self._blueprint.graph.nodes.values() if store in node.stores]
         return [node for node in users if getattr(node.operator, "store", None) == store] or users
 
+    def keeps_state(self, group: KeyGroup) -> bool:
+        """By key, in a step of the DSL."""
+        structure = self._blueprint.structure
+        later = reach(group.theirs, structure.children.__getitem__)
+        return any(structure.local_stores(node) and not isinstance(node.operator, Custom) for node in later)
+
     def is_a_processors(self, store: str) -> bool:
         return any(isinstance(node.operator, Custom) for node in self.writers(store))
 

@@ -135,6 +135,36 @@ def test_one_stray_key_parks_its_task_whatever_the_policy(stepped, topic):
     assert sorted(app.read()) == EVERY_MATCH
 
 
+def counts(repartition=None):
+    builder = StreamsBuilder()
+    builder.stream("in", repartition=repartition).group_by_key().count(name="counts").to_stream().to("out")
+    return builder
+
+
+@pytest.mark.slow
+def test_a_grouping_stops_on_a_topic_whose_producers_disagree_and_the_remedy_adds_its_counts_up(stepped):
+    app = stepped(counts(), partitions=4)
+    fill(app, "in", own)
+    app.start()
+    app.settle()
+    fill(app, "in", "CRC32")
+    (problem, *_) = app.run_until(lambda: problems_of(app), seconds=90)
+    assert "Topic in has one key in several partitions" in problem.message
+    deploy(app, counts(repartition=True))
+    fill(app, "in", "murmur2")
+    app.settle()
+    assert app.counts() == dict.fromkeys(NAMES, 3)
+
+
+def test_a_backlog_whose_producers_disagree_gives_no_split_count(stepped):
+    app = stepped(counts(), partitions=4)
+    fill(app, "in", "murmur2")
+    fill(app, "in", "CRC32")
+    app.start()
+    assert app.run_until(lambda: problems_of(app))[0].reason == "KeysMisplaced"
+    assert app.read() == []
+
+
 def sample(partitioner, names=NAMES, oldest=None):
     def sightings(place):
         return frozenset(Sighting(name.encode(), PARTITIONERS.get(place, place)(name.encode(), 4)) for name in names)

@@ -6,6 +6,7 @@
    The application's own topics cannot follow one.
 4. Otherwise the latest keys decide. A few strays each stop a task as it comes to them; many stop all the tasks at once,
    since those keys may have been read long ago.
+5. A topic that meets no other may be placed in any way, unless one key is seen in two of its partitions.
 """
 
 from collections.abc import Collection, Mapping
@@ -72,6 +73,15 @@ def judge(samples: Mapping[str, Sample], in_use: str, *, meets_ours: bool) -> Fi
         if sample.contradicts(best):
             return Finding(in_use, _conflict(topic, sample, best))
     return Finding(best)
+
+
+def judge_alone(topic: str, sample: Sample, *, is_unread: bool) -> Finding:
+    """Its oldest records count only while they have yet to be read, since its producers may have been put right."""
+    sightings = sample.latest | sample.oldest if is_unread else sample.latest
+    if len({each.key for each in sightings}) == len(sightings):
+        return Finding(None)
+    cause = "as when its producers have different partitioners, so its state would be split"
+    return Finding(None, f"Topic {topic} has one key in several partitions, {cause}. {remedy(topic)}")
 
 
 def _disagreement(samples: Mapping[str, Sample]) -> str | None:

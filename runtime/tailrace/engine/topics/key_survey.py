@@ -7,10 +7,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from tailrace.coordination.formats import Placement, Plan
-from tailrace.engine.topics.key_placement import Finding, Sample, Sighting, judge
+from tailrace.engine.pacing import Every
+from tailrace.engine.topics.key_placement import Finding, Sample, Sighting, judge, judge_alone
 from tailrace.errors import SerdeError, UnavailableError
-from tailrace.partitioner import MURMUR2
-from tailrace.ports import Admin, Kafka, KafkaTrouble, Partition, partition_of
+from tailrace.partitioner import MURMUR2, PARTITIONERS
+from tailrace.ports import Admin, Clock, Kafka, KafkaTrouble, Partition, partition_of
 from tailrace.spec.status import Reason
 from tailrace.topology import Blueprint, Partitioning
 from tailrace.topology.key_groups import KeyGroup
@@ -18,6 +19,7 @@ from tailrace.topology.key_groups import KeyGroup
 log = logging.getLogger("tailrace.worker")
 
 _OFFSETS = 50  # at each end of each partition
+_LONE_TOPIC_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,8 @@ class _Sampled:
 class KeySurvey:
     """The monitor's thread and the data loop both use it."""
 
-    def __init__(self, kafka: Kafka, admin: Admin, blueprint: Blueprint) -> None:
-        self._kafka, self._admin, self._blueprint = kafka, admin, blueprint
+    def __init__(self, kafka: Kafka, admin: Admin, clock: Clock, blueprint: Blueprint) -> None:
+        self._kafka, self._admin, self._clock, self._blueprint = kafka, admin, clock, blueprint
         self.layout = KeyLayout()
         """The latest."""
         self._lock = threading.Lock()
@@ -66,15 +68,22 @@ class KeySurvey:
         self._topics: dict[KeyGroup, list[str]] = {}
         self._sampled: dict[str, _Sampled] = {}
         self._open: Collection[int] = ()
+        self._first_counts: Mapping[str, int] = {}
+        self._consumed: Collection[str] = ()
+        self._resampling = Every(_LONE_TOPIC_SECONDS, clock.monotonic() + _LONE_TOPIC_SECONDS)
 
     def look(self, plan: Plan, partitioning: Partitioning, topic_ids: Mapping[str, str]) -> KeyLayout:
         with self._lock, serdes_available():
+            self._first_counts, self._consumed = plan.first_counts, plan.consumed.keys()
             # Once the plan has changed, an earlier sample could only undo what a later one has brought about.
             if (basis := (plan.epoch, plan.placements, plan.moving, partitioning, topic_ids)) != self._basis:
                 self._basis, self._partitioning, self._sampled = basis, partitioning, {}
                 groups = {group: self._checked_topics(group) for group in self._blueprint.key_groups.all}
                 self._topics = {group: topics for group, topics in groups.items() if topics}
-            return self._survey(plan.placements, plan.moving, doubted=self.layout.conflicts)
+            doubted = set(self.layout.conflicts)
+            if self._resampling.due(self._clock.monotonic()):  # since no task checks their keys one by one
+                doubted |= {group.subtopology for group, topics in self._topics.items() if _is_alone(group, topics)}
+            return self._survey(plan.placements, plan.moving, doubted)
 
     def confirms(self, layout: KeyLayout, subtopologies: Collection[int], doubted: Collection[int]) -> bool:
         """Before a commit: whether the keys that have come meanwhile leave `layout` standing.
@@ -95,7 +104,8 @@ class KeySurvey:
         sub = self._blueprint.subtopologies[group.subtopology]
         topics = [name for name in self._partitioning.inputs[sub.id] if sub.source_node(name) in group.theirs]
         counts = {self._partitioning.topics[name] for name in topics}
-        if not group.is_checked or len(topics) + len(group.ours) < 2 or counts <= {1}:
+        has_partner = not _is_alone(group, topics) or self._blueprint.key_groups.keeps_state(group)
+        if not group.is_checked or not has_partner or counts <= {1}:
             return []
         return sorted(topics, key=lambda name: not sub.source(name).feeds_table)
 
@@ -130,6 +140,8 @@ class KeySurvey:
                 ends = self._ends(topic, self._partitioning.topics[topic])
                 if last is None or last.ends != ends:
                     self._sampled[topic] = self._sample(topic, group, ends)
+        if _is_alone(group, topics):
+            return judge_alone(topics[0], self._sampled[topics[0]].sample, is_unread=topics[0] not in self._consumed)
         in_use = next((recorded[topic].partitioner for topic in group.ours if topic in recorded), MURMUR2)
         return judge({topic: self._sampled[topic].sample for topic in topics}, in_use, meets_ours=bool(group.ours))
 
@@ -154,7 +166,17 @@ class KeySurvey:
             with suppress(SerdeError):  # the task that reads it will say so
                 if data and (key := keys.decode(data)) is not None:
                     found.add(Sighting(group.key_bytes(key), number))
-        return frozenset(found)
+        return frozenset(each for each in found if not self._is_from_before_growth(topic, each))
+
+    def _is_from_before_growth(self, topic: str, sighting: Sighting) -> bool:
+        """A reset sees to it that such a record is never read."""
+        (key, number), count = sighting, self._partitioning.topics[topic]
+        earlier = range(self._first_counts.get(topic) or count, count)
+        return any(place(key, n) == number != place(key, count) for n in earlier for place in PARTITIONERS.values())
+
+
+def _is_alone(group: KeyGroup, topics: Collection[str]) -> bool:
+    return len(topics) + len(group.ours) < 2
 
 
 @contextmanager
