@@ -245,6 +245,29 @@ def test_a_key_that_a_step_has_changed_or_made_is_written_canonically(stepped):
     assert (app.read("made"), app.read("changed")) == ([(sku(1, "sorted"), "0")], [(sku(2, "sorted"), "0")])
 
 
+@pytest.mark.slow
+def test_a_row_goes_although_its_tombstone_was_compacted_away_unread(stepped):
+    builder = StreamsBuilder()
+    builder.table("in", key=Sku, name="rows").to_stream().to("out")
+    app = stepped(builder, partitions=4)
+    topic = app.cluster.topics["in"]
+    topic.settings |= {"cleanup.policy": "compact", "delete.retention.ms": "60000"}
+    for item in range(8):
+        put(app, "in", sku(item), item, "CRC32")
+    worker = app.start()
+    app.settle()
+    worker.kill(noticed=True)
+    put(app, "in", sku(3), None, "CRC32")
+    for _ in range(2):
+        app.cluster.clock.advance(3_600_000)
+        for log in topic.logs:
+            log.compact(app.cluster.clock.wall_ms(), 60_000)
+    assert all(message.value() is not None for log in topic.logs for message in log.read(0))
+    worker.start()
+    app.settle()
+    assert [json.loads(key)["item"] for key, value in app.read() if value is None] == [3]
+
+
 def test_a_global_tables_disk_is_respelt_where_it_lies(stepped, monkeypatch):
     builder = StreamsBuilder()
     rows = builder.global_table("rows", key=Sku)

@@ -75,6 +75,7 @@ class KeySurvey:
     def look(self, plan: Plan, partitioning: Partitioning, topic_ids: Mapping[str, str]) -> KeyLayout:
         with self._lock, serdes_available():
             self._first_counts, self._consumed = plan.first_counts, plan.consumed.keys()
+            is_first = self._basis is None
             # Once the plan has changed, an earlier sample could only undo what a later one has brought about.
             if (basis := (plan.epoch, plan.placements, plan.moving, partitioning, topic_ids)) != self._basis:
                 self._basis, self._partitioning, self._sampled = basis, partitioning, {}
@@ -83,7 +84,9 @@ class KeySurvey:
             doubted = set(self.layout.conflicts)
             if self._resampling.due(self._clock.monotonic()):  # since no task checks their keys one by one
                 doubted |= {group.subtopology for group, topics in self._topics.items() if _is_alone(group, topics)}
-            return self._survey(plan.placements, plan.moving, doubted)
+            # A lone topic's sample need not hold up the start, since nothing shows before `confirms` has had its say.
+            is_hasty = is_first and self._kafka.config.exactly_once
+            return self._survey(plan.placements, plan.moving, doubted, skips_lone_topics=is_hasty)
 
     def confirms(self, layout: KeyLayout, subtopologies: Collection[int], doubted: Collection[int]) -> bool:
         """Before a commit: whether the keys that have come meanwhile leave `layout` standing.
@@ -109,9 +112,19 @@ class KeySurvey:
             return []
         return sorted(topics, key=lambda name: not sub.source(name).feeds_table)
 
-    def _survey(self, recorded: Mapping[str, Placement], moving: bool, doubted: Collection[int]) -> KeyLayout:
+    def _survey(
+        self,
+        recorded: Mapping[str, Placement],
+        moving: bool,
+        doubted: Collection[int],
+        *,
+        skips_lone_topics: bool = False,
+    ) -> KeyLayout:
         partitioners, conflicts = dict[str, str](), dict[int, str]()
         for group, topics in self._topics.items():
+            if skips_lone_topics and _is_alone(group, topics):
+                self._sampled[topics[0]] = _Sampled(Sample(0), {}, is_open=True)
+                continue
             found = self._judge(group, topics, recorded, is_doubted=group.subtopology in doubted)
             if found.partitioner is not None:
                 partitioners |= dict.fromkeys((*topics, *group.ours), found.partitioner)
