@@ -83,7 +83,7 @@ def test_the_samples_total_by_country(sampled):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("partitions", [1])
+@pytest.mark.parametrize("partitions", [4, {"shop.public.orders": 3, "shop.public.customers": 2}])
 def test_the_totals_are_the_databases_own(partitions):
     topology = load_topology("cdc:builder", Path(__file__).parent)
     with (

@@ -69,7 +69,7 @@ class KeyGroup:
         key, keys = without_windows(key), self.keys
         data = keys.encode_present(key)
         kind = keys.serde.kind if self.shares_keys and isinstance(keys.serde, JsonSerde) else Any
-        if kind is not Any and isinstance(kind, type) and not isinstance(key, kind):
+        if kind is not Any and isinstance(kind, type) and type(key) is not kind:
             return keys.encode_present(keys.decode(data))  # a dict for a class may lack its defaults, or have more
         return data
 

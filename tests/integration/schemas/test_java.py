@@ -26,7 +26,7 @@ LIBRARIES = (
     "org.slf4j:slf4j-simple:1.7.36",
 )
 FORMS = ("enveloped", "bare", "avro")
-PARTITIONS = 1
+PARTITIONS = 3
 TOTALLING = """
     import os
     from decimal import Decimal

@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 import pydantic
@@ -213,3 +213,31 @@ def test_a_key_is_one_row_with_or_without_its_envelope_and_a_null_payload_delete
 
         driver.input("orders").pipe(key, enveloped(struct(total=CENTS), None))
         assert list(driver.store("orders").all()) == []
+
+
+class IdDict(TypedDict):
+    shop: str
+    id: int
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [Id, IdDict])
+@pytest.mark.parametrize("read", [StreamsBuilder.table, StreamsBuilder.global_table])
+def test_a_rekeyed_stream_meets_keys_that_are_in_envelopes(read, kind):
+    builder, keys = StreamsBuilder(), serdes.connect_json(kind)
+    orders = read(builder, "orders", key=keys, value=serdes.connect_json(Order), name="orders")
+    wanted = builder.stream("wanted", value=int).select_key(lambda _, n: kind(shop="north", id=n), key=keys)
+    on = {"on": lambda key, _: key} if read is StreamsBuilder.global_table else {}
+    wanted.join(orders, lambda n, order: f"{n} {order.total}", value=str, **on).to("found")
+    schema = struct(shop={"type": "string"}, id={"type": "int32"})
+
+    with TopologyTestDriver(builder.build(), partitions=4) as driver:
+        for n in range(20):
+            row = None if n == 0 else {"total": "BNI="}
+            driver.input("orders").pipe(
+                enveloped(schema, {"shop": "north", "id": n}), enveloped(struct(total=CENTS), row)
+            )
+        for n in range(20):
+            driver.input("wanted").pipe(None, n)
+
+        assert {record.value for record in driver.output("found").read()} == {f"{n} 12.34" for n in range(1, 20)}
