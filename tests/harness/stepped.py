@@ -29,10 +29,11 @@ class SteppedApp:
         for topic in (*self.blueprint.input_topics, *written_topics(self.blueprint, self.config)):
             self.cluster.create_topic(topic, partitions, {"retention.ms": "-1"})
 
-    def start(self, properties=None):
+    def start(self, properties=None, topology=None):
         """A new worker, on a disk of its own."""
         disk = {"state.dir": self._directory / f"disk-{len(self.workers)}"}
-        worker = SteppedWorker(self.cluster, self._topology, self.config.with_properties(disk | (properties or {})))
+        config = self.config.with_properties(disk | (properties or {}))
+        worker = SteppedWorker(self.cluster, self._topology if topology is None else topology, config)
         self.workers.append(worker)
         worker.start()
         return worker

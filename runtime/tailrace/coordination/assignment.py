@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tailrace.coordination.formats import Copy, Plan
+from tailrace.coordination.formats import FIRST_VERSION, Copy, Plan
 from tailrace.topology import TaskId
 
 RefusalReason = Literal["OwnedByAnother", "IncompatibleTopology", "PartitionsChanged", "Resetting"]
@@ -53,3 +53,5 @@ class Holdings:
     unrestorable: frozenset[TaskId] = frozenset()
     clockless: frozenset[TaskId] = frozenset()
     with_clocks: frozenset[TaskId] = frozenset()
+    plan_version: int = FIRST_VERSION
+    """The least that the plan must have before all its active tasks can start."""

@@ -186,7 +186,7 @@ class Coordinator(Participant):
 
     def _raise_plan_version(self) -> None:
         with suppress(Superseded):
-            raise_plan_version(self._kafka, self._admin, self._closed)
+            raise_plan_version(self._kafka, self._admin, self._closed, self._follower.version_for_tasks)
         self._threads.recovered()
         with self._changed:  # another try fences the leader again, so first hear how this one went
             self._changed.wait_for(lambda: self._closed.is_set() or not self._follower.must_raise_version, _RAISE_PAUSE)

@@ -15,11 +15,12 @@ def first_plan(owner: str, now_ms: int) -> Plan:
     return Plan(version=FIRST_VERSION, number=1, epoch=now_ms, owner=owner)
 
 
-def with_version_raised(plan: Plan) -> Plan:
+def with_version_raised(plan: Plan, least: int = FIRST_VERSION) -> Plan:
     """To what its layout needs. A version that this release cannot read is left to that layout's own workers."""
-    if plan.layout is None or not plan.version < plan.layout.plan_version <= PLAN_VERSION:
+    if plan.layout is None:
         return plan
-    return replace(plan, version=plan.layout.plan_version)
+    needed = max(plan.layout.plan_version, least)
+    return replace(plan, version=needed) if plan.version < needed <= PLAN_VERSION else plan
 
 
 def without_topics(plan: Plan, deleted: Collection[str], now_ms: int) -> Plan:

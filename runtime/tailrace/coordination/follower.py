@@ -97,12 +97,25 @@ class Follower:
         return None if is_own and proven else plan
 
     @property
+    def version_for_tasks(self) -> int:
+        """The plan version that this incarnation's tasks have asked for."""
+        holdings = self._holdings
+        if holdings is None or holdings.assignment.incarnation != self._incarnation:
+            return FIRST_VERSION
+        return holdings.plan_version
+
+    @property
     def must_raise_version(self) -> bool:
-        """A leader of an earlier release grants tasks without raising it. That falls to the first worker with any."""
+        """A worker raises it for its own tasks, and the leader for a layout.
+
+        A leader of an earlier release grants tasks without doing so. Then it falls to the first worker with any.
+        """
         plan = self.plan
-        if plan is None or not plan.needs_higher_version or self._fenced or self._refusal(plan) is not None:
+        if plan is None:
             return False
-        return next((m.incarnation == self._incarnation for m in plan.members if m.active), False)
+        is_first = next((m.incarnation == self._incarnation for m in plan.members if m.active), False)
+        is_due = plan.version < self.version_for_tasks or (plan.needs_higher_version and is_first)
+        return is_due and not self._fenced and self._refusal(plan) is None
 
     @property
     def is_at_work(self) -> bool:

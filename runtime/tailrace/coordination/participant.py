@@ -133,7 +133,7 @@ class Participant(ABC):
             if (report := follower.report_due(self._clock.monotonic())) is not None:
                 self._send(report)
             changed = follower.assignment is not before
-            if changed or follower.assignment is None:
+            if changed or follower.assignment is None or follower.must_raise_version:
                 self._changed.notify_all()
         if changed:
             self._wake()

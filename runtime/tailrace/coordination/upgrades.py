@@ -93,14 +93,14 @@ def check_upgrade(
     return Verdict(against, (*objections, remedy))
 
 
-def raise_plan_version(kafka: Kafka, admin: Admin, cancelled: threading.Event) -> None:
+def raise_plan_version(kafka: Kafka, admin: Admin, cancelled: threading.Event, least: int) -> None:
     """In the leader's place, and by its rule 5. Raises `Superseded` if someone else writes first."""
     with closing(kafka.plan_reader(admin, cancelled)) as reader:
         writer = kafka.plan_writer(cancelled)
         if (data := reader.latest(stable=False)) is None:
             return
         plan = decode(data, Plan)
-        if plan.unfinished_reset is None and (raised := edits.with_version_raised(plan)) != plan:
+        if plan.unfinished_reset is None and (raised := edits.with_version_raised(plan, least)) != plan:
             log.info("Raising the plan to version %d, which stops the workers of earlier releases", raised.version)
             writer.write(encode(replace(raised, number=plan.number + 1)), {}, reader.group_metadata)
 

@@ -82,6 +82,7 @@ class Housekeeping:
                 unrestorable=frozenset(tasks.unrestorable),
                 clockless=frozenset(tasks.clockless),
                 with_clocks=frozenset(task for task, each in summaries.items() if each.has_clocks),
+                plan_version=max((r.startup.plan_version for r in held if r.startup is not None), default=1),
             )
         )
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tailrace.serdes.shapes import changes, is_unchecked
 from tailrace.topology.blueprint import Blueprint
 from tailrace.topology.lock import Entry, Lock, RepartitionLock, StoreLock, summarized
-from tailrace.topology.releases import novelties
+from tailrace.topology.releases import FILLING_VERSION, Novelty, novelties
 from tailrace.topology.table_sources import row_stores, stores_behind
 
 
@@ -37,7 +37,7 @@ def differences(old: Lock, new: Lock, blueprint: Blueprint | None = None) -> lis
         *_store_differences(old, new, beginnings),
         *_repartition_differences(old, new),
         *_input_differences(old, new),
-        *_release_differences(old, new),
+        *_release_differences(old, new, blueprint),
     ]
     if not found and old.fingerprint != new.fingerprint:
         found.append(Difference("the sub-topologies or types are arranged differently, and all state still fits"))
@@ -148,11 +148,21 @@ def _repartition_differences(old: Lock, new: Lock) -> Iterator[Difference]:
         yield Difference(f"repartition topic {topic} is added")
 
 
-def _release_differences(old: Lock, new: Lock) -> Iterator[Difference]:
-    if reasons := [each.description for each in novelties(new) if each.plan_version > old.plan_version]:
+def _fills(old: Lock, blueprint: Blueprint) -> Iterator[Novelty]:
+    read = {topic for topics in old.subtopologies for topic in topics}
+    for node, source in blueprint.graph.sources():
+        if not read.isdisjoint(blueprint.topics_of(source)):
+            added = (name for name in row_stores(blueprint, node) if name not in old.stores)
+            yield from (Novelty(FILLING_VERSION, f"store {name} is given rows that were read before") for name in added)
+
+
+def _release_differences(old: Lock, new: Lock, blueprint: Blueprint | None) -> Iterator[Difference]:
+    found = [*novelties(new), *(() if blueprint is None else _fills(old, blueprint))]
+    if reasons := [each.description for each in found if each.plan_version > old.plan_version]:
+        version = max(each.plan_version for each in found)
         others = f" (and {len(reasons) - 1} more)" if len(reasons) > 1 else ""
         yield Difference(
-            f"the plan goes to version {new.plan_version}, since {reasons[0]}{others}. A release of Tailrace that "
+            f"the plan goes to version {version}, since {reasons[0]}{others}. A release of Tailrace that "
             f"reads only version {old.plan_version} can then run the application again only after a reset"
         )
 

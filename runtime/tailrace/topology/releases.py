@@ -8,6 +8,9 @@ To store something new:
 
 1. Give the lock a field for it. Its default must mean the old way, so that other topologies keep their fingerprints.
 2. List it in `novelties`, with a version that no release so far can read, and raise `spec.plan_version` to that.
+
+A lock cannot show what only some runs of a topology store. There a task that is about to store it names the version
+that it needs, in its worker's `Holdings`, and does not start until the plan has it.
 """
 
 from collections.abc import Iterator
@@ -16,6 +19,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tailrace.topology.lock import Lock
+
+FILLING_VERSION = 2
+"""For giving a store its table's earlier rows. Version 1 would take a store that is partly filled for a whole one."""
 
 
 class Novelty(NamedTuple):

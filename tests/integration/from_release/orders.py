@@ -60,3 +60,18 @@ builder, orders = counting()
     )
     .to(f"{ID}.paid", value=str)
 )
+
+
+def with_table(*, joins):
+    """Only the join gives the table a store."""
+    builder = StreamsBuilder()
+    payments = builder.table(f"{ID}.payments", value=str)
+    payments.to_stream().to(f"{ID}.totals", value=str)
+    if joins:
+        check = stop_at("READ_TO")
+        checked = payments.filter(lambda key, number: check(key, number) is None, name="kept")
+        builder.stream(f"{ID}.orders", value=str).join(checked, lambda _order, paid: paid).to(f"{ID}.paid", value=str)
+    return builder
+
+
+copying, joining = with_table(joins=False), with_table(joins=True)

@@ -185,3 +185,22 @@ def test_a_shallow_clone_is_told_what_it_lacks(tmp_path):
     git("clone", "--depth=1", (tmp_path / "origin").as_uri(), "shallow")
     with pytest.raises(pytest.fail.Exception, match="This clone is shallow: run `git fetch --unshallow`"):
         release.archive(tmp_path / "shallow")
+
+
+@pytest.mark.parametrize("shop", ["orders:copying"], indirect=True)
+def test_the_release_does_not_run_on_a_table_that_is_partly_filled(shop):
+    shop.kafka.produce(f"{shop.id}.payments", [(str(n), str(n)) for n in range(100)])
+    pod = shop.app.start().wait_until_running()
+    wait_until(lambda: shop.output("totals").total() == 100)
+    pod.stop()
+    assert {plan["version"] for plan in shop.plans()} == {1}
+
+    shop.app.module, pod.environment = "orders:joining", {"READ_TO": "50"}
+    pod.start().wait_for_problem("RecordFailed", "RuntimeError")
+    pod.stop()
+    wait_for_refusal(released(pod))
+    pod.stop()
+
+    upgraded(pod)
+    shop.kafka.produce(f"{shop.id}.orders", [(str(n), "order") for n in range(100)])
+    wait_for_value(lambda: shop.output("paid"), Counter((str(n), str(n)) for n in range(100)))

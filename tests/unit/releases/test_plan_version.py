@@ -12,6 +12,7 @@ from tailrace.spec.plan_version import PLAN_VERSION
 from tailrace.topology import Blueprint
 from tailrace.topology.differences import differences
 from tests.harness.stepped import running
+from tests.unit.engine.order.programs import run_for, tasks
 from tests.unit.releases.keeping import topology
 
 
@@ -74,7 +75,7 @@ def test_under_a_leader_of_an_earlier_release_one_worker_raises_it_and_none_runs
     app = stepped(counting(windowed=True), partitions=2)
     workers = app.start(), app.start()
     with monkeypatch.context() as patch:
-        patch.setattr(edits, "with_version_raised", lambda plan: plan)
+        patch.setattr(edits, "with_version_raised", lambda plan, _least: plan)
         app.run_until(lambda: plans(app) and not plans(app)[-1].is_idle)
         for _ in range(20):
             app.step()
@@ -100,3 +101,48 @@ def test_a_reset_that_clears_the_state_lets_any_release_run_again(stepped, state
     worker.kill()
     app.reset("back", to="earliest", state=state)
     assert plans(app)[-1].version == version
+
+
+def customers(*, joined):
+    builder = StreamsBuilder()
+    table, orders = builder.table("customers", value=str), builder.stream("orders", value=str)
+    table.to_stream().to("copies", value=str)
+    (orders.join(table, lambda _order, name: name) if joined else orders).to("out", value=str)
+    return builder
+
+
+def test_a_table_that_is_stored_from_its_first_row_keeps_the_first_version(stepped):
+    app = stepped(customers(joined=True))
+    app.send("customers", "ann", "Ann")
+    app.start()
+    app.settle()
+    assert plans(app)[-1].version == 1
+
+
+def test_no_store_is_filled_with_earlier_rows_until_the_plan_keeps_the_first_release_out(stepped, monkeypatch):
+    app = stepped(customers(joined=False), partitions=2)
+    for key in "abcdefgh":
+        app.send("customers", key, key.upper())
+    first = app.start()
+    app.settle()
+    first.kill()
+    joining = customers(joined=True).build()
+    (changelog,) = (store.changelog for store in Blueprint(joining, "app").stores.values())
+
+    with monkeypatch.context() as patch:
+        patch.setattr(edits, "with_version_raised", lambda plan, _least=1: plan)
+        workers = app.start(topology=joining), app.start(topology=joining)
+        app.run_until(lambda: any(worker.session and worker.worker.status().tasks for worker in workers))
+        run_for(app, 3)
+        assert [task.state for task in tasks(app).values()] == ["restoring"] * 2
+        assert (plans(app)[-1].version, app.read(changelog)) == (1, [])
+    app.run_until(lambda: len(app.read(changelog)) == 8)
+    assert plans(app)[-1].version == 2
+    app.send("orders", "a", "order")
+    app.settle()
+    assert app.read() == [("a", "A")]
+
+
+def test_a_check_says_that_a_store_which_must_be_filled_raises_the_version():
+    old, new = (Blueprint(customers(joined=each).build(), "test") for each in (False, True))
+    assert "the plan goes to version 2, since store" in differences(old.lock(), new.lock(), new)[-1].message

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from tailrace.coordination.formats import Plan
+from tailrace.coordination.formats import FIRST_VERSION, Plan
 from tailrace.coordination.offset_notes import Ordering, notes_of, tag
 from tailrace.engine.halts import Halt
 from tailrace.engine.notes.changelogs import ChangelogKeeper
@@ -37,6 +37,7 @@ from tailrace.state.offset_metadata import decode_metadata, encode_metadata
 from tailrace.times import DAY_MS, UNKNOWN
 from tailrace.topology import Blueprint, TaskId
 from tailrace.topology.graph import Node, reach
+from tailrace.topology.releases import FILLING_VERSION
 from tailrace.topology.table_origins import table_meetings
 from tailrace.topology.table_sources import is_table, row_stores
 
@@ -85,15 +86,22 @@ class Startup:
         """Whether its next step has work to do at once."""
         return self._oldest is not None and self._oldest.is_busy
 
+    @property
+    def plan_version(self) -> int:
+        """The least that the plan must have before the task starts, so that no earlier release can take it over."""
+        return FILLING_VERSION if self._start is not None and self._start.notes.fills else FIRST_VERSION
+
     def step(self, topics: Sequence[str], plan: Plan) -> StartingPoint | Halt | None:
         """None while it waits. Raises what kept a table's topic from being read."""
         if not self.context.setup.keys.is_settled:
             return None  # it starts over once they have been moved
         if self._start is None:
             start = self._find_start(topics, plan)
-            if not isinstance(start, StartingPoint) or start.notes.fills:
+            if not isinstance(start, StartingPoint):
                 return start
-            self._start, self._oldest = start, self._oldest_rows_reader()
+            self._start, self._oldest = start, None if start.notes.fills else self._oldest_rows_reader()
+        if plan.version < self.plan_version:
+            return None
         if self._oldest is None:
             return self._start
         return self._with_oldest_rows(self._start, self._oldest) if self._oldest.step() else None

@@ -156,7 +156,7 @@ class SteppedCoordinator(Participant):
     def _raise_plan_version(self) -> None:
         if self._follower.must_raise_version:
             with suppress(Superseded, KafkaTrouble, WouldWait):  # the next step tries again
-                raise_plan_version(self._kafka, self._admin, threading.Event())
+                raise_plan_version(self._kafka, self._admin, threading.Event(), self._follower.version_for_tasks)
 
     def _inform(self, term: _Term) -> None:
         leader, log = term.leader, self._cluster.topics[self._reports.name].logs[0]
