@@ -133,6 +133,8 @@ class AppStatus(_Part):
     """Input records not yet processed, repartition topics included."""
     restoration: Restoring | None = None
     """Present while any store is being restored."""
+    waiting: list[str] | None = None
+    """Which tasks have waited over 10 seconds for which, to keep a repartition in order of time, and why."""
     measure_time: datetime | None = None
     """When this was written. Figures alone cause a write every 10 seconds at most, or 2 during a change."""
     revision: str | None = None

@@ -94,10 +94,26 @@ def _keeping_up() -> list[Line]:
     def worst(metric: str) -> dict[str, str]:
         return {PARTITION: f"topk(20, max by (topic, partition) ({series(metric)}))"}
 
+    waiting = series("waiting_seconds")
     return [
         [
             graph("Lag by partition", "The 20 worst. One far above the rest is a hot key.", worst("lag_records")),
             graph("Time behind by partition", "The 20 worst.", worst("lag_seconds"), unit="s"),
+        ],
+        [
+            graph(
+                "Event-time lag by task",
+                "From a task's stream time to now; 0 when it has no lag. The 20 worst.",
+                {"{{task}}": f"topk(20, max by (task) ({series('event_time_lag_seconds')}))"},
+                unit="s",
+            ),
+            graph(
+                "Waiting for another task",
+                "How long a task has taken no record, to keep a repartition in order. The 20 longest.",
+                {"{{task}} for {{awaited}} ({{reason}})": f"topk(20, max by (task, awaited, reason) ({waiting}))"},
+                unit="s",
+                absent="None",
+            ),
         ],
         [
             graph(

@@ -37,6 +37,32 @@ groups:
             {{ $labels.namespace }}/{{ $labels.streamapp }} has {{ $value }} parked task(s),
             whose partitions are not being processed.
 
+      # A wait for a task that works through a backlog, or restores, ends by itself however long it is.
+      - alert: TailraceTaskWaiting
+        expr: |
+          max by (namespace, streamapp, awaited, reason) (
+            tailrace_waiting_seconds{reason!~"behind|not_running"}
+            or tailrace_waiting_seconds{reason="not_running"}
+              unless on (namespace, streamapp) tailrace_tasks{role="active", state="restoring"} > 0
+          ) > 60
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: One task of a StreamApp holds up others.
+          description: >-
+            Tasks of {{ $labels.namespace }}/{{ $labels.streamapp }} have waited {{ $value | humanizeDuration }}
+            for task {{ $labels.awaited }} ({{ $labels.reason }}).
+
+      - alert: TailraceOpenTransaction
+        expr: max by (namespace, streamapp) (tailrace_problems{reason="OpenTransaction"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A producer's open transaction hides a StreamApp's input.
+          description: >-
+            {{ $labels.namespace }}/{{ $labels.streamapp }} has been unable to read a partition
+            for over task.timeout.ms.
+
       - alert: TailraceRestorationStuck
         expr: |
           count by (namespace, streamapp) (

@@ -614,6 +614,12 @@ spec:
                 - summary
                 type: object
                 description: Present while any store is being restored.
+              waiting:
+                items:
+                  type: string
+                type: array
+                description: Which tasks have waited over 10 seconds for which, to keep a repartition in order of time, and
+                  why.
               measureTime:
                 format: date-time
                 type: string

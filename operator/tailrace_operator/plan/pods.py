@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from tailrace.spec.status import PodStatus, Problem, Reason, Restoration, Severity, TaskState, known_sum
+from tailrace.spec.status import Holdup, PodStatus, Problem, Reason, Restoration, Severity, TaskState, known_sum
 from tailrace_operator import names
 from tailrace_operator.names import Object
 from tailrace_operator.plan.actions import Note
@@ -182,6 +182,11 @@ def task_count(pods: Sequence[Pod]) -> int | None:
 
 def total_restoration(pods: Sequence[Pod]) -> Restoration | None:
     return Restoration.total(report.restoration for report in reports(pods) if report.restoration is not None)
+
+
+def holdups(pods: Sequence[Pod], longer_than: timedelta) -> list[Holdup]:
+    found = Holdup.among(task for report in reports(pods) for task in report.active_tasks)
+    return [each for each in found if each.seconds > longer_than.total_seconds()]
 
 
 def unrest(pods: Sequence[Pod]) -> str | None:

@@ -1,17 +1,19 @@
 """Turns a pass's findings into conditions and figures, and decides whether they are worth a write."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from tailrace.spec.status import Reason, Severity
+from tailrace.spec.status import Reason, Severity, TaskState, WaitReason
 from tailrace_operator import names
 from tailrace_operator.plan.actions import MOVING, RESTING, SAMPLING, Action, Note, Plan
 from tailrace_operator.plan.observation import Observation
-from tailrace_operator.plan.pods import total_lag, total_restoration
+from tailrace_operator.plan.pods import Pod, holdups, reports, total_lag, total_restoration
 from tailrace_operator.status import AppStatus, Condition, Phase, Restoring
 
 _MAX_MESSAGE = 2000
+_NOTABLE_WAIT, _TROUBLING_WAIT = timedelta(seconds=10), timedelta(minutes=1)
 
 
 @dataclass
@@ -40,7 +42,7 @@ def conclude(seen: Observation, status: AppStatus, found: Findings, actions: lis
     errors = [*found.errors, *(pod.fault for pod in pods if pod.fault is not None)]
     warnings = [pod.describe(each) for pod in pods for each in pod.problems if each.severity != Severity.ERROR]
     warnings.sort(key=lambda note: note.reason == Reason.LATE_RECORDS)  # it may stand for weeks, so others go first
-    degraded = _worst([*errors, *found.warnings, *warnings, *found.advice])
+    degraded = _worst([*errors, *found.warnings, *_stuck(pods), *warnings, *found.advice])
     progressing = next(iter([*found.changes, *found.background]), None)
     unready = next(iter([*errors, *found.changes]), found.stopped)
     running = Note("Running", f"{len(pods)} of {len(pods)} pods are ready") if pods else Note("ScaledToZero", "")
@@ -57,6 +59,7 @@ def conclude(seen: Observation, status: AppStatus, found: Findings, actions: lis
         "selector": names.selector(seen.name),
         "lag": total_lag(pods),
         "restoration": _restoring(seen),
+        "waiting": [str(each)[:_MAX_MESSAGE] for each in holdups(pods, _NOTABLE_WAIT)] or None,
     }
     status = status.model_copy(update=observed)
     notes = list(found.decisions)
@@ -70,6 +73,14 @@ def conclude(seen: Observation, status: AppStatus, found: Findings, actions: lis
     if not _is_worth_writing(seen, status, is_changing=bool(found.changes)):
         return Plan(None, [], actions, period)
     return Plan(status.model_copy(update={"measure_time": seen.now}), notes, actions, period)
+
+
+def _stuck(pods: Sequence[Pod]) -> list[Note]:
+    """Long waits, but for those that end by themselves: for a backlog, or for a restoration."""
+    restoring = {task.id for each in reports(pods) for task in each.active_tasks if task.state == TaskState.RESTORING}
+    long = holdups(pods, _TROUBLING_WAIT)
+    stuck = [str(each) for each in long if each.reason != WaitReason.BEHIND and each.task not in restoring]
+    return [Note("TaskWaiting", " ".join(stuck), warning=True)] if stuck else []
 
 
 def _worst(faults: list[Note]) -> Note | None:
@@ -131,7 +142,9 @@ def _is_worth_writing(seen: Observation, status: AppStatus, *, is_changing: bool
 
 
 def _without_figures(status: AppStatus) -> object:
-    decisions = status.model_dump(exclude={"lag", "restoration", "measure_time", "autoscaling", "conditions"})
+    decisions = status.model_dump(
+        exclude={"lag", "restoration", "waiting", "measure_time", "autoscaling", "conditions"}
+    )
     conditions = [condition.model_dump(exclude={"message"}) for condition in status.conditions]
     scaling = None if status.autoscaling is None else status.autoscaling.model_dump(exclude={"message"})
     return decisions, conditions, scaling, status.lag is None, status.restoration is None

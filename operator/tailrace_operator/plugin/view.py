@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from tailrace.cli.output.status_view import drops, waits
 from tailrace.cli.output.terminal import plural, printable, table
 from tailrace.spec.status import PodStatus, Restoration, Role, Task, TaskState
 from tailrace_operator.names import Object
-from tailrace_operator.plan.pods import Pod, total_lag
+from tailrace_operator.plan.pods import Pod, reports, total_lag
 from tailrace_operator.status import AppStatus
 
 _BAR = 20
@@ -27,9 +28,12 @@ def render(resource: Object, pods: Sequence[Pod], silent: Mapping[str, str]) -> 
     ]
     if restoring:
         parts += ["", table(("Restoring", "Task", "As", "Progress", "Records left", "Time left"), restoring)]
+    if (dropped := drops(reports(pods))).row_count:
+        parts += ["", dropped]
     notes = [pod.describe(problem) for pod in pods for problem in pod.problems]
     notes += [pod.fault for pod in pods if pod.fault is not None and pod.fault not in notes]
     troubles = [_line(note.reason, note.message, "red") for note in notes]
+    troubles += waits(reports(pods))
     troubles += [_line("NoAnswer", f"{name}: {why}", "yellow") for name, why in sorted(silent.items())]
     return Group(*parts, *([""] if troubles else []), *troubles)
 

@@ -53,6 +53,8 @@ METRICS = (
     _metric("tasks", "role state", "Tasks in this pod; every pair of labels is always present."),
     _metric("lag_records", "task topic partition", "Offsets between an active task and the end of its input."),
     _metric("lag_seconds", "task topic partition", "Age of the record that the task is at; 0 with no lag."),
+    _metric("event_time_lag_seconds", "task", "From an active task's stream time to now; 0 with no lag."),
+    _metric("waiting_seconds", "task topic awaited reason", "Since a task that waits for another last took a record."),
     _metric("step_seconds_total", "task step", "Time in a step itself, estimated by sampling where the worker is."),
     _metric("restoration_done_records", "task role", "Changelog offsets read by a restoration under way."),
     _metric("restoration_remaining_records", "task role", "Changelog offsets that it has left."),

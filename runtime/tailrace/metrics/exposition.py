@@ -86,6 +86,9 @@ def _task(task: Task) -> Iterator[_Figure]:
     for source in task.inputs:
         yield "tailrace_lag_records", (task.id, source.topic, source.partition), source.lag
         yield "tailrace_lag_seconds", (task.id, source.topic, source.partition), source.lag_seconds
+    yield "tailrace_event_time_lag_seconds", (task.id,), task.event_time_lag_seconds
+    if (wait := task.waiting) is not None:
+        yield "tailrace_waiting_seconds", (task.id, wait.topic, wait.task, wait.reason), wait.seconds
     for name, step in task.steps.items():
         yield "tailrace_step_seconds_total", (task.id, name), step.seconds
     labels = (task.id, task.role)

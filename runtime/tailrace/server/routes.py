@@ -38,7 +38,7 @@ _FILES = {
     **{f"/console/{name}": f"console/{name}" for name in ("style.css", "icon.svg")},
     **{
         f"/console/{name}.js": f"console/{name}.js"
-        for name in ("main", "page", "figures", "graph", "pods", "browser", "drops")
+        for name in ("main", "page", "figures", "graph", "pods", "browser", "drops", "waits")
     },
 }
 _TYPES = {"json": "application/json", "html": "text/html", "css": "text/css", "js": "text/javascript"}

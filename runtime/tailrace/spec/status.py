@@ -56,6 +56,15 @@ class WaitReason(StrEnum):
     HOLDING_RESULTS = "holding_results"  # it is about to let go results that the other writers have passed
 
 
+_WAIT_WORDS: dict[str, str] = {
+    WaitReason.BEHIND: "is working through a backlog",
+    WaitReason.NOT_RUNNING: "has input and commits nothing",
+    WaitReason.PARKED: "is parked",
+    WaitReason.OPEN_TRANSACTION: "is behind a producer's open transaction",
+    WaitReason.HOLDING_RESULTS: "is holding results back",
+}
+
+
 class Severity(StrEnum):
     WARNING = "warning"  # processing goes on
     ERROR = "error"  # some or all processing has stopped
@@ -205,6 +214,33 @@ class Task(Struct, kw_only=True):
     steps: dict[str, Step] = {}  # by name
     waiting: Waiting | None = None
     event_time_lag_seconds: float | None = None  # from its stream time to now; 0 when its inputs have no lag
+
+
+class Holdup(Struct, kw_only=True):
+    """All that wait for one task, for one reason."""
+
+    task: str
+    reason: str
+    waiting: list[str]
+    seconds: float  # the longest wait
+
+    def __str__(self) -> str:
+        """It has no figure, so it stays the same for as long as the wait does."""
+        *others, last = self.waiting
+        who = f"Tasks {', '.join(others)} and {last} wait" if others else f"Task {last} waits"
+        why = f", which {_WAIT_WORDS[self.reason]}" if self.reason in _WAIT_WORDS else f" ({self.reason})"
+        return f"{who} for task {self.task}{why}."
+
+    @staticmethod
+    def among(tasks: Iterable[Task]) -> "list[Holdup]":
+        waits: dict[tuple[str, str], dict[str, float]] = {}
+        for task in sorted(tasks, key=lambda task: [part.zfill(9) for part in task.id.split("_")]):
+            if (wait := task.waiting) is not None:
+                waits.setdefault((wait.task, wait.reason), {})[task.id] = wait.seconds
+        return [
+            Holdup(task=task, reason=reason, waiting=list(seconds), seconds=max(seconds.values()))
+            for (task, reason), seconds in waits.items()
+        ]
 
 
 class Histogram(Struct, kw_only=True):

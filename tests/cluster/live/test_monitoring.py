@@ -2,11 +2,12 @@
 
 import base64
 import re
+from pathlib import Path
 from urllib.error import HTTPError
 
 import pytest
 
-from tests.cluster.live.wordcount import RAISING_LINE, changelog_of, restoration_held
+from tests.cluster.live.wordcount import RAISING_LINE, changelog_of, deploy, restoration_held
 from tests.harness import dashboards
 from tests.harness.cluster.installation import NAMESPACE, OPERATOR_NAMESPACE, PATIENCE
 from tests.harness.cluster.prometheus import prometheus as run_prometheus
@@ -103,21 +104,42 @@ def ask_for_a_word(cluster, app):
     return fetch(url, {"Authorization": f"Bearer {token}"})
 
 
-def test_after_a_skip_and_a_rebuild_every_query_of_every_panel_has_data(cluster, prometheus, app, traffic):
+@pytest.fixture
+def held_up(cluster):
+    """Another app, which counts by the minute, and whose task 0_1 is parked while the others have records."""
+    kafka = cluster.kafka
+    source, _ = (kafka.create_topic(f"minutes-{end}", 2) for end in ("in", "out"))
+    app = deploy(cluster, "minutes", Path(__file__).with_name("minutes.py").read_text(), replicas=1)
+    kafka.produce(source, [(None, "page")], partition=0)
+    eventually(lambda: kafka.read("minutes-out"))
+    kafka.produce(source, [(None, "!poison")], partition=1)
+    kafka.produce(source, [(None, "page")], partition=0)
+    yield app
+    app.delete()
+
+
+def test_after_a_skip_and_a_rebuild_every_query_of_every_panel_has_data(cluster, prometheus, app, traffic, request):
     poison_and_skip(cluster, prometheus, app, traffic)
     rebuild_a_pod(cluster, prometheus, app, traffic)
-    unanswered = {query: filled_in(query.expression, app, prometheus) for query in dashboards.queries()}
+    held_up = request.getfixturevalue("held_up")  # only now, since the fleet's figures above are of one app
+    unanswered = {
+        query: [filled_in(query.expression, each, prometheus) for each in (app, held_up)]
+        for query in dashboards.queries()
+    }
 
     def left():
         ask_for_a_word(cluster, app)
         traffic.send(0, [], line="!keyless")
-        for query, expression in list(unanswered.items()):
+        for query, expressions in list(unanswered.items()):
             labels = set(re.findall(r"\{\{(\w+)}}", query.legend))
-            if (found := prometheus.history(expression)) and all(labels <= series.keys() for series in found):
+            found = [series for expression in expressions for series in prometheus.history(expression)]
+            if found and all(labels <= series.keys() for series in found):
                 del unanswered[query]
         return list(unanswered)
 
     wait_for_value(left, [], "data with the labels that each legend names", timeout=PATIENCE, interval=1)
+    (waiting,) = eventually(lambda: cluster.get("streamapp", held_up.name)["status"].get("waiting"))
+    assert waiting.endswith("for task 0_1, which is parked.")
 
 
 def test_every_variable_has_choices_and_every_alert_evaluates(prometheus, app):

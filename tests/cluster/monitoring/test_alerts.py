@@ -39,6 +39,10 @@ def pods(ready, desired):
     ]
 
 
+def waiting(reason, values="0+60x40", task="1_0"):
+    return series("waiting_seconds", values, task=task, topic="by-page", awaited="0_1", reason=reason)
+
+
 RESTORING = series("tasks", flat(1), role="active", state="restoring")
 
 
@@ -81,6 +85,32 @@ CASES = [
         "shop/orders has 2 parked task(s), whose partitions are not being processed.",
     ),
     Case("TailraceTaskParked", "skipped since", [series("tasks", "1+0x38 0 0", role="active", state="parked")]),
+    *(
+        Case(
+            "TailraceTaskWaiting",
+            reason,
+            [waiting(reason), waiting(reason, "0+30x40", task="1_1"), other],
+            f"Tasks of shop/orders have waited 40m 0s for task 0_1 ({reason}).",
+            {**APP, "awaited": "0_1", "reason": reason},
+        )
+        for reason, other in {
+            "parked": RESTORING,
+            "open_transaction": RESTORING,
+            "not_running": series("tasks", flat(0), role="active", state="restoring"),
+        }.items()
+    ),
+    Case("TailraceTaskWaiting", "for a long backlog", [waiting("behind")]),
+    Case("TailraceTaskWaiting", "for a restoration", [waiting("not_running"), RESTORING]),
+    Case("TailraceTaskWaiting", "often, but never for long", [waiting("holding_results", flat(3))]),
+    Case("TailraceTaskWaiting", "a hand-over in a long backlog", [waiting("not_running", "_x38 2280+60x2")]),
+    Case(
+        "TailraceOpenTransaction",
+        "while other partitions flow",
+        [series("problems", flat(1), reason="OpenTransaction"), series("records_in_total", "0+9x40")],
+        "shop/orders has been unable to read a partition for over task.timeout.ms.",
+    ),
+    Case("TailraceOpenTransaction", "ended since", [series("problems", "1+0x30 stale", reason="OpenTransaction")]),
+    Case("TailraceOpenTransaction", "another problem", [series("problems", flat(1), reason="LateRecords")]),
     Case(
         "TailraceRestorationStuck",
         "not moving",

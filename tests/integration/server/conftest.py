@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.harness.stepped import stepped  # noqa: F401
 from tests.harness.waiting import wait_until
 from tests.harness.workers import App
 

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tailrace.spec import status as s
+from tests.harness import troubles
 from tests.harness.optional import leave_out
 from tests.harness.waiting import wait_until
 from tests.harness.web import OUTSIDE, call
@@ -122,3 +123,31 @@ def test_it_shows_restoration_problems_and_what_is_unknown(browser, shop):
         expect(page.locator("#pods")).to_contain_text("127.0.0.1:1unreachable")
         page.route("**/pods", lambda route: route.abort())
         expect(page.locator("#verdict")).to_have_text("Disconnected")
+
+
+def test_it_shows_who_waits_for_whom_and_each_trouble_of_a_real_worker(browser, shop, stepped):
+    def serve(pod):
+        page.route("**/pods", lambda route: route.fulfill(body=b'{"pods": [%b], "unreachable": []}' % s.encode(pod)))
+
+    with console(browser, shop.pods[0].address) as page:
+        expect(page.locator("#pods h2")).to_have_count(2)
+        expect(page.locator("#waits")).to_be_hidden()
+
+        serve(troubles.with_parked_writer(stepped))
+        cells = page.locator("#waits td")
+        expect(cells).to_have_text(["1_0", "0_1", "is parked", "reads app-by-page-repartition", "1 min"])
+        expect(page.locator("#waits")).to_be_visible()
+        reader = page.locator("#pods tr", has_text="1_0").locator("td")
+        expect(reader.nth(2)).to_have_text("waits for 0_1")
+        expect(reader.nth(4)).to_have_text("1 d")
+        expect(page.locator("#pods tr", has_text="0_0").locator("td").nth(4)).to_have_text("0 s")
+
+        serve(troubles.with_open_transaction(stepped))
+        expect(page.locator("#problems .bad")).to_contain_text("OpenTransactionin/1 cannot be read")
+        expect(cells.nth(2)).to_have_text("is behind a producer's open transaction")
+        expect(page.locator("#verdict")).to_have_text("Needs attention")
+
+        serve(troubles.with_late_records(stepped))
+        expect(page.locator("#problems .warning")).to_contain_text("LateRecordsStep views drops")
+        expect(page.locator("#verdict")).to_have_text("Running, with warnings")
+        expect(page.locator("#waits")).to_be_hidden()

@@ -35,6 +35,8 @@ def test_a_busy_pod_exports_exactly_the_catalogue():
         changelog_lag=1,
         stores=[s.Store(name="counts", entries=1, bytes=1, rocksdb=dict.fromkeys(ROCKSDB_PROPERTIES, 1))],
         steps={"count": s.Step(samples=1, seconds=1)},
+        waiting=s.Waiting(topic="t", task="0_1", reason="parked"),
+        event_time_lag_seconds=1,
     )
     counters = s.Counters(records_out={"out": 1}, drops={"count": s.Drops(timed_records=1)})
     worker = s.WorkerStatus(id="w", tasks=[task], counters=counters, task_count=1, memory_bytes=1, cpu_seconds=1)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tailrace.spec.status import Problem
+from tailrace.spec.status import Problem, Waiting
 from tailrace_operator import names
 from tailrace_operator.plan.actions import Create, Delete, EnsureToken, Grow
 from tailrace_operator.plan.rivals import prior_claim
@@ -74,6 +74,46 @@ def test_late_records_degrade_an_app_that_stays_ready_and_hide_no_other_warning(
     warnings.append(Problem(reason="DiskNearlyFull", message="The disk is nearly full.", severity="warning"))
     assert world.run(2).condition("Degraded") == (True, "DiskNearlyFull")
     assert "Step n drops records." in world.message("Degraded")
+
+
+def waiting_for(world, reason):
+    """From now on the first two tasks wait for the third."""
+    began = world.now
+
+    def touch_up(_pod, report):
+        seconds = (world.now - began).total_seconds()
+        for task in report.tasks[:2]:
+            task.waiting = Waiting(topic="by-page", task="0_2", reason=reason, seconds=seconds)
+            task.event_time_lag_seconds = seconds
+
+    world.touch_up = touch_up
+
+
+def test_a_long_wait_is_in_the_status_and_then_degrades_the_app_and_is_not_written_again():
+    world, said = World().settle(), "Tasks 0_0 and 0_1 wait for task 0_2, which has input and commits nothing."
+    waiting_for(world, "not_running")
+    assert "waiting" not in world.run(9).status
+    assert (world.run(15).status["waiting"], world.condition("Degraded")[0]) == ([said], False)
+    assert (world.run(60).condition("Degraded"), world.message("Degraded")) == ((True, "TaskWaiting"), said)
+    writes = world.status_writes
+    assert world.run(60).status_writes == writes
+
+    world.touch_up = lambda *_: None
+    assert ("waiting" in world.run(2).status, world.condition("Degraded")[0]) == (False, False)
+
+
+@pytest.mark.parametrize(("reason", "state"), [("behind", "running"), ("not_running", "restoring")])
+def test_a_wait_for_a_backlog_or_a_restoration_never_degrades_an_app(reason, state):
+    world = World().settle()
+    waiting_for(world, reason)
+    waits = world.touch_up
+
+    def touch_up(pod, report):
+        waits(pod, report)
+        report.tasks[2].state = state
+
+    world.touch_up = touch_up
+    assert (len(world.run(90).status["waiting"]), world.condition("Degraded")[0]) == (1, False)
 
 
 def test_a_reset_stops_the_pods_runs_one_job_and_starts_them_again():

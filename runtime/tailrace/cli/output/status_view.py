@@ -2,27 +2,32 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tailrace.cli.output.terminal import plural, printable, table
-from tailrace.spec.status import PodStatus, Problem, Restoration, Role, Severity, State, Task, TaskState, known_sum
+from tailrace.cli.output.terminal import duration, plural, printable, table
+from tailrace.spec.status import (
+    Holdup,
+    PodStatus,
+    Problem,
+    Restoration,
+    Role,
+    Severity,
+    State,
+    Task,
+    TaskState,
+    known_sum,
+)
 
 _COLOURS: dict[str, str] = {State.RUNNING: "green", State.FAILED: "red", TaskState.PARKED: "red"}
 
 
 def render(pods: Sequence[PodStatus]) -> RenderableType:
-    several = len(pods) > 1
-    rows = [
-        (*((pod.pod or pod.endpoint,) if several else ()), task.id, task.role, _state(task.state), *_progress(task))
-        for pod in pods
-        for task in pod.tasks
-    ]
-    headings = (*(("Pod",) if several else ()), "Task", "Role", "State", "Lag", "Reading")
-    tables = [each for each in (table(headings, rows), drops(pods)) if each.row_count]
-    return Group(headline(pods), *tables, *map(problem_line, problems(pods)))
+    tables = [each for each in (_tasks(pods), drops(pods)) if each.row_count]
+    return Group(headline(pods), *tables, *waits(pods), *map(problem_line, problems(pods)))
 
 
 def headline(pods: Sequence[PodStatus]) -> Text:
@@ -48,17 +53,49 @@ def drops(pods: Sequence[PodStatus]) -> Table:
     return table(("Dropped by", "Reason", "Records"), ((*place, count) for place, count in counts.most_common()))
 
 
+def waits(pods: Sequence[PodStatus]) -> list[Text]:
+    """A line for each task that others wait for."""
+    return [
+        Text.assemble(
+            (f"Waiting for {duration(holdup.seconds)}: ", "yellow"),
+            printable(str(holdup)),
+            no_wrap=False,
+            overflow="fold",
+        )
+        for holdup in Holdup.among(task for pod in pods for task in pod.tasks)
+    ]
+
+
+def _tasks(pods: Sequence[PodStatus]) -> Table:
+    """A column that would say nothing is left out, since a terminal may be narrow."""
+    is_timed = any(task.event_time_lag_seconds is not None for pod in pods for task in pod.tasks)
+    headings = ("Pod", "Task", "Role", "State", "Lag", "Behind", "Reading")
+    shown = (len(pods) > 1, True, True, True, True, is_timed, True)
+    rows = (
+        (pod.pod or pod.endpoint, task.id, task.role, _task_state(task), *_progress(task))
+        for pod in pods
+        for task in pod.tasks
+    )
+    return table(compress(headings, shown), (compress(row, shown) for row in rows))
+
+
+def _task_state(task: Task) -> Text:
+    return _state(task.state if task.waiting is None else f"waits for {task.waiting.task}")
+
+
 def _state(state: str) -> Text:
     return Text(printable(state), _COLOURS.get(state, "yellow"))
 
 
-def _progress(task: Task) -> tuple[int | None, str]:
+def _progress(task: Task) -> tuple[int | None, str | None, str]:
+    """Its lag in offsets and in event time, and what it reads."""
     if task.restoration is not None:
-        return task.restoration.left, _restoring(task.restoration)
+        return task.restoration.left, "", _restoring(task.restoration)
     if task.role != Role.ACTIVE:
-        return task.changelog_lag, "changelogs"
+        return task.changelog_lag, "", "changelogs"
     lag = known_sum(source.lag for source in task.inputs) if task.inputs else None
-    return lag, ", ".join(f"{source.topic}/{source.partition}" for source in task.inputs)
+    behind = None if task.event_time_lag_seconds is None else duration(task.event_time_lag_seconds)
+    return lag, behind, ", ".join(f"{source.topic}/{source.partition}" for source in task.inputs)
 
 
 def _restoring(restoration: Restoration) -> str:

@@ -14,9 +14,11 @@ from rich.text import Text
 from tailrace.cli.output.escaping import printable_json
 from tailrace.logs import printable
 
-__all__ = ["counted", "err", "out", "plural", "print_json", "printable", "table"]
+__all__ = ["counted", "duration", "err", "out", "plural", "print_json", "printable", "table"]
 
 T = TypeVar("T")
+
+_UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
@@ -45,6 +47,11 @@ def counted(items: Iterable[T], doing: str, total: int | None = None) -> Iterato
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    size, unit = next((each for each in _UNITS if seconds >= each[0]), _UNITS[-1])
+    return f"{seconds / size:,.{1 if seconds < 10 * size else 0}f}".removesuffix(".0") + f" {unit}"
 
 
 def _cell(value: object) -> Text:

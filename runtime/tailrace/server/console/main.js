@@ -6,6 +6,7 @@ import { progress, Rates, sum, summarize } from "./figures.js";
 import { Graph } from "./graph.js";
 import { bar, byId, bytes, count, duration, el, get, percent, plural, rate, show, svg } from "./page.js";
 import { nameOf, showPods } from "./pods.js";
+import { showWaits } from "./waits.js";
 
 const POLL_MS = 1000;
 const TREND_POINTS = 60;
@@ -29,6 +30,7 @@ async function refresh() {
   showVerdict(...verdict(pods, unreachable, summary));
   showProblems(pods, silent);
   showTiles(pods, summary);
+  showWaits(summary.active);
   showDrops(summary.workers);
   showPods(pods, silent);
   graph?.update(summary, rates);

@@ -57,7 +57,7 @@ function scaled(n, units) {
 }
 
 export const bytes = (n) => scaled(n, [[1, "B"], [2 ** 10, "KiB"], [2 ** 20, "MiB"], [2 ** 30, "GiB"], [2 ** 40, "TiB"]]);
-export const duration = (s) => scaled(s, [[1e-6, "µs"], [1e-3, "ms"], [1, "s"], [60, "min"], [3600, "h"], [86400, "d"]]);
+export const duration = (s) => s === 0 ? "0 s" : scaled(s, [[1e-6, "µs"], [1e-3, "ms"], [1, "s"], [60, "min"], [3600, "h"], [86400, "d"]]);
 
 export function instant(milliseconds) {
   const date = new Date(Number(milliseconds?.rawJSON ?? milliseconds));

@@ -4,7 +4,7 @@ import { lagOf, progress, sum, tasksOf } from "./figures.js";
 import { bar, byId, bytes, count, duration, el, percent, plural, rate, show, table } from "./page.js";
 
 const TONES = { running: "good", restoring: "busy", draining: "busy", starting: "busy", waiting: "warning", failed: "bad", parked: "bad" };
-const COLUMNS = [["Task"], ["Role"], ["State", "wide"], ["Lag", "number"], ["Size", "number"]];
+const COLUMNS = [["Task"], ["Role"], ["State", "wide"], ["Lag", "number"], ["Behind", "number"], ["Size", "number"]];
 const natural = new Intl.Collator("en", { numeric: true }).compare;
 
 export const nameOf = (pod) => pod.pod ?? pod.endpoint ?? "this pod";
@@ -38,10 +38,17 @@ function row(task) {
   return [
     el("code", task.id),
     el(`span.role.${isActive ? "active" : ""}`, task.role),
-    task.restoration ? restoring(progress([task.restoration])) : el(`span.state.${TONES[task.state] ?? ""}`, task.state === "running" && !isActive ? "following" : task.state),
+    stateOf(task, isActive),
     count(isActive ? lagOf(task) : task.changelog_lag),
+    isActive ? duration(task.event_time_lag_seconds) : "–",
     task.stores.length === 0 ? "–" : bytes(sum(task.stores.map((store) => store.bytes))),
   ];
+}
+
+function stateOf(task, isActive) {
+  if (task.restoration) return restoring(progress([task.restoration]));
+  if (task.waiting) return el("span.state.warning", `waits for ${task.waiting.task}`);
+  return el(`span.state.${TONES[task.state] ?? ""}`, task.state === "running" && !isActive ? "following" : task.state);
 }
 
 function restoring({ fraction, rate: pace, seconds }) {
