@@ -67,6 +67,7 @@ class TaskExecutor:
         self._largest_turn = config.max_poll_records
         self._spacing = CommitSpacing(config.commit_interval_ms / 1000, config.transaction_timeout_ms / 1000 / 8)
         self._refresh = Every(_REFRESH_OFFSETS_SECONDS, clock.monotonic() + _REFRESH_OFFSETS_SECONDS)
+        self._is_busy = False  # whether the last round left records that can be taken
         self._turns: dict[StreamTask, _Turns] = {}
         self._ready: dict[StreamTask, None] = {}  # a queue without repeats
 
@@ -110,7 +111,8 @@ class TaskExecutor:
         for task, turns in self._turns.items():
             if turns.wakeup_ms is not None and turns.wakeup_ms <= now_ms:
                 self.wake(task)
-        self._ready |= dict.fromkeys(self.progress.step(self._clock.monotonic(), is_busy=self.fetcher.has_lag))
+        self._ready |= dict.fromkeys(self.progress.step(self._clock.monotonic(), is_busy=self._is_busy))
+        self._is_busy = False
         if not self._ready:
             return 0
         for task in _earliest_first(list(self._ready)):
@@ -118,6 +120,7 @@ class TaskExecutor:
             # Turns that only took in a sample's news, in no time, must not use up the round.
             if self._clock.monotonic() >= self.due_at and (taken > 0 or self._clock.monotonic_ms() > now_ms):
                 break
+        self._is_busy = any(task.has_records and task.wait is None for task in self._ready)
         self.fetcher.apply_backpressure()
         return taken
 
@@ -200,9 +203,9 @@ class TaskExecutor:
         for task in tasks:
             self._post_commit(task)
         self._note_commit(started)
-        self.progress.note_commit()
         for task in tasks:  # only now, since it can fail, and no task may then roll back behind this commit
             self._end_preload(task)
+        self.progress.note_commit(self._clock.monotonic())
         if collector.careful_until is not None and self._has_committed(collector.careful_until):
             collector.send_freely()
             self._roll_back()

@@ -1,6 +1,7 @@
 """Takes the samples of `engine/order/rules.py` in the background, and tells this worker's tasks what they show."""
 
 import math
+from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Executor, Future
 
@@ -19,6 +20,7 @@ _WHILE_BUSY = 0.05  # the tasks have other work meanwhile, and a sample takes ti
 _UNAWAITED = 0.1
 _LATEST = 0.5
 _ANSWER_POLL = 0.002
+_MOST_ASKED = 2
 _STILL_AFTER = 5.0
 _STABLE_ENDS_EVERY = 1.0
 
@@ -38,7 +40,7 @@ class ProgressWatch:
 
     def _start_over(self) -> None:
         self._tracker = Tracker(self._routes)
-        self._asked: Future[tuple[Sample, Mapping[Partition, int] | None]] | None = None
+        self._asked: deque[Future[tuple[Sample, Mapping[Partition, int] | None]]] = deque()
         self._sample = Sample({}, {})
         self._standings: Mapping[str, Standing] = {}
         self._stable_ends: Mapping[Partition, int] = {}
@@ -57,34 +59,39 @@ class ProgressWatch:
             if not self._tasks:
                 self._start_over()
 
-    def note_commit(self) -> None:
-        """This worker's own tasks have just made progress, which its readers need not wait to find out."""
-        self._asked_at = -math.inf
+    def note_commit(self, now: float) -> None:
+        """Asks for a sample at once, before the next transaction's records raise the high watermarks."""
+        if self._tasks and len(self._asked) < _MOST_ASKED:
+            self._submit(now)
 
     def seconds_to_step(self, now: float) -> float:
         if not self._tasks:
             return math.inf
-        return _ANSWER_POLL if self._asked is not None else max(self._due_at(now, is_busy=False) - now, 0)
+        return _ANSWER_POLL if self._asked else max(self._due_at(now, is_busy=False) - now, 0)
 
     def step(self, now: float, *, is_busy: bool) -> list[StreamTask]:
         """Returns the tasks that have news."""
         told = []
-        if self._asked is not None and self._asked.done():
-            asked, self._asked = self._asked, None
+        while self._asked and self._asked[0].done():
             try:
-                told = self._take(*asked.result(), now)
+                told += self._take(*self._asked.popleft().result(), now)
             except KafkaTrouble:  # which the topic monitor meets too, and reports
                 self._asked_at = now + _LATEST
-        if self._tasks and self._asked is None and now >= self._due_at(now, is_busy=is_busy):
-            with_stable_ends = now >= self._stable_at + _STABLE_ENDS_EVERY and self._is_awaited
-            self._asked_at, self._stable_at = now, now if with_stable_ends else self._stable_at
-            self._asked = self._pool.submit(self._ask, self._waiting(), with_stable_ends=with_stable_ends)
+        if self._tasks and not self._asked and now >= self._due_at(now, is_busy=is_busy):
+            self._submit(now)
         return told
 
+    def _submit(self, now: float) -> None:
+        with_stable_ends = now >= self._stable_at + _STABLE_ENDS_EVERY and self._is_awaited
+        self._asked_at, self._stable_at = now, now if with_stable_ends else self._stable_at
+        self._asked.append(self._pool.submit(self._ask, self._own_sample(), with_stable_ends=with_stable_ends))
+
     def sample_now(self, now: float) -> None:
-        """It blocks."""
+        """It blocks, and takes the place of any that have been asked for."""
+        while self._asked:
+            self._asked.pop().cancel()
         if self._tasks:
-            self._take(*self._ask(self._waiting(), with_stable_ends=False), now)
+            self._take(*self._ask(self._own_sample(), with_stable_ends=False), now)
 
     def cause_of(self, wait: Wait, now: float) -> Cause | None:
         if not self._standings:
@@ -104,7 +111,7 @@ class ProgressWatch:
         if now < self._asked_at + (_WHILE_BUSY if is_busy else _SOONEST):
             return self._asked_at + (_WHILE_BUSY if is_busy else _SOONEST)
         is_awaited = self._is_awaited
-        if is_awaited and self._waiting() != self._sample.waiting:
+        if is_awaited and not is_busy and self._waiting() != self._sample.waiting:
             return now
         unchanged_for = self._asked_at - self._changed_at if self._standings else 0
         return self._asked_at + min(max(unchanged_for / 4, _SOONEST if is_awaited else _UNAWAITED), _LATEST)
@@ -112,14 +119,20 @@ class ProgressWatch:
     def _waiting(self) -> dict[TaskId, Sequence[int]]:
         return {task.id: times for task in self._tasks if (times := task.order.waiting_times())}
 
-    def _ask(
-        self, waiting: Mapping[TaskId, Sequence[int]], *, with_stable_ends: bool
-    ) -> tuple[Sample, Mapping[Partition, int] | None]:
+    def _own_sample(self) -> Sample:
+        """The part that this worker's own tasks give."""
+        ahead = {(topic, task.id.partition): each for task in self._tasks for topic, each in task.order.ahead()}
+        commits = {task.partition(topic): each for task in self._tasks for topic, each in task.last_commit.items()}
+        return Sample(commits, {}, self._waiting(), ahead)
+
+    def _ask(self, own: Sample, *, with_stable_ends: bool) -> tuple[Sample, Mapping[Partition, int] | None]:
         # Stable offsets would wait for every worker's transaction at once. An older commit only promises less.
-        committed = self._admin.committed(self._group, self._partitions, stable=False)
+        others = [partition for partition in self._partitions if partition not in own.commits]
+        committed = self._admin.committed(self._group, others, stable=False) if others else {}
         ends = self._admin.end_offsets(self._partitions)
         stable_ends = self._admin.end_offsets(self._partitions, stable=True) if with_stable_ends else None
-        return Sample({partition: _commit(each) for partition, each in committed.items()}, ends, waiting), stable_ends
+        commits = {partition: _commit(each) for partition, each in committed.items()}
+        return Sample({**commits, **own.commits}, ends, own.waiting, own.ahead), stable_ends
 
     def _take(self, sample: Sample, stable_ends: Mapping[Partition, int] | None, now: float) -> list[StreamTask]:
         before, self._sample = self._sample, sample

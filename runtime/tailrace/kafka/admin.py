@@ -1,5 +1,6 @@
 """Topics, offsets and groups. Every call blocks, and fails with a KafkaTrouble that names the cause."""
 
+import math
 import threading
 import time
 from collections.abc import Collection, Iterable, Mapping
@@ -47,6 +48,7 @@ _PATIENCE_WHEN_DOWN = 3.0
 _GROUP_TIME_LIMIT = 5.0
 _NEVER = 3600.0
 _USUAL_REPLICAS = 3
+_LEADERS_KNOWN_FOR = 1.0  # the readers of an ordered topic ask for its ends many times a second
 _PROPAGATION = 5.0  # how long a new topic may take to become known to every broker
 
 
@@ -59,6 +61,7 @@ class Admin:
         self._timeout = timeout
         self._offset_readers: dict[tuple[str, bool], Consumer] = {}
         self._opening = threading.Lock()
+        self._introduced_at: dict[str, float] = {}
         self._cancelled = cancelled or threading.Event()
 
     def partition_counts(self) -> dict[str, int]:
@@ -247,7 +250,9 @@ class Admin:
         while request:
             # librdkafka asks the leader that it last heard of, and no error makes it look again.
             for topic in {partition.topic for partition in request}:
-                introduce(self._client, topic)
+                is_fresh = time.monotonic() < self._introduced_at.get(topic, -math.inf) + _LEADERS_KNOWN_FOR
+                if not is_fresh and introduce(self._client, topic):
+                    self._introduced_at[topic] = time.monotonic()
             futures = self._client.list_offsets(request, isolation_level=level, request_timeout=self._timeout)
             try:
                 found = self._results(
@@ -258,6 +263,7 @@ class Admin:
                     raise self._failure(KafkaError(KafkaError._TIMED_OUT), "list offsets")
                 return {partition: info.offset for partition, info in found.items()}
             except RequestFailed as failure:
+                self._introduced_at.clear()
                 passing = failure.code in (*_LEADERLESS, *_MISSING)
                 if not passing or time.monotonic() > deadline or self._cancelled.wait(0.05):
                     raise

@@ -7,8 +7,10 @@ can still send an earlier one, and so take them in the order that one partition 
    due. It never falls within one writer, and is committed with the offsets. Readers go by (sort time, offset).
 2. Progress. Beside its offsets, a writer commits the time below which it will send nothing more. One that reads an
    ordered topic moves on with that topic's writers even if it gets no records, and is behind for as long as they are.
+   Within a worker, a writer's progress reaches to the first record that it has sent since its commit.
 3. Samples. A worker reads the commits, and *then* the partitions' high watermarks. A reader trusts a sample once it
-   has fetched up to its own partition's, since all that those commits wrote lies below it.
+   has fetched up to its own partition's, since all that those commits wrote lies below it. While the commits
+   stay the same, so does that offset. The worker knows its own tasks' commits without asking.
 4. Release. A record may leave once every writer is at or past its sort time, or has consumed all that its inputs held
    at a sample taken after the record existed. It takes along all that sorts before it.
 5. Other inputs. A reader's other records pass the same test, and its inputs are compared by sort time.
@@ -28,9 +30,11 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple
+
+from msgspec import structs
 
 from tailrace.coordination.offset_notes import Mark, Ordering, Progress, Sent, tag
 from tailrace.ports import Partition
@@ -77,12 +81,14 @@ class Commit(NamedTuple):
 
 @dataclass(frozen=True)
 class Sample:
-    """`ends` were read after `commits`, and `waiting` was noted before either."""
+    """`ends` were read after `commits`, and the rest was noted before either."""
 
     commits: Mapping[Partition, Commit]
     ends: Mapping[Partition, int]
     waiting: Mapping[TaskId, Sequence[int]] = field(default_factory=dict)
     """For each of this worker's readers, the latest sort time that waits in each of its inputs."""
+    ahead: Mapping[tuple[str, int], tuple[Progress, int]] = field(default_factory=dict)
+    """By topic and writer, for this worker's: its last commit, and the earliest sort time of what comes after it."""
 
     def commit(self, partition: Partition) -> Commit:
         return self.commits.get(partition) or Commit()
@@ -94,7 +100,9 @@ class Sample:
         """It is noted beside each feeder's offset, so it is unknown until all of them have been started."""
         noted = [self.commit(partition).ordering for partition in route.inputs_of(writer)]
         found = [_NO_PROGRESS if each is None else each.progress.get(tag(route.topic), _NO_PROGRESS) for each in noted]
-        return min(found, key=lambda each: each.time)
+        progress = min(found, key=lambda each: each.time)
+        committed, time = self.ahead.get((route.topic, writer), (None, UNKNOWN))
+        return structs.replace(progress, time=time) if progress == committed and time > progress.time else progress
 
     def released(self, partition: Partition) -> int:
         """The sort time up to which a reader has taken everything."""
@@ -206,10 +214,11 @@ class Tracker:
     def __init__(self, routes: Sequence[Route]) -> None:
         self._routes = routes
         self._ordered = {route.topic for route in routes}
-        self._number = 0
+        self._number, self._latest = 0, Sample({}, {})
         self._consumed = {partition: _Consumption() for partition in partitions_of(routes)}
 
     def take(self, sample: Sample) -> dict[str, Standing]:
+        sample = self._latest = replace(sample, ends={**sample.ends, **self._unchanged_ends(sample)})
         self._number += 1
         progress = {r.topic: [sample.progress(r, writer) for writer in range(r.writers)] for r in self._routes}
         written = {topic: [each.time for each in writers] for topic, writers in progress.items()}
@@ -231,6 +240,16 @@ class Tracker:
             self._note(((route.topic, number) for number in range(route.partitions)), whole, sample)
             standings[route.topic] = self._standing(route, sample, writers, standings)
         return standings
+
+    def _unchanged_ends(self, sample: Sample) -> dict[Partition, int]:
+        """Whatever a topic has gained since its writers' commits were last read is in transactions that are open."""
+        latest = self._latest
+        ends: dict[Partition, int] = {}
+        for route in self._routes if latest.ends else ():
+            inputs = (partition for writer in range(route.writers) for partition in route.inputs_of(writer))
+            if all(sample.commit(partition) == latest.commit(partition) for partition in inputs):
+                ends |= {(route.topic, n): latest.ends[route.topic, n] for n in range(route.partitions)}
+        return ends
 
     def _note(self, partitions: Iterable[Partition], moment: Moment, sample: Sample) -> None:
         for partition in partitions:

@@ -22,6 +22,7 @@ from tailrace.times import NEVER, UNKNOWN
 
 _own_timestamp = methodcaller("timestamp")
 _offset = methodcaller("offset")
+_LOOKAHEAD = 200
 
 
 class RecordQueue:
@@ -78,7 +79,8 @@ class RecordQueue:
 
     @property
     def latest_waiting(self) -> int:
-        return max(self.stamps()[self.head :], default=UNKNOWN)
+        """Of the next records and the last, which is as good as of all and takes no longer for a long backlog."""
+        return max(self.stamps()[-1], *self.stamps()[self.head : self.head + _LOOKAHEAD]) if self else UNKNOWN
 
     def unread(self) -> list[Message]:
         """All that it has, in the order of their offsets."""

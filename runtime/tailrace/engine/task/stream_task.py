@@ -20,6 +20,7 @@ from typing import NoReturn
 
 from tailrace.coordination.offset_notes import Ordering
 from tailrace.engine.notes.writer import NoteWriter, Offsets
+from tailrace.engine.order.rules import Commit
 from tailrace.engine.task.attempt import Attempt, TaskOptions
 from tailrace.engine.task.blame import is_no_records_fault
 from tailrace.engine.task.failures import FailureHandler
@@ -105,6 +106,8 @@ class StreamTask:
         self._output, self._options, self._folding = output, options, blueprint.folding
         self._committed, self._committed_order = dict(start.offsets), start.order
         self._news: News | None = None
+        self.last_commit: Mapping[str, Commit] = {}
+        """By input, once it has committed."""
         self.last_took_at: int | None = None
         """On the monotonic clock, when it last took a record, or else had its first turn."""
         self._failures = FailureHandler(Verdicts(blueprint.topology.on_error, options.dead_letter_topic))
@@ -239,10 +242,8 @@ class StreamTask:
                 attempt.started = True
                 attempt.context.notify("start")
             attempt.timekeeper.begin_turn()
-            if attempt.order.takes_part:
-                self._begin_ordered_turn(now)
             with suppress(WitnessesAwaited):
-                self._take_records(now, limit)
+                (self._take_in_order if attempt.order.takes_part else self._take_records)(now, limit)
             attempt.order.note_progress()
             if self.failure is None:
                 self._follow_clocks(now, took_records=attempt.taken.total() > before)
@@ -254,13 +255,18 @@ class StreamTask:
         self.last_took_at = now if taken > 0 or self.last_took_at is None else self.last_took_at
         return taken
 
-    def _begin_ordered_turn(self, now: int) -> None:
+    def _take_in_order(self, now: int, limit: int) -> None:
         attempt = self._attempt
         attempt.order.begin_turn(attempt.group, is_preloading=self.preload is not None)
         # A release that has failed is known again only if it follows a commit, and results must not overtake others.
         is_settled = not (self._failures.clocks_wait_for and attempt.taken.total() > 0)
         if is_settled and not attempt.postponed and not attempt.context.pending:
             attempt.let_results_go(now)
+        before = attempt.taken.total()
+        with attempt.order.first_record() as is_wanted:
+            self._take_records(now, min(limit, 1) if is_wanted else 0)
+        if self.failure is None:
+            self._take_records(now, limit - (attempt.taken.total() - before))
 
     def _take_records(self, now: int, limit: int) -> None:
         attempt, context = self._attempt, self._attempt.context
@@ -451,6 +457,7 @@ class StreamTask:
         self._committed |= offsets
         self._committed_order = replace(self._committed_order, noted=orderings)
         self.order.note_commit(orderings)
+        self.last_commit = {topic: Commit(offsets[topic][0], each, has_run=True) for topic, each in orderings.items()}
         self.saved = self.saved.union(offsets)
         self.offsets_requested = False
         self._failures.note_commit(self.position)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -55,6 +56,8 @@ class _Output:
         self.time, self.due, self.unread = committed.time, committed.due, committed.unread
         self.may_start = may_start or route.writers <= 1
         self.spread, self.is_paused = 1.0, False
+        self.ahead = UNKNOWN
+        """Nothing that it has yet to commit sorts earlier, but for held results."""
         self.quiet_target = UNKNOWN
         self.fetched, self.quiet_since = -1, 0
 
@@ -124,6 +127,9 @@ class TaskOrder:
                 output.unread = standing.unread(output.unread, number)
                 output.quiet_target = standing.quiet_target(number)
 
+    def ahead(self) -> Iterator[tuple[str, tuple[Progress, int]]]:
+        return ((output.route.topic, (output.committed, output.ahead)) for output in self._outputs)
+
     def waiting_times(self) -> list[int]:
         """The latest sort time that waits in each input, for the next sample to vouch for."""
         if not self._ordered:
@@ -175,6 +181,16 @@ class TaskOrder:
         for output in self._outputs:
             coming = [time for time in map(self._next_time, self._feeders(output)) if time is not None]
             output.time = min(coming) if coming else self._reached(output)
+            if output.sink.size == 0 and not self._context.pending:
+                output.ahead = output.time
+
+    @contextmanager
+    def first_record(self) -> Iterator[bool]:
+        """Says whether to take one record by itself, whose sort time tells this worker's readers how far to go."""
+        silent = [output for output in self._outputs if output.sink.size == 0 and output.route.writers > 1]
+        yield bool(silent) and not self._context.deferrals
+        for output in () if self._context.deferrals else silent:
+            output.ahead = max(output.ahead, output.sink.time)
 
     @property
     def time(self) -> int:
@@ -234,7 +250,7 @@ class TaskOrder:
         for output in self._outputs:
             noted = (each.progress.get(tag(output.route.topic)) for each in notes.values())
             output.committed = progress = next((each for each in noted if each is not None), output.committed)
-            output.due, output.unread, output.sink.size = progress.due, progress.unread, 0
+            output.due, output.unread, output.sink.size, output.ahead = progress.due, progress.unread, 0, UNKNOWN
 
     def _progress(self, output: _Output) -> Progress:
         sent_to, size, unread = output.sink.time, output.sink.size, output.unread

@@ -5,6 +5,7 @@ import pytest
 from tailrace import StreamsBuilder
 from tailrace.coordination import administration
 from tailrace.processors.own_headers import ORDER
+from tests.harness.stepped import running
 from tests.unit.engine.order.programs import (
     THEN,
     TOPIC,
@@ -109,6 +110,22 @@ def test_a_sample_is_not_trusted_while_an_open_transaction_hides_what_it_covers(
     assert taken(app) == [10, 20, 30, 40]
 
 
+def test_within_a_worker_a_live_record_leaves_with_the_commit_after_the_one_that_wrote_it(stepped):
+    """As without order, although the other writer has always just been given something that it has yet to commit."""
+    app = stepped(in_order_taken(), {"commit.interval.ms": 200}, partitions=2)
+    worker = app.start()
+    app.settle()
+    written, commits = [], worker.worker.counters.commits
+    for time in range(200):
+        send(app, time % 2, time)
+        app.step()
+        if worker.worker.counters.commits > commits:
+            commits = worker.worker.counters.commits
+            assert not written or len(app.read()) == written[-1]
+            written.append(len(app.cluster.topics[TOPIC].history))
+    assert len(written) > 10
+
+
 def test_a_record_dated_2099_waits_only_for_its_place(stepped):
     app = stepped(in_order_taken(), IN_SMALL_STEPS, partitions=2)
     send(app, 0, 0, 10)
@@ -136,12 +153,8 @@ def test_a_table_does_not_get_ahead_of_a_stream_that_was_given_new_keys(stepped,
 
 def test_a_task_in_the_middle_of_a_chain_holds_back_the_next_for_as_long_as_its_writers_do(stepped):
     builder = StreamsBuilder()
-    first = gathered(builder, name="first").select_key(lambda _key, _value: "all", key=str)
-    logged(
-        first.merge(builder.stream("other", key=str, value=str).select_key(lambda *_: "all", key=str)).repartition(
-            name="all"
-        )
-    )
+    second = gathered(builder, name="first").select_key(lambda key, _value: key, key=str).repartition(name="all")
+    logged(second.merge(gathered(builder, "other", "others")))
     app = stepped(builder, partitions=2)
     app.start()
     app.settle()
@@ -217,20 +230,28 @@ def test_switching_order_off_in_mid_backlog_loses_and_doubles_nothing(stepped):
 
 
 def written_without_order(stepped, builder):
-    """Both writers are half way, and the reader has taken none of their records."""
+    """Both writers are half way, and the reader has taken only their first record. It is slow to start again."""
     app = stepped(builder, partitions=2)
+    send(app, 1, 0)
     app.start(OFF)
     app.settle()
     for partition in (0, 1):
         withhold(app, partition, TOPIC)
-    send(app, 0, 0, 4000, 2000)
-    app.run_until(lambda: unread(app) == 3)
+    send(app, 0, 4000, 2000)
+    app.run_until(lambda: unread(app) == 2)
     send(app, 1, 1000)
-    app.run_until(lambda: unread(app) == 4)
+    app.run_until(lambda: unread(app) == 3)
     app.workers[0].kill(noticed=True)
     send(app, 0, 6000, 8000)
     send(app, 1, 3000, 5000, 7000)
-    app.start(IN_SMALL_STEPS)
+    worker = app.start(IN_SMALL_STEPS)
+    worker.faults.withheld |= {
+        (topic, n) for topic in app.cluster.topics if topic.endswith("changelog") for n in (0, 1)
+    }
+    app.run_until(lambda: "0_0" in running(worker))
+    run_for(app, 1)
+    assert unread(app) == 3, "nothing is added until the reader has noted where those end"
+    worker.faults.withheld.clear()
     app.settle()
     return app
 

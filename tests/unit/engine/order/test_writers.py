@@ -86,9 +86,10 @@ def test_a_foreign_key_join_goes_through_a_backlog_that_paces_both_its_topics(st
     for number in range(100):
         app.send("prices", number % 10, number, THEN + 2 * number, headers=LARGE)
         app.send("orders", number, number, THEN + 2 * number + 1, headers=LARGE)
-    app.start()
+    worker = app.start()
     app.settle()
     assert dict(app.read()) == {str(number): str(number) for number in range(100)}
+    assert worker.worker.counters.commits < 100, "if its topics waited for each other, each row would take commits"
 
 
 def summed_seconds(keep=lambda _key, _value: True, **source):
