@@ -1,6 +1,7 @@
 """Plays a script through Tailrace's test driver, into the same kind of transcript as Java's."""
 
 import tailrace
+from tailrace.processors.own_headers import ORDER
 from tailrace.state.segments import SegmentedLayout
 from tailrace.state.versioned import VersionedLayout
 from tailrace.testing import TopologyTestDriver
@@ -38,10 +39,19 @@ def write(driver, step: Send):
 def drain(driver, topics) -> dict[str, list[Sent]]:
     found = {topic: driver.output(topic).read(raw=True) for topic in topics}
     return {
-        topic: [Sent(record.key, record.value, record.timestamp, tuple(record.headers)) for record in records]
+        topic: [
+            Sent(record.key, record.value, record.timestamp, _as_java_has_them(topic, record.headers))
+            for record in records
+        ]
         for topic, records in found.items()
         if records
     }
+
+
+def _as_java_has_them(topic, headers):
+    """On an ordered repartition topic, a record that is out of order has its sort time in a last header."""
+    is_sorted = topic.endswith(("-repartition", "-registration-topic", "-response-topic"))
+    return tuple(headers[:-1] if is_sorted and headers and headers[-1][0] == ORDER else headers)
 
 
 def _in_javas_terms(settings, layout):

@@ -9,10 +9,12 @@ from tailrace.config import Config
 from tailrace.coordination import administration
 from tailrace.engine.task.lifecycle import State
 from tailrace.ports import Ports
+from tailrace.state.key_value import ExpiringLayout
 from tailrace.state.offset_metadata import decode_metadata
 from tailrace.testing.memory import MemoryCluster, MemoryKafka, SimulatedClock, SteppedWorker
 from tailrace.testing.memory.system import WouldWait
 from tailrace.times import DAY_MS
+from tailrace.topology import Blueprint
 from tests.unit.engine.simulation.disks import Volume, disks
 from tests.unit.engine.simulation.feeder import START_MS, Feeder
 from tests.unit.engine.simulation.program import MAIN, SECOND, Program
@@ -67,7 +69,8 @@ class World:
         self.program = self._new_program(is_reference)
         self.topology = self.program.build()
         self.feeder = self._new_feeder(reference_for)
-        self.config = Config.parse(_PROPERTIES | (_REFERENCE_PROPERTIES if is_reference else case.properties))
+        properties = _PROPERTIES | (_REFERENCE_PROPERTIES if is_reference else case.properties)
+        self.config = Config.parse(properties | self._ordering())
         self.ports = Ports(lambda config: MemoryKafka(self.cluster, config), self.cluster.clock)
         self.volume = None if case.rocksdb and not is_reference else Volume()
         self.machines = []
@@ -86,6 +89,19 @@ class World:
     def _new_feeder(self, reference_for):
         inputs = list(enumerate(self.case.inputs)) if reference_for is None else reference_for.feeder.taken
         return Feeder(self.cluster, self.program, inputs)
+
+    def _ordering(self):
+        """For an ordered topic's sake a writer moves its clocks on at no certain moment, which decides the fate of
+        records that are later than their grace. These cases are full of such records, so `ordered/` has that rule.
+        """
+        blueprint = Blueprint(self.topology, APP)
+        nodes = [blueprint.graph.nodes[step] for topic in blueprint.ordered_topics.values() for step in topic.steps]
+        layouts = [blueprint.graph.stores[store].layout for node in nodes for store in node.stores]
+        holds = any(node.operator.holds_ms or getattr(node.operator, "timer_store", None) for node in nodes)
+        holds |= any(isinstance(layout, ExpiringLayout) for layout in layouts)
+        repartitions = blueprint.graph.internal_topics.values()
+        has_several_writers = max(self.case.partitions, *(count or 1 for count in (1, *repartitions))) > 1
+        return {"tailrace.repartition.ordered": False} if holds and has_several_writers else {}
 
     def _new_worker(self, config):
         return SteppedWorker(self.cluster, self.topology, config)
@@ -202,9 +218,15 @@ class World:
             self._stepping = outer
 
     def run_until(self, condition):
-        for step in range(_PATIENCE):
+        """It gives up once no offset has moved for a long time, or after ten times as long."""
+        offsets, moved_at = None, 0
+        for step in range(10 * _PATIENCE):
             if condition():
                 return
+            if step % 50 == 0 and (now := {p: each.offset for p, each in self.cluster.offsets[APP].items()}) != offsets:
+                offsets, moved_at = now, step
+            if step >= moved_at + _PATIENCE:
+                break
             # What is still to come after a while is waiting for a timeout.
             self.step(110 if step < 8 else SESSION_MS // 3)
         problems = [problem.message for each in self.machines for problem in each.worker.worker.status().problems]

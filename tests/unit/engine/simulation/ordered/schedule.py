@@ -25,6 +25,9 @@ class OrderedWorld(World):
     def _new_feeder(self, reference_for):
         return Feeder(self.cluster, self.program)
 
+    def _ordering(self):
+        return {}
+
     def _new_worker(self, config):
         calls = SteppedCalls()
         options = replace(TaskOptions.of(config, calls), holding_bytes=self.case.holding_bytes)
