@@ -318,7 +318,8 @@ def _foresee(
 ) -> tuple[ResetOutcome, dict[Partition, Committed]]:
     request, admin = plan.unfinished_reset, app.admin
     assert request is not None
-    read = {*uses.inputs, *plan.consumed, *(() if plan.layout is None else plan.layout.partitions)}
+    # Just after a reset that cleared the state, only its saved offsets tell which topics a pattern has matched.
+    read = {*uses.inputs, *plan.consumed, *plan.saved_topics, *(() if plan.layout is None else plan.layout.partitions)}
     topics = admin.describe(read - plan.topics.keys())
     partitions = each_partition({name: range(topic.partitions) for name, topic in sorted(topics.items())})
     # Under many running workers, all the offsets are seldom stable at once.
