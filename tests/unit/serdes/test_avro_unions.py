@@ -42,6 +42,7 @@ def codec(registry, *arguments, internal=False):
     return Codec(serdes.avro(*arguments), serdes.SerdeContext("in", False, registry, internal=internal), "of topic in")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["filter", "repartition", "table", "reduce"])
 def test_a_closed_stays_closed(registry, path):
     builder, seen = StreamsBuilder(), []

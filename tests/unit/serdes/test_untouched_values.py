@@ -81,11 +81,13 @@ def through(path, change=None, came=CAME, **source):
         return driver.output("out", value=bytes).read()[0].value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", PATHS)
 def test_a_value_that_no_step_changed_leaves_as_it_came(path):
     assert through(path) == CAME
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", PATHS)
 def test_a_change_in_place_shows_though_the_value_is_still_equal(path):
     assert json.loads(through(path, lambda value: value.update(n=True)))["n"] is True

@@ -65,6 +65,7 @@ def behaviour(moment):
     return moment.isoformat(), (moment + timedelta(days=200)).isoformat(), getattr(moment.tzinfo, "key", None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("config", "restarts"), [({}, False), (FOLDING, False), ({}, True)])
 def test_a_daily_deadline_keeps_its_hour_when_the_clocks_go_back(kind, config, restarts):
