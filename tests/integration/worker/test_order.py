@@ -11,7 +11,7 @@ from tailrace.times import DAY_MS
 from tests.harness.waiting import wait_until
 from tests.integration.worker.regrouping import FATAL, rolled
 
-RECORDS = 6000
+RECORDS = 12_000
 PARTITIONS = 4
 HOUR_MS = 3_600_000
 

@@ -51,6 +51,7 @@ def test_the_clocks_of_many_steps_are_committed_within_the_limit_and_read_back(s
         worker.kill()
 
 
+@pytest.mark.slow
 def test_a_topology_that_could_outgrow_the_limit_is_refused_unless_the_brokers_allow_more(stepped):
     app = stepped(many_windows(120))
     with pytest.raises(ConfigError, match=r"too many windows.* Kafka allows 4,096.* offset.metadata.max.bytes"):

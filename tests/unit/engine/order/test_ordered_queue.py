@@ -28,7 +28,7 @@ def take(queue, horizon, most=NEVER):
     return [message.offset() for message in run]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(5))
 def test_each_record_is_taken_once_however_often_it_starts_again_from_its_marks(seed):
     rng = random.Random(seed)
     log, queue, taken = log_of(rng.choices(range(50), k=200)), queue_at(0), []

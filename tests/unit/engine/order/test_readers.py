@@ -22,6 +22,8 @@ from tests.unit.engine.order.programs import (
     withhold,
 )
 
+pytestmark = pytest.mark.slow
+
 OFF = {"tailrace.repartition.ordered": False}
 IN_SMALL_STEPS = {"max.poll.records": 3}
 

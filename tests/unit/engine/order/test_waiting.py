@@ -1,5 +1,7 @@
 """Each task's status says whom it waits for in the end, and why."""
 
+import pytest
+
 from tailrace import StreamsBuilder
 from tailrace.coordination import administration
 from tailrace.times import DAY_MS
@@ -16,6 +18,8 @@ from tests.unit.engine.order.programs import (
     withhold,
 )
 from tests.unit.engine.order.test_writers import LARGE, LITTLE_MEMORY, SHARE
+
+pytestmark = pytest.mark.slow
 
 
 def reader_of(app, topic=TOPIC, subtopology=1):

@@ -20,6 +20,8 @@ from tests.unit.engine.order.programs import (
     withhold,
 )
 
+pytestmark = pytest.mark.slow
+
 LITTLE_MEMORY = {"tailrace.memory.bytes": 128 << 20, "max.poll.records": 4}
 LARGE = [("padding", bytes(100_000))]
 SHARE = 21
