@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from confluent_kafka import KafkaException
 
-from benchmarks.throughput.bench import Bench, Input, Run
+from benchmarks.throughput.bench import Bench, Check, Input, Run
 from benchmarks.throughput.engines import Engine
 from benchmarks.throughput.jobs import Job
 
@@ -24,16 +24,24 @@ class Mark(NamedTuple):
     cpu: float
 
 
-def measure(bench: Bench, job: Job, engine: Engine) -> dict[str, float]:
+def is_exact(bench: Bench, job: Job, run: Run, backlog: Input) -> None:
+    bench.check_output(job, run, backlog.size)
+
+
+def measure(
+    bench: Bench, job: Job, engine: Engine, check: Check = is_exact, *, warms_up: bool = True
+) -> dict[str, float]:
+    """Unless it `warms_up`, the clock starts at the first output."""
     backlog = bench.backlog(job, engine)
     with bench.running(job, engine, backlog.topics) as run:
         first_output = wait_for_output(bench, job, run)
-        start = _wait_for(bench, job, run, backlog, backlog.records / (10 if job.repartitions else 2))
-        end = _wait_for(bench, job, run, backlog, backlog.records)
+        untimed = backlog.records / (10 if job.repartitions else 2) if warms_up else 0
+        start = wait_for_records(bench, job, run, backlog, untimed)
+        end = wait_for_records(bench, job, run, backlog, backlog.records)
         peak_mb = run.usage.peak_mb()
         if job.repartitions:
             time.sleep(0.5)  # a last record could pass for a marker
-        bench.check_output(job, run, backlog.size)
+        checked = check(bench, job, run, backlog)
         if end.records - start.records < backlog.records / 10:
             raise run.fail("the input is too small to time: use a larger --scale")
     records = end.records - start.records
@@ -43,6 +51,7 @@ def measure(bench: Bench, job: Job, engine: Engine) -> dict[str, float]:
         "cpu_us_per_record": (end.cpu - start.cpu) / records * 1e6,
         "peak_mb": peak_mb,
         "first_output_seconds": first_output - run.launched,
+        **(checked or {}),
     }
 
 
@@ -55,7 +64,7 @@ def wait_for_output(bench: Bench, job: Job, run: Run) -> float:
         return time.monotonic()
 
 
-def _wait_for(bench: Bench, job: Job, run: Run, backlog: Input, target: float) -> Mark:
+def wait_for_records(bench: Bench, job: Job, run: Run, backlog: Input, target: float) -> Mark:
     best, advanced = 0.0, time.monotonic()
     while True:
         taken, done = _progress(bench, job, run, backlog)

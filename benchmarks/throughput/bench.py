@@ -6,7 +6,8 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, reduce
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,6 +59,10 @@ class Run(NamedTuple):
     def check_alive(self) -> None:
         if not self.process.running:
             raise self.fail("the engine ended")
+
+
+Check = Callable[["Bench", Job, Run, Input], dict[str, float] | None]
+"""Raises `RunFailed` if a run's output is wrong. It may return figures about the output."""
 
 
 class Bench:
@@ -123,16 +128,14 @@ class Bench:
             consumer.close()
 
     def check_output(self, job: Job, run: Run, size: int) -> None:
-        digest, table = Digest(), {}
-        for messages in self._whole_output(job, run):
-            pairs = zip(map(Message.key, messages), map(Message.value, messages), strict=True)
-            if job.is_table:
-                table.update(pairs)
-            else:
-                digest = digest.plus(pairs)
-        found, expected = digest.plus(table.items()), _expected(job.expected, size)
+        batches = [self.final_table(job, run).items()] if job.is_table else map(_pairs, self._whole_output(job, run))
+        found, expected = reduce(Digest.plus, batches, Digest()), _expected(job.expected, size)
         if found != expected:
             raise run.fail(f"wrong output: {found.count:,} results, which are not the {expected.count:,} expected")
+
+    def final_table(self, job: Job, run: Run) -> dict[bytes, bytes]:
+        """Each key's last value."""
+        return dict(chain.from_iterable(map(_pairs, self._whole_output(job, run))))
 
     def _whole_output(self, job: Job, run: Run) -> Iterator[list[Message]]:
         unfinished = set(range(job.partitions))
@@ -156,6 +159,10 @@ class Bench:
                 deletion.result()
             # A broker goes on listing them for a moment, and deleting one twice is an error.
             wait_until(lambda: self.kafka.topics().isdisjoint(ours), "the deletion of a run's topics")
+
+
+def _pairs(messages: list[Message]) -> Iterator[Pair]:
+    return zip(map(Message.key, messages), map(Message.value, messages), strict=True)
 
 
 @cache

@@ -4,7 +4,14 @@ from benchmarks.throughput.engines import ENGINES
 from benchmarks.throughput.jobs import JOBS
 from benchmarks.throughput.results import Results
 
-COLOURS = {"tailrace": "#0b7fd4", "java": "#e0a030", "java_tuned": "#c06018", "quix": "#8a63c9", "loop": "#9aa4ad"}
+COLOURS = {
+    "tailrace": "#0b7fd4",
+    "release": "#7db8e3",
+    "java": "#e0a030",
+    "java_tuned": "#c06018",
+    "quix": "#8a63c9",
+    "loop": "#9aa4ad",
+}
 WIDTH, LEFT, LONGEST, BAR, GAP = 780, 160, 470, 15, 14
 
 

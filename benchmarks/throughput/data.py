@@ -30,9 +30,13 @@ class Order(NamedTuple):
     price: int
     timestamp: int
 
+    @property
+    def product(self) -> bytes:
+        return b"p%d" % (self.id * 7 % 1000)
+
     def json(self) -> bytes:
-        fields = (self.id, self.customer, self.id * 7 % 1000, self.quantity, self.price, COUNTRIES[self.id % 5])
-        return b'{"id":%d,"customer":"%b","product":"p%d","quantity":%d,"price":%d,"country":"%b"}' % fields
+        fields = (self.id, self.customer, self.product, self.quantity, self.price, COUNTRIES[self.id % 5])
+        return b'{"id":%d,"customer":"%b","product":"%b","quantity":%d,"price":%d,"country":"%b"}' % fields
 
 
 class Dataset(NamedTuple):

@@ -7,8 +7,8 @@ from contextlib import closing
 from confluent_kafka import Consumer, Message
 
 from benchmarks.throughput import data
-from benchmarks.throughput.backlog import PATIENCE, wait_for_output
-from benchmarks.throughput.bench import DATED_ON_ARRIVAL, Bench, Run
+from benchmarks.throughput.backlog import PATIENCE, wait_for_output, wait_for_records
+from benchmarks.throughput.bench import DATED_ON_ARRIVAL, Bench, Check, Input, Run
 from benchmarks.throughput.engines import Engine
 from benchmarks.throughput.jobs import Job
 from benchmarks.throughput.steady import Steady
@@ -42,6 +42,10 @@ class Load:
             self.probed.append(due)  # and not when it went, so that a stalled sender hides nothing
         self._producer.poll(0)
 
+    def flush(self) -> None:
+        self._steady.flush()
+        self._producer.flush()
+
     def note(self, results: list[Message]) -> None:
         now = time.monotonic()
         for key in map(Message.key, results):
@@ -50,7 +54,7 @@ class Load:
                 self.delays.setdefault(number, now - self.probed[number])
 
 
-def latency(bench: Bench, job: Job, engine: Engine, rate: float) -> dict[str, float]:
+def latency(bench: Bench, job: Job, engine: Engine, rate: float, check: Check | None = None) -> dict[str, float]:
     """From a record's sending until a read_committed consumer has its result."""
     topics = bench.empty_inputs(job, DATED_ON_ARRIVAL)
     # The input repeats, but not so soon that an order could meet its payment twice.
@@ -62,9 +66,20 @@ def latency(bench: Bench, job: Job, engine: Engine, rate: float) -> dict[str, fl
     with closing(Steady(bench, job, rows[table_rows:], rate)) as steady, bench.running(job, engine, topics) as run:
         wait_for_output(bench, job, run)
         with bench.reader(job, run, {}) as consumer:
-            delays = _probe(run, consumer, Load(bench, job, topics, steady), engine.warm_up_seconds)
+            load = Load(bench, job, topics, steady)
+            delays = _probe(run, consumer, load, engine.warm_up_seconds)
+        load.flush()
+        checked = None if check is None else check(bench, job, run, _all_taken(bench, job, run, topics))
     percentiles = statistics.quantiles(delays, n=100, method="inclusive")
-    return {"load": rate, "p50_ms": percentiles[49] * 1000, "p99_ms": percentiles[98] * 1000}
+    return {"load": rate, "p50_ms": percentiles[49] * 1000, "p99_ms": percentiles[98] * 1000, **(checked or {})}
+
+
+def _all_taken(bench: Bench, job: Job, run: Run, topics: list[str]) -> Input:
+    records = sum(end for topic in topics for end in bench.kafka.end_offsets(topic).values())
+    sent = Input(topics, records, records)
+    wait_for_records(bench, job, run, sent, records)
+    time.sleep(0.5)  # a last record could pass for a marker
+    return sent
 
 
 def _probe(run: Run, consumer: Consumer, load: Load, warm_up: float) -> list[float]:

@@ -2,11 +2,12 @@
 
 import argparse
 import re
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.throughput.chart import chart
-from benchmarks.throughput.engines import ENGINES
+from benchmarks.throughput.engines import ENGINES, RELEASE
 from benchmarks.throughput.jobs import JOBS
 from benchmarks.throughput.results import Results
 
@@ -22,15 +23,16 @@ def tables(results: Results) -> str:
         ("Thousand records a second: the median, and the range of the repeats", _grid(results, "throughput", _rate)),
         ("Tailrace's rate as a multiple of each other engine's; below 1, Tailrace loses", _ratios(results)),
         ("CPU microseconds a record", _medians(results, "throughput", "{:.1f}", "cpu_us_per_record")),
+        (f"CPU a record as a multiple of {RELEASE.title}'s; above 1, it has grown", _beside_release(results)),
         ("Peak memory, MB", _medians(results, "throughput", "{:,.0f}", "peak_mb")),
         ("Seconds from launch to first output", _medians(results, "throughput", "{:.1f}", "first_output_seconds")),
         (
             "Latency at half of each engine's own rate, ms: p50 / p99",
             _medians(results, "latency", "{:,.0f} / {:,.0f}", "p50_ms", "p99_ms"),
         ),
-        ("Other figures", _table(["", "Tailrace", "Java"], list(_other_figures(results)))),
+        ("Other figures", table(["", "Tailrace", "Java"], list(_other_figures(results)))),
     ]
-    body = [f"**{title}**\n\n{table}" for title, table in sections if table]
+    body = [f"**{title}**\n\n{text}" for title, text in sections if text]
     return "\n\n".join([_conditions(results), *body])
 
 
@@ -49,7 +51,7 @@ def _conditions(results: Results) -> str:
     return text
 
 
-def _table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     lines = [heading, ["---", *["--:"] * (len(heading) - 1)], *rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) if rows else ""
 
@@ -63,7 +65,7 @@ def _grid(results: Results, figure: str, cell: Callable[[Results, str, str], str
 
     engines = [name for name in ENGINES if name != skip and any(results.of(figure, job, name) for job in JOBS)]
     rows = [[job.title, *(filled(job.name, name) for name in engines)] for job in JOBS.values()]
-    return _table(["Job", *(ENGINES[name].title for name in engines)], [row for row in rows if any(row[1:])])
+    return table(["Job", *(ENGINES[name].title for name in engines)], [row for row in rows if any(row[1:])])
 
 
 def _medians(results: Results, figure: str, form: str, *names: str) -> str:
@@ -75,9 +77,7 @@ def _medians(results: Results, figure: str, form: str, *names: str) -> str:
 
 
 def _rate(results: Results, job: str, engine: str) -> str:
-    rates = results.values("throughput", job, engine, RATE)
-    median = results.median("throughput", job, engine, RATE)
-    return f"{median / 1000:,.0f}" + (f" ({min(rates) / 1000:,.0f}-{max(rates) / 1000:,.0f})" if len(rates) > 1 else "")
+    return spread([rate / 1000 for rate in results.values("throughput", job, engine, RATE)], "{:,.0f}")
 
 
 def _ratios(results: Results) -> str:
@@ -86,6 +86,21 @@ def _ratios(results: Results) -> str:
         return "" if ours is None else f"{ours / theirs:.2f}"
 
     return _grid(results, "throughput", ratio, skip="tailrace")
+
+
+def _beside_release(results: Results) -> str:
+    rows = [
+        [job.title, spread(ratios, "{:.2f}")]
+        for job in JOBS.values()
+        if (ratios := results.ratios("throughput", job.name, ("tailrace", RELEASE.name), "cpu_us_per_record"))
+    ]
+    return table(["Job", "Median, and range"], rows)
+
+
+def spread(values: Sequence[float], form: str) -> str:
+    """The median, and the range if there are several."""
+    least, median, most = (form.format(each) for each in (min(values), statistics.median(values), max(values)))
+    return f"{median} ({least}-{most})" if len(values) > 1 else median
 
 
 def _other_figures(results: Results) -> Iterator[list[str]]:
@@ -110,16 +125,21 @@ def _other_figures(results: Results) -> Iterator[list[str]]:
         yield ["A CPU-bound function: two workers' rate over one's", f"{two / one:.2f}", ""]
 
 
+def write_section(begin: str, text: str) -> None:
+    """Replaces what the page has between the line `begin` and the next end of results."""
+    pattern, section = f"{re.escape(begin)}.*?{re.escape(END)}", f"{begin}\n{text}\n{END}"
+    page, found = re.subn(pattern, lambda _: section, PAGE.read_text(), flags=re.DOTALL)
+    if found != 1:
+        raise SystemExit(f"{PAGE} needs these two lines, to put the results between:\n{begin}\n{END}")
+    PAGE.write_text(page)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", nargs="?", type=Path, default=RESULTS)
     results = Results.load(parser.parse_args().results)
     PAGE.with_name("throughput.svg").write_text(chart(results))
-    section = f"{BEGIN}\n![Records a second, by job and engine](throughput.svg)\n\n{tables(results)}\n{END}"
-    page, found = re.subn(f"{re.escape(BEGIN)}.*{re.escape(END)}", lambda _: section, PAGE.read_text(), flags=re.DOTALL)
-    if found != 1:
-        raise SystemExit(f"{PAGE} needs these two lines, to put the results between:\n{BEGIN}\n{END}")
-    PAGE.write_text(page)
+    write_section(BEGIN, f"![Records a second, by job and engine](throughput.svg)\n\n{tables(results)}")
 
 
 if __name__ == "__main__":

@@ -41,3 +41,12 @@ class Results(msgspec.Struct):
     def median(self, figure: str, job: str, engine: str, name: str) -> float | None:
         values = self.values(figure, job, engine, name)
         return statistics.median(values) if values else None
+
+    def ratios(self, figure: str, job: str, engines: tuple[str, str], name: str) -> list[float]:
+        """The first engine's value over the second's, for each turn in which both were measured side by side."""
+        turns = zip(*(self.of(figure, job, engine) for engine in engines), strict=False)
+        return [
+            one.values[name] / other.values[name]
+            for one, other in turns
+            if one.run == other.run and one.failure is None and other.failure is None
+        ]

@@ -17,7 +17,7 @@ from benchmarks.throughput.data import Row
 from benchmarks.throughput.jobs import Job
 
 BATCH_SECONDS = 0.01
-_PRODUCE, _FETCH = (0, 3), (1, 4)  # a request's key and version
+_PRODUCE, _FETCH, _API_VERSIONS = (0, 3), (1, 4), (18, 0)  # a request's key and version
 _COUNT_AT = 57  # where a batch says how many records it has
 
 
@@ -61,6 +61,11 @@ class Steady:
             self._send(_PRODUCE, no_transaction_no_answer + _address(topics[batch.input], batch.partition) + records)
             self._sent += batch.records
 
+    def flush(self) -> None:
+        """Batches get no answer, but a broker takes one connection's requests in order."""
+        self._send(_API_VERSIONS, b"")
+        self._receive()
+
     def close(self) -> None:
         self._socket.close()
 
@@ -68,8 +73,7 @@ class Steady:
         everything, address = 2**30, _address(topic, partition)
         at_once = struct.pack(">iiiib", -1, 0, 0, everything, 0)
         self._send(_FETCH, at_once + address + struct.pack(">qi", 0, everything))
-        with closing(self._socket.makefile("rb")) as stream:
-            answer = stream.read(int.from_bytes(stream.read(4)))
+        answer = self._receive()
         start = 8 + len(address)
         error, end, *_ = struct.unpack_from(">hqqii", answer, start)
         at, records = start + 26, 0
@@ -79,6 +83,10 @@ class Steady:
             yield bytes(8) + answer[at + 8 : at + size]  # a batch to be written starts at offset 0
             at += size
         assert (error, records) == (0, end), f"read {records} of {end} records of {topic}, with error {error}"
+
+    def _receive(self) -> bytes:
+        with closing(self._socket.makefile("rb")) as stream:
+            return stream.read(int.from_bytes(stream.read(4)))
 
     def _send(self, kind: tuple[int, int], body: bytes) -> None:
         header = struct.pack(">hhih", *kind, 0, -1)

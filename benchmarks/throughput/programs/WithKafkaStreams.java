@@ -66,6 +66,12 @@ public class WithKafkaStreams {
                 .count()
                 .toStream((window, count) -> window.key() + "@" + window.window().start())
                 .to(OUTPUT, Produced.with(TEXT, Serdes.Long()));
+            case "regrouped_count" -> orders(builder)
+                .groupBy((customer, order) -> order.product(), Grouped.with(TEXT, json(Order.class)))
+                .windowedBy(TimeWindows.ofSizeAndGrace(Duration.ofMinutes(1), GRACE))
+                .count()
+                .toStream((window, count) -> window.key() + "@" + window.window().start())
+                .to(OUTPUT, Produced.with(TEXT, Serdes.Long()));
             case "word_count" -> builder.stream(INPUT, Consumed.with(TEXT, TEXT))
                 .flatMapValues(line -> Arrays.asList(line.toLowerCase(Locale.ROOT).split(" ")))
                 .groupBy((key, word) -> word, Grouped.with(TEXT, TEXT))

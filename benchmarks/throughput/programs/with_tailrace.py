@@ -2,11 +2,12 @@
 
 import asyncio
 import os
+import time
 from datetime import timedelta
 
 from msgspec import Struct
 
-from tailrace import JoinWindows, SessionWindows, StreamsBuilder, TimeWindows, serdes
+from tailrace import JoinWindows, KStream, SessionWindows, StreamsBuilder, TimeWindows, serdes
 
 INPUT, SECOND_INPUT, OUTPUT = (os.environ[f"BENCH_{name}"] for name in ("INPUT", "SECOND_INPUT", "OUTPUT"))
 
@@ -86,6 +87,33 @@ def windowed_count() -> StreamsBuilder:
         .to(OUTPUT, value=serdes.Long)
     )
     return builder
+
+
+def regrouped_count() -> StreamsBuilder:
+    builder = StreamsBuilder()
+    _count_products(builder.stream(INPUT, value=Order))
+    return builder
+
+
+def slow_writer() -> StreamsBuilder:
+    def hold_up(_key: str, order: Order) -> None:
+        if order.id % 400 == 0:  # every hundredth order of the first of four partitions
+            time.sleep(0.003)
+
+    builder = StreamsBuilder()
+    _count_products(builder.stream(INPUT, value=Order).peek(hold_up))
+    return builder
+
+
+def _count_products(orders: KStream[str, Order]) -> None:
+    (
+        orders.group_by(lambda _customer, order: order.product)
+        .windowed_by(TimeWindows(timedelta(minutes=1), grace=timedelta(seconds=1)))
+        .count(name="per-minute")
+        .to_stream()
+        .select_key(lambda window, _count: f"{window.key}@{window.start}")
+        .to(OUTPUT, value=serdes.Long)
+    )
 
 
 def word_count() -> StreamsBuilder:

@@ -5,7 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from benchmarks.throughput.bench import Bench, RunFailed
+from benchmarks.ordering import checks
+from benchmarks.ordering.jobs import REGROUPED
+from benchmarks.throughput.bench import Bench, Input, RunFailed
 from benchmarks.throughput.engines import Engine
 from benchmarks.throughput.jobs import JOBS
 
@@ -32,3 +34,24 @@ def test_wrong_output_is_refused(kafka, name, fault):
             kafka.produce(run.output, FAULTS[fault](results))
             with pytest.raises(RunFailed, match="wrong output"):
                 bench.check_output(job, run, SIZE)
+
+
+def test_only_an_engine_that_keeps_no_order_may_lose_records_and_none_may_invent_any(kafka):
+    results, sent = REGROUPED.expected(SIZE), Input([], SIZE, SIZE)
+    with closing(Bench(kafka.bootstrap, scale=1)) as bench, bench.running(REGROUPED, DOES_NOTHING, ["unread"]) as run:
+
+        def counted():
+            found = []
+            for check in (checks.counted_exactly, checks.counted_all, checks.counted_no_more):
+                try:
+                    found.append(check(bench, REGROUPED, run, sent)["counted"])
+                except RunFailed:
+                    found.append(None)
+            return found
+
+        kafka.produce(run.output, results[1:])
+        assert counted() == [None, None, SIZE - 1]
+        kafka.produce(run.output, results[:1])
+        assert counted() == [SIZE] * 3
+        kafka.produce(run.output, [(results[0][0], (2).to_bytes(8))])
+        assert counted() == [None] * 3
