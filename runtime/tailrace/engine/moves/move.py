@@ -5,8 +5,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 from tailrace.engine.topics.assessment import Setup
@@ -99,11 +98,12 @@ class Move:
         parent = self.kafka.config.state_dir
         try:
             with (
-                TemporaryDirectory(prefix=".move-", dir=parent) as directory,
-                closing(sqlite3.connect(Path(directory) / "records")) as database,
+                NamedTemporaryFile(prefix=".move-", dir=parent) as file,
+                closing(sqlite3.connect(file.name)) as database,
             ):
                 database.execute("PRAGMA journal_mode = OFF")
                 database.execute("PRAGMA synchronous = OFF")
+                file.close()  # which takes its name away, so that a kill leaves nothing behind
                 yield database
         except (sqlite3.Error, OSError) as error:
             raise Obstacle(f"Keys must move, which needs room for a copy of one store in {parent}: {error}.") from None
