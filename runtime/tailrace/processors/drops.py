@@ -18,8 +18,8 @@ class StepDrops:
         self.option = "grace"
         """The step's option that says how late a record may be."""
 
-    def add_late(self, behind_ms: int) -> None:
-        self.by_reason["late"] += 1
+    def add_late(self, behind_ms: int, reason: str = "late") -> None:
+        self.by_reason[reason] += 1
         if self.lateness is None:
             self.lateness = Lateness(option=self.option)
         self.lateness.observe(behind_ms / 1000)

@@ -118,6 +118,10 @@ class Step:
         """A step that calls this also adds each record that it judges to `drops.records`."""
         self.drops.add_late(behind_ms)
 
+    def note_partly_late(self, behind_ms: int) -> None:
+        """For a record that is in some results, but came too late for others."""
+        self.drops.add_late(behind_ms, "partly_late")
+
     def at_start(self, callback: Callable[[], None]) -> None:
         self._hook("start", callback)
 

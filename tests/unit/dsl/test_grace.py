@@ -34,9 +34,10 @@ def joined(window, how="left_join"):
 def test_a_window_takes_records_for_ten_seconds_unless_told_otherwise(shape, last_kept):
     with TopologyTestDriver(counted(shape(ms(10)))) as driver:
         pipe(driver, f"b@{last_kept} a@9")
-        assert driver.dropped == {}
+        partly = {"partly_late": 1} if shape is SlidingWindows else {}  # its window [0, 10] has closed
+        assert driver.dropped == partly
         pipe(driver, f"b@{last_kept + 1} c@9")
-        assert driver.dropped == {"late": 1}
+        assert driver.dropped == partly | {"late": 1}
 
 
 def test_so_does_a_join():

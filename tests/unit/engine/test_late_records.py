@@ -50,6 +50,31 @@ def test_the_warning_says_how_late_they_were_and_what_would_have_kept_them(stepp
     assert [record.message for record in caplog.records if "as late" in record.message] == [warning.message]
 
 
+MINUTE = 60 * SECOND
+PARTLY = {
+    "hopping": lambda _, s: s.group_by_key().windowed_by(TimeWindows(5 * MINUTE, MINUTE)).count(),
+    "sliding": lambda _, s: s.group_by_key().windowed_by(SlidingWindows(5 * MINUTE)).count(),
+    "left join": lambda b, s: s.left_join(b.stream("other"), lambda a, _: a, JoinWindows(SECOND)).to("out"),
+}
+
+
+@pytest.mark.parametrize("define", PARTLY.values(), ids=PARTLY)
+def test_a_record_that_is_missing_from_only_some_results_is_counted_too(stepped, define):
+    builder = StreamsBuilder()
+    define(builder, builder.stream("in"))
+    app = stepped(builder)
+    if "other" in app.cluster.topics:
+        app.send("other", "b", 1, 1_000_000)
+    for time in (1_000_000, 995_000, 910_000, 910_000):
+        app.send("in", "a", 1, time)
+    worker = app.start()
+
+    (warning,) = app.run_until(lambda: warnings(worker))
+
+    assert "grace=timedelta(minutes=2) would have kept them. (2 of 4 " in warning.message
+    assert worker.worker.status().counters.dropped == {"partly_late": 2}
+
+
 def test_drops_are_counted_once_over_all_partitions_whatever_is_aborted(stepped):
     builder = StreamsBuilder(on_error="skip")
     stream = builder.stream("in")
@@ -59,7 +84,7 @@ def test_drops_are_counted_once_over_all_partitions_whatever_is_aborted(stepped)
     app = stepped(builder, partitions=2)
     for partition in range(2):
         for key, value, time in [("a", 1, 90_000), ("a", 1, 1000), (None, 1, 90_000), ("a", 0, 2000), ("a", 1, 3000)]:
-            app.send("in", key, value, time, partition=partition)
+            app.send("in", key and f"{key}{partition}", value, time, partition=partition)
     worker = app.start()
     app.settle()
 

@@ -94,6 +94,8 @@ class SlidingAggregate(WindowAggregate[SlidingWindows]):
             if timestamp < oldest_open:
                 drop_late(key, value, timestamp)
                 return
+            if max(timestamp - size, 0) < oldest_open:
+                step.note_partly_late(clock.time - timestamp)
             existing = {
                 layout.time_of(row_key): _Total(row[TIME_BYTES:], time_at(row))
                 for row_key, row in layout.of_key(store.local, encoded, timestamp - 2 * size, timestamp + 1)

@@ -10,7 +10,6 @@ from tailrace.processors.aggregations.totals import Totals
 from tailrace.processors.aggregations.windowing import WindowAggregate
 from tailrace.processors.clocks import Clock
 from tailrace.processors.code import Code, Names, Next
-from tailrace.processors.context import Forward
 from tailrace.processors.operator import InlineOperator
 from tailrace.processors.step import Step
 from tailrace.state.keys import unpack_time
@@ -42,9 +41,7 @@ class TimeWindowAggregate(WindowAggregate[TimeWindows], InlineOperator):
     def prepare(self, step: Step) -> _Open:
         store = step.store(self.store)
         totals = Totals(step, store, self.rule, forwards=not self.on_close, window_ms=self.windows.size_ms)
-        return _Open(
-            self, totals, *self.clock(step, store, totals.settle), self.dropper(step), self.earliest_open(step)
-        )
+        return _Open(self, step, totals, *self.clock(step, store, totals.settle))
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         state: _Open = step.prepared
@@ -78,6 +75,7 @@ class _Open:
         "_drop_late",
         "_earliest",
         "_operator",
+        "_step",
         "clock",
         "close",
         "open_until",
@@ -88,18 +86,13 @@ class _Open:
     )
 
     def __init__(
-        self,
-        operator: TimeWindowAggregate,
-        totals: Totals,
-        clock: Clock,
-        close: Callable[[], None],
-        drop_late: Forward,
-        earliest: int,
+        self, operator: TimeWindowAggregate, step: Step, totals: Totals, clock: Clock, close: Callable[[], None]
     ) -> None:
         self.totals, self.clock, self.close = totals, clock, close
         self.since = self.until = self.open_until = 0
         self.suffixes: Sequence[bytes] = ()
-        self._operator, self._drop_late, self._earliest = operator, drop_late, earliest
+        self._operator, self._step = operator, step
+        self._drop_late, self._earliest = operator.dropper(step), operator.earliest_open(step)
 
     def move(self, key: Any, value: Any, timestamp: int) -> None:
         windows, lifetime = self._operator.windows, self._operator.lifetime_ms
@@ -109,9 +102,12 @@ class _Open:
         self.since, self.until = max(last, first - advance + size if first else 0), min(last + advance, first + size)
         first_open = max(first, -(-max(self.clock.time - lifetime, self._earliest) // advance) * advance)
         self.suffixes = _suffixes(first_open, last, advance)
-        self.open_until = first_open + lifetime if self.suffixes else UNKNOWN
+        # Every record that misses a window must come here, to be counted.
+        self.open_until = first + lifetime if first_open == first else UNKNOWN
         if not self.suffixes:
             self._drop_late(key, value, timestamp)
+        elif first_open > first:
+            self._step.note_partly_late(self.clock.time - timestamp)
 
 
 @lru_cache(maxsize=32)

@@ -146,20 +146,20 @@ class StreamJoinSide(InlineOperator):
             later = code.assign("timestamp", f"{time} if {time} > {now} else {now}")
             halves = [(own.value, data, mine.values), (partner, stored, other.values)]
             forward(replace(own.with_value(joined), timestamp=later, original=_original_of(code, joined, halves)))
-        if self.side in join.kept_alone:
-            with code.block(f"if not {partners}"):
-                _hand_on(code, record)
-                code.line(f"{code.constant('take_alone', side.take_alone)}({record}, {key}, {data})")
-        else:
+        with code.block(f"if not {partners}"):
             # It is too old to be kept, or the partners that it may have had are no longer kept.
             own_time, other_time = (f"{code.constant('rows', each.rows)}.time" for each in (side.mine, side.theirs))
             is_late = f"{now} + {side.mine.reach} < {own_time} or {now} + {side.theirs.reach - back} < {other_time}"
             if side.has_closed_partners:
                 is_late += f" or {find}({theirs}, {now} - {back}, {now} + {ahead})"
-            with code.block(f"if not {partners} and ({is_late})"):
-                code.line(
-                    f"{code.constant('drop_late', step.drop_late)}({code.constant('clock', side.clock)}.time - {now})"
+            with code.block(f"if {is_late}"):
+                count = code.constant(
+                    "count", step.note_partly_late if self.side in join.kept_alone else step.drop_late
                 )
+                code.line(f"{count}({code.constant('clock', side.clock)}.time - {now})")
+            if self.side in join.kept_alone:
+                _hand_on(code, record)
+                code.line(f"{code.constant('take_alone', side.take_alone)}({record}, {key}, {data})")
         self._keep(step, code, key, data, now)
 
     def _keep(self, step: Step, code: Code, key: str, data: str, now: str) -> None:

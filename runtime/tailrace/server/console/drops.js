@@ -12,6 +12,6 @@ export function showDrops(workers) {
     .map((parts) => ({ ...parts[0], records: parts.reduce((total, part) => total + part.records, 0), most: Math.max(...parts.map((part) => part.most)) }))
     .sort((a, b) => b.records - a.records);
   byId("drops").hidden = rows.length === 0;
-  const cells = rows.map((row) => [el("code", row.step), row.reason, count(row.records), row.reason === "late" ? duration(row.most) : "–"]);
+  const cells = rows.map((row) => [el("code", row.step), row.reason, count(row.records), row.reason.endsWith("late") ? duration(row.most) : "–"]);
   show(byId("dropped"), table(COLUMNS, cells));
 }
