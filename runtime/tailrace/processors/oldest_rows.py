@@ -4,8 +4,9 @@ That is so if the topic is compacted, or if the record is older than the topic's
 its key's oldest row then joins that row. The table itself still goes by time, and so has not got there yet. The oldest
 rows are therefore read ahead, into scratch copies of its stores: see `engine/task/oldest_rows.py`.
 
-A join's backlog ends with its first record that is as late as all that its tables had at the first start. Until then
-that time is committed as a mark, so whoever runs the task next reads the same rows ahead.
+A join's backlog begins at its first start, or after an outage in which a table's topic was compacted. It ends with the
+first record that is as late as all that its tables had then. Until then that time is committed as a mark, so whoever
+runs the task next reads the same rows ahead.
 """
 
 from __future__ import annotations
@@ -103,11 +104,13 @@ class Backlog:
         own = row_reader(store.schema.values)
 
         def oldest_first(key: Any, as_of: int) -> Row:
-            if self._timestamp < tells_from:
+            row = read(key, as_of)
+            # After an outage, the table itself may have a row that is older than any which its topic still has.
+            if self._timestamp < tells_from and (row.data is None or self._timestamp < row.timestamp):
                 oldest = store.cache.row(store.encode_key(key))
                 if self._timestamp < oldest.timestamp:
                     return Row(own(oldest), oldest.timestamp, oldest.data)
-            return read(key, as_of)
+            return row
 
         return oldest_first
 

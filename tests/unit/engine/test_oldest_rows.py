@@ -211,3 +211,43 @@ def test_the_table_itself_gives_each_update_once_and_a_bad_row_fails_once():
         assert [(each.value, each.timestamp) for each in driver.output("out").read()] == [(1, 5)]
         assert [each.value for each in driver.output("updates").read()] == seen == [1, 2]
         assert driver.dropped == {"skipped": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "is_cleaned", "expected"),
+    [
+        ("plain", True, "first None last last"),
+        pytest.param("versioned", True, "first None last last", marks=pytest.mark.slow),
+        pytest.param("joined and stored", True, "first None last last", marks=pytest.mark.slow),
+        pytest.param("plain", False, "first None None first", marks=pytest.mark.slow),
+    ],
+)
+def test_after_an_outage_a_key_whose_rows_were_compacted_away_unread_still_joins(stepped, name, is_cleaned, expected):
+    app = stepped(priced(TABLES[name]), {"max.poll.records": 1, "commit.interval.ms": 20}, partitions=2)
+    app.cluster.topics["prices"].settings["cleanup.policy"] = "compact"
+    for key in ("known", "new") if "stock" in app.cluster.topics else ():
+        app.send("stock", key, "some")
+    app.send("prices", "known", "first")
+    worker = app.start()
+    app.settle()
+    worker.kill(noticed=True)
+    for topic, key, value in [
+        ("orders", "known", 0),
+        ("orders", "unknown", 1),
+        ("orders", "new", 2),
+        ("prices", "new", "first"),
+        ("orders", "new", 3),
+        ("prices", "new", "last"),
+        ("prices", "known", "last"),
+    ]:
+        app.cluster.clock.advance(300_000)
+        app.send(topic, key, value)
+    if is_cleaned:
+        app.cluster.compact()
+    worker = app.start()
+    app.run_until(lambda: "new" in dict(app.read()))
+    worker.kill(noticed=True)
+    app.start()
+    app.settle()
+    in_order = sorted(app.read(), key=lambda result: ["known", "unknown", "new"].index(result[0]))
+    assert [price for _, price in in_order] == expected.split()

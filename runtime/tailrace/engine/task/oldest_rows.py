@@ -1,6 +1,7 @@
 """Reads ahead the oldest rows that a task's backlog is to join. `processors/oldest_rows.py` says when it joins them.
 
-1. The first records of the topics show whether the streams have a backlog of which the tables cannot tell.
+1. The first records of the topics show whether the streams have a backlog of which the tables cannot tell. After an
+   outage, gaps in the offsets that the tables have yet to read show it.
 2. If so, the tables' topics are copied to a file. Both of these steps are done in the background.
 3. The tables' own steps make the rows from that file, a little at each turn, since only the data loop runs user code.
 
@@ -47,7 +48,10 @@ _decode_piece = msgspec.msgpack.Decoder(list[tuple[str, Fields]]).decode
 
 
 class OldestRowsReader:
-    """`starts` has the offsets that the task starts from. Rows that are dated after `latest` are left out."""
+    """`starts` has the offsets that the task starts from. Rows that are dated after `latest` are left out.
+
+    After an outage, `unread` has what the task has yet to read of its compacted tables.
+    """
 
     def __init__(
         self,
@@ -60,6 +64,7 @@ class OldestRowsReader:
         latest: int,
         *,
         is_first_start: bool,
+        unread: Mapping[Partition, Span],
     ) -> None:
         self.backlog_end = UNKNOWN
         """Once it has finished: the latest timestamp in the tables, unless no join needs their oldest rows."""
@@ -67,6 +72,7 @@ class OldestRowsReader:
         """Whether it has work for the data loop at once."""
         self._task, self._blueprint, self._context, self._state = task, blueprint, context, state
         self._starts, self._meetings, self._latest, self._is_first_start = starts, meetings, latest, is_first_start
+        self._unread = unread
         self._tables = {name: table for meeting in meetings for name, table in meeting.stores.items()}
         self._copies: dict[str, OldestCopy] = {}
         self._cancelled, self._opened = threading.Event(), ExitStack()
@@ -93,6 +99,8 @@ class OldestRowsReader:
         self._opened.close()
 
     def _read(self) -> _Steps[None]:
+        if self._unread and not (yield from self._in_background(self._has_gaps)):
+            return
         heads, spans = yield from self._in_background(self._find_heads)
         if not heads:
             return
@@ -120,6 +128,10 @@ class OldestRowsReader:
         return job.result()
 
     # Whether there is such a backlog
+
+    def _has_gaps(self) -> bool:
+        """Transactions leave gaps too, which cannot be told from those of compaction."""
+        return sum(1 for _ in self._records(self._unread)) < sum(end - start for start, end in self._unread.values())
 
     def _topics(self, lineage: Lineage) -> list[str]:
         inputs, blueprint = self._context.setup.partitioning.inputs, self._blueprint

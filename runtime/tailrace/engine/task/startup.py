@@ -43,6 +43,8 @@ from tailrace.topology.table_sources import is_table, row_stores
 
 log = logging.getLogger("tailrace.worker")
 
+_LONG_OUTAGE_MS = 10 * 60_000  # so that an ordinary failover or restart never waits for a table to be read ahead
+
 
 @dataclass
 class _Input:
@@ -332,20 +334,43 @@ class Startup:
         subtopology, inputs = self.blueprint.subtopologies[self.id.subtopology], self._inputs.values()
         marks = {name: mark for each in inputs for name, mark in decode_metadata(each.metadata)[1].items()}
         meetings = table_meetings(self.blueprint, subtopology)
-        if under_way := [each for each in meetings if backlog_mark(each.join.name) in marks]:
+        started = {each.source for each in inputs if each.has_run}
+        under_way = [each for each in meetings if backlog_mark(each.join.name) in marks]
+        new = [each for each in meetings if started.isdisjoint(each.stream.nodes)]
+        latest, unread = latest_credible(self.blueprint, subtopology, self.context.clock.wall_ms()), {}
+        if under_way:
             meetings, latest = under_way, max(marks[backlog_mark(each.join.name)] for each in under_way)
+        elif new:
+            meetings = new
         else:
-            started = {each.source for each in inputs if each.has_run}
-            meetings = [each for each in meetings if started.isdisjoint(each.stream.nodes)]
-            latest = latest_credible(self.blueprint, subtopology, self.context.clock.wall_ms())
-            self._new_joins = [each.join.name for each in meetings]
+            stale = {topic: each for topic, each in self._inputs.items() if self._was_long_unread(topic)}
+            unread = {(topic, self.id.partition): Span(each.start, each.span.end) for topic, each in stale.items()}
+            sources = {each.source for each in stale.values()}
+            meetings = [m for m in meetings if any(sources.intersection(table.nodes) for table in m.stores.values())]
+        self._new_joins = [] if under_way else [each.join.name for each in meetings]
         if not meetings:
             return None
         state, starts = self.state_manager.state, {topic: each.start for topic, each in self._inputs.items()}
         assert state is not None
+        is_first = bool(new) and not under_way
         return OldestRowsReader(
-            self.id, self.blueprint, self.context, state, starts, meetings, latest, is_first_start=not under_way
+            self.id,
+            self.blueprint,
+            self.context,
+            state,
+            starts,
+            meetings,
+            latest,
+            is_first_start=is_first,
+            unread=unread,
         )
+
+    def _was_long_unread(self, topic: str) -> bool:
+        """Whether a table's topic may have been compacted beyond the task's offset."""
+        each = self._inputs[topic]
+        if not each.stores or each.start >= each.span.end or not self.context.is_compacted(topic):
+            return False
+        return self.context.clock.wall_ms() - self._caught_up_at(each) > _LONG_OUTAGE_MS
 
     def _with_oldest_rows(self, start: StartingPoint, reader: OldestRowsReader) -> StartingPoint:
         reader.hand_over(start.lasting)
