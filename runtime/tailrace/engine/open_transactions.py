@@ -4,8 +4,9 @@ They are always lag, so they are never taken for idleness. Two questions remain.
 
 May the task's other inputs go ahead? If they ran far ahead, the hidden records would come too late for their windows
 and joins. But a busy transactional producer always has a transaction open, and waiting for each would delay everything.
-So the others go ahead only while the hidden records are known to be under `PATIENCE` old. They always go ahead of
-our own workers' transactions, which the order of a repartition deals with, and in a task where order decides nothing.
+So the others go ahead only while the hidden records are known to be young: under `PATIENCE` old, and under a fifth of
+the least grace that they will meet, which leaves the rest for their own delay. The others always go ahead of our own
+workers' transactions, which the order of a repartition deals with, and in a task where order decides nothing.
 
 Is it a problem? Once the partition has stood still for `task.timeout.ms`.
 """
@@ -18,6 +19,7 @@ from tailrace.config import Config
 from tailrace.ports import Cursor, Partition
 from tailrace.topology import Blueprint
 from tailrace.topology.ordering import order_sensitive
+from tailrace.topology.timing import least_grace_ms
 
 PATIENCE = 2.0
 """In seconds. It is long for a transaction that commits as it goes, and well within the default grace period."""
@@ -27,6 +29,7 @@ PATIENCE = 2.0
 class _Age:
     """A bound on the age of a partition's unread records, from the ends that it has been seen to have."""
 
+    patience: float
     end: int
     end_seen_at: float
     written_after: float = -math.inf
@@ -37,7 +40,10 @@ class Overtaking:
     """Says whether a task's other inputs may go ahead of one that is blocked."""
 
     def __init__(self, blueprint: Blueprint) -> None:
-        self._needs_order = order_sensitive(blueprint.structure, blueprint.subtopology_of)
+        self._patience = {
+            number: min(PATIENCE, least_grace_ms(blueprint, blueprint.subtopologies[number]) / 1000 / 5)
+            for number in order_sensitive(blueprint.structure, blueprint.subtopology_of)
+        }
         self._internal = frozenset(blueprint.internal_topics)
         self._ages: dict[Partition, _Age] = {}
         self._allowed: set[Partition] = set()
@@ -50,11 +56,11 @@ class Overtaking:
 
     def allows(self, subtopology: int, partition: Partition, cursor: Cursor) -> bool:
         """Ask whenever the cursor has changed."""
-        if subtopology not in self._needs_order or partition[0] in self._internal:
+        if subtopology not in self._patience or partition[0] in self._internal:
             return cursor.is_blocked
         age = self._ages.get(partition)
         if age is None:
-            age = self._ages[partition] = _Age(cursor.end, self._now)
+            age = self._ages[partition] = _Age(self._patience[subtopology], cursor.end, self._now)
         elif age.is_caught_up or cursor.position >= age.end:
             age.written_after = self._before if age.is_caught_up else age.end_seen_at
             age.end, age.end_seen_at = cursor.end, self._now
@@ -71,7 +77,7 @@ class Overtaking:
         self._allowed.discard(partition)
 
     def _is_young(self, age: _Age) -> bool:
-        return self._now - age.written_after < PATIENCE
+        return self._now - age.written_after < age.patience
 
 
 class BlockWatch:

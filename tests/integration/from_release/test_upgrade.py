@@ -160,6 +160,21 @@ def test_this_release_in_turn_stops_at_a_later_plan_and_says_which_version_it_is
     assert (status.ready, status.tasks) == (False, [])
 
 
+@pytest.mark.parametrize("shop", ["visits:builder"], indirect=True)
+def test_clocks_that_the_release_committed_in_2099_start_again(shop):
+    pod = released(shop.app.pod()).wait_until_running()
+    shop.kafka.produce(f"{shop.id}.orders", [("a", "4070908800000")], partition=0)
+    wait_until(lambda: shop.kafka.committed(shop.id).get((f"{shop.id}.orders", 0)) == 1, "the release to commit it")
+    pod.stop()
+
+    upgraded(pod).wait_until_running()
+    for count in (1, 2, 3):
+        shop.kafka.produce(f"{shop.id}.orders", [("a", str(START + count))], partition=0)
+        wait_for_value(lambda: shop.kafka.counts(f"{shop.id}.totals"), {"a": count})
+    assert shop.output("paid") == {("a", str(START + 1)): 1}
+    assert "days in the future, and start again" in pod.log
+
+
 def test_a_lock_that_the_release_printed_passes_the_check(tmp_path):
     def tailrace(python, *arguments):
         command = [python, "-m", "tailrace", *arguments, "orders:builder", "--application-id", "shop"]

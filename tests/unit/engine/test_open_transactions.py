@@ -77,8 +77,9 @@ def test_time_does_not_run_on_while_records_wait_behind_an_open_transaction(step
     assert (status.problems, status.counters.dropped, lag(worker)) == ([], {}, 0)
 
 
-def test_another_input_does_not_run_so_far_ahead_that_the_hidden_records_come_late(stepped):
-    app = stepped(windowed_count(["in", "other"], grace=timedelta(seconds=PATIENCE)))
+@pytest.mark.parametrize("grace", [0, *(pytest.param(each, marks=pytest.mark.slow) for each in (0.5, PATIENCE))])
+def test_another_input_does_not_run_so_far_ahead_that_the_hidden_records_come_late(stepped, grace):
+    app = stepped(windowed_count(["in", "other"], grace=timedelta(seconds=grace)))
     worker = started(app)
     transaction = left_open(app, "in")
     for _ in range(300):

@@ -110,7 +110,7 @@ def records(start):
 
 
 def of_others(results):
-    return [(key, value) for key, value in results if key != "phone"]
+    return [(key, value) for key, value in results if not key.startswith("phone")]
 
 
 def run_live(steps, wrong_time=None):
@@ -244,7 +244,7 @@ def test_no_ruling_depends_on_how_batches_fall(stepped, batch):
     for partition in range(2):
         for number, (key, value, timestamp) in enumerate(records(YESTERDAY)):
             for _ in range(3 if number == 12 else 0):
-                app.send("in", "phone", 0, YESTERDAY + FAST, partition=partition)
+                app.send("in", f"phone-{partition}", 0, YESTERDAY + FAST, partition=partition)
             app.send("in", f"{key}-{partition}", value, timestamp, partition=partition)
     app.start()
     app.settle()
@@ -333,3 +333,43 @@ def test_clocks_that_were_committed_in_the_future_start_again(stepped):
         assert dict(app.read()) == {"early": "1", "phone": "1", "a": expected}
         worker.kill(noticed=True)
     assert [key for key, _ in app.read("unique")].count("a") == 1
+
+
+BACKLOGS = {
+    "a burst": lambda number: [FAST] * 50 if number == 20 else [],
+    "every other record": lambda number: [FAST] if number < 100 else [],
+    "the others soon catch up": lambda number: [330_000] if number == 90 else [],
+}
+
+
+@pytest.mark.parametrize("name", BACKLOGS)
+def test_a_fast_phone_is_found_however_much_of_a_backlog_it_wrote(name):
+    with TopologyTestDriver(build(TOPOLOGIES["tumbling"]), wall_clock=NOW) as driver:
+        for number in range(130):
+            time = YESTERDAY + 30_000 * number
+            driver.input("in").write("punctual", "0", time)
+            for lead in BACKLOGS[name](number):
+                driver.input("in").write("phone", "0", time + lead)
+        driver.process()
+        driver.settle()
+        assert driver.dropped == {}
+
+
+@pytest.mark.parametrize(
+    ("rekey", "join"), [(False, {}), (False, {"grace": MINUTE}), pytest.param(True, {}, marks=pytest.mark.slow)]
+)
+def test_a_record_that_is_followed_by_a_backfill_joins_the_version_of_its_own_time(stepped, rekey, join):
+    builder = StreamsBuilder()
+    prices = builder.table("prices", key=str, value=str, versioned=2 * HOUR)
+    orders = builder.stream("in", key=str, value=str)
+    orders = orders.repartition() if rekey else orders
+    orders.join(prices, lambda order, price: f"{order} at {price}", **join).to("out", value=str)
+    app = stepped(builder, partitions=2)
+    for minute in range(70):
+        app.send("prices", "tea", minute, YESTERDAY + 60_000 * minute)
+    minutes = [0, 60, *range(1, 21)]
+    for minute in [*minutes, 69]:
+        app.send("in", "tea", minute, YESTERDAY + 60_000 * minute)
+    app.start()
+    app.settle()
+    assert {value for _, value in app.read()} >= {f"{minute} at {minute}" for minute in minutes}

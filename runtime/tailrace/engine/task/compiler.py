@@ -28,7 +28,7 @@ from tailrace.serdes.originals import may_be_untyped_json, untyped_json
 from tailrace.times import UNKNOWN
 from tailrace.topology import Blueprint, SubTopology
 from tailrace.topology.graph import Node, reach
-from tailrace.topology.timing import allowance_ms, keeps_time, preloaded_inputs
+from tailrace.topology.timing import allowance_ms, believed_leap_ms, keeps_time, preloaded_inputs
 
 _DEEPEST_BLOCK = 12  # CPython refuses 20 nested loops and try blocks
 _LONGEST_CHAIN = 50  # inlining recurses
@@ -120,7 +120,9 @@ class Compiler:
         if self._timekeeper is not None:
             witnessed = not source.internal and source.timestamp not in ("ingestion", "processing")
             allowance = allowance_ms(self._blueprint, [node])
-            judge = code.constant("judge", self._timekeeper.watch(queue, input_clock, allowance, witnessed=witnessed))
+            leap = believed_leap_ms(self._blueprint, self._subtopology, node)
+            watched = self._timekeeper.watch(queue, input_clock, allowance, leap, witnessed=witnessed)
+            judge = code.constant("judge", watched)
             code.line(f"trusted, clocks.limit = {judge}.trusted, {judge}.limit")
         sorted_input = code.constant("queue", queue) if self._context.ordered_outputs else None
         if sorted_input is not None:

@@ -5,12 +5,13 @@ A record keeps its timestamp whatever is decided here. But it moves no clock pas
 1. The present is never later than the wall clock. A record that is a little ahead of it moves the clocks up to it, and
    one that is far ahead moves none.
 2. On a backlog the wall clock says little, but the records that were written next are *witnesses* of when a record was
-   written. If it leaps ahead of its partition's time, and most of them go on from where the partition was, it moves
-   no clock. A true gap in a topic has no such witnesses.
+   written. If it leaps ahead of its partition's time, and those that go on from where the partition was come to
+   outnumber the others, it moves no clock. A true gap in a topic has no such witnesses.
 3. An ordered repartition carries its writer's finding: a record that was ahead there moves the clocks to its sort time.
 
-`max_future=` adds to what the first two allow. The task waits for witnesses that are still to be fetched, so no ruling
-depends on how batches fall. Rulings outlast an abort, so the replay does not go by a later wall clock.
+`max_future=` adds to what the first two allow. On a backlog the task waits for witnesses that are still to be
+fetched, so no ruling depends on how batches fall. Rulings outlast an abort, so the replay does not go by a later wall
+clock.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ from tailrace.times import FAR_AHEAD_MS, NEVER, UNKNOWN
 log = logging.getLogger(__name__)
 
 _LEAP_MS = 10_000  # the default grace, which covers any smaller one
-_WITNESSES = 32
+_WITNESSES = 128  # enough to see past a device that sends its records in batches of 50
 _FEWEST_WITNESSES = 8  # fewer may be stragglers, of which an ordinary topic has some
 _LONGEST_WAIT_MS = 5000  # they may be behind a transaction that stays open
 
@@ -74,9 +75,12 @@ class Timekeeper:
         self.rulings = context.lasting.once(_Rulings, lambda: _Rulings(context.lasting))
         self._inputs: dict[str, InputTime] = {}
 
-    def watch(self, queue: RecordQueue, clock: Clock | RecordQueue, allowance: int, *, witnessed: bool) -> InputTime:
+    def watch(
+        self, queue: RecordQueue, clock: Clock | RecordQueue, allowance: int, believed_leap: int, *, witnessed: bool
+    ) -> InputTime:
         """`clock` has the input's time. Only a topic that producers write to as things happen is `witnessed`."""
-        self._inputs[queue.topic] = InputTime(self, queue, clock, allowance, witnessed=witnessed)
+        leap = allowance + max(believed_leap, _LEAP_MS)
+        self._inputs[queue.topic] = InputTime(self, queue, clock, allowance, leap, witnessed=witnessed)
         return self._inputs[queue.topic]
 
     @property
@@ -114,14 +118,24 @@ class InputTime:
     """The compiled loop asks it only about a record that is dated later than `trusted`."""
 
     def __init__(
-        self, keeper: Timekeeper, queue: RecordQueue, clock: Clock | RecordQueue, allowance: int, *, witnessed: bool
+        self,
+        keeper: Timekeeper,
+        queue: RecordQueue,
+        clock: Clock | RecordQueue,
+        allowance: int,
+        leap: int,
+        *,
+        witnessed: bool,
     ) -> None:
         self.clock, self.witnessed = clock, witnessed
         self.trusted, self.limit = UNKNOWN, NEVER
         self.waits_until = NEVER
         self._keeper, self._queue, self._clocks = keeper, queue, keeper.context.clocks
-        self._allowance, self._leap = allowance, allowance + _LEAP_MS
+        self._allowance, self._leap = allowance, leap
         self._rulings = keeper.rulings.by_topic.setdefault(queue.topic, {})
+        self._credible = UNKNOWN  # no record that is dated up to this is in doubt
+        # Offsets. Up to the last ruling that may hold a clock back, a later wall clock must vouch for no record.
+        self._last_doubted, self._last_seen = max(self._rulings, default=-1), 0
         self._wait = _Wait(-1, NEVER)
         self._ordered_to, self._ordered_time = queue.position or 0, clock.time
         self._undecided: int | None = None  # the timestamp of the record at `_ordered_to`, if its stamp is a stand-in
@@ -133,16 +147,21 @@ class InputTime:
     def start_from(self, latest: int) -> None:
         time = max(latest, self._clocks.floor.time)
         self.limit = time if self._clocks.ahead.time > time else NEVER
-        must_see_each = self.limit != NEVER or self._rulings
-        self.trusted = latest if must_see_each else min(latest + self._leap, self.present)
+        self._credible = latest if self._last_doubted >= self._last_seen else min(latest + self._leap, self.present)
+        self.trusted = self._credible if self.limit == NEVER else latest
 
     def time_of(self, message: Message, timestamp: int, latest: int) -> int:
         """The time to which a record moves the clocks, given its input's time before it."""
+        if self.limit < timestamp <= self._credible and timestamp < self._clocks.ahead.time:
+            # The short way, since after one record dated 2099 every record must come here to move the limit.
+            self.trusted = self.limit = self._clocks.limit = timestamp
+            return timestamp
         time: int | None
+        self._last_seen = message.offset()
         if self._queue.topic in self._keeper.context.in_hand.repartitions and is_ahead(message):
             time = min(sort_time_in(message.headers(), UNKNOWN), timestamp, self.present)
         else:
-            time = self._rule(message.offset(), timestamp, latest)
+            time = self._rule(self._last_seen, timestamp, latest)
         if time is None:
             if self._wait.fetched != self._last_fetched:
                 self._wait = _Wait(self._last_fetched, self._clocks.monotonic + _LONGEST_WAIT_MS)
@@ -199,6 +218,8 @@ class InputTime:
         if is_far_ahead:
             self._report(offset, timestamp)
         time = self._rulings[offset] = UNKNOWN if is_far_ahead else min(timestamp, present)
+        if time < timestamp:
+            self._last_doubted = max(self._last_doubted, offset)
         return time
 
     def _is_contradicted(self, offset: int, timestamp: int, latest: int) -> bool | None:
@@ -210,8 +231,8 @@ class InputTime:
         earliest, too_early = max(latest - self._leap, 0), timestamp - self._leap
         if min(witnesses, default=NEVER) >= too_early:
             return False
-        against = sum(earliest <= each < too_early for each in witnesses)
-        return against >= _FEWEST_WITNESSES and 2 * against > len(witnesses)
+        tallies = enumerate(accumulate(earliest <= each < too_early for each in witnesses), 1)
+        return any(against >= _FEWEST_WITNESSES and 2 * against > heard for heard, against in tallies)
 
     def _may_wait(self) -> bool:
         has_waited_in_vain = self._wait.fetched == self._last_fetched and self._clocks.monotonic >= self._wait.until
