@@ -84,4 +84,6 @@ def test_a_writer_is_behind_while_it_commits_and_not_running_once_it_stops(stepp
     app.run_until(lambda: waits(app) == {reader: ("0_1", "behind")})
     withhold(app, 1)
     app.run_until(lambda: waits(app) == {reader: ("0_1", "not_running")})
-    assert tasks(app)[reader].waiting.seconds >= 4
+    before = tasks(app)[reader].waiting.seconds
+    run_for(app, 5)
+    assert tasks(app)[reader].waiting.seconds >= before + 4
