@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tailrace.processors.clocks import Clock
+from tailrace.processors.code import Code
 from tailrace.processors.step import Step
 from tailrace.state.logged import LoggedStore
 from tailrace.times import UNKNOWN
@@ -39,6 +40,15 @@ class Advancer:
             return
         clock.time = max(clock.time, min(timestamp, limit))
         self._hold(max(self.ahead, timestamp))
+
+    def inline(self, code: Code, timestamp: str) -> None:
+        """Writes the code that calls `advance` if need be, and spares the call while no record is ahead."""
+        clock, advancer = code.constant("clock", self._clock), code.constant("advancer", self)
+        with code.block(f"if {timestamp} > {clock}.time"):
+            with code.block(f"if {timestamp} <= clocks.limit and {advancer}.ahead == {UNKNOWN}"):
+                code.line(f"{clock}.time = {timestamp}")
+            with code.block("else"):
+                code.line(f"{advancer}.advance({timestamp})")
 
     def _hold(self, ahead: int) -> None:
         for store in self._stores:

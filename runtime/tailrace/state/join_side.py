@@ -69,7 +69,10 @@ class JoinSideLayout(SegmentedLayout):
         if time > writer.time:
             if segment > writer.furthest >> self.segment_bits:
                 _start_filter(writer, segment)
-            writer.reach(time)
+            if writer.furthest < time <= writer.held_at:  # as `reach` does, without the call
+                writer.time = writer.furthest = time
+            else:
+                writer.reach(time)
         if segment in writer.filters:
             seen, slots, prefix = writer.filters[segment]
             slot, row_key = hash(user_key) % slots, prefix + user_key

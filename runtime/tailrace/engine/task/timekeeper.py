@@ -184,8 +184,11 @@ class InputTime:
         if self._undecided is not None and queue.messages[start].offset() == self._ordered_to:
             stamps[start] = self._undecided
         self._undecided = None
-        if (witnessed := len(stamps) - _WITNESSES) > start and self._is_orderly(stamps[start:]):
-            latest, start = max(latest, *stamps[start:witnessed]), witnessed
+        if self._is_orderly(fresh := stamps[start:]):
+            # A leap among the last few may yet be contradicted by what is still to be fetched.
+            may_leap = max(fresh) > latest + self._leap
+            settled = max(len(fresh) - _WITNESSES, 0) if may_leap else len(fresh)
+            latest, start = max([latest, *fresh[:settled]]), start + settled
         for index in range(start, len(stamps)):
             if (timestamp := stamps[index]) > latest:
                 offset = queue.messages[index].offset()
@@ -198,8 +201,8 @@ class InputTime:
         self._ordered_to, self._ordered_time = queue.messages[-1].offset() + 1, latest
 
     def _is_orderly(self, stamps: list[int]) -> bool:
-        """Whether none of them can be in doubt, found without a loop in Python."""
-        if max(stamps) > self.present or any(offset >= self._ordered_to for offset in self._rulings):
+        """Whether none of them is ahead of the present or contradicted by another, found without a loop in Python."""
+        if max(stamps) > self.present or self._last_doubted >= self._ordered_to:
             return False
         return stamps == sorted(stamps) or max(map(sub, accumulate(stamps, max), stamps)) <= self._leap
 

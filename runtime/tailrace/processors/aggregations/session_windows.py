@@ -20,7 +20,7 @@ from tailrace.state.keys import TIME_BYTES
 from tailrace.state.layout import ChangelogRecord
 from tailrace.state.logged import LoggedStore
 from tailrace.state.session import END_AND_START, SessionLayout, bounds_of
-from tailrace.times import NEVER
+from tailrace.times import NEVER, UNKNOWN
 from tailrace.windows import SessionWindows
 
 _SESSION_BYTES = 200
@@ -79,7 +79,7 @@ class _Sessions:
         self.initializer, self.counts = operator.rule.starter(), operator.rule is COUNT
         self.update = operator.rule.function(step)
         self.merge = operator.merger
-        self.drop_late, self.drops = operator.dropper(step), step.drops
+        self.drop_late, self.drops, self.clocks = operator.dropper(step), step.drops, step.context.clocks
         self.clock, self.close = operator.clock(step, self.store, self.flush)
         self.earliest, self.advancer = operator.earliest_open(step), operator.advancer(step)
 
@@ -94,7 +94,10 @@ class _Sessions:
         self.drops.records += 1
         clock = self.clock
         if timestamp > clock.time:
-            self.advancer.advance(timestamp)
+            if timestamp <= self.clocks.limit and self.advancer.ahead == UNKNOWN:  # as `advance` does, without the call
+                clock.time = timestamp
+            else:
+                self.advancer.advance(timestamp)
         earliest_end, latest_start = timestamp - self.gap, timestamp + self.gap
         if earliest_end < clock.time - self.reach:
             earliest_end = clock.time - self.reach

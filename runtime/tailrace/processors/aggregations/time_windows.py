@@ -52,8 +52,7 @@ class TimeWindowAggregate(WindowAggregate[TimeWindows], InlineOperator):
             key = code.encode_key(step.store(self.store).schema.keys, record)
             code.note_effect()
             code.line(f"{code.constant('drops', step.drops)}.records += 1")
-            with code.block(f"if {now} > {clock}.time"):
-                code.line(f"{code.constant('advance', self.advancer(step).advance)}({now})")
+            self.advancer(step).inline(code, now)
             # Most records fall in the same windows as the one before, all of them still open.
             with code.block(
                 f"if not {windows}.since <= {now} < {windows}.until or {clock}.time > {windows}.open_until"

@@ -100,11 +100,8 @@ class StreamJoinSide(InlineOperator):
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         side: _Side = step.prepared
-        clock, now = code.constant("clock", side.clock), record.timestamp
         code.note_effect()
-        with code.block(f"if {now} > {clock}.time"):
-            advancer = Advancer.of(step, side.clock, list(map(step.store, self.join.stores.values())))
-            code.line(f"{code.constant('advance', advancer.advance)}({now})")
+        Advancer.of(step, side.clock, list(map(step.store, self.join.stores.values()))).inline(code, record.timestamp)
         with code.block(f"if {record.key} is None or {record.value} is None"):
             _hand_on(code, record)
             code.line(f"{code.constant('take_null', side.take_null)}({record})")
