@@ -20,7 +20,7 @@ from tailrace.coordination.formats import Plan, Reset, Skip, decode, encode
 from tailrace.coordination.key_moves import may_have_moved
 from tailrace.coordination.neighbours import claimed_by_others
 from tailrace.coordination.planning import growth_advice
-from tailrace.coordination.rewinding import Uses, afresh, moved, staying
+from tailrace.coordination.rewinding import Uses, afresh, goes_back, moved, staying, without_sort_times
 from tailrace.coordination.saved_offsets import each_partition, reconciled, still_valid, to_save
 from tailrace.errors import TailraceError
 from tailrace.kafka.records import partition_counts
@@ -256,7 +256,6 @@ def _reset(app: _Application, plan: Plan, request: Reset, uses: Uses) -> ResetOu
         app.write(plan)
         log.info("Reset %s: deleting %s", request.id, ", ".join(outcome.deleted_topics))
         app.admin.delete_with_offsets(app.id, outcome.deleted_topics)
-    offsets |= _internal_offsets(app, plan)
     saved = to_save(offsets, app.admin.describe(topic for topic, _ in offsets))
     app.write(edits.finish_reset(plan, saved, app.wall_ms()), offsets)
     return outcome
@@ -338,6 +337,9 @@ def _foresee(
         else moved(old.get(p), target, topics[p[0]].id, consumed_before=p in consumed)
         for p, target in targets.items()
     }
+    offsets |= _internal_offsets(app, plan) if fenced else {}
+    if any(goes_back(old.get(p), target, topics[p[0]].id) for p, target in targets.items()):
+        offsets = {partition: without_sort_times(each) for partition, each in offsets.items()}
     changes = tuple(OffsetChange(*p, old[p].offset if p in old else None, targets[p]) for p in sorted(targets))
     return ResetOutcome(False, changes, tuple(sorted(_to_delete(app, plan, uses)))), offsets
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from tailrace.coordination.offset_notes import Notes, is_foreign, notes_of, processed_to, tag, with_notes
+from tailrace.coordination.offset_notes import Notes, Ordering, is_foreign, notes_of, processed_to, tag, with_notes
 from tailrace.ports import Committed
 from tailrace.topology import Blueprint
 from tailrace.topology.table_sources import table_topics
@@ -42,11 +42,27 @@ def moved(old: Committed | None, offset: int, topic_id: str, *, consumed_before:
     unstarted = old is None and not consumed_before  # so a stream goes on waiting for a preloaded table
     notes = notes_of(old) or Notes(offset, tag(topic_id), unstarted=unstarted, clockless=clockless)
     tables = notes.tables if notes.topic == tag(topic_id) else None  # no store has a recreated topic's rows yet
-    has_stayed = (notes.offset, notes.topic) == (offset, tag(topic_id))  # or else its progress no longer holds
-    notes = replace(
-        notes, offset=offset, topic=tag(topic_id), tables=tables, ordering=notes.ordering if has_stayed else None
-    )
+    ordering = None if goes_back(old, offset, topic_id) else notes.ordering
+    notes = replace(notes, offset=offset, topic=tag(topic_id), tables=tables, ordering=ordering)
     return Committed(offset, with_notes("" if old is None else old.metadata, notes))
+
+
+def goes_back(old: Committed | None, offset: int, topic_id: str) -> bool:
+    """Whether records may now come that are earlier than those which the task has taken."""
+    notes = notes_of(old)
+    return notes is not None and (notes.topic != tag(topic_id) or offset < notes.offset)
+
+
+def without_sort_times(committed: Committed) -> Committed:
+    """Sort times never fall, so unless every task forgets its own, a replay would all sort at the time of the reset.
+
+    The readers of ordered topics then treat what is left unread as if it had been written with ordering off.
+    """
+    notes = notes_of(committed)
+    if notes is None or notes.ordering is None:
+        return committed
+    notes = replace(notes, ordering=Ordering(notes.ordering.marks))
+    return Committed(committed.offset, with_notes(committed.metadata, notes))
 
 
 def staying(old: Committed | None, topic_id: str, *, as_processed: bool) -> int | None:

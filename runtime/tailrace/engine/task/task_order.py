@@ -57,7 +57,7 @@ class _Output:
         self.may_start = may_start or route.writers <= 1
         self.spread, self.is_paused = 1.0, False
         self.ahead = UNKNOWN
-        """Nothing that it has yet to commit sorts earlier, but for held results."""
+        """Nothing that it has yet to commit sorts earlier."""
         self.quiet_target = UNKNOWN
         self.fetched, self.quiet_since = -1, 0
 
@@ -181,7 +181,8 @@ class TaskOrder:
         for output in self._outputs:
             coming = [time for time in map(self._next_time, self._feeders(output)) if time is not None]
             output.time = min(coming) if coming else self._reached(output)
-            if output.sink.size == 0 and not self._context.pending:
+            # A result that has been held since the commit may be due earlier, and only the next commit says when.
+            if output.sink.size == 0 and not self._context.pending and not self._holders(output):
                 output.ahead = output.time
 
     @contextmanager

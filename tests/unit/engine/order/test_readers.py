@@ -282,6 +282,42 @@ def test_a_reset_reads_everything_again_in_order(stepped, state):
     assert taken(app) == 2 * sorted([*range(0, 100, 10), 35, 65])
 
 
+@pytest.mark.parametrize("stays", ["an empty input", "a repartition"])
+def test_a_reset_that_keeps_the_state_orders_the_replay_though_an_offset_of_the_writer_stays(stepped, stays):
+    builder = StreamsBuilder()
+    stream = builder.stream("in", key=str, value=str)
+    if stays == "a repartition":
+        stream = stream.select_key(lambda _key, value: value, key=str).repartition(name="first")
+    else:
+        stream = stream.merge(builder.stream("empty", key=str, value=str))
+    logged(stream.select_key(lambda _key, _value: "all", key=str).repartition(name="all"))
+    app = stepped(builder, partitions=2)
+    send(app, 0, *range(0, 40, 2))
+    send(app, 1, *range(1, 40, 2))
+    app.start()
+    app.settle()
+    app.reset("again", state="keep")
+    app.run_until(lambda: len(app.read()) == 80)
+    assert taken(app) == 2 * list(range(40))
+
+
+def test_after_a_reset_to_the_end_a_writers_records_do_not_overtake_those_that_are_still_unread(stepped):
+    app = stepped(in_order_taken(), partitions=2)
+    app.start()
+    app.settle()
+    go_on = [withhold(app, partition, TOPIC) for partition in (0, 1)]
+    send(app, 0, 90)
+    send(app, 0, 95, value="poison")
+    app.run_until(lambda: unread(app) == 1)
+    app.reset("onwards", state="keep", to="latest")
+    send(app, 0, 30)
+    run_for(app, 5)
+    for each in go_on:
+        each()
+    app.settle()
+    assert taken(app) == [90, 30]
+
+
 def test_held_records_are_not_purged(stepped):
     app = stuck_at_45(stepped)
     restart(app, {"repartition.purge.interval.ms": 0})

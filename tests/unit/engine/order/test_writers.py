@@ -144,6 +144,19 @@ def test_a_writer_whose_later_records_are_filtered_out_lets_its_windows_close_wh
     app.run_until(trickle)
 
 
+def test_a_window_that_a_writer_has_opened_since_its_commit_is_waited_for_within_a_worker(stepped):
+    app = stepped(summed_seconds(lambda _key, value: value != "ignored"), {"commit.interval.ms": 1000}, partitions=2)
+    app.start()
+    app.settle()
+    go_on = withhold(app, 1)
+    send(app, 1, 200)
+    send(app, 1, 3200, value="ignored")
+    send(app, 0, 100, 1100, 2100, 3100)
+    app.run_until(lambda: unread(app) == 3)
+    go_on()
+    app.run_until(lambda: dict(app.read()) == {"0": "2", "1000": "1", "2000": "1"})
+
+
 def test_a_sparse_writers_windows_are_placed_where_they_became_due(stepped):
     app = stepped(summed_seconds(), {"max.poll.records": 2}, partitions=2)
     send(app, 0, *range(100, 9000, 1000))
