@@ -70,6 +70,18 @@ class Feeder:
                 message = self._write(MAIN, id, record)
                 self._sent.append(Sent(message.partition(), message.offset(), id, record))
 
+    def send_one_pass(self):
+        """Up to where a reset went back to earlier records. Says whether any are left."""
+        last = -1
+        while self._unsent:
+            id, record = self._unsent[0]
+            if not record.side:
+                if id <= last:
+                    break
+                last = id
+            self.send(1)
+        return bool(self._unsent)
+
     def _write_to(self, kinds, id, record):
         for topic, kind in self._program.topics.items():
             if kind in kinds and (record.key is not None or kind == "backlog"):

@@ -37,9 +37,12 @@ def _run_smoothly(world):
     if "preloaded" in world.program.topics.values() and not world.feeder.is_backlog:
         world.add_machine()
         world.settle()
-    world.feeder.send()
+    has_more = world.feeder.send_one_pass()
     if not world.machines:
         world.add_machine()
+    while has_more:
+        world.settle()  # or records that are taken again would be witnesses that those before them were dated ahead
+        has_more = world.feeder.send_one_pass()
     _finish(world)
 
 
