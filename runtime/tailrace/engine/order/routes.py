@@ -5,15 +5,24 @@ from tailrace.topology import Blueprint, Partitioning
 
 
 def routes_of(blueprint: Blueprint, partitioning: Partitioning) -> list[Route]:
-    routes = []
-    for name, topic in blueprint.ordered_topics.items():
+    """Each comes after those that feed it."""
+    routes: list[Route] = []
+    for name, topic in reversed(list(blueprint.ordered_topics.items())):
         writer = blueprint.subtopologies[topic.writer]
         sources = {each: writer.source_node(each) for each in partitioning.inputs[topic.writer]}
         feeders = {
             each: partitioning.topics[each] for each, node in sources.items() if node and node.name in topic.steps
         }
-        partitions, idles = partitioning.topics[name], writer.idle_ms is not None
-        routes.append(
-            Route(name, topic.writer, topic.reader, partitions, feeders, topic.closes_cycle, topic.lead_ms, idles)
+        route = Route(
+            name,
+            topic.writer,
+            topic.reader,
+            partitioning.topics[name],
+            feeders,
+            topic.closes_cycle,
+            topic.lead_ms,
+            writer_idles=writer.idle_ms is not None,
+            leads_to_several=any(name in later.feeders and later.awaits_held_results for later in routes),
         )
+        routes.insert(0, route)
     return routes

@@ -7,7 +7,7 @@ can still send an earlier one, and so take them in the order that one partition 
    due. It never falls within one writer, and is committed with the offsets. Readers go by (sort time, offset).
 2. Progress. Beside its offsets, a writer commits the time below which it will send nothing more. One that reads an
    ordered topic moves on with that topic's writers even if it gets no records, and is behind for as long as they are.
-   Within a worker, a writer's progress reaches to the first record that it has sent since its commit.
+   Within a worker, a writer that holds no results is known to be as far as its first record since that commit.
 3. Samples. A worker reads the commits, and *then* the partitions' high watermarks. A reader trusts a sample once it
    has fetched up to its own partition's, since all that those commits wrote lies below it. While the commits
    stay the same, so does that offset. The worker knows its own tasks' commits without asking.
@@ -20,6 +20,7 @@ can still send an earlier one, and so take them in the order that one partition 
    ones it has taken.
 8. Held results. A writer's progress stops where its earliest held result is due, once any writer is past that. It lets
    the result go when its own input gets there, or when it has been quiet for a while and another writer has.
+   An only writer does none of this, unless there are several further on.
 9. Cycles. Nothing else waits for a topic whose writers depend on its reader, and that topic waits only for them.
 10. Records from before the topic was ordered have no sort times, and no writer adds to them until every reader has
     noted where they end. Before windows and joins by time they go by their timestamps, as far as memory allows.
@@ -62,10 +63,17 @@ class Route:
     lead_ms: int = 0
     """How far a record's sort time can be ahead of its timestamp because steps held it back."""
     writer_idles: bool = False
+    leads_to_several: bool = False
+    """Whether its records go on to an ordered topic that has several writers."""
 
     @property
     def writers(self) -> int:
         return max(self.feeders.values(), default=0)
+
+    @property
+    def awaits_held_results(self) -> bool:
+        """Rule 8 applies wherever several writers' clocks are kept in step, here or further on."""
+        return self.writers > 1 or self.leads_to_several
 
     def inputs_of(self, writer: int) -> list[Partition]:
         return [(topic, writer) for topic, count in self.feeders.items() if writer < count]
@@ -231,7 +239,7 @@ class Tracker:
                 Writer(
                     each,
                     _earliest(self._consumed[partition].caught_up for partition in route.inputs_of(number)),
-                    is_overdue=route.writers > 1 and each.due <= furthest,
+                    is_overdue=route.awaits_held_results and each.due <= furthest,
                 )
                 for number, each in enumerate(progress[route.topic])
             ]
@@ -282,8 +290,8 @@ class Tracker:
 
 
 def time_of(route: Route, writer: Writer) -> int:
-    """The sort time below which it will send nothing more. An only writer's held results make nobody wait."""
-    return min(writer.progress.time, writer.progress.due) if route.writers > 1 else writer.progress.time
+    """The sort time below which it will send nothing more."""
+    return min(writer.progress.time, writer.progress.due if route.awaits_held_results else NEVER)
 
 
 def partitions_of(routes: Iterable[Route]) -> list[Partition]:

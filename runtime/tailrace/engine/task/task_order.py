@@ -54,12 +54,16 @@ class _Output:
         self.route, self.committed = route, committed
         self.sink = OrderedOutput(committed.sent_to)
         self.time, self.due, self.unread = committed.time, committed.due, committed.unread
+        """As in `Progress`. The first is kept up to date with each turn, and the last with each sample."""
         self.may_start = may_start or route.writers <= 1
+        """False while a reader has yet to note where the records without sort times end."""
         self.spread, self.is_paused = 1.0, False
         self.ahead = UNKNOWN
         """Nothing that it has yet to commit sorts earlier."""
         self.quiet_target = UNKNOWN
+        """How far the other writers had come when this one last had nothing to do."""
         self.fetched, self.quiet_since = -1, 0
+        """The sum of its feeders' positions, and since when that has stood still with nothing to read."""
 
 
 class TaskOrder:
@@ -78,8 +82,7 @@ class TaskOrder:
         self._outputs: list[_Output] = []
         for route in routes:
             if route.writer == task.subtopology:
-                noted = (each.progress.get(tag(route.topic)) for each in start.noted.values())
-                progress = next((each for each in noted if each is not None), None)
+                progress = _progress_in(start.noted, route)
                 may_start = start.is_new or (progress is not None and progress.total > 0)
                 self._outputs.append(_Output(route, progress or Progress(), may_start=may_start))
                 context.ordered_outputs[route.topic] = self._outputs[-1].sink
@@ -143,7 +146,7 @@ class TaskOrder:
     @property
     def owes_results(self) -> bool:
         """Whether other writers have gone past a result that it holds."""
-        return any(output.route.writers > 1 and output.due <= output.quiet_target for output in self._outputs)
+        return any(each.route.awaits_held_results and each.due <= each.quiet_target for each in self._outputs)
 
     @property
     def idle_until(self) -> int:
@@ -181,17 +184,21 @@ class TaskOrder:
         for output in self._outputs:
             coming = [time for time in map(self._next_time, self._feeders(output)) if time is not None]
             output.time = min(coming) if coming else self._reached(output)
-            # A result that has been held since the commit may be due earlier, and only the next commit says when.
-            if output.sink.size == 0 and not self._context.pending and not self._holders(output):
+            if self._can_look_ahead(output) and not self._context.pending:
                 output.ahead = output.time
 
     @contextmanager
     def first_record(self) -> Iterator[bool]:
         """Says whether to take one record by itself, whose sort time tells this worker's readers how far to go."""
-        silent = [output for output in self._outputs if output.sink.size == 0 and output.route.writers > 1]
-        yield bool(silent) and not self._context.deferrals
-        for output in () if self._context.deferrals else silent:
+        outputs = () if self._context.deferrals else self._outputs
+        silent = [output for output in outputs if output.route.writers > 1 and self._can_look_ahead(output)]
+        yield bool(silent)
+        for output in silent:
             output.ahead = max(output.ahead, output.sink.time)
+
+    def _can_look_ahead(self, output: _Output) -> bool:
+        """Whether it has sent nothing since the commit, and can hold no result that is due before its next record."""
+        return output.sink.size == 0 and not self._holders(output)
 
     @property
     def time(self) -> int:
@@ -200,12 +207,12 @@ class TaskOrder:
 
     @property
     def has_results_due(self) -> bool:
-        return any(output.route.writers > 1 and output.due <= output.time for output in self._outputs)
+        return any(each.route.awaits_held_results and each.due <= each.time for each in self._outputs)
 
     def results_due(self, now: int) -> Iterator[tuple[list[Holder], int]]:
         """Steps that must let results go for the readers' sake, each with the time to move on to."""
         for output in self._outputs:
-            if output.route.writers <= 1:
+            if not output.route.awaits_held_results:
                 continue
             target = min(output.time, self._reached(output))
             if self._has_been_quiet(output, now):
@@ -217,7 +224,10 @@ class TaskOrder:
     # Commits
 
     def has_news(self, *, is_parked: bool) -> bool:
-        """Whether others wait to hear something that no offset shows."""
+        """Whether others wait to hear something that no offset shows.
+
+        That includes a fall in what it has released, since writers take all that sorts up to there for read.
+        """
         return (
             any(
                 (max(output.time, output.sink.time), output.is_paused)
@@ -226,7 +236,7 @@ class TaskOrder:
                 if self._feeders(output)
             )
             or any(
-                (queue or queue.is_holding) and queue.released > self._noted.get(queue.topic, _NOTHING).released
+                (queue or queue.is_holding) and queue.released != self._noted.get(queue.topic, _NOTHING).released
                 for queue in self._ordered
             )
             or any(each.is_parked != is_parked for each in self._noted.values() if self.takes_part)
@@ -249,8 +259,7 @@ class TaskOrder:
     def note_commit(self, notes: Mapping[str, Ordering]) -> None:
         self._noted = notes
         for output in self._outputs:
-            noted = (each.progress.get(tag(output.route.topic)) for each in notes.values())
-            output.committed = progress = next((each for each in noted if each is not None), output.committed)
+            output.committed = progress = _progress_in(notes, output.route) or output.committed
             output.due, output.unread, output.sink.size, output.ahead = progress.due, progress.unread, 0, UNKNOWN
 
     def _progress(self, output: _Output) -> Progress:
@@ -285,6 +294,7 @@ class TaskOrder:
         return max(queue.sort_time, queue.stamps()[queue.head]) if is_judged else queue.sort_time
 
     def _reached(self, output: _Output) -> int:
+        """The latest sort time that any of its feeders has come to, with records or without."""
         feeders = self._feeders(output)
         written = (queue.grant.reached for queue in feeders if isinstance(queue, OrderedQueue))
         return max([UNKNOWN, *(queue.sort_time for queue in feeders), *written])
@@ -296,3 +306,9 @@ class TaskOrder:
         if is_busy or fetched != output.fetched:
             output.fetched, output.quiet_since = fetched, now
         return not is_busy and now >= output.quiet_since + self._quiet_ms
+
+
+def _progress_in(notes: Mapping[str, Ordering], route: Route) -> Progress | None:
+    """It is the same beside each of the inputs that feed the topic."""
+    key = tag(route.topic)
+    return next((each.progress[key] for each in notes.values() if key in each.progress), None)

@@ -1,8 +1,10 @@
 """How the writers of an ordered repartition are paced, and let go the results that they hold."""
 
+from datetime import timedelta
+
 import pytest
 
-from tailrace import StreamsBuilder
+from tailrace import StreamsBuilder, TimeWindows
 from tailrace.coordination import administration
 from tests.unit.engine.order.programs import (
     SECOND,
@@ -157,6 +159,25 @@ def test_a_window_that_a_writer_has_opened_since_its_commit_is_waited_for_within
     app.run_until(lambda: dict(app.read()) == {"0": "2", "1000": "1", "2000": "1"})
 
 
+def test_a_record_that_closes_two_uncommitted_windows_lets_no_reader_go_past_the_first(stepped):
+    builder = StreamsBuilder()
+    windows = builder.stream("in", key=str, value=str).group_by_key().windowed_by(TimeWindows(SECOND, grace=SECOND))
+    closed = windows.count(name="own", emit="close").to_stream()
+    logged(closed.map(lambda window, _n: ("all", str(window.start - THEN)), key=str, value=str).repartition(name="all"))
+    app = stepped(builder, {"commit.interval.ms": 2000}, partitions=2)
+    app.start()
+    app.settle()
+    go_on = withhold(app, 1)
+    send(app, 1, 200, 1200)
+    send(app, 0, 1100, 5000)
+    app.run_until(lambda: unread(app) == 1)
+    go_on()
+    run_for(app, 0.1)
+    send(app, 1, 5000)
+    app.settle()
+    assert taken(app) == [0, 1000, 1000]
+
+
 def test_a_sparse_writers_windows_are_placed_where_they_became_due(stepped):
     app = stepped(summed_seconds(), {"max.poll.records": 2}, partitions=2)
     send(app, 0, *range(100, 9000, 1000))
@@ -179,3 +200,41 @@ def test_idle_does_not_move_a_reader_past_results_that_its_writer_has_yet_to_let
         run_for(app, 0.5)
     app.run_until(lambda: dict(app.read()) == {"0": "1", "1000": "1"})
     assert dropped(app) == 0
+
+
+def test_a_writer_pauses_though_its_records_are_older_than_the_readers_table(stepped):
+    """The reader's last commit says that it has taken everything up to the row's time, which then stops being so."""
+    builder = StreamsBuilder()
+    prices = builder.table("prices", key=str, value=str, preload=False)
+    gathered(builder).left_join(prices, lambda order, _price: order, value=str).to("out")
+    app = stepped(builder, LITTLE_MEMORY, partitions=2)
+    app.send("prices", "all", 1, THEN + 9000)
+    app.start()
+    app.settle()
+    run_for(app, 2)
+    send(app, 1, 0, value="poison")
+    send(app, 0, *range(1, 201), headers=LARGE)
+    run_for(app, 10)
+    assert unread(app) < 4 * SHARE
+    administration.skip(app.config, "in", 1, 0, ports=app.ports)
+    app.settle()
+    assert taken(app) == list(range(1, 201))
+
+
+def test_an_only_writer_lets_its_results_go_before_the_several_writers_after_it_close_their_windows(stepped):
+    builder = StreamsBuilder()
+    kept = builder.stream("in", key=str, value=str).filter(lambda _key, value: value != "ignored")
+    seconds = by_second(kept.group_by_key(), "own", emit="close").select_key(lambda _key, _value: "all", key=str)
+    spread = seconds.repartition(name="spread", partitions=2).group_by_key()
+    pairs = spread.windowed_by(TimeWindows(2 * SECOND, grace=timedelta(0))).count(name="pairs", emit="close")
+    logged(
+        pairs.to_stream().map(lambda _window, count: ("all", str(count)), key=str, value=str).repartition(name="all")
+    )
+    app = stepped(builder)
+    send(app, 0, 100, 1100)
+    send(app, 0, 9000, value="ignored")
+    app.start()
+    run_for(app, 3)
+    send(app, 0, 9100)
+    app.settle()
+    assert (taken(app), dropped(app)) == ([2], 0)
