@@ -64,7 +64,7 @@ class TaskExecutor:
         """Whether the last commit gave an input its first offset, which the plan should record at once."""
         self._check, self._clock, self._counters = check, clock, counters
         self._group_metadata = fetcher.source.group_metadata()
-        self._largest_turn = config.max_poll_records
+        self._largest_turn, self._can_abort_outputs = config.max_poll_records, config.exactly_once
         self._spacing = CommitSpacing(config.commit_interval_ms / 1000, config.transaction_timeout_ms / 1000 / 8)
         self._refresh = Every(_REFRESH_OFFSETS_SECONDS, clock.monotonic() + _REFRESH_OFFSETS_SECONDS)
         self._is_busy = False  # whether the last round left records that can be taken
@@ -115,6 +115,8 @@ class TaskExecutor:
         self._is_busy = False
         if not self._ready:
             return 0
+        if not self._can_abort_outputs:  # so the keys are confirmed before a result is made, and not only at its commit
+            self._confirm_keys([task for task in self._ready if task.has_records and task.failure is None])
         for task in _earliest_first(list(self._ready)):
             taken += self._give_turn(task, self._turns[task].size.limit)
             # Turns that only took in a sample's news, in no time, must not use up the round.
@@ -186,9 +188,6 @@ class TaskExecutor:
         if not (tasks := self._to_commit(only_changes)):
             return False
         started = self._clock.monotonic()
-        strayed = {t.id.subtopology for t in tasks if t.failure and isinstance(t.failure.error, MisplacedKeyError)}
-        if not self._check.confirms_keys({task.id.subtopology for task in tasks}, strayed):
-            raise ReplayNeeded("keys are placed by another partitioner")
         pool_counts(tasks)
         offsets: dict[Partition, Committed] = {}
         moved: set[str] = set()
@@ -197,6 +196,7 @@ class TaskExecutor:
                 offsets[task.partition(topic)] = committed
                 if committed.offset != task.committed_offset(topic):
                     moved.add(topic)
+        self._confirm_keys(tasks)  # only now, since a store's keys are checked as it flushes
         collector.producer.commit(offsets, self._group_metadata, self._check.ask(moved))
         self._counters.commits += bool(moved)
         self.saved_new_input = any(topic not in task.saved for task in tasks for topic in task.topics)
@@ -221,6 +221,11 @@ class TaskExecutor:
         self._roll_back()
         for task in self._turns:
             self._count(task)
+
+    def _confirm_keys(self, tasks: list[StreamTask]) -> None:
+        strayed = {t.id.subtopology for t in tasks if t.failure and isinstance(t.failure.error, MisplacedKeyError)}
+        if not self._check.confirms_keys({task.id.subtopology for task in tasks}, strayed):
+            raise ReplayNeeded("keys are placed by another partitioner")
 
     def _to_commit(self, only_changes: bool) -> list[StreamTask]:
         tasks = []

@@ -60,8 +60,11 @@ def canonicalizer(serde: Serde[Any]) -> Callable[[Any], Any] | None:
         return partial(_replaced, leaf=_unsigned_zero)
     if isinstance(inner, JsonSerde):
         return _for_json(serde, inner.kind)
-    if not has_many_spellings(inner) or format_of(inner).startswith("protobuf"):
+    if not has_many_spellings(inner):
         return None
+    if isinstance(inner, RegistrySerde) and format_of(inner).startswith("protobuf"):
+        # The serde sorts a key's maps itself. Release 0.1.0 did not, so its stored keys still have to be respelt.
+        return (lambda key: key) if inner.may_hold_protobuf_maps else None
     if isinstance(inner, RegistrySerde) and format_of(inner).startswith("avro"):
         # The schema fixes how a number or a time is written.
         may_differ = inner.schema is None or any(f'"{name}"' in inner.schema for name in ("map", "float", "double"))

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Final, Literal
 
 from tailrace.errors import StateError, TopologyError
-from tailrace.processors.key_checks import KeyCheck
+from tailrace.processors.key_checks import KeyCheck, StoredKeyCheck
 from tailrace.processors.sink import Sink
 from tailrace.processors.source import Source
 from tailrace.processors.suppress import Suppress
 from tailrace.serdes.base import Serde, SerdeContext
 from tailrace.serdes.builtin import Bytes
 from tailrace.serdes.codec import Codec
+from tailrace.serdes.registry.framing import is_schemaless
 from tailrace.serdes.shapes import shape_of
 from tailrace.state.schema import StoreSchema, StoreSpec
 from tailrace.topology.graph import Node, check_name, sources_of
@@ -109,6 +110,7 @@ class Blueprint:
         """The repartition topics between the user's topics and their state, each with the source before it."""
         self._partitioners: Mapping[str, str] = {}
         self._counts: Mapping[str, int] = {}
+        self._unrefuted: Mapping[str, set[str]] = {}
         groups = self.structure.groups()
         self.subtopology_of = {node: number for number, group in enumerate(groups) for node in group}
         self.subtopologies = tuple(self._subtopology(number, group) for number, group in enumerate(groups))
@@ -121,10 +123,12 @@ class Blueprint:
         """By full name, the repartition topics whose records are put back in the order of time."""
         self.key_groups = KeyGroups(self)
 
-    def placed_by(self, partitioners: Mapping[str, str], counts: Mapping[str, int]) -> Blueprint:
+    def placed_by(
+        self, partitioners: Mapping[str, str], counts: Mapping[str, int], unrefuted: Mapping[str, set[str]]
+    ) -> Blueprint:
         """The same, once it is known by which partitioner each of these topics is placed."""
         placed = copy.copy(self)
-        placed._partitioners, placed._counts = partitioners, counts
+        placed._partitioners, placed._counts, placed._unrefuted = partitioners, counts, unrefuted
         return placed
 
     def placer(self, topic: str) -> Place | None:
@@ -132,6 +136,9 @@ class Blueprint:
 
     def key_check(self, step: str) -> KeyCheck | None:
         return self.key_groups.check(step, self._partitioners, self._counts)
+
+    def stored_key_check(self, store: StoreSchema) -> StoredKeyCheck | None:
+        return self.key_groups.stored_key_check(store, self._unrefuted, self._counts)
 
     def internal_topic(self, name: str) -> str:
         topic = check_name(f"{self.application_id}-{name}", "topic")
@@ -264,7 +271,17 @@ class Blueprint:
             for node, sink in self.graph.sinks()
             if sink.internal
         }
-        return with_plan_version(Lock(FORMAT_VERSION, reads, stores, repartitions, placements=self.key_groups.bases()))
+        placements, schemaless = self.key_groups.bases(), tuple(sorted(self._schemaless_topics()))
+        lock = Lock(FORMAT_VERSION, reads, stores, repartitions, placements=placements, schemaless=schemaless)
+        return with_plan_version(lock)
+
+    def _schemaless_topics(self) -> Iterator[str]:
+        for _, sink in self.graph.sinks():
+            if sink.internal and (is_schemaless(sink.key) or is_schemaless(sink.value)):
+                yield self.internal_topic(str(sink.topic))
+        for name, store in self.stores.items():
+            if store.subtopology is not None and (is_schemaless(store.spec.key) or is_schemaless(store.spec.value)):
+                yield store.changelog or name
 
     def _store_lock(self, store: StoreSchema) -> StoreLock:
         users = [node for node in self.graph.nodes.values() if store.name in node.stores]

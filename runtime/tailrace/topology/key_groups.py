@@ -12,17 +12,21 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from tailrace.partitioner import MURMUR2, PARTITIONERS
+from tailrace.processors.aggregations.aggregate import Aggregate
+from tailrace.processors.aggregations.windowing import WindowAggregate
 from tailrace.processors.custom import Custom
 from tailrace.processors.joins.foreign_key import ForeignKeyJoin, Subscribe
 from tailrace.processors.joins.stream_table import LookupJoin
-from tailrace.processors.key_checks import KeyCheck
+from tailrace.processors.key_checks import KeyCheck, StoredKeyCheck
 from tailrace.processors.source import Source
+from tailrace.processors.tables import Materialize
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
 from tailrace.serdes.spelling import has_many_spellings, unwindowed, without_windows
 from tailrace.serdes.typed_json import JsonSerde
 from tailrace.serdes.windowed_keys import WindowedSerde
 from tailrace.state.schema import StoreSchema
+from tailrace.state.segments import SegmentedLayout
 from tailrace.topology.graph import Graph, Node, reach
 from tailrace.topology.partitioning import merged
 from tailrace.topology.structure import Structure
@@ -193,6 +197,20 @@ class KeyGroups:
                     name for name in partitioners if name not in self._by_full_name and _reads(_source(source), name)
                 ):
                     return KeyCheck(partitioners[topic], counts[topic], group.key_bytes)
+        return None
+
+    def stored_key_check(
+        self, store: StoreSchema, unrefuted: Mapping[str, set[str]], counts: Mapping[str, int]
+    ) -> StoredKeyCheck | None:
+        """For a store whose keys are those of one of the `unrefuted` topics, in the same bytes."""
+        writers = self.writers(store.name) if unrefuted else []
+        if not all(isinstance(node.operator, Materialize | Aggregate | WindowAggregate) for node in writers):
+            return None
+        suffix_bytes = store.layout.suffix_bytes if isinstance(store.layout, SegmentedLayout) else 0
+        for node in self.feeders(writers):
+            if (group := self._of_source.get(node)) is not None and group.keys.serde == store.keys.serde:
+                for topic in (name for name in tuple(unrefuted) if name in counts and _reads(_source(node), name)):
+                    return StoredKeyCheck(topic, counts[topic], suffix_bytes, unrefuted)
         return None
 
     def _left_of(self, node: Node) -> Node | None:

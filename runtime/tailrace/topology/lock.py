@@ -53,6 +53,8 @@ class Lock(Struct, frozen=True, omit_defaults=True):
     """The least that the plan must have before a task of this topology runs."""
     placements: dict[str, str] = {}
     """For each topic whose keys are not spelt and placed as Java's would be, what they go by."""
+    schemaless: tuple[str, ...] = ()
+    """The internal topics, and stores with none, in which a registry's serde may write records with no schema's id."""
 
     @property
     def fingerprint(self) -> str:

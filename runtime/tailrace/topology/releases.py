@@ -42,6 +42,9 @@ def novelties(lock: Lock) -> Iterator[Novelty]:
     for topic in lock.placements:
         # Version 1 would look for a key under other bytes, or in another partition.
         yield Novelty(2, f"the keys of {topic} are spelt or placed so that equal ones meet")
+    for topic in lock.schemaless:
+        # Version 1 would take them for bad records, which `on_error` may leave out.
+        yield Novelty(2, f"{topic} may hold records that name no schema")
 
 
 def with_plan_version(lock: Lock) -> Lock:

@@ -108,6 +108,33 @@ def test_totals_that_cannot_be_added_up_stop_the_move_before_it_has_changed_anyt
     assert {tuple(seen[-2:]) for seen in by_item(app).values()} == {(2, 3)}
 
 
+def unlogged(repartition):
+    builder = StreamsBuilder()
+    grouped = builder.stream("in", key=Sku, repartition=repartition).group_by_key()
+    grouped.count(name="counts", changelog=False).to_stream().to("out")
+    return builder
+
+
+def test_rows_with_no_changelog_are_not_left_behind_in_silence(stepped):
+    app = started(stepped, unlogged, workers=1)
+    send(app, "in")
+    app.settle()
+    deploy(app, unlogged(None))
+    assert "store counts has no changelog" in obstacle(app)
+    deploy(app, unlogged(False))
+    send(app, "in")
+    app.settle()
+    assert by_item(app, value=int.from_bytes) == dict.fromkeys(ITEMS, 2)
+
+
+def test_a_new_application_has_nothing_to_move_and_warns_of_nothing(stepped):
+    app = stepped(unlogged(None), partitions=4)
+    send(app, "in")
+    app.start()
+    app.run_until(lambda: problems_of(app) or len(app.read()) == len(ITEMS))
+    assert problems_of(app) == []
+
+
 class Tally:
     def init(self, context):
         self.context, self.store = context, context.store("tally")

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from tailrace import JoinWindows, StreamsBuilder
+from tailrace import JoinWindows, StreamsBuilder, TimeWindows
 from tailrace.coordination.formats import Placement
 from tailrace.engine.topics.key_placement import Sample, Sighting, judge
 from tailrace.partitioner import PARTITIONERS
@@ -154,6 +154,52 @@ def test_a_grouping_stops_on_a_topic_whose_producers_disagree_and_the_remedy_add
     fill(app, "in", "murmur2")
     app.settle()
     assert app.counts() == dict.fromkeys(NAMES, 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("windowed", [False, True])
+@pytest.mark.parametrize("first", ["murmur2", "CRC32"])
+def test_a_second_producers_very_first_record_stops_a_grouping_also_after_a_restart(stepped, first, windowed):
+    builder = StreamsBuilder()
+    grouped = builder.stream("in").group_by_key()
+    (grouped.windowed_by(TimeWindows(timedelta(days=1))) if windowed else grouped).count().to_stream().map(
+        lambda *_: (None, 1)
+    ).to("out")
+    app = stepped(builder, partitions=4)
+    names = [f"customer-{number}" for number in range(400)]
+    fill(app, "in", first, names)
+    app.start()
+    app.settle()
+    fill(app, "in", lambda key, count: (PARTITIONERS[first](key, count) + 1) % count, names[:1])  # in no sample twice
+    for _ in range(2):
+        (problem, *_) = app.run_until(lambda: problems_of(app))
+        assert f"Some keys of topic in are placed by {first} and some are not" in problem.message
+        assert len(app.read()) == len(names)
+        deploy(app, builder)
+
+
+@pytest.mark.slow
+def test_a_grouping_of_a_few_keys_stops_before_it_commits_a_second_count_for_one(stepped):
+    app = stepped(counts(), partitions=4)
+    fill(app, "in", "murmur2", NAMES[:2] * 60)
+    app.start()
+    app.settle()
+    before = app.read()
+    fill(app, "in", lambda key, count: (PARTITIONERS["murmur2"](key, count) + 1) % count, NAMES[:1])
+    assert "one key in several partitions" in app.run_until(lambda: problems_of(app), seconds=90)[0].message
+    assert app.read() == before
+
+
+@pytest.mark.slow
+def test_at_least_once_lets_out_no_miss_before_the_partitioner_is_learnt(stepped):
+    app = stepped(lookups(), {"processing.guarantee": "at_least_once"}, partitions=4)
+    app.start()
+    app.settle()
+    fill(app, "customers", "CRC32")
+    app.cluster.clock.advance(1)
+    fill(app, "orders", own)
+    app.settle()
+    assert sorted(set(app.read()), key=str) == sorted(EVERY_MATCH, key=str)
 
 
 def test_a_backlog_whose_producers_disagree_gives_no_split_count(stepped):

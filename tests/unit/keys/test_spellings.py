@@ -11,6 +11,7 @@ from typing import Any
 import pydantic
 import pytest
 from google.protobuf.duration_pb2 import Duration
+from google.protobuf.struct_pb2 import Struct
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -185,6 +186,15 @@ NOON = datetime(2026, 6, 1, 12, tzinfo=UTC)
 )
 def test_equal_values_have_one_spelling(serde, equals, data):
     assert {codec(serde).encode(key) for key in equals} == {data}
+
+
+def test_a_protobuf_map_has_one_order():
+    keys, one, other = codec(serdes.protobuf(Struct)), Struct(), Struct()
+    one.update({str(number): number for number in range(100)})
+    other.update({str(number): number for number in reversed(range(100))})
+    assert keys.encode(one) == keys.encode(other)
+    assert keys.decode(keys.encode(one)) == other
+    assert (keys.respells, codec(serdes.protobuf(Duration)).respells) == (True, False)
 
 
 def test_an_avro_map_has_one_order():

@@ -101,3 +101,11 @@ def test_the_messages_of_a_schema_in_text_are_found_by_their_places():
     names = {(0,): "Paid", (0, 0): "Paid.Card", (0, 1): "Paid.Cash", (0, 1, 0): "Paid.Cash.Coin", (1,): "Refunded"}
 
     assert message_names(text) == {place: f"shop.v1.{name}" for place, name in names.items()}
+
+
+def test_one_of_several_messages_is_printed_with_its_type_and_so_can_be_written_again(registry):
+    several, sole = codec(registry, Paid, Refunded), codec(registry, Refunded)
+    plain = several.serde.read_plain(data := several.encode(Refunded(cents=200)))
+    assert plain["@type"] == "shop.Refunded"
+    assert several.encode(several.serde.from_plain(plain)) == data
+    assert "@type" not in sole.serde.read_plain(data)

@@ -15,6 +15,7 @@ from tailrace.serdes import SerdeContext
 from tailrace.serdes.codec import Codec
 from tailrace.serdes.registry.client import registry_for
 from tailrace.testing import TopologyTestDriver
+from tailrace.topology import Blueprint
 from tests.harness.kafka import unique
 from tests.harness.strategies import examples
 
@@ -157,3 +158,10 @@ def test_an_internal_subject_that_exists_is_used_for_keys_and_for_the_rows_that_
 def test_an_output_with_no_subject_says_what_it_needs(registry):
     with pytest.raises(UnavailableError, match=r"subject rows-value.*register one, or give the serde a schema"):
         codec(serdes.avro(), registry).encode({"id": 7})
+
+
+@pytest.mark.parametrize(("schema", "version"), [(None, 2), (FIRST, 1)])
+def test_a_release_that_cannot_read_rows_without_an_id_is_kept_away(schema, version):
+    builder = StreamsBuilder()
+    builder.table("in", value=serdes.avro(schema), name="rows")
+    assert Blueprint(builder.build(), "app").lock().plan_version == version

@@ -83,6 +83,12 @@ def records_change_task(move: Move, topic: str) -> bool:
     return partitioner != move.setup.keys.recorded.get(topic, Placement()).partitioner
 
 
+def has_been_read(move: Move, topic: str) -> bool:
+    """Whether a task has taken a record of a repartition topic, or of the user's topics that it is spliced behind."""
+    committed = (each for name in (topic, *_origins(move, topic)) for each in move.committed(name).values())
+    return any(each.offset > 0 and not ((notes := notes_of(each)) and notes.unstarted) for each in committed)
+
+
 def how_to_stay(move: Move, topic: str) -> str:
     """The change to the topology with which these records stay where they are."""
     group = move.blueprint.key_groups.keyed[topic].group

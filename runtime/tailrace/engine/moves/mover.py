@@ -31,7 +31,11 @@ from tailrace.topology import Blueprint
 log = logging.getLogger("tailrace.worker")
 
 _OBSTACLE_SECONDS = 60.0
-_UNDER_WAY = "State is being moved to where its keys now belong. No task runs until that is done."
+_UNDER_WAY = Problem(
+    reason=Reason.KEYS_MISPLACED,
+    message="State is being moved to where its keys now belong. No task runs until that is done.",
+    severity=Severity.WARNING,
+)
 
 
 class Mover:
@@ -62,9 +66,7 @@ class Mover:
         try:
             with serdes_available(), suppress(Superseded, TransactionFailed, NotYet):
                 if plan.moving:
-                    self.problems = (
-                        Problem(reason=Reason.KEYS_MISPLACED, message=_UNDER_WAY, severity=Severity.WARNING),
-                    )
+                    self.problems = (_UNDER_WAY,) if plan.consumed else ()  # a new application has no state
                     if is_mover and plan.is_idle:
                         self._move(assignment, setup)
                 elif _may_begin(plan, setup) and (is_mover or _has_new_partitioner(setup)):
@@ -110,6 +112,7 @@ class Mover:
                 rows.move_rows(move, topic)
             else:
                 clocks.require_even_progress(move, topic)
+                rows.require_changelogs(move, topic)
                 clocks.carry_over(move, topic)
                 in_flight.move_records(move, topic)
 

@@ -24,6 +24,7 @@ from tailrace.state.keys import TIME_BYTES
 from tailrace.state.segments import SegmentedLayout
 from tailrace.state.subscriptions import SubscriptionLayout
 from tailrace.state.versioned import VersionedLayout
+from tailrace.topology.graph import reach
 
 log = logging.getLogger("tailrace.worker")
 
@@ -57,6 +58,20 @@ def move_rows(move: Move, changelog: str) -> None:
     if any(start < end for start, end in spans.values()):
         with move.scratch() as database:
             _StoreMove(move, store, changelog, database).run(move.read(spans))
+
+
+def require_changelogs(move: Move, repartition: str) -> None:
+    """Rows that are only on the workers' disks cannot follow their keys to other tasks."""
+    blueprint = move.blueprint
+    subtopology = blueprint.subtopologies[blueprint.internal_topics[repartition].subtopology]
+    later = reach(filter(None, [subtopology.source_node(repartition)]), blueprint.structure.children.__getitem__)
+    stores = (blueprint.stores[name] for node in later for name in blueprint.structure.local_stores(node))
+    stranded = [store.name for store in stores if store.changelog is None and not store.spec.in_memory]
+    if stranded and clocks.has_been_read(move, repartition) and clocks.records_change_task(move, repartition):
+        move.refuse(
+            f"store {stranded[0]} has no changelog, by which its rows could follow them",
+            f"{clocks.how_to_stay(move, repartition)} Or reset the application.",
+        )
 
 
 class _StoreMove:

@@ -23,6 +23,7 @@ from tailrace.errors import ConfigError
 from tailrace.ports import StartCall, start_on_event_loop
 from tailrace.processors.context import Output, TaskContext
 from tailrace.processors.counting_ahead import Tallies
+from tailrace.processors.key_checks import StoredKeyCheck
 from tailrace.processors.lasting import Lasting
 from tailrace.state import LoggedStore, TaskState
 from tailrace.state.cache import ROW_OVERHEAD
@@ -101,7 +102,8 @@ class Attempt:
         context.epoch_stand_in, context.start_call = options.epoch_stand_in, options.start_call
         context.lasting, context.discards = lasting, blueprint.topology.on_error != "fail"
         for store in state.stores.values():
-            store.attach(partial(self._log, store), fold=folding, largest_record=options.largest_record_bytes)
+            send = partial(self._log, store, blueprint.stored_key_check(store.schema))
+            store.attach(send, fold=folding, largest_record=options.largest_record_bytes)
         self.timekeeper = Timekeeper(context)
         self.order = TaskOrder(task_id, blueprint, context, order, options.holding_bytes, options.quiet_ms)
         goes_by_time = self.order.takes_part or keeps_time(blueprint, self._subtopology)
@@ -241,8 +243,10 @@ class Attempt:
         for store in self._state.stores.values():
             store.detach()
 
-    def _log(self, store: LoggedStore, changes: Sequence[ChangelogRecord]) -> None:
+    def _log(self, store: LoggedStore, check: StoredKeyCheck | None, changes: Sequence[ChangelogRecord]) -> None:
         context = self.context
+        if check is not None:
+            check.note(changes, context.task_id[1])
         send, topic, partition = context.output.log, store.schema.changelog, context.task_id[1]
         (headers, on_delete), zero = store.changelog_headers(), context.epoch_stand_in
         context.failures.flushes += 1

@@ -81,7 +81,9 @@ class Startup:
 
     def __post_init__(self) -> None:
         setup = self.context.setup
-        self.blueprint = self.blueprint.placed_by(setup.keys.partitioners, setup.partitioning.topics)
+        self.blueprint = self.blueprint.placed_by(
+            setup.keys.partitioners, setup.partitioning.topics, setup.keys.unrefuted
+        )
 
     @property
     def is_busy(self) -> bool:

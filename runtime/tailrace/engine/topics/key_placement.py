@@ -6,11 +6,13 @@
    The application's own topics cannot follow one.
 4. Otherwise the latest keys decide. A few strays each stop a task as it comes to them; many stop all the tasks at once,
    since those keys may have been read long ago.
-5. A topic that meets no other may be placed in any way, unless one key is seen in two of its partitions.
+5. A topic that meets no other may be placed in any way, but only in one. Its tasks stop if one key is seen in two
+   partitions, or if they store a key that does not fit the partitioner which the topic is proven to have.
 """
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from math import comb
 from typing import NamedTuple
 
 from tailrace.partitioner import PARTITIONERS
@@ -19,6 +21,8 @@ from tailrace.processors.key_checks import remedy
 _MANY_STRAYS = 6
 _BEYOND_CHANCE = 4096
 """A partitioner is proven once the odds are this long against its fitting by chance."""
+_BEYOND_DOUBT = 2**30
+"""The same, where a mistake would stop an application whose topic has a partitioner of its own."""
 
 
 class Sighting(NamedTuple):
@@ -44,6 +48,17 @@ class Sample:
     def is_telling(self) -> bool:
         """Whether it has too many keys for a partitioner to fit them by chance."""
         return bool(self.partitions ** len(self.latest) >= _BEYOND_CHANCE)
+
+    @property
+    def proven(self) -> list[str]:
+        """The partitioners that have placed too many of its keys for chance. The older keys are asked first."""
+
+        def is_proven(partitioner: str, sightings: Collection[Sighting]) -> bool:
+            strays = self.strays(partitioner, sightings)
+            return bool(self.partitions ** (len(sightings) - strays) >= _BEYOND_DOUBT * comb(len(sightings), strays))
+
+        by_oldest = [name for name in PARTITIONERS if is_proven(name, self.oldest)]
+        return by_oldest or [name for name in PARTITIONERS if is_proven(name, self.oldest | self.latest)]
 
     def contradicts(self, partitioner: str) -> bool:
         strays = self.strays(partitioner)
@@ -75,13 +90,17 @@ def judge(samples: Mapping[str, Sample], in_use: str, *, meets_ours: bool) -> Fi
     return Finding(best)
 
 
-def judge_alone(topic: str, sample: Sample, *, is_unread: bool) -> Finding:
-    """Its oldest records count only while they have yet to be read, since its producers may have been put right."""
-    sightings = sample.latest | sample.oldest if is_unread else sample.latest
-    if len({each.key for each in sightings}) == len(sightings):
-        return Finding(None)
-    cause = "as when its producers have different partitioners, so its state would be split"
-    return Finding(None, f"Topic {topic} has one key in several partitions, {cause}. {remedy(topic)}")
+def judge_alone(topic: str, sample: Sample, unrefuted: Collection[str]) -> Finding:
+    """`unrefuted` are the partitioners that fit every key which this worker's tasks have stored."""
+    sightings, proven = sample.latest | sample.oldest, sample.proven
+    cause = "as when its producers have different partitioners"
+    if len({each.key for each in sightings}) < len(sightings):
+        split = f"Topic {topic} has one key in several partitions, {cause}, so its state would be split."
+        return Finding(None, f"{split} {remedy(topic)}")
+    if proven and not any(name in unrefuted for name in proven):
+        stray = f"Some keys of topic {topic} are placed by {proven[0]} and some are not, {cause}."
+        return Finding(None, f"{stray} {remedy(topic)} If no key is ever in two partitions, repartition=False will do.")
+    return Finding(None)
 
 
 def _disagreement(samples: Mapping[str, Sample]) -> str | None:

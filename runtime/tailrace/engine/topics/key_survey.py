@@ -35,6 +35,8 @@ class KeyLayout:
     recorded: Mapping[str, Placement] = field(default_factory=dict)
     moving: bool = False
     """These two are the plan's."""
+    unrefuted: Mapping[str, set[str]] = field(default_factory=dict, compare=False)
+    """For each topic that meets no other, the partitioners that fit all the keys stored so far. Tasks strike them out."""
 
     @property
     def is_settled(self) -> bool:
@@ -69,21 +71,24 @@ class KeySurvey:
         self._sampled: dict[str, _Sampled] = {}
         self._open: Collection[int] = ()
         self._first_counts: Mapping[str, int] = {}
-        self._consumed: Collection[str] = ()
+        self._unrefuted: dict[str, set[str]] = {}  # never replaced, since a Setup may outlast its layout
+        self._judged_with: dict[str, set[str]] = {}
         self._resampling = Every(_LONE_TOPIC_SECONDS, clock.monotonic() + _LONE_TOPIC_SECONDS)
 
     def look(self, plan: Plan, partitioning: Partitioning, topic_ids: Mapping[str, str]) -> KeyLayout:
         with self._lock, serdes_available():
-            self._first_counts, self._consumed = plan.first_counts, plan.consumed.keys()
+            self._first_counts = plan.first_counts
             is_first = self._basis is None
             # Once the plan has changed, an earlier sample could only undo what a later one has brought about.
             if (basis := (plan.epoch, plan.placements, plan.moving, partitioning, topic_ids)) != self._basis:
-                self._basis, self._partitioning, self._sampled = basis, partitioning, {}
+                self._basis, self._partitioning, self._sampled, self._judged_with = basis, partitioning, {}, {}
                 groups = {group: self._checked_topics(group) for group in self._blueprint.key_groups.all}
                 self._topics = {group: topics for group, topics in groups.items() if topics}
+                self._unrefuted.clear()
+                self._unrefuted |= {topic: set(PARTITIONERS) for topic in self._lone_topics}
             doubted = set(self.layout.conflicts)
-            if self._resampling.due(self._clock.monotonic()):  # since no task checks their keys one by one
-                doubted |= {group.subtopology for group, topics in self._topics.items() if _is_alone(group, topics)}
+            if self._resampling.due(self._clock.monotonic()):  # tasks cannot check a partitioner that we do not know
+                doubted.update(self._lone_topics.values())
             # A lone topic's sample need not hold up the start, since nothing shows before `confirms` has had its say.
             is_hasty = is_first and self._kafka.config.exactly_once
             return self._survey(plan.placements, plan.moving, doubted, skips_lone_topics=is_hasty)
@@ -94,6 +99,7 @@ class KeySurvey:
         While a topic is all but empty, a task may have missed a row that lies in another task's partition. Otherwise
         this costs nothing, unless a task has met a stray key and so `doubted` its sub-topology's partitioner.
         """
+        doubted = {*doubted, *(number for topic, number in self._lone_topics.items() if self._is_in_doubt(topic))}
         if doubted or any(number in self._open for number in subtopologies):
             with self._lock, serdes_available():
                 self._survey(self.layout.recorded, self.layout.moving, doubted)
@@ -101,6 +107,19 @@ class KeySurvey:
 
     def sample(self, topic: str, group: KeyGroup, partitions: int) -> Sample:
         return self._sample(topic, group, self._ends(topic, partitions)).sample
+
+    @property
+    def _lone_topics(self) -> dict[str, int]:
+        """Those that meet no other, each with its sub-topology."""
+        return {topics[0]: group.subtopology for group, topics in self._topics.items() if _is_alone(group, topics)}
+
+    def _is_in_doubt(self, topic: str) -> bool:
+        """Whether tasks have since struck out the last partitioner that its sample allows."""
+        unrefuted, sampled = self._unrefuted.get(topic), self._sampled.get(topic)
+        if unrefuted is None or sampled is None or unrefuted == self._judged_with.get(topic):
+            return False
+        self._judged_with[topic] = set(unrefuted)
+        return unrefuted.isdisjoint(sampled.sample.proven or sampled.sample.fitting)
 
     def _checked_topics(self, group: KeyGroup) -> list[str]:
         """Tables come first, since it is they that hold state."""
@@ -142,7 +161,7 @@ class KeySurvey:
             for topic, each in self._blueprint.key_groups.keyed.items()
         }
         changes = {topic: each for topic, each in needed.items() if each != recorded.get(topic, Placement())}
-        self.layout = KeyLayout(partitioners, conflicts, changes, recorded, moving)
+        self.layout = KeyLayout(partitioners, conflicts, changes, recorded, moving, self._unrefuted)
         return self.layout
 
     def _judge(
@@ -154,7 +173,7 @@ class KeySurvey:
                 if last is None or last.ends != ends:
                     self._sampled[topic] = self._sample(topic, group, ends)
         if _is_alone(group, topics):
-            return judge_alone(topics[0], self._sampled[topics[0]].sample, is_unread=topics[0] not in self._consumed)
+            return judge_alone(topics[0], self._sampled[topics[0]].sample, self._unrefuted[topics[0]])
         in_use = next((recorded[topic].partitioner for topic in group.ours if topic in recorded), MURMUR2)
         return judge({topic: self._sampled[topic].sample for topic in topics}, in_use, meets_ours=bool(group.ours))
 
@@ -164,7 +183,12 @@ class KeySurvey:
     def _sample(self, topic: str, group: KeyGroup, ends: Mapping[Partition, int]) -> _Sampled:
         starts = self._admin.start_offsets(ends)
         latest = {p: (max(starts[p], end - _OFFSETS), end) for p, end in ends.items()}
-        oldest = {p: (starts[p], min(starts[p] + _OFFSETS, latest[p][0])) for p in ends}
+        firsts = dict(starts)
+        if topic in self._unrefuted:
+            # New records must agree with those that were last read. Before those, a producer may have been put right.
+            committed = self._admin.committed(self._blueprint.application_id, ends)
+            firsts |= {p: max(starts[p], each.offset - _OFFSETS) for p, each in committed.items()}
+        oldest = {p: (min(firsts[p], latest[p][0]), min(firsts[p] + _OFFSETS, latest[p][0])) for p in ends}
         sample = Sample(len(ends), self._sightings(topic, group, oldest), self._sightings(topic, group, latest))
         is_short = all(end - starts[p] <= _OFFSETS for p, end in ends.items())
         return _Sampled(sample, ends, is_short and not sample.is_telling)

@@ -98,6 +98,10 @@ class RegistrySerde(Shaped):
     def may_hold_instants(self) -> bool:
         return "timestamp-m" in (self._form.schema or "")
 
+    @property
+    def may_hold_protobuf_maps(self) -> bool:
+        return bool(getattr(self._form, "has_maps", False))
+
     def shape(self) -> Shape:
         return Shape(self.format, outlines=self._form.outlines())
 
@@ -254,6 +258,14 @@ class RegistrySerde(Shaped):
             self._form.serializer(None, self._serializer_settings())
         except Exception as error:
             raise TopologyError(f"this {self._form.name} schema or its config= is not valid: {error}") from None
+
+
+def is_schemaless(serde: object) -> bool:
+    """Whether it is, or wraps, a registry's serde that has no schema of its own."""
+    if isinstance(serde, RegistrySerde):
+        return serde.schema is None
+    inner = getattr(serde, "inner", None)
+    return inner is not None and is_schemaless(inner)
 
 
 def schema_text(schema: object) -> str | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer, ProtobufSerializer
 from confluent_kafka.schema_registry.serde import SchemaId
+from confluent_kafka.serialization import MessageField
 from google.protobuf.json_format import ParseDict, ParseError
 from google.protobuf.message import Message
 
@@ -35,6 +36,7 @@ class ProtobufFormat:
                 raise TopologyError(f"the alias {name} must be a further name for one of this serde's messages")
         files = dict.fromkeys(message.DESCRIPTOR.file.serialized_pb.hex() for message in self._messages)
         self.schema: str | None = "".join(files)
+        self.has_maps = _has_maps([message.DESCRIPTOR for message in self._messages])
         self._reads_own_records = False
 
     def for_own_records(self) -> "ProtobufFormat":
@@ -49,7 +51,10 @@ class ProtobufFormat:
         def write(obj: Any, place: Any) -> Any:
             if (writer := writers.get(type(obj))) is None:
                 raise TypeError(f"expected {self._expected}, not this {type(obj).__name__}")
-            return writer(obj, place)
+            data = writer(obj, place)
+            if self.has_maps and place.field == MessageField.KEY and data.endswith(payload := obj.SerializeToString()):
+                return data.removesuffix(payload) + obj.SerializeToString(deterministic=True)  # which sorts its maps
+            return data
 
         return write
 
@@ -125,3 +130,10 @@ class ProtobufFormat:
             return {"@type": message.DESCRIPTOR.full_name, **plain} if is_one_of_several else plain
 
         return read_plain
+
+
+def _has_maps(descriptors: Sequence[Any]) -> bool:
+    found = list(descriptors)
+    for each in found:
+        found += {field.message_type for field in each.fields}.difference([None], found)
+    return any(each.GetOptions().map_entry for each in found)
