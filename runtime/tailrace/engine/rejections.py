@@ -31,3 +31,12 @@ def remedy_for(failure: AbortNeeded, key: bytes | None, size: int) -> str | None
                 "raise that setting"
             )
     return None
+
+
+def with_clients_remedy(error: Exception) -> Exception:
+    """For an error from sending. The client itself refuses a record that is over its limit, and names no setting."""
+    if isinstance(error, TailraceError) or "MSG_SIZE_TOO_LARGE" not in str(error):
+        return error
+    rejected = RecordRejected("The record is too large to send", "Make it smaller, or raise max.request.size")
+    rejected.__cause__ = error
+    return rejected

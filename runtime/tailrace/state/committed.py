@@ -18,7 +18,7 @@ class CommittedRows(Rows):
     def __init__(self, schema: StoreSchema) -> None:
         super().__init__(schema.name, schema.keys, schema.values)
         self.backend: Backend = MemoryBackend()
-        self._layout = schema.layout
+        self._layout, self._respells = schema.layout, schema.respells
 
     def get(self, key: bytes) -> bytes | None:
         return self.backend.get(self._layout.row_key(key))
@@ -30,4 +30,4 @@ class CommittedRows(Rows):
         return self.backend.scan(low, high, reverse)
 
     def count(self) -> int:
-        return self._layout.count(self, self.backend)
+        return self._layout.count(self, self.backend, has_origins=self._respells)

@@ -105,14 +105,14 @@ class Layout:
             found = scan_under(rows, ROWS, low, high, reverse)
         return (Entry(key, key, row[TIME_BYTES:], time_at(row)) for key, row in found)
 
-    def count(self, rows: LocalRows, backend: Backend) -> int:
-        """Exact up to `EXACT_COUNT_LIMIT`, and the backend's estimate beyond."""
+    def count(self, rows: LocalRows, backend: Backend, *, has_origins: bool = False) -> int:
+        """Exact up to `EXACT_COUNT_LIMIT`, and the backend's estimate beyond, where each row's origin is one more."""
         time = rows.time
         found = list(islice(rows.scan(*self.live_rows(time)), EXACT_COUNT_LIMIT + 1))
         live = sum(self.is_live(key, row, time) for key, row in found)
         if len(found) <= EXACT_COUNT_LIMIT:
             return live
-        return max(live, backend.estimate_rows() // self.local_rows_per_entry)
+        return max(live, backend.estimate_rows() // (self.local_rows_per_entry + has_origins))
 
     def changelog_key(self, row_key: bytes) -> bytes:
         """The reverse of `row_key`."""

@@ -28,7 +28,7 @@ from tailrace.state.due import DueIndex
 from tailrace.state.header import FORMAT_VERSION, Checkpoint, Header, Provenance, read_header
 from tailrace.state.keys import META
 from tailrace.state.layout import EXACT_COUNT_LIMIT, ChangelogRecord
-from tailrace.state.respelling import respell_rows, respelt
+from tailrace.state.respelling import respell_rows, respelt_changes
 from tailrace.state.rows import LocalRows, Rows
 from tailrace.state.schema import StoreSchema
 from tailrace.state.writer import KeyFilters, RowWriter
@@ -155,7 +155,7 @@ class LoggedStore(Rows):
         return self._buffer.scan(low, high, reverse)
 
     def count(self) -> int:
-        return self._layout.count(self._writer, self.backend)
+        return self._layout.count(self._writer, self.backend, has_origins=self._respells)
 
     # Writing
 
@@ -281,9 +281,9 @@ class LoggedStore(Rows):
     def restore(self, messages: Sequence[ChangelogMessage], position: int, partition: int = 0) -> None:
         """Applies changelog records as they are. `position` is the next offset to read after them."""
         changes = [(key, m.value(), m.timestamp()[1]) for m in messages if (key := m.key()) is not None]
-        if self._respells:
-            changes = [(respelt(self.schema, key), value, timestamp) for key, value, timestamp in changes]
         try:
+            if self._respells:
+                changes = list(respelt_changes(self.schema, self._buffer, changes, partition))
             if changes and self._layout.has_own_time:
                 writer = self._writer
                 writer.held_at = self._held_time(messages[-1], position)
@@ -404,7 +404,8 @@ class LoggedStore(Rows):
         return self._estimate() if self._entries[1] > EXACT_COUNT_LIMIT else self._entries[1]
 
     def _estimate(self) -> int:
-        return max(self.backend.estimate_rows() - 1, 0) // self._layout.local_rows_per_entry  # one row is the header
+        rows_per_entry = self._layout.local_rows_per_entry + self._respells  # which notes where each row came from
+        return max(self.backend.estimate_rows() - 1, 0) // rows_per_entry  # one row is the header
 
     def statistics(self, *, may_scan: bool = True) -> status.Store:
         return status.Store(

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import struct
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from tailrace.errors import SerdeError, StateError, UnavailableError
 from tailrace.state.backend import Backend
+from tailrace.state.buffer import WriteBuffer
 from tailrace.state.keys import END_OF_ROWS, ROWS, after, time_at
+from tailrace.state.layout import ChangelogRecord
 from tailrace.state.schema import StoreSchema
 
 _PIECE = 2000
+_ORIGINS = b"\xfe"
+"""Under this, for each key: the timestamp and the partition of the record that last set or deleted it."""
+_ORIGIN = struct.Struct(">qi")
 
 
 def respelt(schema: StoreSchema, data: bytes) -> bytes:
@@ -20,6 +27,22 @@ def respelt(schema: StoreSchema, data: bytes) -> bytes:
         return data
     except UnavailableError:
         raise StateError(f"a service that the keys of store {schema.name} need is unavailable") from None
+
+
+def respelt_changes(
+    schema: StoreSchema, buffer: WriteBuffer, changes: Iterable[ChangelogRecord], partition: int
+) -> Iterator[ChangelogRecord]:
+    """Two spellings of a key may lie in different partitions, which are read in no fixed order.
+
+    So a record is left out if another partition has had a later one for its key. Within a partition the offsets decide.
+    """
+    for data, value, timestamp in changes:
+        key = respelt(schema, data)
+        origin = buffer.get(_ORIGINS + key)
+        last = None if origin is None else _ORIGIN.unpack(origin)
+        if last is None or last[1] == partition or last < (timestamp, partition):
+            buffer.writes[_ORIGINS + key] = _ORIGIN.pack(timestamp, partition)
+            yield key, value, timestamp
 
 
 def respell_rows(schema: StoreSchema, backend: Backend) -> None:

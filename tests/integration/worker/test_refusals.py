@@ -52,6 +52,13 @@ def test_a_record_that_is_too_large_for_an_output(kafka, instances):
     assert failure.offset == 0
 
 
+def test_a_record_that_is_too_large_for_the_client(kafka, instances):
+    source, sink = roomy_topic(kafka), roomy_topic(kafka)
+    send_large(kafka, source)
+
+    assert problem(instances(copy(source, sink)), "RecordFailed", "raise max.request.size").failure.offset == 0
+
+
 def test_our_own_topics_follow_the_size_of_a_request_whether_or_not_they_exist(kafka, instances):
     def build(*stores):
         builder = StreamsBuilder(on_error="dead_letter")

@@ -294,3 +294,22 @@ def test_a_global_tables_disk_is_respelt_where_it_lies(stepped, monkeypatch):
     put(app, "in", None, 1)
     app.settle()
     assert [value for _, value in app.read()] == [None, '"found"']
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("newer", ["new", None])
+def test_of_a_global_tables_two_spellings_the_later_stays_whichever_is_read_first(stepped, newer):
+    builder = StreamsBuilder()
+    rows = builder.global_table("rows", key=Sku)
+    builder.stream("in").left_join(rows, lambda _, row: [row], on=lambda _, item: Sku("north", item)).to("out")
+    app = stepped(builder, partitions=2)
+    for item in (0, 1):
+        put(app, "rows", sku(item), "old", lambda *_: item, timestamp=1000)  # noqa: B023
+        put(app, "rows", sku(item, "spaced"), newer, lambda *_: 1 - item, timestamp=2000)  # noqa: B023
+    put(app, "rows", sku(2), "old", timestamp=2000)
+    put(app, "rows", sku(2), newer, timestamp=1000)  # in one partition, the offsets decide
+    for item in range(3):
+        put(app, "in", None, item)
+    app.start()
+    app.settle()
+    assert [value for _, value in app.read("out", json.loads)] == [[newer]] * 3

@@ -7,6 +7,7 @@ from dataclasses import replace
 from traceback import walk_tb
 from types import FrameType
 
+from tailrace.engine.rejections import with_clients_remedy
 from tailrace.failure import Failure
 from tailrace.processors.code import Line, line_at
 from tailrace.processors.context import Output, TaskContext
@@ -37,13 +38,17 @@ def failure_of(error: Exception, context: TaskContext) -> Failure:
     file, number = _users_place(error, line) or (None, None)
     stage, step = ("processing", None) if line is None else (line.stage, line.step.name)
     topic, offset = (None, None) if message is None else (context.in_hand.topic, message.offset())
-    failure = Failure(error, stage, step, file, number, topic, context.task_id[1], offset)
+    failure = Failure(_explained(error), stage, step, file, number, topic, context.task_id[1], offset)
     if isinstance(error, ReleaseFailed) and isinstance(error.__cause__, Exception):
-        return replace(failure, error=error.__cause__, key=error.key_text, value=error.value_text)
+        return replace(failure, error=_explained(error.__cause__), key=error.key_text, value=error.value_text)
     if message is None:
         return failure
     timestamp, (key, headers) = message.timestamp()[1], context.in_hand.as_sent(message)
     return replace(failure, key=key, value=message.value(), timestamp=timestamp, headers=headers)
+
+
+def _explained(error: Exception) -> Exception:
+    return with_clients_remedy(error) if _is_ours(error) else error
 
 
 def failing_line(error: BaseException) -> Line | None:

@@ -36,7 +36,7 @@ class KeyLayout:
     moving: bool = False
     """These two are the plan's."""
     unrefuted: Mapping[str, set[str]] = field(default_factory=dict, compare=False)
-    """For each topic that meets no other, the partitioners that fit all the keys stored so far. Tasks strike them out."""
+    """For each topic that meets no other, the partitioners that fit every key stored. Tasks strike them out."""
 
     @property
     def is_settled(self) -> bool:

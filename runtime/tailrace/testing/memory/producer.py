@@ -78,7 +78,8 @@ class MemoryProducer:
         assert headers is None or isinstance(headers, list), "the real producer takes no other sequence"
         size = len(key or b"") + len(value or b"")
         if size > self._largest_record:
-            raise ProcessingError(f"a record of {size:,} bytes is over the limit of {self._largest_record:,}")
+            limit = f"the limit of {self._largest_record:,}, which max.request.size sets"
+            raise ProcessingError(f"a record of {size:,} bytes is over {limit}")
         if transaction is not None and transaction.fenced:
             return
         refusal, message = self._refusal_of(topic, partition, key, size), None
