@@ -195,11 +195,12 @@ def test_at_least_once_lets_out_no_miss_before_the_partitioner_is_learnt(stepped
     app = stepped(lookups(), {"processing.guarantee": "at_least_once"}, partitions=4)
     app.start()
     app.settle()
-    fill(app, "customers", "CRC32")
-    app.cluster.clock.advance(1)
-    fill(app, "orders", own)
+    name = next(n for n in NAMES if PARTITIONERS["CRC32"](n.encode(), 4) != PARTITIONERS["murmur2"](n.encode(), 4))
+    (repartition,) = (topic for topic in app.cluster.topics if topic.endswith("-repartition"))
+    put(app, "customers", name, name, "CRC32", timestamp=app.cluster.clock.wall_ms() - 1)
+    put(app, repartition, name, name)  # an order that is already on its way
     app.settle()
-    assert sorted(set(app.read()), key=str) == sorted(EVERY_MATCH, key=str)
+    assert set(app.read()) == {(name, f'"{name}"')}
 
 
 def test_a_backlog_whose_producers_disagree_gives_no_split_count(stepped):

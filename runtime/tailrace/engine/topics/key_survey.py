@@ -186,7 +186,7 @@ class KeySurvey:
         firsts = dict(starts)
         if topic in self._unrefuted:
             # New records must agree with those that were last read. Before those, a producer may have been put right.
-            committed = self._admin.committed(self._blueprint.application_id, ends)
+            committed = self._admin.committed(self._blueprint.application_id, ends, stable=False)
             firsts |= {p: max(starts[p], each.offset - _OFFSETS) for p, each in committed.items()}
         oldest = {p: (min(firsts[p], latest[p][0]), min(firsts[p] + _OFFSETS, latest[p][0])) for p in ends}
         sample = Sample(len(ends), self._sightings(topic, group, oldest), self._sightings(topic, group, latest))
