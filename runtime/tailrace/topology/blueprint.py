@@ -17,7 +17,7 @@ from tailrace.processors.suppress import Suppress
 from tailrace.serdes.base import Serde, SerdeContext
 from tailrace.serdes.builtin import Bytes
 from tailrace.serdes.codec import Codec
-from tailrace.serdes.registry.framing import is_schemaless
+from tailrace.serdes.registry.framing import GlobalKeySerde, is_schemaless
 from tailrace.serdes.shapes import shape_of
 from tailrace.state.schema import StoreSchema, StoreSpec
 from tailrace.topology.graph import Node, check_name, sources_of
@@ -345,5 +345,6 @@ class Blueprint:
 
     def _schema(self, spec: StoreSpec, subtopology: int | None) -> StoreSchema:
         topic = self.graph.global_topics.get(spec.name) or self.internal_topic(f"{spec.name}-changelog")
-        keys, values = self.codec_pair(spec.key, spec.value, topic, f"of store {spec.name}")
+        key = GlobalKeySerde.replacing(spec.key) if subtopology is None else spec.key
+        keys, values = self.codec_pair(key, spec.value, topic, f"of store {spec.name}")
         return StoreSchema(spec, keys, values, topic if spec.logged or subtopology is None else None, subtopology)

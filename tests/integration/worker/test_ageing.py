@@ -11,6 +11,7 @@ from tailrace.coordination.rewinding import Uses
 from tailrace.dev.broker import Broker
 from tailrace.engine.notes.key_scan import KeyScan
 from tailrace.errors import UnavailableError
+from tailrace.partitioner import partition_of
 from tests.harness.commands import tailrace
 from tests.harness.kafka import HASTY_BROKER_PROPERTIES, Kafka
 from tests.harness.waiting import wait_for_value, wait_until
@@ -37,11 +38,11 @@ def let_retention_pass(kafka):
 def compact_away(kafka, topic, keys):
     """Write tombstones, and keep the log rolling until the broker has dropped them."""
     kafka.produce(topic, [(key, None) for key in keys])
-    gone = {key.encode() for key in keys}
+    gone, partitions = {key.encode() for key in keys}, kafka.partitions(topic)
+    ticks = {partition_of(b"tick%d" % n, partitions): f"tick{n}" for n in reversed(range(100))}  # one for each
 
     def compacted():
-        for partition in range(kafka.partitions(topic)):
-            kafka.produce(topic, [(f"tick{partition}", "tick")], partition=partition)
+        kafka.produce(topic, [(key, "tick") for key in ticks.values()])
         return gone.isdisjoint(message.key() for message in kafka.read(topic))
 
     wait_until(compacted, interval=0.2)

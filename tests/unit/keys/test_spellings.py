@@ -20,6 +20,7 @@ from tailrace.partitioner import PARTITIONERS
 from tailrace.serdes.base import SerdeContext
 from tailrace.serdes.choice import choose
 from tailrace.serdes.codec import Codec
+from tailrace.serdes.registry.client import registry_for
 from tailrace.testing import TopologyTestDriver
 from tests.harness.foreign import SPELLINGS, Sku, deploy, put, sku
 from tests.harness.strategies import examples
@@ -313,3 +314,20 @@ def test_of_a_global_tables_two_spellings_the_later_stays_whichever_is_read_firs
     app.start()
     app.settle()
     assert [value for _, value in app.read("out", json.loads)] == [[newer]] * 3
+
+
+@pytest.mark.slow
+def test_a_global_tables_rows_are_still_found_once_their_keys_subject_has_a_new_version(stepped):
+    builder = StreamsBuilder()
+    rows = builder.global_table("evolving", key=serdes.avro())
+    builder.stream("in").left_join(rows, lambda _, row: row, on=lambda _, item: fields(item)).to("out")
+    app = stepped(builder, REGISTRY)
+    app.start()
+    for item in (1, 2):
+        key = codec(serdes.avro(AVRO | {"connect.name": f"v{item}"}), "evolving").encode(fields(item))
+        registry_for(REGISTRY).refresh_latest("evolving-key")
+        put(app, "evolving", key, "found")
+        deploy(app, builder)
+        put(app, "in", None, 1)
+        app.settle()
+    assert [value for _, value in app.read()] == ['"found"'] * 2

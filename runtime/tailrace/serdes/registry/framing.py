@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol, cast
 
 from tailrace.errors import SerdeError, TopologyError, UnavailableError
-from tailrace.serdes.base import SerdeContext
+from tailrace.serdes.base import Serde, SerdeContext
 from tailrace.serdes.outlines import Outline
 from tailrace.serdes.plain import to_plain
 from tailrace.serdes.registry.unframed import MARK
@@ -149,14 +149,16 @@ class RegistrySerde(Shaped):
 
     def _for_internal_topic(self, obj: Any) -> bytes:
         """A subject that somebody has registered is used, as Java's stored keys can be found in no other way."""
-        is_key = self._bound.is_key
         if self._has_subject:
-            if is_key:
+            if self._bound.is_key:
                 return self._framed(obj)
             with suppress(SerdeError):
                 if self.deserialize(data := self._framed(obj)) == obj:
                     return data
-        packed: bytes = self._convert(lambda obj, _: self._unframed.pack(obj, is_key=is_key), obj)
+        return self._packed(obj)
+
+    def _packed(self, obj: Any) -> bytes:
+        packed: bytes = self._convert(lambda obj, _: self._unframed.pack(obj, is_key=self._bound.is_key), obj)
         return packed
 
     def _is_unframed(self, data: bytes) -> bool:
@@ -258,6 +260,26 @@ class RegistrySerde(Shaped):
             self._form.serializer(None, self._serializer_settings())
         except Exception as error:
             raise TopologyError(f"this {self._form.name} schema or its config= is not valid: {error}") from None
+
+
+class GlobalKeySerde(RegistrySerde):
+    """A global store's keys, where their serde has no schema. They are read as the user's topic has them.
+
+    They are stored with no id. That of the subject's latest schema would change, and earlier rows would not be found.
+    """
+
+    @classmethod
+    def replacing(cls, serde: Serde[Any]) -> Serde[Any]:
+        return cls(serde._form, serde._settings) if isinstance(serde, RegistrySerde) and serde.schema is None else serde
+
+    def bind(self, context: SerdeContext) -> RegistrySerde:
+        return GlobalKeySerde(self._form, self._settings, context)
+
+    def serialize(self, obj: Any) -> bytes:
+        return self._packed(obj)
+
+    def _is_unframed(self, data: bytes) -> bool:
+        return data.startswith(MARK)
 
 
 def is_schemaless(serde: object) -> bool:
