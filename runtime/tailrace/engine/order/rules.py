@@ -24,7 +24,7 @@ can still send an earlier one, and so take them in the order that one partition 
 9. Cycles. Nothing else waits for a topic whose writers depend on its reader, and that topic waits only for them.
 10. Records from before the topic was ordered have no sort times, and no writer adds to them until every reader has
     noted where they end. Before windows and joins by time they go by their timestamps, as far as memory allows.
-    Elsewhere a writer's own order matters more, so they go first, as they lie.
+    Elsewhere a writer's own order matters more, so they go first, as they lie. So do those from before a replay.
 """
 
 from __future__ import annotations

@@ -46,6 +46,8 @@ class RecordQueue:
         """Which records beyond its position have been taken. They count even if the topic is no longer ordered."""
         self.sort_time = UNKNOWN
         """That of its latest record's results, if the task writes an ordered topic."""
+        self.latest_believed = NEVER
+        """A later stamp is that of a record which was fetched since the last turn, and has yet to be judged."""
         self._stamps: list[int] = []
 
     def __len__(self) -> int:
@@ -80,7 +82,10 @@ class RecordQueue:
     @property
     def latest_waiting(self) -> int:
         """Of the next records and the last, which is as good as of all and takes no longer for a long backlog."""
-        return max(self.stamps()[-1], *self.stamps()[self.head : self.head + _LOOKAHEAD]) if self else UNKNOWN
+        if not self:
+            return UNKNOWN
+        stamps = self.stamps()
+        return min(max(stamps[-1], *stamps[self.head : self.head + _LOOKAHEAD]), self.latest_believed)
 
     def unread(self) -> list[Message]:
         """All that it has, in the order of their offsets."""

@@ -178,6 +178,7 @@ class InputTime:
     def correct_order(self) -> None:
         """Inputs are taken in the order of their stamps, in which a record that is ahead would hold its own back."""
         queue = self._queue
+        queue.latest_believed = max(self.present, self._ordered_time, self.clock.time)
         if (start := queue.index_of(self._ordered_to)) == len(queue.messages):
             return
         stamps, latest = queue.stamps(), max(self._ordered_time, self.clock.time)

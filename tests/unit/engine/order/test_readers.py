@@ -5,7 +5,7 @@ import pytest
 from tailrace import StreamsBuilder
 from tailrace.coordination import administration
 from tailrace.processors.own_headers import ORDER
-from tests.harness.stepped import running
+from tests.harness.stepped import STEP_MS, running
 from tests.unit.engine.order.programs import (
     THEN,
     TOPIC,
@@ -151,6 +151,29 @@ def test_a_table_does_not_get_ahead_of_a_stream_that_was_given_new_keys(stepped,
     app.start()
     app.settle()
     assert values(app) == [f"{time + 5} at {time}" for time in range(0, 100, 10)]
+
+
+def test_a_row_dated_2099_does_not_let_later_rows_overtake_a_stream_whose_writer_then_falls_behind(stepped):
+    builder = StreamsBuilder()
+    prices = builder.table("prices", key=str, value=str, preload=False)
+    gathered(builder).join(prices, lambda order, price: f"{order} at {price}", value=str).to("out")
+    for delay in range(12):  # so that the row is fetched at each point between two samples
+        app = stepped(builder)
+        app.start()
+        app.send("prices", "all", "the old price", THEN)
+        app.settle()
+        run_for(app, delay * STEP_MS / 1000)
+        app.send("prices", "other", "any", 4_070_908_800_000)
+        app.step()
+        go_on = withhold(app, 0)
+        app.step()
+        app.send("in", "key", "order", app.cluster.clock.wall_ms())
+        run_for(app, 1)
+        app.send("prices", "all", "the new price", app.cluster.clock.wall_ms())
+        run_for(app, 1)
+        go_on()
+        app.settle()
+        assert values(app) == ["order at the old price"]
 
 
 def test_a_task_in_the_middle_of_a_chain_holds_back_the_next_for_as_long_as_its_writers_do(stepped):
