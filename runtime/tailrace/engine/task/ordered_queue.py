@@ -69,6 +69,11 @@ class OrderedQueue(RecordQueue):
         return self._earliest != NEVER
 
     @property
+    def is_drained(self) -> bool:
+        """Whether it has given all that its writers had to send, as of the latest sample."""
+        return self.grant.is_drained and not (self or self.is_holding or self._grants) and self.lag == 0
+
+    @property
     def backlog(self) -> int:
         """Held records do not count while there is nothing else, since only fetching more can release them."""
         return len(self) + len(self._fresh) if self else 0

@@ -182,8 +182,7 @@ class TaskOrder:
     def note_progress(self) -> None:
         """Call within a turn, while the stamps of its inputs are as the timekeeper has corrected them."""
         for output in self._outputs:
-            coming = [time for time in map(self._next_time, self._feeders(output)) if time is not None]
-            output.time = min(coming) if coming else self._reached(output)
+            output.time = self._time_of(output)
             if self._can_look_ahead(output) and not self._context.pending:
                 output.ahead = output.time
 
@@ -279,11 +278,18 @@ class TaskOrder:
         steps = self._topics[output.route.topic].steps
         return sorted((each for each in self._context.holders if each.step in steps), key=lambda each: each.order)
 
+    def _time_of(self, output: _Output) -> int:
+        """The earliest sort time that its feeders can still give."""
+        feeders, reached = self._feeders(output), self._reached(output)
+        coming = [time for time in map(self._next_time, feeders) if time is not None]
+        # A topic was drained when it was sampled, which says nothing of another input's records that have come since.
+        vouched = (max(each.horizon, reached) for each in feeders if isinstance(each, OrderedQueue) and each.is_drained)
+        return min([*coming, *vouched]) if coming else reached
+
     def _next_time(self, queue: RecordQueue) -> int | None:
         """The earliest sort time that an input can still give, or None if it has nothing more for now."""
         if isinstance(queue, OrderedQueue) and not queue:
-            is_over = queue.grant.is_drained and not queue.is_holding and queue.lag == 0
-            return None if is_over else max(queue.sort_time, queue.grant.reached)
+            return None if queue.is_drained else max(queue.sort_time, queue.grant.reached)
         if not queue:
             return None if queue.lag == 0 else queue.sort_time
         # The next record's stamp is believed only where it has been judged: by its writer, or for a merge.

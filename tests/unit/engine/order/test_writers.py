@@ -6,6 +6,7 @@ import pytest
 
 from tailrace import StreamsBuilder, TimeWindows
 from tailrace.coordination import administration
+from tailrace.coordination.offset_notes import notes_of
 from tests.unit.engine.order.programs import (
     SECOND,
     THEN,
@@ -238,3 +239,24 @@ def test_an_only_writer_lets_its_results_go_before_the_several_writers_after_it_
     send(app, 0, 9100)
     app.settle()
     assert (taken(app), dropped(app)) == ([2], 0)
+
+
+def test_a_writer_promises_no_more_than_a_quiet_repartition_has_let_its_other_input_pass(stepped):
+    """Its last sample is older than both records. A reader on another worker would act on the promise."""
+    builder = StreamsBuilder()
+    merged = gathered(builder, name="first").merge(builder.stream("other", key=str, value=str))
+    logged(merged.select_key(lambda _key, _value: "all", key=str).repartition(name="all"))
+    app = stepped(builder, {"commit.interval.ms": 10}, partitions=2)
+    app.start()
+    app.settle()
+    run_for(app, 3)
+    go_on = withhold(app, 0)
+    send(app, 0, 10)
+    send(app, 0, 20, topic="other")
+    for _ in range(50):
+        app.step()
+        (progress,) = notes_of(app.cluster.offsets["app"]["other", 0]).ordering.progress.values()
+        assert progress.time <= THEN + 10
+    go_on()
+    app.settle()
+    assert taken(app) == [10, 20]
