@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from concurrent.futures import Executor, Future
 
 from tailrace.coordination.offset_notes import notes_of
@@ -116,7 +116,7 @@ class ProgressWatch:
         unchanged_for = self._asked_at - self._changed_at if self._standings else 0
         return self._asked_at + min(max(unchanged_for / 4, _SOONEST if is_awaited else _UNAWAITED), _LATEST)
 
-    def _waiting(self) -> dict[TaskId, Sequence[int]]:
+    def _waiting(self) -> dict[TaskId, Mapping[str, int]]:
         return {task.id: times for task in self._tasks if (times := task.order.waiting_times())}
 
     def _own_sample(self) -> Sample:

@@ -13,7 +13,8 @@ can still send an earlier one, and so take them in the order that one partition 
    stay the same, so does that offset. The worker knows its own tasks' commits without asking.
 4. Release. A record may leave once every writer is at or past its sort time, or has consumed all that its inputs held
    at a sample taken after the record existed. It takes along all that sorts before it.
-5. Other inputs. A reader's other records pass the same test, and its inputs are compared by sort time.
+5. Other inputs. A reader's other records pass the same test, and its inputs are compared by sort time. They take none
+   of the topic's records along, since a table may be dated far later than a stream.
 6. Pacing. A writer pauses while what it has sent, and its readers have not committed, is over its share of memory.
    The earliest writer's records can always leave, so it always goes on.
 7. Marks. A reader commits the offset of the first record that it still holds, and marks that tell which of the later
@@ -93,7 +94,7 @@ class Sample:
 
     commits: Mapping[Partition, Commit]
     ends: Mapping[Partition, int]
-    waiting: Mapping[TaskId, Sequence[int]] = field(default_factory=dict)
+    waiting: Mapping[TaskId, Mapping[str, int]] = field(default_factory=dict)
     """For each of this worker's readers, the latest sort time that waits in each of its inputs."""
     ahead: Mapping[tuple[str, int], tuple[Progress, int]] = field(default_factory=dict)
     """By topic and writer, for this worker's: its last commit, and the earliest sort time of what comes after it."""
@@ -124,7 +125,7 @@ class Moment(NamedTuple):
     number: int
     written: Mapping[str, Sequence[int]]
     """By topic, how far each writer had come."""
-    waiting: Mapping[TaskId, Sequence[int]]
+    waiting: Mapping[TaskId, Mapping[str, int]]
 
 
 _NEVER_CAUGHT_UP = Moment(-1, {}, {})
@@ -167,16 +168,14 @@ class Standing:
         """Whether no writer has anything left to send."""
         return all(writer.passed.number == self.number for writer in self.writers)
 
-    def horizon(self, reader: TaskId | None = None) -> int:
-        """The sort time up to which a reader's records may leave. With none, as far as the writers themselves show."""
-        passed = [
-            time
-            for moment, limit in self.passes
-            for times in (moment.written[self.route.topic], () if reader is None else moment.waiting.get(reader, ()))
-            for time in times
-            if time <= limit
-        ]
-        return max([self.floor, *passed])
+    def horizon(self, reader: TaskId | None = None, inputs: Collection[str] = ()) -> int:
+        """The sort time up to which records may leave: by the writers' own, or by those that wait in these inputs."""
+        times = {self.floor}
+        for moment, limit in self.passes:
+            waiting = {} if reader is None else moment.waiting.get(reader, {})
+            known = [*moment.written[self.route.topic], *(waiting[topic] for topic in inputs if topic in waiting)]
+            times.update(time for time in known if time <= limit)
+        return max(times)
 
     def quiet_target(self, writer: int) -> int:
         """How far the others had come when a writer last had nothing to do."""

@@ -37,6 +37,8 @@ class Grant(NamedTuple):
     """How far the writers have come. The horizon may be further, for the sake of a record that waits."""
     is_drained: bool = False
     idle_until: int = UNKNOWN
+    gate: int = UNKNOWN
+    """Up to which time the task's other inputs may go."""
 
 
 class OrderedQueue(RecordQueue):
@@ -62,7 +64,7 @@ class OrderedQueue(RecordQueue):
 
     @property
     def horizon(self) -> int:
-        return self.grant.horizon
+        return max(self.grant.horizon, min(self.grant.gate, self._earliest - 1))
 
     @property
     def is_holding(self) -> bool:
@@ -89,7 +91,7 @@ class OrderedQueue(RecordQueue):
     @property
     def released(self) -> int:
         """The sort time up to which everything has been taken."""
-        return min(self.horizon, self.earliest_waiting - 1)
+        return min(self.grant.horizon, self.earliest_waiting - 1)
 
     @property
     def position(self) -> int:
@@ -127,7 +129,7 @@ class OrderedQueue(RecordQueue):
         fetched_to = self.fetched_to or 0
         while self._grants and self._grants[0].end <= fetched_to:
             self.grant = self._grants.popleft()
-        if self or not self.is_holding or self._earliest > (horizon := max(self.horizon, self._overflow())):
+        if self or not self.is_holding or self._earliest > (horizon := max(self.grant.horizon, self._overflow())):
             return
         horizon = bounded_horizon(self.marks, horizon)
         batch = self._cut(horizon)

@@ -119,9 +119,10 @@ class TaskOrder:
         number = self._task.partition
         for queue in self._ordered:
             standing = news.standings[queue.topic]
-            end, horizon = standing.sample.ends[queue.topic, number], standing.horizon(self._task)
+            end, horizon = standing.sample.ends[queue.topic, number], standing.horizon(self._task, [queue.topic])
+            gate = standing.horizon(self._task, self._queues) if len(self._queues) > 1 else horizon
             reached = standing.horizon() if standing.writers else UNKNOWN
-            queue.offer(Grant(end, horizon, reached, standing.is_drained, standing.idle_until))
+            queue.offer(Grant(end, horizon, reached, standing.is_drained, standing.idle_until, gate))
         for output in self._outputs:
             standing = news.standings[output.route.topic]
             output.may_start |= not standing.awaits_readers
@@ -133,11 +134,11 @@ class TaskOrder:
     def ahead(self) -> Iterator[tuple[str, tuple[Progress, int]]]:
         return ((output.route.topic, (output.committed, output.ahead)) for output in self._outputs)
 
-    def waiting_times(self) -> list[int]:
+    def waiting_times(self) -> dict[str, int]:
         """The latest sort time that waits in each input, for the next sample to vouch for."""
         if not self._ordered:
-            return []
-        return [time for queue in self._queues.values() if (time := queue.latest_waiting) != UNKNOWN]
+            return {}
+        return {topic: time for topic, queue in self._queues.items() if (time := queue.latest_waiting) != UNKNOWN}
 
     @property
     def earliest_held(self) -> int:
@@ -159,7 +160,7 @@ class TaskOrder:
         holding = [queue for queue in self._ordered if not queue and (queue.is_holding or group.is_held_back)]
         if (last := min(holding, key=lambda queue: queue.horizon, default=None)) is None:
             return None
-        ahead_ms = 0 if last.horizon == UNKNOWN else last.latest_waiting - last.horizon
+        ahead_ms = 0 if last.grant.horizon == UNKNOWN else last.latest_waiting - last.grant.horizon
         return Wait(last.topic, is_paused=False, ahead_ms=ahead_ms)
 
     # A turn

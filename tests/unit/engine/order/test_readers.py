@@ -176,6 +176,24 @@ def test_a_row_dated_2099_does_not_let_later_rows_overtake_a_stream_whose_writer
         assert values(app) == ["order at the old price"]
 
 
+def test_a_table_that_is_dated_later_lets_no_record_leave_ahead_of_a_writer_that_then_falls_behind(stepped):
+    builder = StreamsBuilder()
+    prices = builder.table("prices", key=str, value=str, preload=False)
+    gathered(builder).left_join(prices, lambda order, _price: order, value=str).to("out")
+    app = stepped(builder, partitions=2)
+    app.start()
+    app.settle()
+    app.send("prices", "all", "any", THEN + 9000)
+    app.settle()
+    go_on = withhold(app, 0)
+    send(app, 0, 10)
+    send(app, 1, 20)
+    run_for(app, 2)
+    go_on()
+    app.settle()
+    assert taken(app) == [10, 20]
+
+
 def test_a_task_in_the_middle_of_a_chain_holds_back_the_next_for_as_long_as_its_writers_do(stepped):
     builder = StreamsBuilder()
     second = gathered(builder, name="first").select_key(lambda key, _value: key, key=str).repartition(name="all")
