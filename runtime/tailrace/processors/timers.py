@@ -21,6 +21,7 @@ STREAM: Final = 0
 WALL: Final = 1
 _LONGEST_SLEEP_MS = 10_000
 _TIMER = struct.Struct(">Bq")
+_EARLIEST = 1  # for a task that has no time yet. A changelog record cannot be dated 0
 
 
 class _TimerLayout(QueueLayout):
@@ -63,14 +64,14 @@ class Timers:
         encoded = self._store.encode_key(key)
         if self._firing is not None and self._firing[:2] == (encoded, clock) and at <= self._firing[2]:
             raise ProcessingError("on_timer set its own timer to a time no later than its own, so would never end")
-        self._rows.put(encoded, _TIMER.pack(clock, at), max(self._clocks.stream_time, 0))
+        self._rows.put(encoded, _TIMER.pack(clock, at), max(self._clocks.stream_time, _EARLIEST))
         if clock == WALL:
             self._clocks.wake_by(self._wakeup(at))
 
     def cancel(self, key: Any) -> None:
         encoded = self._store.encode_key(key)
         if self._rows.get(encoded) is not None:
-            self._rows.put(encoded, None, max(self._clocks.stream_time, 0))
+            self._rows.put(encoded, None, max(self._clocks.stream_time, _EARLIEST))
 
     def _run_wall(self) -> int:
         self._run(WALL, self._clocks.wall_time, may_postpone=True)

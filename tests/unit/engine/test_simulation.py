@@ -97,3 +97,9 @@ def test_an_engine_that_does_nothing_does_not_pass(monkeypatch):
     monkeypatch.setattr(StreamTask, "process", lambda *_: 0)
     with pytest.raises(Violation, match="no progress"):
         run(COUNTING)
+
+
+@pytest.mark.slow
+def test_a_timer_that_is_set_before_the_task_has_a_time_is_the_same_row_on_a_standby():
+    pipelines, inputs = ((Step("by_hand", {}),),), (Input("d", 6, 40, side=False, flaw="ahead"),)
+    run(Case(pipelines, inputs, (), properties={"num.standby.replicas": 1}, on_error="skip", workers=2, seed=2321))
