@@ -134,7 +134,8 @@ def an_app_that_may_not_alter_or_trim_its_changelog_loses_nothing(kafka, running
     kafka.create_topic(job.changelog(), 2, {"cleanup.policy": "compact,delete", "retention.ms": 90_000_000})
     instance = job.start()
     message = problem(instance, "TopicMismatch", "has retention.ms=90000000").message
-    assert f"--alter --topic {job.changelog()} --add-config 'retention.ms=-1'" in message
+    settings = f"message.timestamp.after.max.ms={2**63 - 1},retention.ms=-1"
+    assert f"--alter --topic {job.changelog()} --add-config '{settings}'" in message
     assert tasks(instance) == []
 
     configure(kafka, job.changelog(), {"retention.ms": "-1"})
