@@ -18,6 +18,7 @@ from tailrace.engine.task.stream_task import StreamTask
 from tailrace.engine.task_manager import ManagedTask, TaskManager
 from tailrace.errors import StateError
 from tailrace.ports import Clock, Partition
+from tailrace.processors.key_checks import MisplacedKeyError
 from tailrace.serdes.losses import LostTypeError
 from tailrace.spec import status
 from tailrace.spec.status import Counters, Problem, Reason, Role, Severity, State, TaskState, WorkerStatus
@@ -282,6 +283,8 @@ def _record_problem(task: StreamTask) -> Problem:
         remedy = "Correct the code" + ("" if failure.offset is None else ", skip the record, or set on_error")
         if isinstance(failure.error, LostTypeError):  # which on_error does not cover
             remedy = "State value= as the log says"
+        elif isinstance(failure.error, MisplacedKeyError):  # nor this
+            remedy = "Pass repartition=True to its source, which keeps the state, or skip the record"
         elif isinstance(failure.error, RecordRejected) and failure.error.remedy is not None:
             remedy = failure.error.remedy
         message = f"Task {task.id} is parked: {failure.stage} failed with {where}. {remedy}. The log has the details."

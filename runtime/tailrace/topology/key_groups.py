@@ -19,6 +19,7 @@ from tailrace.processors.joins.foreign_key import ForeignKeyJoin, Subscribe
 from tailrace.processors.joins.stream_table import LookupJoin
 from tailrace.processors.key_checks import KeyCheck, StoredKeyCheck
 from tailrace.processors.source import Source
+from tailrace.processors.stateless import DropNulls, Filter, FlatMapValues, MapValues, Peek
 from tailrace.processors.tables import Materialize
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
@@ -35,6 +36,8 @@ Place = Callable[[Any, int], int]
 """From a key and a partition count to the key's partition."""
 
 _CANONICAL = "canonical keys"
+
+_KeepsKeys = DropNulls | Filter | FlatMapValues | MapValues | Peek
 
 
 class Application(Protocol):
@@ -177,18 +180,13 @@ class KeyGroups:
         return group.place(partitioner) if differs else None
 
     def check(self, step: str, partitioners: Mapping[str, str], counts: Mapping[str, int]) -> KeyCheck | None:
-        """For a source, or a look-up that has found nothing: how to tell that a key is in its own task.
-
-        A source whose records are only looked up has none, since a key that finds its row has met it.
-        """
+        """How to tell that a key is in its own task, as it leaves a source's `_check_point` or as a look-up fails."""
         blueprint = self._blueprint
         if not partitioners:
             return None
         node = blueprint.graph.nodes[step]
-        if isinstance(node.operator, Source):
-            later = reach([node], blueprint.structure.children.__getitem__)
-            keeps = (each for each in later if blueprint.structure.local_stores(each))
-            sources = [] if all(isinstance(each.operator, LookupJoin) for each in keeps) else [node]
+        if isinstance(node.operator, Source | _KeepsKeys):
+            sources = [source for source in self.feeders([node]) if self._check_point(source) is node]
         else:
             sources = self.feeders([node]) if blueprint.structure.local_stores(node) else []
         for source in sources:
@@ -197,6 +195,24 @@ class KeyGroups:
                     name for name in partitioners if name not in self._by_full_name and _reads(_source(source), name)
                 ):
                     return KeyCheck(partitioners[topic], counts[topic], group.key_bytes)
+        return None
+
+    def _check_point(self, source: Node) -> Node | None:
+        """The step after which a source's keys are checked: past its filters, since a heartbeat need meet nothing.
+
+        A source whose records are only looked up has none, since a key that finds its row has met it.
+        """
+        structure = self._blueprint.structure
+
+        def leads_to_state(node: Node) -> bool:
+            later = reach([node], structure.children.__getitem__)
+            return any(structure.local_stores(each) and not isinstance(each.operator, LookupJoin) for each in later)
+
+        point = source
+        while onward := list(filter(leads_to_state, structure.children[point])):
+            if len(onward) > 1 or len(onward[0].parents) > 1 or not isinstance(onward[0].operator, _KeepsKeys):
+                return point
+            point = onward[0]
         return None
 
     def stored_key_check(

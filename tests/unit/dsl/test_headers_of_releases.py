@@ -65,7 +65,7 @@ WITH_THEIR_OWN = {
 @pytest.mark.parametrize("step", one_quick(WITH_NONE | WITH_THEIR_OWN))
 def test_no_header_crosses_from_one_key_to_another(step, config, per_commit):
     builder = StreamsBuilder(on_error="skip")
-    stream = with_aborts(builder.stream("in"))
+    stream = with_aborts(builder.stream("in", repartition=False))  # its keys are placed by hand
     (WITH_NONE | WITH_THEIR_OWN)[step](builder, stream).to("out")
     stream.to("copies")
     early, late = ([f"{name}{partition}" for partition in range(PARTITIONS)] for name in ("early", "late"))

@@ -230,3 +230,37 @@ def test_the_partitioner_in_use_stays_while_no_key_speaks_against_it():
 def test_one_key_in_two_partitions_is_enough_to_show_that_two_topics_disagree():
     samples = {"a": sample(lambda *_: 0, NAMES[:4]), "b": sample(lambda *_: 1, NAMES[3:5])}
     assert "Equal keys of a and b lie in different partitions" in judge(samples, "murmur2", meets_ours=False).conflict
+
+
+@pytest.mark.parametrize("is_filtered_out", [True, False])
+def test_a_heartbeat_in_every_partition_stops_a_grouping_only_if_it_is_stored(stepped, is_filtered_out):
+    builder = StreamsBuilder()
+    kept = builder.stream("in").filter(lambda key, _value: key != "heartbeat" or not is_filtered_out)
+    kept.group_by_key().count(name="counts").to_stream().to("out")
+    app = stepped(builder, partitions=4)
+    fill(app, "in", "CRC32")
+    for partition in range(4):
+        fill(app, "in", lambda _key, _count, partition=partition: partition, ["heartbeat"])
+    app.start()
+    if is_filtered_out:
+        app.settle()
+        assert app.counts() == dict.fromkeys(NAMES, 1)
+    else:
+        assert "one key in several partitions" in app.run_until(lambda: problems_of(app))[0].message
+        assert [key for key, _ in app.read()].count("heartbeat") < 2
+
+
+def test_a_join_checks_only_the_keys_that_get_past_its_filters(stepped):
+    builder = StreamsBuilder()
+    kept = builder.stream("in").filter(lambda key, _value: key != "heartbeat")
+    kept.join(builder.stream("other"), lambda *_: 1, JoinWindows(timedelta(days=1))).to("out")
+    app = stepped(builder, partitions=4)
+    for topic in ("in", "other"):
+        fill(app, topic, "murmur2")
+    for partition in range(4):
+        fill(app, "in", lambda _key, _count, partition=partition: partition, ["heartbeat"])
+    app.start()
+    app.settle()
+    assert sorted(key for key, _ in app.read()) == sorted(NAMES)
+    fill(app, "in", lambda key, count: (PARTITIONERS["murmur2"](key, count) + 1) % count, NAMES[:1])
+    assert "Pass repartition=True" in app.run_until(lambda: problems_of(app))[0].message

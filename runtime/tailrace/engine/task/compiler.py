@@ -137,8 +137,7 @@ class Compiler:
             with code.writing(step, "deserialization"):
                 key_bytes, value_bytes = code.assign("raw", "message.key()"), code.assign("raw", "message.value()")
                 key, value = code.decode(keys, key_bytes, "key"), code.decode(values, value_bytes, "value")
-            if (check := self._blueprint.key_check(node.name)) is not None:
-                check.write(code, Names(key, encoded_key=(key_bytes, keys)))
+            self._check_key(node, code, Names(key, encoded_key=(key_bytes, keys)))
             if stamper is None:
                 code.line("timestamp = message.timestamp()[1]")
             else:
@@ -246,8 +245,17 @@ class Compiler:
     def _inline(self, node: Node, operator: InlineOperator, code: Code, record: Names) -> None:
         self._chain += 1
         record = _after(operator, record.lent() if operator.uses_value else record)
-        operator.inline(self.steps[node], code, record, partial(self._pass_on, self._children[node], code))
+        operator.inline(self.steps[node], code, record, partial(self._go_on_from, node, code))
         self._chain -= 1
+
+    def _go_on_from(self, node: Node, code: Code, record: Names) -> None:
+        if not self._blueprint.structure.local_stores(node):  # a look-up checks its own misses
+            self._check_key(node, code, record)
+        self._pass_on(self._children[node], code, record)
+
+    def _check_key(self, node: Node, code: Code, record: Names) -> None:
+        if (check := self._blueprint.key_check(node.name)) is not None:
+            check.write(code, record)
 
     def _entry(self, node: Node) -> Forward:
         if node not in self._entries:

@@ -6,10 +6,12 @@
    The application's own topics cannot follow one.
 4. Otherwise the latest keys decide. A few strays each stop a task as it comes to them; many stop all the tasks at once,
    since those keys may have been read long ago.
-5. A topic that meets no other may be placed in any way, but only in one. Its tasks stop if one key is seen in two
-   partitions, or if they store a key that does not fit the partitioner which the topic is proven to have.
+5. A topic that meets no other may be placed in any way, but only in one. Its tasks stop if they store a key that does
+   not fit the partitioner which the topic is proven to have. They also stop if one key is seen in two partitions.
+   A heartbeat is spared: a key in every partition, while one partitioner fits the other keys and all that is stored.
 """
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from math import comb
@@ -92,15 +94,25 @@ def judge(samples: Mapping[str, Sample], in_use: str, *, meets_ours: bool) -> Fi
 
 def judge_alone(topic: str, sample: Sample, unrefuted: Collection[str]) -> Finding:
     """`unrefuted` are the partitioners that fit every key which this worker's tasks have stored."""
-    sightings, proven = sample.latest | sample.oldest, sample.proven
+    proven = sample.proven
     cause = "as when its producers have different partitioners"
-    if len({each.key for each in sightings}) < len(sightings):
+    if _splits_state(sample, unrefuted):
         split = f"Topic {topic} has one key in several partitions, {cause}, so its state would be split."
-        return Finding(None, f"{split} {remedy(topic)}")
+        return Finding(None, f"{split} {remedy(topic)} If no such key is ever stored, repartition=False will do.")
     if proven and not any(name in unrefuted for name in proven):
         stray = f"Some keys of topic {topic} are placed by {proven[0]} and some are not, {cause}."
         return Finding(None, f"{stray} {remedy(topic)} If no key is ever in two partitions, repartition=False will do.")
     return Finding(None)
+
+
+def _splits_state(sample: Sample, unrefuted: Collection[str]) -> bool:
+    sightings = sample.latest | sample.oldest
+    places = Counter(each.key for each in sightings)
+    if len(places) == len(sightings):
+        return False
+    others = [each for each in sightings if places[each.key] < sample.partitions]
+    # Every worker tries the same partitioner, so if a heartbeat is stored, one of them is sure to have refuted it.
+    return next((name for name in PARTITIONERS if not sample.strays(name, others)), None) not in unrefuted
 
 
 def _disagreement(samples: Mapping[str, Sample]) -> str | None:
