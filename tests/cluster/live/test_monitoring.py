@@ -2,6 +2,7 @@
 
 import base64
 import re
+import time
 from pathlib import Path
 from urllib.error import HTTPError
 
@@ -105,13 +106,20 @@ def ask_for_a_word(cluster, app):
 
 
 @pytest.fixture
-def held_up(cluster):
-    """Another app, which counts by the minute, and whose task 0_1 is parked while the others have records."""
+def held_up(cluster, prometheus):
+    """Another app, which has dropped records as late, and whose task 0_1 is parked while the others have records."""
     kafka = cluster.kafka
     source, _ = (kafka.create_topic(f"minutes-{end}", 2) for end in ("in", "out"))
     app = deploy(cluster, "minutes", Path(__file__).with_name("minutes.py").read_text(), replicas=1)
     kafka.produce(source, [(None, "page")], partition=0)
     eventually(lambda: kafka.read("minutes-out"))
+    share_dropped = panel(prometheus, app, "tailrace-app", "Share dropped as late")
+
+    def drops_show():
+        kafka.produce(source, [(None, "page", int(time.time() - 3600) * 1000)], partition=0)
+        return any(share > 0 for share in share_dropped())
+
+    eventually(drops_show)
     kafka.produce(source, [(None, "!poison")], partition=1)
     kafka.produce(source, [(None, "page")], partition=0)
     yield app
