@@ -57,10 +57,10 @@ def _latency(results: Results) -> str:
 
 
 def _memory(results: Results) -> str:
-    names = ("counted", RATE, "peak_mb")
+    names = ("counted", "peak_mb")  # its rate is only that of the writer's sleep
     cells = [_cell(results, "memory", jobs.SLOW_WRITER, jobs.WITHIN_BUDGET, name) for name in names]
     rows = [["Two workers", *cells, str(jobs.BUDGET_MB)]] if any(cells) else []
-    return table(["A backlog with one slow writer", "Counted", "Records a second", "Peak MB", "Budget, MB"], rows)
+    return table(["A backlog with one slow writer", "Counted", "Peak MB", "Budget, MB"], rows)
 
 
 def main() -> None:
