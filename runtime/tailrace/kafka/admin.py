@@ -49,7 +49,7 @@ _GROUP_TIME_LIMIT = 5.0
 _NEVER = 3600.0
 _USUAL_REPLICAS = 3
 _LEADERS_KNOWN_FOR = 1.0  # the readers of an ordered topic ask for its ends many times a second
-_PROPAGATION = 5.0  # how long a new topic may take to become known to every broker
+_PROPAGATION = 5.0  # how long a new topic or setting may take to become known to every broker
 
 
 class Admin:
@@ -116,6 +116,11 @@ class Admin:
         resource = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=entries)
         (future,) = self._client.incremental_alter_configs([resource], request_timeout=self._timeout).values()
         self._results({topic: future}, "change the settings of topic {}")
+        # The controller answers before the brokers have heard, and meanwhile they refuse records by the old settings.
+        deadline = time.monotonic() + _PROPAGATION
+        while settings.items() - self.settings([topic]).get(topic, settings).items():
+            if time.monotonic() > deadline or self._cancelled.wait(0.02):
+                return
 
     def create(self, topics: Collection[TopicSpec], *, inputs: Collection[str] = ()) -> None:
         """Create the topics and wait until they are visible. One that exists is left as it is.
