@@ -22,6 +22,7 @@ from tailrace import JoinWindows, SessionWindows, SlidingWindows, StreamsBuilder
 from tailrace.engine.notes.writer import NoteWriter
 from tailrace.engine.task.attempt import TaskOptions
 from tailrace.engine.task.stream_task import StartingPoint, StreamTask, buffers_are_full
+from tailrace.processors.clocks import WallTime
 from tailrace.state import MemoryBudget, TaskState
 from tailrace.state.rocks import RocksBackend
 from tailrace.topology import Blueprint, TaskId
@@ -70,7 +71,7 @@ def feed(task: StreamTask, records: Iterable[tuple[int, bytes]]) -> None:
     )
     while batch := list(islice(messages, PER_COMMIT)):
         task.enqueue("in", batch)
-        while task.process(0, 500):
+        while task.process(0, 500, WallTime(0, 0)):
             if task.wants_commit or buffers_are_full([task]) or not task.buffered("in"):
                 task.prepare_commit()
                 task.post_commit()

@@ -8,6 +8,7 @@ from tailrace.engine.notes.writer import NoteWriter
 from tailrace.engine.task.attempt import TaskOptions
 from tailrace.engine.task.stream_task import StartingPoint, StreamTask
 from tailrace.engine.task.verdicts import ReplayNeeded
+from tailrace.processors.clocks import WallTime
 from tailrace.state import MemoryBudget, TaskState
 from tailrace.testing.memory import MemoryCluster, MemoryKafka
 from tailrace.topology import Blueprint, TaskId
@@ -38,7 +39,7 @@ def run_task(builder, records, directory, *, batch=10_000, largest_record=1000, 
         task.enqueue("in", log.read(0))
         for now in range(1000, 2000, 10):
             try:
-                task.process(now, batch)
+                task.process(now, batch, WallTime(now, now))
                 producer.commit({("in", 0): task.prepare_commit()["in"]}, b"app")
                 task.post_commit()
             except ReplayNeeded:

@@ -122,7 +122,11 @@ class ProgressWatch:
     def _own_sample(self) -> Sample:
         """The part that this worker's own tasks give."""
         ahead = {(topic, task.id.partition): each for task in self._tasks for topic, each in task.order.ahead()}
-        commits = {task.partition(topic): each for task in self._tasks for topic, each in task.last_commit.items()}
+        commits = {
+            task.partition(topic): each
+            for task in self._tasks
+            for topic, each in task.order.last_commits(task.committed_offset).items()
+        }
         return Sample(commits, {}, self._waiting(), ahead)
 
     def _ask(self, own: Sample, *, with_stable_ends: bool) -> tuple[Sample, Mapping[Partition, int] | None]:
@@ -149,7 +153,7 @@ class ProgressWatch:
         }
         news = News(self._standings, spreads)
         for task in self._tasks:
-            task.hear(news)
+            task.order.hear(news)
         if sample != before:
             self._changed_at = now
         return [task for task in self._tasks if sample != before or task.wait is not None or task.order.owes_results]

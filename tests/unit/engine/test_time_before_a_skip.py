@@ -6,6 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 from tailrace import Processor, Record, StreamsBuilder
+from tailrace.processors.clocks import WallTime
 from tailrace.state import MemoryBudget, TaskState
 from tailrace.testing.memory.log import Message
 from tailrace.topology import Blueprint
@@ -56,4 +57,4 @@ def test_it_is_committed_in_pieces_if_nothing_can_be_skipped_or_memory_would_run
         task = new_task(blueprint, state, Mock())
         times = {b"a": 1, b"b": 2, b"late": 1000}
         task.enqueue("in", [Message("in", 0, key, b"", times[key], None, offset) for offset, key in enumerate(times)])
-        assert (task.process(0, 3), task.wants_commit) == (2, True)
+        assert (task.process(0, 3, WallTime(0, 0)), task.wants_commit) == (2, True)

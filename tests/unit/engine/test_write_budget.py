@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from tailrace import StreamsBuilder, TimeWindows
 from tailrace.engine.task.stream_task import buffers_are_full
+from tailrace.processors.clocks import WallTime
 from tailrace.state import MemoryBudget, TaskState
 from tailrace.testing.memory.log import Message
 from tailrace.topology import Blueprint
@@ -26,7 +27,7 @@ def test_totals_count_against_it_once_a_closing_window_has_put_them_in_the_buffe
     with closing(TaskState(tmp_path, blueprint.subtopologies[0].stores, budget)) as state:
         task = new_task(blueprint, state, Nowhere())
         task.enqueue("in", [Message("in", 0, b"k", VALUE, 1000 * number, None) for number in range(1, 120)])
-        task.process(0, 1000)
+        task.process(0, 1000, WallTime(0, 0))
         assert buffers_are_full([task])
 
 
@@ -37,7 +38,7 @@ def test_one_task_may_use_what_the_others_do_not_and_together_they_stay_within_i
 
     def write(task, rows):
         task.enqueue("in", [Message("in", offset, b"%d" % offset, VALUE, 1, None) for offset in range(rows)])
-        assert task.process(0, rows) == rows
+        assert task.process(0, rows, WallTime(0, 0)) == rows
 
     with ExitStack() as stack:
         tasks = []

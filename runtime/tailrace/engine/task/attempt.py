@@ -17,7 +17,7 @@ from tailrace.engine.notes.writer import Offsets
 from tailrace.engine.task.compiler import Compiler
 from tailrace.engine.task.idling import IdleClock
 from tailrace.engine.task.partition_group import PartitionGroup, RecordQueue
-from tailrace.engine.task.task_order import OrderStart, TaskOrder
+from tailrace.engine.task.task_order import OrderState, TaskOrder
 from tailrace.engine.task.timekeeper import Timekeeper
 from tailrace.errors import ConfigError
 from tailrace.ports import StartCall, start_on_event_loop
@@ -86,7 +86,7 @@ class Attempt:
         output: Output,
         lasting: Lasting,
         committed: Offsets,
-        order: OrderStart,
+        order: OrderState,
         options: TaskOptions,
         *,
         folding: bool,
@@ -123,6 +123,8 @@ class Attempt:
         """Whether what time has made due was cut short for a commit, and has yet to be finished."""
         for topic, (offset, metadata) in committed.items():
             self.add_input(topic, offset, metadata)
+        if order.news is not None:
+            self.order.hear(order.news)
 
     def add_input(self, topic: str, offset: int, metadata: str) -> None:
         queue = self.inputs[topic] = self.order.open_queue(topic, offset, decode_metadata(metadata)[0], self.group)
@@ -156,6 +158,8 @@ class Attempt:
 
     def let_results_go(self, now: int) -> None:
         """Those that the readers of an ordered topic wait for."""
+        if self.postponed or self.context.pending:  # they must not overtake other results
+            return
         for holders, time in self.order.results_due(now):
             self.settle_stream_time()
             self.leave_record()

@@ -26,7 +26,7 @@ from tailrace.engine.task.future_clocks import FutureClocks, latest_credible
 from tailrace.engine.task.oldest_rows import OldestRowsReader
 from tailrace.engine.task.preload import Preload
 from tailrace.engine.task.stream_task import StartingPoint
-from tailrace.engine.task.task_order import OrderStart
+from tailrace.engine.task.task_order import OrderState
 from tailrace.engine.topics.preloading import loading_topics
 from tailrace.ports import Committed
 from tailrace.processors.custom import Custom
@@ -407,7 +407,7 @@ class Startup:
             self._order(),
         )
 
-    def _order(self) -> OrderStart:
+    def _order(self) -> OrderState:
         noted = {}
         for topic, each in self._inputs.items():
             notes = notes_of(each.committed)
@@ -417,7 +417,7 @@ class Startup:
             if ordering is not None:
                 noted[topic] = ordering
         routes = routes_of(self.blueprint, self.context.setup.partitioning)
-        return OrderStart(routes, noted, is_new=not any(each.has_run for each in self._inputs.values()))
+        return OrderState(routes, noted, is_new=not any(each.has_run for each in self._inputs.values()))
 
     def _notes(self, accounts: Mapping[str, TableAccount], fills: Mapping[str, Fill]) -> NoteWriter:
         keepers, extra = {}, self.context.config.extra_retention_ms

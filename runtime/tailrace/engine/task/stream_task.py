@@ -14,20 +14,18 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NoReturn
 
-from tailrace.coordination.offset_notes import Ordering
 from tailrace.engine.notes.writer import NoteWriter, Offsets
-from tailrace.engine.order.rules import Commit
 from tailrace.engine.task.attempt import Attempt, TaskOptions
 from tailrace.engine.task.blame import is_no_records_fault
 from tailrace.engine.task.failures import FailureHandler
 from tailrace.engine.task.lifecycle import Event, Lifecycle, State
 from tailrace.engine.task.partition_group import RecordQueue
 from tailrace.engine.task.preload import Preload
-from tailrace.engine.task.task_order import News, OrderStart, TaskOrder, Wait
+from tailrace.engine.task.task_order import OrderState, TaskOrder, Wait
 from tailrace.engine.task.timekeeper import WitnessesAwaited
 from tailrace.engine.task.verdicts import ReplayNeeded, Verdicts
 from tailrace.failure import Failure
@@ -67,7 +65,7 @@ class StartingPoint:
     saved: Collection[str] = ()
     """The inputs that have an offset in Kafka."""
     preload: Preload | None = None
-    order: OrderStart = field(default_factory=OrderStart)
+    order: OrderState = field(default_factory=OrderState)
     lasting: Lasting = field(default_factory=Lasting)
     """With whatever has been made ready for its steps."""
 
@@ -104,16 +102,13 @@ class StreamTask:
         self._lasting = start.lasting
         self._new_attempt = partial(Attempt, task_id, blueprint, state, global_stores or {}, output, self._lasting)
         self._output, self._options, self._folding = output, options, blueprint.folding
-        self._committed, self._committed_order = dict(start.offsets), start.order
-        self._news: News | None = None
-        self.last_commit: Mapping[str, Commit] = {}
-        """By input, once it has committed."""
+        self._committed, self._order = dict(start.offsets), start.order
         self.last_took_at: int | None = None
         """On the monotonic clock, when it last took a record, or else had its first turn."""
         self._failures = FailureHandler(Verdicts(blueprint.topology.on_error, options.dead_letter_topic))
         self._unfolded_until: Mapping[str, int] | None = None
         self._was_handed_over = bool(start.saved)
-        self._prepared: tuple[Offsets, Mapping[str, Ordering], Mapping[str, Committed]] = {}, {}, {}
+        self._prepared: tuple[Offsets, Mapping[str, Committed]] = {}, {}
         self._counts = Counts()
         self._begin_attempt()
         self._enqueue_missed_tombstones()
@@ -209,10 +204,6 @@ class StreamTask:
     def order(self) -> TaskOrder:
         return self._attempt.order
 
-    def hear(self, news: News) -> None:
-        self._news = news
-        self.order.hear(news)
-
     @property
     def wait(self) -> Wait | None:
         """The ordered topic for whose sake it leaves records untaken."""
@@ -224,15 +215,15 @@ class StreamTask:
 
     # Processing
 
-    def process(self, now: int, limit: int, wall: WallTime | None = None) -> int:
+    def process(self, now: int, limit: int, wall: WallTime) -> int:
         """Takes up to `limit` records and does what real time makes due. Returns how many it took.
 
-        `now` is the monotonic clock in milliseconds. Without `wall`, it stands for the wall clock too.
+        `now` is the monotonic clock in milliseconds.
         """
         if self._failures.is_halted(now):
             return 0
         attempt = self._attempt
-        attempt.context.clocks.tick(now, wall or WallTime(now, now))
+        attempt.context.clocks.tick(now, wall)
         if attempt.first_timestamp is None:
             stamps = map(self.next_timestamp, self._committed)
             attempt.first_timestamp = next((stamp for stamp in stamps if stamp is not None), None)
@@ -243,7 +234,7 @@ class StreamTask:
                 attempt.context.notify("start")
             attempt.timekeeper.begin_turn()
             with suppress(WitnessesAwaited):
-                (self._take_in_order if attempt.order.takes_part else self._take_records)(now, limit)
+                self._take_turn(now, limit)
             attempt.order.note_progress()
             if self.failure is None:
                 self._follow_clocks(now, took_records=attempt.taken.total() > before)
@@ -255,18 +246,15 @@ class StreamTask:
         self.last_took_at = now if taken > 0 or self.last_took_at is None else self.last_took_at
         return taken
 
-    def _take_in_order(self, now: int, limit: int) -> None:
+    def _take_turn(self, now: int, limit: int) -> None:
         attempt = self._attempt
         attempt.order.begin_turn(attempt.group, is_preloading=self.preload is not None)
-        # A release that has failed is known again only if it follows a commit, and results must not overtake others.
-        is_settled = not (self._failures.clocks_wait_for and attempt.taken.total() > 0)
-        if is_settled and not attempt.postponed and not attempt.context.pending:
+        # A release that has failed is known again only if it follows a commit.
+        if not (self._failures.clocks_wait_for and attempt.taken.total() > 0):
             attempt.let_results_go(now)
-        before = attempt.taken.total()
-        with attempt.order.first_record() as is_wanted:
-            self._take_records(now, min(limit, 1) if is_wanted else 0)
-        if self.failure is None:
-            self._take_records(now, limit - (attempt.taken.total() - before))
+        for portion in attempt.order.portions(limit):
+            if self.failure is None:
+                self._take_records(now, portion)
 
     def _take_records(self, now: int, limit: int) -> None:
         attempt, context = self._attempt, self._attempt.context
@@ -444,20 +432,17 @@ class StreamTask:
             topic: (self.notes.real_offset(topic, at), clocks) for topic, (at, clocks) in attempt.offsets().items()
         }
         try:
-            orderings = attempt.order.notes(is_parked=self.failure is not None)
-            noted = self.notes.prepare(offsets, orderings)
+            noted = self.notes.prepare(offsets, attempt.order.prepare_commit(is_parked=self.failure is not None))
         except BackendError as error:
             self._abort_for(error)
-        self._prepared = offsets, orderings, noted
+        self._prepared = offsets, noted
         return noted
 
     def post_commit(self) -> None:
         """The transaction has committed."""
-        offsets, orderings, noted = self._prepared
+        offsets, noted = self._prepared
         self._committed |= offsets
-        self._committed_order = replace(self._committed_order, noted=orderings)
-        self.order.note_commit(orderings)
-        self.last_commit = {topic: Commit(offsets[topic][0], each, has_run=True) for topic, each in orderings.items()}
+        self.order.note_commit()
         self.saved = self.saved.union(offsets)
         self.offsets_requested = False
         self._failures.note_commit(self.position)
@@ -494,9 +479,7 @@ class StreamTask:
         self._begin_attempt()
 
     def _begin_attempt(self) -> None:
-        self._attempt = self._new_attempt(self._committed, self._committed_order, self._options, folding=self._folds)
-        if self._news is not None:
-            self.order.hear(self._news)
+        self._attempt = self._new_attempt(self._committed, self._order, self._options, folding=self._folds)
         self._failures.watch(self._attempt)
 
     def _enqueue_missed_tombstones(self) -> None:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tailrace.coordination.offset_notes import Ordering, Progress, Sent, tag
-from tailrace.engine.order.rules import Route, Standing, with_commit
+from tailrace.engine.order.rules import Commit, Route, Standing, with_commit
 from tailrace.engine.task.ordered_queue import Grant, OrderedQueue
 from tailrace.engine.task.partition_group import PartitionGroup, RecordQueue
 from tailrace.processors.context import Holder, TaskContext
@@ -19,24 +18,27 @@ from tailrace.topology import Blueprint, TaskId
 _NOTHING = Ordering()
 
 
-@dataclass(frozen=True)
-class OrderStart:
-    """Where a task stood at its last commit."""
-
-    routes: Sequence[Route] = ()
-    """All of the application's."""
-    noted: Mapping[str, Ordering] = field(default_factory=dict)
-    """By input."""
-    is_new: bool = True
-    """Whether it has never run, so that it can have written nothing without sort times."""
-
-
 class News(NamedTuple):
     """What the worker has made of its latest sample. Each is by topic."""
 
     standings: Mapping[str, Standing]
     spreads: Mapping[str, float]
     """By how much its writers' shares of memory grow, since several workers read it. Infinite if it is not paced."""
+
+
+@dataclass
+class OrderState:
+    """All that a task knows of order which an abort leaves standing. Each attempt's `TaskOrder` keeps it up to date."""
+
+    routes: Sequence[Route] = ()
+    """All of the application's."""
+    noted: Mapping[str, Ordering] = field(default_factory=dict)
+    """By input, at the last commit."""
+    is_new: bool = True
+    """Whether it had never run when it started, so that it can have written nothing without sort times."""
+    has_committed: bool = False
+    """Since it started."""
+    news: News | None = None
 
 
 class Wait(NamedTuple):
@@ -70,11 +72,12 @@ class TaskOrder:
     """Make it before the steps, whose sinks look for their outputs in the context."""
 
     def __init__(
-        self, task: TaskId, blueprint: Blueprint, context: TaskContext, start: OrderStart, memory: int, quiet_ms: int
+        self, task: TaskId, blueprint: Blueprint, context: TaskContext, state: OrderState, memory: int, quiet_ms: int
     ) -> None:
         self._task, self._context, self._memory, self._quiet_ms = task, context, memory, quiet_ms
-        self._topics, self._noted = blueprint.ordered_topics, start.noted
-        routes = [route for route in start.routes if route.topic in self._topics]
+        self._topics, self._state = blueprint.ordered_topics, state
+        self._prepared: Mapping[str, Ordering] = {}
+        routes = [route for route in state.routes if route.topic in self._topics]
         self._read = {route.topic: route for route in routes if route.reader == task.subtopology}
         self._share = memory // max(sum(route.writers for route in routes if route.writers > 1), 1)
         self._queues: dict[str, RecordQueue] = {}
@@ -82,8 +85,8 @@ class TaskOrder:
         self._outputs: list[_Output] = []
         for route in routes:
             if route.writer == task.subtopology:
-                progress = _progress_in(start.noted, route)
-                may_start = start.is_new or (progress is not None and progress.total > 0)
+                progress = _progress_in(state.noted, route)
+                may_start = state.is_new or (progress is not None and progress.total > 0)
                 self._outputs.append(_Output(route, progress or Progress(), may_start=may_start))
                 context.ordered_outputs[route.topic] = self._outputs[-1].sink
         self.is_writer, self.takes_part = bool(self._outputs), bool(self._read or self._outputs)
@@ -98,7 +101,7 @@ class TaskOrder:
         self.needs_samples = writes_with_others or (bool(self._read) and not only_passes_through)
 
     def open_queue(self, topic: str, offset: int, time: int, group: PartitionGroup) -> RecordQueue:
-        noted = self._noted.get(topic, _NOTHING)
+        noted = self._state.noted.get(topic, _NOTHING)
         if (route := self._read.get(topic)) is None:
             queue = RecordQueue(topic, offset, time)
         else:
@@ -116,7 +119,7 @@ class TaskOrder:
     # Samples
 
     def hear(self, news: News) -> None:
-        number = self._task.partition
+        self._state.news, number = news, self._task.partition
         for queue in self._ordered:
             standing = news.standings[queue.topic]
             end, horizon = standing.sample.ends[queue.topic, number], standing.horizon(self._task, [queue.topic])
@@ -130,6 +133,11 @@ class TaskOrder:
             if number < output.route.writers:
                 output.unread = standing.unread(output.unread, number)
                 output.quiet_target = standing.quiet_target(number)
+
+    def last_commits(self, offset_of: Callable[[str], int]) -> dict[str, Commit]:
+        """By input, once it has committed. Until then, Kafka must be asked what its last owner left."""
+        noted = self._state.noted if self._state.has_committed else {}
+        return {topic: Commit(offset_of(topic), each, has_run=True) for topic, each in noted.items()}
 
     def ahead(self) -> Iterator[tuple[str, tuple[Progress, int]]]:
         return ((output.route.topic, (output.committed, output.ahead)) for output in self._outputs)
@@ -187,14 +195,14 @@ class TaskOrder:
             if self._can_look_ahead(output) and not self._context.pending:
                 output.ahead = output.time
 
-    @contextmanager
-    def first_record(self) -> Iterator[bool]:
-        """Says whether to take one record by itself, whose sort time tells this worker's readers how far to go."""
-        outputs = () if self._context.deferrals else self._outputs
-        silent = [output for output in outputs if output.route.writers > 1 and self._can_look_ahead(output)]
-        yield bool(silent)
-        for output in silent:
-            output.ahead = max(output.ahead, output.sink.time)
+    def portions(self, limit: int) -> Iterator[int]:
+        """Splits a turn, so that the sort time of its first record can tell this worker's readers how far to go."""
+        outputs = () if self._context.deferrals or limit == 0 else self._outputs
+        if silent := [output for output in outputs if output.route.writers > 1 and self._can_look_ahead(output)]:
+            yield 1
+            for output in silent:
+                output.ahead = max(output.ahead, output.sink.time)
+        yield limit - 1 if silent else limit
 
     def _can_look_ahead(self, output: _Output) -> bool:
         """Whether it has sent nothing since the commit, and can hold no result that is due before its next record."""
@@ -236,14 +244,14 @@ class TaskOrder:
                 if self._feeders(output)
             )
             or any(
-                (queue or queue.is_holding) and queue.released != self._noted.get(queue.topic, _NOTHING).released
+                (queue or queue.is_holding) and queue.released != self._state.noted.get(queue.topic, _NOTHING).released
                 for queue in self._ordered
             )
-            or any(each.is_parked != is_parked for each in self._noted.values() if self.takes_part)
+            or any(each.is_parked != is_parked for each in self._state.noted.values() if self.takes_part)
         )
 
-    def notes(self, *, is_parked: bool) -> dict[str, Ordering]:
-        """Call when the task has flushed."""
+    def prepare_commit(self, *, is_parked: bool) -> Mapping[str, Ordering]:
+        """What to note beside each input's offset. Call when the task has flushed."""
         progress = {output: self._progress(output) for output in self._outputs}
         notes = {}
         for topic, queue in self._queues.items():
@@ -254,12 +262,13 @@ class TaskOrder:
             fed = {tag(each.route.topic): progress[each] for each in self._outputs if topic in each.route.feeders}
             if self.takes_part or queue.marks:
                 notes[topic] = Ordering(queue.marks, unsorted_to, released, queue.sort_time, fed, is_parked)
+        self._prepared = notes
         return notes
 
-    def note_commit(self, notes: Mapping[str, Ordering]) -> None:
-        self._noted = notes
+    def note_commit(self) -> None:
+        self._state.noted, self._state.has_committed = self._prepared, True
         for output in self._outputs:
-            output.committed = progress = _progress_in(notes, output.route) or output.committed
+            output.committed = progress = _progress_in(self._prepared, output.route) or output.committed
             output.due, output.unread, output.sink.size, output.ahead = progress.due, progress.unread, 0, UNKNOWN
 
     def _progress(self, output: _Output) -> Progress:
