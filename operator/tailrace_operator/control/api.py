@@ -7,11 +7,14 @@ import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, cast
 
 import kopf
 import kubernetes
 import urllib3
+from kubernetes.dynamic.client import DynamicClient
+from kubernetes.dynamic.resource import Resource
 
 from tailrace.errors import ConfigError, TailraceError
 from tailrace_operator.names import Kind, Object
@@ -53,13 +56,18 @@ class Api:
         configuration = _load_configuration()
         configuration.connection_pool_maxsize = connections
         configuration.retries = False  # the work queue retries, after looking again
-        self._client = kubernetes.client.ApiClient(configuration)
+        # The dynamic client takes and gives plain JSON. The typed ones take seconds to import, and parse every answer.
+        # Our kinds are fixed, so it needs no discovery, which would also keep a cache on a read-only disk.
+        self._client: Any = cast(Any, DynamicClient)(
+            kubernetes.client.ApiClient(configuration), discoverer=lambda *_: None
+        )
+        self._resources = {kind: _resource(kind) for kind in Kind}
         self._threads = ThreadPoolExecutor(connections, thread_name_prefix="api")
         self._on_request = on_request
 
     async def get(self, kind: Kind, namespace: str, name: str) -> Object | None:
         try:
-            return await self._call("GET", _path(kind, namespace, name))
+            return await self._call("GET", self._client.get, self._resources[kind], name, namespace)
         except ApiError as error:
             if error.code == 404:
                 return None
@@ -67,32 +75,29 @@ class Api:
 
     async def list_each(self, kind: Kind, namespace: str | None, labels: str, see: Callable[[Object], None]) -> int:
         """Shows `see` every object, a page at a time. Returns the list's resource version."""
-        token = ""
+        get_page = partial(self._call, "GET", self._client.get, self._resources[kind], None, namespace)
+        token = None
         while True:
-            query = {"labelSelector": labels, "limit": _PAGE, "continue": token}
-            page = await self._call("GET", _path(kind, namespace), query=query)
+            page = await get_page(label_selector=labels, limit=_PAGE, _continue=token)
             for item in page["items"] or []:
                 see({**item, **kind.header()})
             if not (token := page["metadata"].get("continue")):
                 return int(page["metadata"]["resourceVersion"])
 
     async def create(self, body: Object) -> Object:
-        path = _path(Kind.of(body), body["metadata"]["namespace"])
-        return await self._call("POST", path, body, query={"fieldManager": FIELD_MANAGER})
+        return await self._write("POST", self._client.create, body)
 
     async def replace(self, body: Object) -> Object:
-        return await self._call("PUT", _path_of(body), body)
+        return await self._write("PUT", self._client.replace, body)
 
     async def apply(self, body: Object) -> Object:
-        query = {"fieldManager": FIELD_MANAGER, "force": "true"}
-        return await self._call("PATCH", _path_of(body), body, "application/apply-patch+yaml", query)
+        return await self._write("PATCH", self._client.server_side_apply, body, force_conflicts=True)
 
     async def patch(self, body: Object, changes: Object) -> Object:
         """Fails with 409 if the object has changed since `body` was read."""
-        metadata = {**changes.get("metadata", {}), "resourceVersion": body["metadata"]["resourceVersion"]}
-        changes = {**changes, "metadata": metadata}
-        query = {"fieldManager": FIELD_MANAGER}
-        return await self._call("PATCH", _path_of(body), changes, "application/merge-patch+json", query)
+        identity = {field: body["metadata"][field] for field in ("namespace", "name", "resourceVersion")}
+        changes = {**changes, "kind": body["kind"], "metadata": {**changes.get("metadata", {}), **identity}}
+        return await self._write("PATCH", self._client.patch, changes, content_type="application/merge-patch+json")
 
     async def write_status(self, body: Object, status: Object) -> Object:
         """Fails with 409 if the object has changed since `body` was read, so a stale plan is never acted on."""
@@ -100,14 +105,18 @@ class Api:
             {"op": "replace", "path": "/metadata/resourceVersion", "value": body["metadata"]["resourceVersion"]},
             {"op": "add", "path": "/status", "value": status},
         ]
-        query = {"fieldManager": FIELD_MANAGER}
-        return await self._call("PATCH", f"{_path_of(body)}/status", changes, "application/json-patch+json", query)
+        subresource = self._resources[Kind.of(body)].subresources["status"]
+        options = {"content_type": "application/json-patch+json", "field_manager": FIELD_MANAGER}
+        return await self._call(
+            "PATCH", self._client.patch, subresource, changes, *_name_and_namespace(body), **options
+        )
 
     async def delete(self, body: Object, propagation: str) -> Object | None:
         """The object if it lingers, or None if it has gone."""
         options = {"propagationPolicy": propagation, "preconditions": {"uid": body["metadata"]["uid"]}}
+        resource = self._resources[Kind.of(body)]
         try:
-            answer = await self._call("DELETE", _path_of(body), options)
+            answer = await self._call("DELETE", self._client.delete, resource, *_name_and_namespace(body), options)
         except ApiError as error:
             if error.code in (404, 409):
                 return None
@@ -115,23 +124,20 @@ class Api:
         metadata = answer.get("metadata", {})
         return answer if metadata.get("finalizers") or metadata.get("deletionGracePeriodSeconds") else None
 
-    async def _call(
-        self,
-        method: str,
-        path: str,
-        body: object = None,
-        content_type: str = "application/json",
-        query: Mapping[str, object] | None = None,
-    ) -> Object:
+    async def _write(self, method: str, request: Callable[..., Any], body: Object, **options: object) -> Object:
+        resource = self._resources[Kind.of(body)]
+        return await self._call(method, request, resource, body, field_manager=FIELD_MANAGER, **options)
+
+    async def _call(self, method: str, request: Callable[..., Any], *arguments: object, **options: object) -> Object:
+        """Makes one of the client's requests on a thread. `method` is what it is counted as."""
+
         def send() -> tuple[int, bytes]:
-            headers = {"Accept": "application/json", "Content-Type": content_type}
-            request = self._client.param_serialize(
-                method, path, None, list((query or {}).items()), headers, auth_settings=["BearerToken"]
-            )
             try:
-                response: Any = self._client.call_api(*request[:3], body, _request_timeout=_TIMEOUT)
-                return response.status, response.read()
-            except (urllib3.exceptions.HTTPError, kubernetes.client.ApiException, OSError) as error:
+                response = request(*arguments, serialize=False, _request_timeout=_TIMEOUT, **options)
+                return response.status, response.data
+            except kubernetes.client.ApiException as error:
+                return error.status or 0, str(error.body or error.reason).encode()
+            except (urllib3.exceptions.HTTPError, OSError) as error:
                 return 0, str(error).encode()
 
         code, data = await asyncio.get_running_loop().run_in_executor(self._threads, send)
@@ -194,14 +200,21 @@ def _log_in(**_: Any) -> kopf.ConnectionInfo:
     )
 
 
-def _path(kind: Kind, namespace: str | None, name: str | None = None) -> str:
-    root = "/api/v1" if kind.api_version == "v1" else f"/apis/{kind.api_version}"
-    scope = "" if namespace is None else f"/namespaces/{namespace}"
-    return f"{root}{scope}/{kind.plural}" + ("" if name is None else f"/{name}")
+def _resource(kind: Kind) -> Any:
+    group, _, version = kind.api_version.rpartition("/")
+    return cast(Any, Resource)(
+        prefix="apis" if group else "api",
+        group=group,
+        api_version=version,
+        kind=kind.title,
+        name=kind.plural,
+        namespaced=True,
+        subresources={"status": {"kind": kind.title, "name": f"{kind.plural}/status", "namespaced": True}},
+    )
 
 
-def _path_of(body: Object) -> str:
-    return _path(Kind.of(body), body["metadata"]["namespace"], body["metadata"]["name"])
+def _name_and_namespace(body: Object) -> tuple[str, str]:
+    return body["metadata"]["name"], body["metadata"]["namespace"]
 
 
 def _message(data: bytes) -> str:

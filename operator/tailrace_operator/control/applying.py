@@ -74,7 +74,7 @@ class Applier:
             if isinstance(action, Grow):
                 self._refuse(key, Note("VolumeNotExpandable", f"{action.name} cannot grow: {error}", warning=True))
             else:
-                self._refuse(key, Note("Refused", f"{action.body['kind']} {action.name}: {error}", warning=True))
+                self._refuse(key, Note("Refused", f"{action.kind} {action.name}: {error}", warning=True))
             return []
         self._refused.pop(key, None)
         return [action.note] if is_done and action.note is not None else []
@@ -140,7 +140,7 @@ class Applier:
             raise
 
     async def _delete(self, action: Delete) -> None:
-        is_job = action.body["kind"] == Kind.JOB.title  # it has to stay in sight until its pods have stopped
+        is_job = action.kind == Kind.JOB.title  # it has to stay in sight until its pods have stopped
         propagation = "Orphan" if action.keep_children else "Foreground" if is_job else "Background"
         lingering = await self._api.delete(action.body, propagation)
         if lingering is None:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 
-from tailrace.spec.lifecycle import WINDOW_SECONDS
 from tailrace_operator import names
 from tailrace_operator.control.api import Api, ApiError, watch
 from tailrace_operator.control.applying import Applier
@@ -22,6 +21,7 @@ from tailrace_operator.plan.actions import MOVING
 from tailrace_operator.plan.observation import Observation
 from tailrace_operator.plan.planner import plan
 from tailrace_operator.plan.rivals import prior_claim
+from tailrace_operator.plan.views import StoredApp
 
 WORKERS = 8
 WATCHED = {Kind.STREAM_APP: ""} | dict.fromkeys(
@@ -80,7 +80,7 @@ class Controller:
 
     def _wake(self, key: AppKey) -> None:
         app = self.cache.apps.get(key)
-        is_edited = app is not None and app["metadata"]["generation"] != app.get("status", {}).get("observedGeneration")
+        is_edited = app is not None and StoredApp(app).is_edited
         self.queue.add(key, Urgency.EDIT if is_edited else Urgency.CHANGE)
 
     async def _watch(self) -> None:
@@ -144,7 +144,7 @@ class Controller:
         return tracked.interval
 
     def _track(self, key: AppKey) -> _Tracked | None:
-        uid = self.cache.apps[key]["metadata"]["uid"] if key in self.cache.apps else None
+        uid = StoredApp(self.cache.apps[key]).uid if key in self.cache.apps else None
         if key in self._tracked and self._tracked[key].uid != uid:
             self._tracked.pop(key).poller.close()
             self._metrics.forget(key)
@@ -156,7 +156,7 @@ class Controller:
     async def _observe(self, key: AppKey, tracked: _Tracked) -> Observation | None:
         """None until the pods have been asked once, lest a new leader take silence for news."""
         resource = self.cache.apps[key]
-        source = await self._source(resource, tracked)
+        source = await self._source(StoredApp(resource), tracked)
         seen = Observation(
             resource=resource,
             now=datetime.now(UTC).replace(microsecond=0),
@@ -168,23 +168,21 @@ class Controller:
             source=source,
             refusals=tracked.applier.refusals,
         )
-        window = resource["spec"].get("autoscaling", {}).get("windowSeconds", WINDOW_SECONDS)
-        tracked.poller.poll(seen.pods, interval=0.9 * tracked.interval, window=window)
+        tracked.poller.poll(seen.pods, interval=0.9 * tracked.interval, window=seen.stored.load_window_seconds)
         if not tracked.poller.has_polled:
             return None
         if seen.stateful_set is None:
             return replace(seen, rival=prior_claim(resource, self.cache.apps.values()))
         return seen
 
-    async def _source(self, resource: Object, tracked: _Tracked) -> Object | None:
-        metadata, name = resource["metadata"], resource["spec"].get("source", {}).get("configMap")
-        if name is None or "deletionTimestamp" in metadata:
+    async def _source(self, app: StoredApp, tracked: _Tracked) -> Object | None:
+        if (name := app.source_config_map) is None or app.leaving:
             return None
         patience = MOVING if tracked.source is None else _SOURCE_SECONDS
-        if tracked.source_generation != metadata["generation"] or time.monotonic() - tracked.source_read_at > patience:
-            found = await self._api.get(Kind.CONFIG_MAP, metadata["namespace"], name)
+        if tracked.source_generation != app.generation or time.monotonic() - tracked.source_read_at > patience:
+            found = await self._api.get(Kind.CONFIG_MAP, app.namespace, name)
             tracked.source = (
                 None if found is None else {key: found[key] for key in ("data", "binaryData") if key in found}
             )
-            tracked.source_generation, tracked.source_read_at = metadata["generation"], time.monotonic()
+            tracked.source_generation, tracked.source_read_at = app.generation, time.monotonic()
         return tracked.source

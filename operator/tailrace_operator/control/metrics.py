@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from tailrace_operator.control.cache import AppKey
 from tailrace_operator.names import Object
+from tailrace_operator.plan.views import StoredApp
 from tailrace_operator.status import AppStatus
 
 _APP = ("namespace", "streamapp")
@@ -73,7 +74,7 @@ class _Apps(Collector):
                 restoring.add_metric(key, 0)
             elif status.restoration is not None and status.restoration.remaining_records is not None:
                 restoring.add_metric(key, status.restoration.remaining_records)
-            desired = 0 if resource["spec"].get("suspend") else status.desired_replicas
+            desired = 0 if StoredApp(resource).is_suspended else status.desired_replicas
             counts = {"desired": desired, "ready": status.ready_replicas, "updated": status.updated_replicas}
             for state, count in counts.items():
                 if count is not None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from tailrace_operator import names
 from tailrace_operator.names import Object
+from tailrace_operator.plan.views import View
 from tailrace_operator.status import AppStatus
 
 MOVING, SAMPLING, RESTING = 1.0, 2.0, 5.0  # the seconds between passes over an app in that state
@@ -24,13 +25,17 @@ class _Step:
     note: Note | None = None
 
     @property
+    def kind(self) -> str:
+        return View(self.body).kind
+
+    @property
     def name(self) -> str:
-        return str(self.body["metadata"]["name"])
+        return View(self.body).name
 
     @property
     def key(self) -> str:
         """Equal for the same step in two passes, so that a refusal can be remembered."""
-        return f"{type(self).__name__}/{self.body['kind']}/{self.name}/{names.digest(self._intent())}"
+        return f"{type(self).__name__}/{self.kind}/{self.name}/{names.digest(self._intent())}"
 
     def _intent(self) -> object:
         return self.body["metadata"].get("uid")

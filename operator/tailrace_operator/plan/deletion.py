@@ -4,18 +4,20 @@ Only a StreamApp that asks for this has a finalizer. Every path ends by its dead
 status or the right to post an Event.
 """
 
-from datetime import datetime, timedelta
+from collections.abc import Iterable
+from datetime import timedelta
 
 from tailrace.errors import ConfigError
 from tailrace.spec.app import StreamApp
 from tailrace_operator import names
-from tailrace_operator.names import Kind, Object
+from tailrace_operator.names import Kind
 from tailrace_operator.objects.jobs import clean_up_job
 from tailrace_operator.objects.revision import Revision
 from tailrace_operator.objects.workload import labelled
 from tailrace_operator.plan.actions import MOVING, Action, Create, Delete, Note, Plan, SetFinalizer
-from tailrace_operator.plan.jobs import has_ended, has_failed, has_succeeded, job_trouble
+from tailrace_operator.plan.jobs import job_trouble
 from tailrace_operator.plan.observation import Observation
+from tailrace_operator.plan.views import Job, View
 
 
 def keep_finalizer(seen: Observation, app: StreamApp) -> list[Action]:
@@ -28,17 +30,15 @@ def plan_deletion(seen: Observation, app: StreamApp | None) -> Plan:
         return Plan()
     if app is None:
         return _finish(seen, [], "the spec is not valid, so nothing was deleted")
-    policy, metadata = app.spec.deletion_policy, seen.resource["metadata"]
-    since = max(datetime.fromisoformat(metadata["deletionTimestamp"]), seen.watching_since)
+    policy = app.spec.deletion_policy
+    since = max(seen.stored.deletion_time or seen.now, seen.watching_since)
     deadline = since + timedelta(seconds=policy.deadline_seconds)
     seconds_left = int((deadline - seen.now).total_seconds())
     if policy.volumes == policy.topics == "Retain":
         return _finish(seen, [], None)
 
-    workloads = [*seen.children(Kind.STATEFUL_SET), *seen.children(Kind.JOB)]
-    if workloads or any(
-        names.pod_ordinal(seen.name, pod["metadata"]["name"]) is not None for pod in seen.all(Kind.POD)
-    ):
+    workloads = [*seen.children(Kind.STATEFUL_SET), *seen.jobs]
+    if workloads or any(names.pod_ordinal(seen.name, pod.name) is not None for pod in seen.all(Kind.POD)):
         if seconds_left <= 0:
             return _finish(seen, [], "the pods did not stop in time, so topics and volumes were kept")
         return Plan(actions=_delete(workloads), period=MOVING)
@@ -57,9 +57,9 @@ def _delete_topics(seen: Observation, app: StreamApp, seconds_left: int) -> Plan
     """A plan while it is under way; then why it failed, or None."""
     job = _job(seen)
     if job is not None:
-        if has_succeeded(job):
+        if job.has_succeeded:
             return None
-        if has_failed(job) or seconds_left <= 0:
+        if job.has_failed or seconds_left <= 0:
             return job_trouble(seen, job) or "the deadline passed"
         return Plan(period=MOVING)
     try:
@@ -79,7 +79,7 @@ def _finish(seen: Observation, last_actions: list[Action], trouble: str | None) 
         Note("CleanedUp", "deletionPolicy is carried out") if trouble is None else Note("CleanUpFailed", trouble, True)
     )
     job = _job(seen)
-    if job is not None and not has_ended(job):
+    if job is not None and not job.has_ended:
         last_actions = [*_delete([job]), *last_actions]
     allowed = [action for action in last_actions if action.key not in seen.refusals]
     if refused := [seen.refusals[action.key].message for action in last_actions if action.key in seen.refusals]:
@@ -88,17 +88,17 @@ def _finish(seen: Observation, last_actions: list[Action], trouble: str | None) 
 
 
 def _has_finalizer(seen: Observation) -> bool:
-    return names.FINALIZER in seen.resource["metadata"].get("finalizers", [])
+    return names.FINALIZER in seen.stored.finalizers
 
 
 def _job_name(seen: Observation) -> str:
-    return names.job(seen.name, "clean-up", seen.resource["metadata"]["uid"])
+    return names.job(seen.name, "clean-up", seen.stored.uid)
 
 
-def _job(seen: Observation) -> Object | None:
+def _job(seen: Observation) -> Job | None:
     """It has no owner, or a foreground deletion would take it. Its name is made from the StreamApp's uid."""
-    return next((job for job in seen.all(Kind.JOB) if job["metadata"]["name"] == _job_name(seen)), None)
+    return next((Job(job.body) for job in seen.all(Kind.JOB) if job.name == _job_name(seen)), None)
 
 
-def _delete(bodies: list[Object]) -> list[Action]:
-    return [Delete(body) for body in bodies if "deletionTimestamp" not in body["metadata"]]
+def _delete(objects: Iterable[View]) -> list[Action]:
+    return [Delete(each.body) for each in objects if not each.leaving]

@@ -14,6 +14,7 @@ from tailrace_operator.objects.workload import owned
 from tailrace_operator.plan.actions import Action, Apply, Note
 from tailrace_operator.plan.load import Sample
 from tailrace_operator.plan.pods import Pod
+from tailrace_operator.plan.views import Claim, Job, StatefulSet, StoredApp, View
 from tailrace_operator.status import AppStatus
 
 
@@ -37,58 +38,75 @@ class Observation:
     refusals: Mapping[str, Note] = field(default_factory=dict)
     """What the API server said to earlier actions, by their keys."""
 
+    @cached_property
+    def stored(self) -> StoredApp:
+        return StoredApp(self.resource)
+
     @property
     def name(self) -> str:
-        return str(self.resource["metadata"]["name"])
+        return self.stored.name
 
     @cached_property
     def status(self) -> AppStatus:
         return AppStatus.of(self.resource)
 
-    def all(self, kind: Kind) -> list[Object]:
-        return [body for body in self.labelled if body["kind"] == kind.title]
+    def all(self, kind: Kind) -> list[View]:
+        return self._by_kind.get(kind.title, [])
 
-    def children(self, kind: Kind) -> list[Object]:
-        uid = self.resource["metadata"]["uid"]
-        return [body for body in self.all(kind) if (names.controller_of(body) or {}).get("uid") == uid]
+    def children(self, kind: Kind) -> list[View]:
+        return [each for each in self.all(kind) if each.controller_uid == self.stored.uid]
 
-    def child(self, kind: Kind, name: str) -> Object | None:
-        return next((body for body in self.children(kind) if body["metadata"]["name"] == name), None)
+    def child(self, kind: Kind, name: str) -> View | None:
+        return next((each for each in self.children(kind) if each.name == name), None)
 
     @cached_property
-    def stateful_set(self) -> Object | None:
-        return self.child(Kind.STATEFUL_SET, self.name)
+    def _by_kind(self) -> dict[str, list[View]]:
+        views: dict[str, list[View]] = {}
+        for view in map(View, self.labelled):
+            views.setdefault(view.kind, []).append(view)
+        return views
+
+    @cached_property
+    def stateful_set(self) -> StatefulSet | None:
+        found = self.child(Kind.STATEFUL_SET, self.name)
+        return None if found is None else StatefulSet(found.body)
 
     @cached_property
     def pods(self) -> list[Pod]:
         """The StatefulSet's, by ordinal. They have no owner for a moment while it is recreated."""
-        ours = None if self.stateful_set is None else self.stateful_set["metadata"]["uid"]
+        ours = None if self.stateful_set is None else self.stateful_set.uid
         pods = [
-            Pod(body, ordinal, self.reports.get(body["metadata"]["uid"]))
-            for body in self.all(Kind.POD)
-            if (ordinal := names.pod_ordinal(self.name, body["metadata"]["name"])) is not None
-            and (names.controller_of(body) or {}).get("uid") in (None, ours)
+            Pod(each.body, ordinal, self.reports.get(each.uid))
+            for each in self.all(Kind.POD)
+            if (ordinal := names.pod_ordinal(self.name, each.name)) is not None and each.controller_uid in (None, ours)
         ]
         return sorted(pods, key=lambda pod: pod.ordinal)
 
     @cached_property
-    def claims(self) -> dict[int, Object]:
+    def claims(self) -> dict[int, Claim]:
         """By ordinal. A claim has no owner, so that it outlives the StreamApp; its name and labels must both match."""
         return {
-            ordinal: body
-            for body in self.all(Kind.CLAIM)
-            if (ordinal := names.claim_ordinal(self.name, body["metadata"]["name"])) is not None
-            and holds(body["metadata"]["labels"], names.labels(self.name))
+            ordinal: Claim(each.body)
+            for each in self.all(Kind.CLAIM)
+            if (ordinal := names.claim_ordinal(self.name, each.name)) is not None
+            and holds(each.labels, names.labels(self.name))
         }
+
+    @cached_property
+    def jobs(self) -> list[Job]:
+        """Those that the StreamApp owns."""
+        return [Job(each.body) for each in self.children(Kind.JOB)]
 
     def revision(self, name: str | None) -> Revision | None:
         stored = None if name is None else self.child(Kind.CONFIG_MAP, names.revision_config_map(self.name, name))
-        return None if name is None or stored is None else Revision.read(name, stored)
+        return None if name is None or stored is None else Revision.read(name, stored.body)
 
     def ensure(self, body: Object, note: Note | None = None) -> list[Action]:
         """The action that makes this a child of the StreamApp, unless it is one already."""
         wanted = owned(body, self.resource)
-        live = self.child(Kind.of(body), body["metadata"]["name"])
-        if holds(live, wanted):
+        live = self.child(Kind.of(body), View(body).name)
+        if live is None:
+            return [Apply(wanted, note)]
+        if holds(live.body, wanted):
             return []
-        return [Apply(wanted, note, is_repair=live is not None and holds(live["metadata"], wanted["metadata"]))]
+        return [Apply(wanted, note, is_repair=holds(live.body, {"metadata": wanted["metadata"]}))]

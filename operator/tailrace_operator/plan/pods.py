@@ -6,59 +6,36 @@ from datetime import datetime, timedelta
 
 from tailrace.spec.status import Holdup, PodStatus, Problem, Reason, Restoration, Severity, TaskState, known_sum
 from tailrace_operator import names
-from tailrace_operator.names import Object
 from tailrace_operator.plan.actions import Note
+from tailrace_operator.plan.views import Container, PodView
 
 _STARTING = ("ContainerCreating", "PodInitializing")
 _PATIENCE = timedelta(seconds=30)
 
 
 @dataclass(frozen=True)
-class Pod:
-    body: Object
+class Pod(PodView):
     ordinal: int
     report: PodStatus | None = None
     """None if it did not answer."""
 
     @property
-    def name(self) -> str:
-        return str(self.body["metadata"]["name"])
-
-    @property
-    def uid(self) -> str:
-        return str(self.body["metadata"]["uid"])
-
-    @property
-    def address(self) -> str | None:
-        return self._status.get("podIP") if self._status.get("phase") == "Running" else None
-
-    @property
     def revision(self) -> str | None:
-        revision: str | None = self.body["metadata"]["labels"].get(names.REVISION_LABEL)
-        return revision
+        return self.labels.get(names.REVISION_LABEL)
 
     @property
     def allows_state_loss(self) -> bool:
-        return names.STATE_LOSS_ANNOTATION in self.body["metadata"].get("annotations", {})
-
-    @property
-    def created(self) -> datetime:
-        return datetime.fromisoformat(self.body["metadata"]["creationTimestamp"])
-
-    @property
-    def leaving(self) -> bool:
-        return "deletionTimestamp" in self.body["metadata"]
+        return names.STATE_LOSS_ANNOTATION in self.annotations
 
     @property
     def ready(self) -> bool:
         """Kubernetes' view is some seconds old, so the pod's own word counts too."""
-        by_probe = condition(self.body, "Ready").get("status") == "True"
-        return by_probe and not self.leaving and (self.report is None or self.report.ready)
+        return self.condition("Ready").is_true and not self.leaving and (self.report is None or self.report.ready)
 
     @property
     def restarts(self) -> int:
         workers = [] if self.report is None else self.report.workers
-        return sum(each.get("restartCount", 0) for each in self._containers) + sum(each.restarts for each in workers)
+        return sum(each.restarts for each in self.containers) + sum(each.restarts for each in workers)
 
     @property
     def restoring(self) -> bool:
@@ -91,13 +68,13 @@ class Pod:
 
     @property
     def being_created(self) -> bool:
-        return any(each.get("state", {}).get("waiting", {}).get("reason") in _STARTING for each in self._containers)
+        return any(each.waiting_reason in _STARTING for each in self.containers)
 
     @property
     def fault(self) -> Note | None:
         """What stops it, or some of its tasks, from working."""
         errors = (self.describe(each) for each in self.problems if each.severity == Severity.ERROR)
-        return None if self.leaving else next(errors, None) or self._cannot_start()
+        return None if self.leaving else next(errors, None) or cannot_start(self)
 
     def broken(self, now: datetime) -> bool:
         """Whether it does no work and shows no sign of starting to, so that replacing it costs nothing."""
@@ -105,37 +82,13 @@ class Pod:
             return False
         if self.fault is not None and self.fault.reason != Reason.BROKER_UNREACHABLE:  # which may be over in a moment
             return True
-        since = condition(self.body, "Ready").get("lastTransitionTime")
         is_silent = self.report is None and self.address is not None  # it could be restoring, for all we know
         patience = 4 * _PATIENCE if is_silent else _PATIENCE
-        return now - (self.created if since is None else datetime.fromisoformat(since)) > patience
+        return now - (self.condition("Ready").since or self.created) > patience
 
     def describe(self, problem: Problem) -> Note:
         failure = "" if problem.failure is None or problem.failure.type in problem.message else f" ({problem.failure})"
         return Note(problem.reason, f"{self.name}: {problem.message}{failure}", warning=True)
-
-    def _cannot_start(self) -> Note | None:
-        if (scheduled := condition(self.body, "PodScheduled")).get("reason") == "Unschedulable":
-            return Note("Unschedulable", f"{self.name}: {scheduled.get('message', 'no node fits')}", warning=True)
-        for container in self._containers:
-            waiting = container.get("state", {}).get("waiting", {})
-            reason = waiting.get("reason")
-            ended = container.get("state", {}).get("terminated")
-            if reason == "CrashLoopBackOff" or (ended is not None and ended.get("exitCode") != 0):
-                return Note("CrashLoop", f"{self.name}: {last_words(container)}", warning=True)
-            if reason is not None and reason not in _STARTING:
-                word = "ImageUnavailable" if "Image" in reason else "ContainerNotCreated"
-                return Note(word, f"{self.name}: {waiting.get('message', reason)}", warning=True)
-        return None
-
-    @property
-    def _status(self) -> dict[str, str]:
-        status: dict[str, str] = self.body.get("status", {})
-        return status
-
-    @property
-    def _containers(self) -> list[Object]:
-        return containers(self.body)
 
 
 def _is_first_releases_refusal(problem: Problem) -> bool:
@@ -146,21 +99,30 @@ def _is_first_releases_refusal(problem: Problem) -> bool:
     return failure.type == "FormatError" and (failure.file or "").endswith("tailrace/coordination/formats.py")
 
 
-def containers(pod: Object) -> list[Object]:
-    status = pod.get("status", {})
-    return [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+def cannot_start(pod: PodView) -> Note | None:
+    """What Kubernetes says keeps a pod from running."""
+    if pod.leaving:
+        return None
+    if (scheduled := pod.condition("PodScheduled")).reason == "Unschedulable":
+        return Note("Unschedulable", f"{pod.name}: {scheduled.message or 'no node fits'}", warning=True)
+    for container in pod.containers:
+        reason = container.waiting_reason
+        if reason == "CrashLoopBackOff" or (container.exit is not None and container.exit.code != 0):
+            return Note("CrashLoop", f"{pod.name}: {last_words(container)}", warning=True)
+        if reason is not None and reason not in _STARTING:
+            word = "ImageUnavailable" if "Image" in reason else "ContainerNotCreated"
+            return Note(word, f"{pod.name}: {container.waiting_message or reason}", warning=True)
+    return None
 
 
-def condition(body: Object, name: str) -> Object:
-    return next((each for each in body.get("status", {}).get("conditions", []) if each["type"] == name), {})
-
-
-def last_words(container: Object) -> str:
-    ended = container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated", {})
-    if ended.get("reason") == "OOMKilled":
+def last_words(container: Container) -> str:
+    ended = container.last_exit
+    if ended is None:
+        return "exited with code unknown"
+    if ended.reason == "OOMKilled":
         return "ran out of memory: raise spec.resources.limits.memory"
-    said = ended.get("message", "").strip().rpartition("\n")[2]
-    return f"exited with code {ended.get('exitCode', 'unknown')}" + (f": {said}" if said else "")
+    said = ended.message.strip().rpartition("\n")[2]
+    return f"exited with code {ended.code}" + (f": {said}" if said else "")
 
 
 def reports(pods: Sequence[Pod]) -> list[PodStatus]:

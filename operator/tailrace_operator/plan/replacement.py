@@ -7,7 +7,6 @@ the same way. Before any of them goes a pod that could still lose state by a per
 
 from dataclasses import dataclass, field
 
-from tailrace_operator import names
 from tailrace_operator.plan.actions import Action, Delete, Note
 from tailrace_operator.plan.observation import Observation
 from tailrace_operator.plan.pods import Pod, unrest
@@ -33,7 +32,7 @@ def replace_pods(
         return Replacement()
     first, cause = next((each for each in outdated if each[0].fault is not None), outdated[0])
     left = f"{len(outdated)} of {len(seen.pods)} pods are still to be replaced"
-    if not may_delete or seen.stateful_set is None or not _is_observed(seen.stateful_set):
+    if not may_delete or seen.stateful_set is None or not seen.stateful_set.is_observed:
         return Replacement(progress=Note(cause.reason, left))
 
     if withdrawn := [pod for pod, why in outdated if why == _WITHDRAWN and not pod.leaving]:
@@ -41,7 +40,7 @@ def replace_pods(
 
     stale = {pod.name for pod, _ in outdated}
     current = [pod for pod in seen.pods if pod.name not in stale]
-    missing = None if len(seen.pods) == seen.stateful_set["spec"]["replicas"] else "a pod is being created or removed"
+    missing = None if len(seen.pods) == seen.stateful_set.replicas else "a pod is being created or removed"
     broken = [(pod, why) for pod, why in outdated if not pod.leaving and pod.broken(seen.now)]
     shared = {pod.fault.reason for pod in current if pod.fault is not None}
     going = [(pod, why) for pod, why in broken if pod.fault is None or pod.fault.reason not in shared]
@@ -78,11 +77,6 @@ def _could_lose_state(seen: Observation, pod: Pod) -> bool:
         return False
     has_taken_over = pod.runs_the_planned_topology
     return not pod.ready if has_taken_over is None else not has_taken_over
-
-
-def _is_observed(stateful_set: names.Object) -> bool:
-    """Until its controller has seen the latest template, a deleted pod could come back with the one before."""
-    return bool(stateful_set.get("status", {}).get("observedGeneration") == stateful_set["metadata"]["generation"])
 
 
 def _delete(pod: Pod, cause: Note) -> Delete:

@@ -47,7 +47,7 @@ def conclude(seen: Observation, status: AppStatus, found: Findings, actions: lis
     unready = next(iter([*errors, *found.changes]), found.stopped)
     running = Note("Running", f"{len(pods)} of {len(pods)} pods are ready") if pods else Note("ScaledToZero", "")
     observed = {
-        "observed_generation": seen.resource["metadata"]["generation"],
+        "observed_generation": seen.stored.generation,
         "conditions": [
             _condition(seen, "Ready", unready is None, unready or running),
             _condition(seen, "Progressing", progressing is not None, progressing or Note("Settled", "")),
@@ -113,7 +113,7 @@ def _condition(seen: Observation, name: str, holds: bool, why: Note) -> Conditio
         status=str(holds),
         reason=why.reason,
         message=why.message[:_MAX_MESSAGE],
-        observed_generation=seen.resource["metadata"]["generation"],
+        observed_generation=seen.stored.generation,
         last_transition_time=seen.now if before is None or before.status != str(holds) else before.last_transition_time,
     )
 

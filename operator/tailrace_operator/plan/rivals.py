@@ -4,36 +4,33 @@ This sees only one cluster and only equal addresses. The app's plan, which names
 """
 
 from collections.abc import Iterable
+from datetime import datetime
 
 from tailrace_operator.names import Object
+from tailrace_operator.plan.views import StoredApp
 
 
 def prior_claim(resource: Object, others: Iterable[Object]) -> str | None:
     """The `namespace/name` of a StreamApp that had this one's application id first."""
-    ours = _application_id(resource)
-    for other in others:
-        if _application_id(other) == ours and _rank(other) < _rank(resource) and _brokers(other) & _brokers(resource):
-            return f"{other['metadata']['namespace']}/{other['metadata']['name']}"
+    app = StoredApp(resource)
+    ours = app.application_id
+    for other in map(StoredApp, others):
+        if other.application_id == ours and _rank(other) < _rank(app) and _brokers(other) & _brokers(app):
+            return f"{other.namespace}/{other.name}"
     return None
 
 
-def _application_id(resource: Object) -> str:
-    metadata = resource["metadata"]
-    return str(resource["spec"].get("applicationId") or f"{metadata['namespace']}.{metadata['name']}")
-
-
-def _rank(resource: Object) -> tuple[bool, str, str]:
+def _rank(app: StoredApp) -> tuple[bool, datetime, str]:
     """One that has been started comes first, then the older."""
-    metadata = resource["metadata"]
-    return "revision" not in resource.get("status", {}), metadata["creationTimestamp"], metadata["uid"]
+    return not app.has_started, app.created, app.uid
 
 
-def _brokers(resource: Object) -> set[tuple[str, str]]:
+def _brokers(app: StoredApp) -> set[tuple[str, str]]:
     """A Service's name in its shortest full form, since `kafka` is another broker in each namespace."""
     brokers = set()
-    for server in resource["spec"]["kafka"]["bootstrapServers"].lower().replace(",", " ").split():
+    for server in app.bootstrap_servers.lower().replace(",", " ").split():
         address = server.rpartition("://")[2]
         host, _, port = address.rpartition(":") if ":" in address else (address, "", "9092")
         host = host.rstrip(".").removesuffix(".cluster.local").removesuffix(".svc")
-        brokers.add((host if "." in host or ":" in host else f"{host}.{resource['metadata']['namespace']}", port))
+        brokers.add((host if "." in host or ":" in host else f"{host}.{app.namespace}", port))
     return brokers

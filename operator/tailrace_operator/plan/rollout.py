@@ -151,7 +151,7 @@ def _note_progress(seen: Observation, course: Course, new: list[Pod], replicas: 
     restored = rollout.restored_records if restoration is None else restoration.done
     is_timed = rollout.progress_time is not None or rollout.soak_time is not None
     # Neither of these is the revision's doing, so each gives it its time again.
-    size = 0 if seen.stateful_set is None else seen.stateful_set["spec"]["replicas"]
+    size = 0 if seen.stateful_set is None else seen.stateful_set.replicas
     scales_in = next_size(seen, replicas)[0] < size and not seen.refusals
     is_evicted = rollout.soak_time is not None and any(pod.leaving for pod in seen.pods)
     if is_timed and steps <= rollout.steps and restored == rollout.restored_records and not (scales_in or is_evicted):

@@ -14,7 +14,7 @@ def desired_replicas(seen: Observation, app: StreamApp, disturbance: str | None)
     """The count has one owner: the autoscaler, or else `spec.replicas`. With neither it stays as it is."""
     policy, kept = app.spec.autoscaling, seen.status.desired_replicas
     if kept is None and seen.stateful_set is not None:
-        kept = seen.stateful_set["spec"]["replicas"] or None
+        kept = seen.stateful_set.replicas or None
     choices = (app.spec.replicas, kept) if policy is None else (kept, app.spec.replicas, policy.min_replicas)
     replicas = next((count for count in choices if count is not None), 1)
     if policy is None:
@@ -38,7 +38,7 @@ def next_size(seen: Observation, wanted: int) -> tuple[int, str | None]:
     """The StatefulSet's count for now, and what a scale-in is waiting for. Pods leave one at a time."""
     pods = seen.pods
     if seen.stateful_set is not None:
-        size: int = seen.stateful_set["spec"]["replicas"]
+        size = seen.stateful_set.replicas
     else:  # it is being recreated around its pods
         size = max((pod.ordinal + 1 for pod in pods if not pod.leaving), default=0)
     if wanted >= size or wanted == 0:

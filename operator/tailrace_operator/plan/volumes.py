@@ -7,14 +7,14 @@
 """
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from decimal import Decimal
 
 from tailrace.spec.fields import amount
-from tailrace_operator.names import Object
 from tailrace_operator.plan.actions import Action, Delete, Grow, Note
 from tailrace_operator.plan.observation import Observation
-from tailrace_operator.plan.pods import Pod, condition
+from tailrace_operator.plan.pods import Pod
+from tailrace_operator.plan.views import Claim
 
 _ONLINE_RESIZE = timedelta(minutes=3)  # kubelet gets round to a mounted volume within about two
 
@@ -27,23 +27,21 @@ class Growth:
 
 
 def grow_claims(seen: Observation, size: str) -> Growth:
-    bound = [claim for claim in seen.claims.values() if claim.get("status", {}).get("phase") == "Bound"]
+    bound = [claim for claim in seen.claims.values() if claim.is_bound]
     steps = [
-        Grow(claim, Note("VolumeGrowing", f"growing {claim['metadata']['name']} to {size}"), size)
+        Grow(claim.body, Note("VolumeGrowing", f"growing {claim.name} to {size}"), size)
         for claim in bound
-        if _bytes(_requested(claim)) < _bytes(size)
+        if _bytes(claim.requested) < _bytes(size)
     ]
     refused = (seen.refusals[step.key] for step in steps if step.key in seen.refusals)
     failed = (
-        Note("VolumeNotExpandable", f"{claim['metadata']['name']} cannot grow: {error.get('message')}", warning=True)
+        Note("VolumeNotExpandable", f"{claim.name} cannot grow: {error.message}", warning=True)
         for claim in bound
         for name in ("ControllerResizeError", "NodeResizeError")
-        if (error := condition(claim, name))
+        if (error := claim.condition(name)).is_true
     )
     growing = [
-        claim["metadata"]["name"]
-        for pod in seen.pods
-        if (claim := seen.claims.get(pod.ordinal)) in bound and claim is not None and _is_growing(claim)
+        claim.name for pod in seen.pods if (claim := seen.claims.get(pod.ordinal)) is not None and _is_growing(claim)
     ]
     progress = (
         Note("VolumeGrowing", f"waiting for the storage driver to grow {', '.join(growing)}") if growing else None
@@ -53,27 +51,23 @@ def grow_claims(seen: Observation, size: str) -> Growth:
 
 def replace_claim_template(seen: Observation, size: str) -> list[Action]:
     stateful_set = seen.stateful_set
-    if stateful_set is None or _bytes(_requested(stateful_set["spec"]["volumeClaimTemplates"][0])) == _bytes(size):
+    if stateful_set is None or _bytes(stateful_set.claim_size) == _bytes(size):
         return []
     note = Note("StatefulSetRecreated", f"recreating the StatefulSet around its pods, so that new claims get {size}")
-    return [Delete(stateful_set, note, keep_children=True)]
+    return [Delete(stateful_set.body, note, keep_children=True)]
 
 
 def needs_restart_to_grow(seen: Observation, pod: Pod) -> bool:
-    pending = condition(seen.claims.get(pod.ordinal, {}), "FileSystemResizePending")
-    if pending.get("status") != "True" or not pending.get("lastTransitionTime"):
+    if (claim := seen.claims.get(pod.ordinal)) is None:
         return False
-    since = datetime.fromisoformat(pending["lastTransitionTime"])
-    return pod.created < since and seen.now - since > _ONLINE_RESIZE
+    pending = claim.condition("FileSystemResizePending")
+    if not pending.is_true or pending.since is None:
+        return False
+    return pod.created < pending.since and seen.now - pending.since > _ONLINE_RESIZE
 
 
-def _is_growing(claim: Object) -> bool:
-    capacity = claim["status"].get("capacity", {}).get("storage")
-    return capacity is not None and _bytes(capacity) < _bytes(_requested(claim))
-
-
-def _requested(claim: Object) -> str:
-    return str(claim["spec"]["resources"]["requests"]["storage"])
+def _is_growing(claim: Claim) -> bool:
+    return claim.is_bound and claim.capacity is not None and _bytes(claim.capacity) < _bytes(claim.requested)
 
 
 def _bytes(quantity: str) -> Decimal:
