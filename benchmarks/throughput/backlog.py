@@ -56,7 +56,7 @@ def measure(
 
 
 def wait_for_output(bench: Bench, job: Job, run: Run) -> float:
-    with bench.reader(job, run, {"queued.min.messages": 1, "max.partition.fetch.bytes": 1024}) as consumer:
+    with bench.reader(run.output, {"queued.min.messages": 1, "max.partition.fetch.bytes": 1024}) as consumer:
         while (message := consumer.poll(0.1)) is None or message.error() is not None:
             run.check_alive()
             if time.monotonic() - run.launched > PATIENCE:

@@ -73,7 +73,7 @@ class Bench:
         self._inputs: dict[tuple[str, int, int], Input] = {}
 
     def close(self) -> None:
-        self._delete_topics(self._prefix)
+        self.delete_topics(self._prefix)
 
     def backlog(self, job: Job, engine: Engine) -> Input:
         """Topics that hold the whole input of a job."""
@@ -85,7 +85,7 @@ class Bench:
         return self._inputs[identity]
 
     def empty_inputs(self, job: Job, config: Mapping[str, object] = KEEP_FOREVER) -> list[str]:
-        return [self.kafka.create_topic(self._name(), job.partitions, config) for _ in range(job.dataset.inputs)]
+        return [self.kafka.create_topic(self.new_name(), job.partitions, config) for _ in range(job.dataset.inputs)]
 
     def producer(self, settings: Mapping[str, object]) -> Producer:
         # With no stickiness, keyless lines spread evenly.
@@ -102,7 +102,7 @@ class Bench:
 
     @contextmanager
     def running(self, job: Job, engine: Engine, inputs: list[str]) -> Iterator[Run]:
-        application_id = self._name()
+        application_id = self.new_name()
         output = self.kafka.create_topic(f"{application_id}-output", job.partitions, KEEP_FOREVER)
         topics = {"BENCH_INPUT": inputs[0], "BENCH_SECOND_INPUT": inputs[-1], "BENCH_OUTPUT": output}
         with tempfile.TemporaryDirectory(prefix="tailrace-bench-") as name:
@@ -114,32 +114,33 @@ class Bench:
                 yield Run(application_id, output, launched, process, Usage(process.pid))
             finally:
                 process.kill()
-                self._delete_topics(application_id)
+                self.delete_topics(application_id)
 
     @contextmanager
-    def reader(self, job: Job, run: Run, settings: dict[str, object]) -> Iterator[Consumer]:
-        """A read_committed consumer at the start of a run's output."""
+    def reader(self, topic: str, settings: dict[str, object]) -> Iterator[Consumer]:
+        """A read_committed consumer at the start of a topic."""
         fetching = {"fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 5, "enable.auto.commit": False}
-        consumer = Consumer({**self.kafka.config, **fetching, "group.id": self._name(), **settings})
+        consumer = Consumer({**self.kafka.config, **fetching, "group.id": self.new_name(), **settings})
         try:
-            consumer.assign([TopicPartition(run.output, partition, 0) for partition in range(job.partitions)])
+            consumer.assign([TopicPartition(topic, partition, 0) for partition in range(self.kafka.partitions(topic))])
             yield consumer
         finally:
             consumer.close()
 
     def check_output(self, job: Job, run: Run, size: int) -> None:
-        batches = [self.final_table(job, run).items()] if job.is_table else map(_pairs, self._whole_output(job, run))
+        batches = [self.final_table(job, run).items()] if job.is_table else map(pairs_of, self.read(run.output))
         found, expected = reduce(Digest.plus, batches, Digest()), _expected(job.expected, size)
         if found != expected:
             raise run.fail(f"wrong output: {found.count:,} results, which are not the {expected.count:,} expected")
 
     def final_table(self, job: Job, run: Run) -> dict[bytes, bytes]:
         """Each key's last value."""
-        return dict(chain.from_iterable(map(_pairs, self._whole_output(job, run))))
+        return dict(chain.from_iterable(map(pairs_of, self.read(run.output))))
 
-    def _whole_output(self, job: Job, run: Run) -> Iterator[list[Message]]:
-        unfinished = set(range(job.partitions))
-        with self.reader(job, run, {"enable.partition.eof": True}) as consumer:
+    def read(self, topic: str) -> Iterator[list[Message]]:
+        """All that is committed in a topic, in batches."""
+        unfinished = set(range(self.kafka.partitions(topic)))
+        with self.reader(topic, {"enable.partition.eof": True}) as consumer:
             while unfinished:
                 messages = consumer.consume(20_000, 0.02)
                 if ends := [message for message in messages if message.error() is not None]:
@@ -150,10 +151,10 @@ class Bench:
                     messages = [message for message in messages if message.error() is None]
                 yield messages
 
-    def _name(self) -> str:
+    def new_name(self) -> str:
         return f"{self._prefix}-{uuid.uuid4().hex[:8]}"
 
-    def _delete_topics(self, mark: str) -> None:
+    def delete_topics(self, mark: str) -> None:
         if ours := [topic for topic in self.kafka.topics() if mark in topic]:
             for deletion in self.kafka.admin.delete_topics(ours).values():
                 deletion.result()
@@ -161,7 +162,7 @@ class Bench:
             wait_until(lambda: self.kafka.topics().isdisjoint(ours), "the deletion of a run's topics")
 
 
-def _pairs(messages: list[Message]) -> Iterator[Pair]:
+def pairs_of(messages: list[Message]) -> Iterator[Pair]:
     return zip(map(Message.key, messages), map(Message.value, messages), strict=True)
 
 

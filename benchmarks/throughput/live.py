@@ -65,7 +65,7 @@ def latency(bench: Bench, job: Job, engine: Engine, rate: float, check: Check | 
     bench.write(topics, rows[table_rows : table_rows + 20])
     with closing(Steady(bench, job, rows[table_rows:], rate)) as steady, bench.running(job, engine, topics) as run:
         wait_for_output(bench, job, run)
-        with bench.reader(job, run, {}) as consumer:
+        with bench.reader(run.output, {}) as consumer:
             load = Load(bench, job, topics, steady)
             delays = _probe(run, consumer, load, engine.warm_up_seconds)
         load.flush()

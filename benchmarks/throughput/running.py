@@ -8,16 +8,16 @@ from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from benchmarks.throughput.bench import Bench, RunFailed
 from benchmarks.throughput.engines import Engine
-from benchmarks.throughput.jobs import Job
 from benchmarks.throughput.results import Measurement, Results
 from benchmarks.usage import hardware
 from tailrace.dev.broker import Broker
 
-Task = tuple[str, Job, Engine, Callable[[Bench, Job, Engine], dict[str, float]]]
-"""A figure's name, and how to measure it."""
+Task = tuple[str, Any, Engine, Callable[[Bench, Any, Engine], dict[str, float]]]
+"""A figure's name, a `Job` or anything else with a `name`, an engine, and how to measure the figure on those."""
 
 
 def add_options(parser: argparse.ArgumentParser, results: Path) -> None:
