@@ -15,6 +15,27 @@ spec:
 """.encode()
 
 
+PLACED = """nodeSelector: {kubernetes.io/arch: arm64, spot: ""}
+  tolerations:
+    - {key: dedicated, value: streams, effect: NoSchedule}
+    - {operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+  affinity:
+    nodeAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        nodeSelectorTerms: [{matchExpressions: [{key: cores, operator: Gt, values: ["4"]}]}]
+    podAntiAffinity:
+      preferredDuringSchedulingIgnoredDuringExecution:
+        - weight: 50
+          podAffinityTerm:
+            topologyKey: kubernetes.io/hostname
+            labelSelector: {matchLabels: {app: kafka}, matchExpressions: [{key: tier, operator: Exists}]}
+  topologySpreadConstraints: [{topologyKey: rack, maxSkew: 2, whenUnsatisfiable: DoNotSchedule, minDomains: 2}]
+  serviceAccountName: shop
+  priorityClassName: streams
+  podLabels: {example.com/team: payments}
+  podAnnotations: {example.com/note: "any text: at all"}"""
+
+_NODES = "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [%s]}}}"
 _CODE = b"apiVersion: v1\nkind: ConfigMap\nmetadata: {name: code}\n"
 
 VALID = {
@@ -35,6 +56,7 @@ VALID = {
         "config: {tailrace.file.ssl.key.password: /a, tailrace.sasl.password.file: /b, ssl.key.password: '', "
         "sasl.password: , sasl.oauthbearer.token.endpoint.url: 'https://idp:443/token', debug: [{a: 1}, null]}"
     ),
+    "every field that places a pod": manifest(PLACED),
     "the longest name": manifest(name="a" * 52),
     "a pod template": manifest("podTemplate: {spec: {nodeSelector: {disk: ssd}}}\n  resources: {limits: {cpu: 0.5}}"),
 }
@@ -71,6 +93,25 @@ INVALID = {
         "spec.secretConfig[0].name",
     ),
     "an unquoted variable": (manifest("env: [{name: A, value: 1}]"), "spec.env[0].value"),
+    "a misspelt node selector": (manifest("nodeSelecter: {disk: ssd}"), "spec.nodeSelecter"),
+    "an unquoted label": (manifest("nodeSelector: {spot: true}"), "spec.nodeSelector.spot"),
+    "a space in a label": (manifest("podLabels: {team: data platform}"), "spec.podLabels.team"),
+    "a space in a label's name": (manifest("podAnnotations: {my team: x}"), "spec.podAnnotations"),
+    "the operator's label": (manifest("podLabels: {app.kubernetes.io/component: x}"), "podLabels may not hold"),
+    "the operator's annotation": (
+        manifest("podAnnotations: {tailrace.dev/allow-state-loss: 'true'}"),
+        "podAnnotations may not hold",
+    ),
+    "an unknown effect": (manifest("tolerations: [{key: a, effect: NoSchedul}]"), "spec.tolerations[0].effect"),
+    "a value that Exists ignores": (manifest("tolerations: [{operator: Exists, value: a}]"), "takes no value"),
+    "seconds without eviction": (manifest("tolerations: [{key: a, tolerationSeconds: 5}]"), "NoExecute"),
+    "a misspelt affinity": (manifest(_NODES % "{matchExpression: []}"), "nodeSelectorTerms[0].matchExpression"),
+    "In with no values": (manifest(_NODES % "{matchExpressions: [{key: a, operator: In}]}"), "needs some"),
+    "a spread with no skew": (
+        manifest("topologySpreadConstraints: [{topologyKey: a, whenUnsatisfiable: DoNotSchedule}]"),
+        "spec.topologySpreadConstraints[0].maxSkew",
+    ),
+    "a malformed account": (manifest("serviceAccountName: Shop"), "spec.serviceAccountName"),
     "a name with a dot": (manifest(name="word.count"), "metadata.name"),
 }
 

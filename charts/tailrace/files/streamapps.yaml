@@ -378,11 +378,775 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
+              nodeSelector:
+                additionalProperties:
+                  pattern: ^(([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?)$
+                  type: string
+                description: The labels that a pod's node must have.
+                maxProperties: 100
+                type: object
+                x-kubernetes-validations:
+                - message: its keys must be names such as team or example.com/team
+                  rule: self.all(key, key.matches(r'^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$'))
+              tolerations:
+                description: As in a pod.
+                items:
+                  properties:
+                    key:
+                      maxLength: 317
+                      pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                      type: string
+                    operator:
+                      enum:
+                      - Equal
+                      - Exists
+                      type: string
+                    value:
+                      pattern: ^(([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?)$
+                      type: string
+                    effect:
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    tolerationSeconds:
+                      type: integer
+                  type: object
+                  x-kubernetes-validations:
+                  - message: operator Exists takes no value, and Equal needs a key
+                    rule: 'has(self.operator) && self.operator == ''Exists'' ? !has(self.value) || self.value == '''' : has(self.key)
+                      && self.key != '''''
+                  - message: tolerationSeconds needs the effect NoExecute
+                    rule: '!has(self.tolerationSeconds) || (has(self.effect) && self.effect == ''NoExecute'')'
+                maxItems: 100
+                type: array
+              affinity:
+                properties:
+                  nodeAffinity:
+                    properties:
+                      requiredDuringSchedulingIgnoredDuringExecution:
+                        properties:
+                          nodeSelectorTerms:
+                            items:
+                              properties:
+                                matchExpressions:
+                                  items:
+                                    properties:
+                                      key:
+                                        maxLength: 317
+                                        pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                        type: string
+                                      operator:
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        - Gt
+                                        - Lt
+                                        type: string
+                                      values:
+                                        items:
+                                          type: string
+                                        maxItems: 1000
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: Exists and DoesNotExist take no values, and every other operator needs some
+                                      rule: (self.operator in ['Exists', 'DoesNotExist']) != (has(self.values) && size(self.values)
+                                        > 0)
+                                  maxItems: 32
+                                  type: array
+                                matchFields:
+                                  items:
+                                    properties:
+                                      key:
+                                        maxLength: 317
+                                        pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                        type: string
+                                      operator:
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        - Gt
+                                        - Lt
+                                        type: string
+                                      values:
+                                        items:
+                                          type: string
+                                        maxItems: 1000
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: Exists and DoesNotExist take no values, and every other operator needs some
+                                      rule: (self.operator in ['Exists', 'DoesNotExist']) != (has(self.values) && size(self.values)
+                                        > 0)
+                                  maxItems: 32
+                                  type: array
+                              type: object
+                            maxItems: 32
+                            minItems: 1
+                            type: array
+                        required:
+                        - nodeSelectorTerms
+                        type: object
+                      preferredDuringSchedulingIgnoredDuringExecution:
+                        items:
+                          properties:
+                            weight:
+                              maximum: 100
+                              minimum: 1
+                              type: integer
+                            preference:
+                              properties:
+                                matchExpressions:
+                                  items:
+                                    properties:
+                                      key:
+                                        maxLength: 317
+                                        pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                        type: string
+                                      operator:
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        - Gt
+                                        - Lt
+                                        type: string
+                                      values:
+                                        items:
+                                          type: string
+                                        maxItems: 1000
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: Exists and DoesNotExist take no values, and every other operator needs some
+                                      rule: (self.operator in ['Exists', 'DoesNotExist']) != (has(self.values) && size(self.values)
+                                        > 0)
+                                  maxItems: 32
+                                  type: array
+                                matchFields:
+                                  items:
+                                    properties:
+                                      key:
+                                        maxLength: 317
+                                        pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                        type: string
+                                      operator:
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        - Gt
+                                        - Lt
+                                        type: string
+                                      values:
+                                        items:
+                                          type: string
+                                        maxItems: 1000
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: Exists and DoesNotExist take no values, and every other operator needs some
+                                      rule: (self.operator in ['Exists', 'DoesNotExist']) != (has(self.values) && size(self.values)
+                                        > 0)
+                                  maxItems: 32
+                                  type: array
+                              type: object
+                          required:
+                          - weight
+                          - preference
+                          type: object
+                        maxItems: 32
+                        type: array
+                    type: object
+                  podAffinity:
+                    properties:
+                      requiredDuringSchedulingIgnoredDuringExecution:
+                        items:
+                          properties:
+                            topologyKey:
+                              maxLength: 317
+                              pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                              type: string
+                            labelSelector:
+                              properties:
+                                matchLabels:
+                                  additionalProperties:
+                                    pattern: ^(([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?)$
+                                    type: string
+                                  type: object
+                                matchExpressions:
+                                  items:
+                                    properties:
+                                      key:
+                                        maxLength: 317
+                                        pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                        type: string
+                                      operator:
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        items:
+                                          pattern: ^(([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?)$
+                                          type: string
+                                        maxItems: 1000
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: Exists and DoesNotExist take no values, and every other operator needs some
+                                      rule: (self.operator in ['Exists', 'DoesNotExist']) != (has(self.values) && size(self.values)
+                                        > 0)
+                                  maxItems: 32
+                                  type: array
+                              type: object
+                            namespaces:
+                              items:
+                                type: string
+                              type: array
+                            namespaceSelector:
+                              properties:
+                                matchLabels:
+                                  additionalProperties:
+                                    pattern: ^(([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?)$
+                                    type: string
+                                  type: object
+                                matchExpressions:
+                                  items:
+                                    properties:
+                                      key:
+                                        maxLength: 317
+                                        pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                        type: string
+                                      operator:
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        items:
+                                          pattern: ^(([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?)$
+                                          type: string
+                                        maxItems: 1000
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: Exists and DoesNotExist take no values, and every other operator needs some
+                                      rule: (self.operator in ['Exists', 'DoesNotExist']) != (has(self.values) && size(self.values)
+                                        > 0)
+                                  maxItems: 32
+                                  type: array
+                              type: object
+                            matchLabelKeys:
+                              items:
+                                maxLength: 317
+                                pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                type: string
+                              type: array
+                            mismatchLabelKeys:
+                              items:
+                                maxLength: 317
+                                pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                type: string
+                              type: array
+                          required:
+                          - topologyKey
+                          type: object
+                        maxItems: 32
+                        type: array
+                      preferredDuringSchedulingIgnoredDuringExecution:
+                        items:
+                          properties:
+                            weight:
+                              maximum: 100
+                              minimum: 1
+                              type: integer
+                            podAffinityTerm:
+                              properties:
+                                topologyKey:
+                                  maxLength: 317
+                                  pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                  type: string
+                                labelSelector:
+                                  properties:
+                                    matchLabels:
+                                      additionalProperties:
+                                        pattern: ^(([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?)$
+                                        type: string
+                                      type: object
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            maxLength: 317
+                                            pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                            type: string
+                                          operator:
+                                            enum:
+                                            - In
+                                            - NotIn
+                                            - Exists
+                                            - DoesNotExist
+                                            type: string
+                                          values:
+                                            items:
+                                              pattern: ^(([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?)$
+                                              type: string
+                                            maxItems: 1000
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                        x-kubernetes-validations:
+                                        - message: Exists and DoesNotExist take no values, and every other operator needs
+                                            some
+                                          rule: (self.operator in ['Exists', 'DoesNotExist']) != (has(self.values) && size(self.values)
+                                            > 0)
+                                      maxItems: 32
+                                      type: array
+                                  type: object
+                                namespaces:
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  properties:
+                                    matchLabels:
+                                      additionalProperties:
+                                        pattern: ^(([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?)$
+                                        type: string
+                                      type: object
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            maxLength: 317
+                                            pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                            type: string
+                                          operator:
+                                            enum:
+                                            - In
+                                            - NotIn
+                                            - Exists
+                                            - DoesNotExist
+                                            type: string
+                                          values:
+                                            items:
+                                              pattern: ^(([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?)$
+                                              type: string
+                                            maxItems: 1000
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                        x-kubernetes-validations:
+                                        - message: Exists and DoesNotExist take no values, and every other operator needs
+                                            some
+                                          rule: (self.operator in ['Exists', 'DoesNotExist']) != (has(self.values) && size(self.values)
+                                            > 0)
+                                      maxItems: 32
+                                      type: array
+                                  type: object
+                                matchLabelKeys:
+                                  items:
+                                    maxLength: 317
+                                    pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  items:
+                                    maxLength: 317
+                                    pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                    type: string
+                                  type: array
+                              required:
+                              - topologyKey
+                              type: object
+                          required:
+                          - weight
+                          - podAffinityTerm
+                          type: object
+                        maxItems: 32
+                        type: array
+                    type: object
+                  podAntiAffinity:
+                    properties:
+                      requiredDuringSchedulingIgnoredDuringExecution:
+                        items:
+                          properties:
+                            topologyKey:
+                              maxLength: 317
+                              pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                              type: string
+                            labelSelector:
+                              properties:
+                                matchLabels:
+                                  additionalProperties:
+                                    pattern: ^(([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?)$
+                                    type: string
+                                  type: object
+                                matchExpressions:
+                                  items:
+                                    properties:
+                                      key:
+                                        maxLength: 317
+                                        pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                        type: string
+                                      operator:
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        items:
+                                          pattern: ^(([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?)$
+                                          type: string
+                                        maxItems: 1000
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: Exists and DoesNotExist take no values, and every other operator needs some
+                                      rule: (self.operator in ['Exists', 'DoesNotExist']) != (has(self.values) && size(self.values)
+                                        > 0)
+                                  maxItems: 32
+                                  type: array
+                              type: object
+                            namespaces:
+                              items:
+                                type: string
+                              type: array
+                            namespaceSelector:
+                              properties:
+                                matchLabels:
+                                  additionalProperties:
+                                    pattern: ^(([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?)$
+                                    type: string
+                                  type: object
+                                matchExpressions:
+                                  items:
+                                    properties:
+                                      key:
+                                        maxLength: 317
+                                        pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                        type: string
+                                      operator:
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        items:
+                                          pattern: ^(([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?)$
+                                          type: string
+                                        maxItems: 1000
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: Exists and DoesNotExist take no values, and every other operator needs some
+                                      rule: (self.operator in ['Exists', 'DoesNotExist']) != (has(self.values) && size(self.values)
+                                        > 0)
+                                  maxItems: 32
+                                  type: array
+                              type: object
+                            matchLabelKeys:
+                              items:
+                                maxLength: 317
+                                pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                type: string
+                              type: array
+                            mismatchLabelKeys:
+                              items:
+                                maxLength: 317
+                                pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                type: string
+                              type: array
+                          required:
+                          - topologyKey
+                          type: object
+                        maxItems: 32
+                        type: array
+                      preferredDuringSchedulingIgnoredDuringExecution:
+                        items:
+                          properties:
+                            weight:
+                              maximum: 100
+                              minimum: 1
+                              type: integer
+                            podAffinityTerm:
+                              properties:
+                                topologyKey:
+                                  maxLength: 317
+                                  pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                  type: string
+                                labelSelector:
+                                  properties:
+                                    matchLabels:
+                                      additionalProperties:
+                                        pattern: ^(([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?)$
+                                        type: string
+                                      type: object
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            maxLength: 317
+                                            pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                            type: string
+                                          operator:
+                                            enum:
+                                            - In
+                                            - NotIn
+                                            - Exists
+                                            - DoesNotExist
+                                            type: string
+                                          values:
+                                            items:
+                                              pattern: ^(([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?)$
+                                              type: string
+                                            maxItems: 1000
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                        x-kubernetes-validations:
+                                        - message: Exists and DoesNotExist take no values, and every other operator needs
+                                            some
+                                          rule: (self.operator in ['Exists', 'DoesNotExist']) != (has(self.values) && size(self.values)
+                                            > 0)
+                                      maxItems: 32
+                                      type: array
+                                  type: object
+                                namespaces:
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  properties:
+                                    matchLabels:
+                                      additionalProperties:
+                                        pattern: ^(([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?)$
+                                        type: string
+                                      type: object
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            maxLength: 317
+                                            pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                            type: string
+                                          operator:
+                                            enum:
+                                            - In
+                                            - NotIn
+                                            - Exists
+                                            - DoesNotExist
+                                            type: string
+                                          values:
+                                            items:
+                                              pattern: ^(([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?)$
+                                              type: string
+                                            maxItems: 1000
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                        x-kubernetes-validations:
+                                        - message: Exists and DoesNotExist take no values, and every other operator needs
+                                            some
+                                          rule: (self.operator in ['Exists', 'DoesNotExist']) != (has(self.values) && size(self.values)
+                                            > 0)
+                                      maxItems: 32
+                                      type: array
+                                  type: object
+                                matchLabelKeys:
+                                  items:
+                                    maxLength: 317
+                                    pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  items:
+                                    maxLength: 317
+                                    pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                    type: string
+                                  type: array
+                              required:
+                              - topologyKey
+                              type: object
+                          required:
+                          - weight
+                          - podAffinityTerm
+                          type: object
+                        maxItems: 32
+                        type: array
+                    type: object
+                type: object
+                description: As in a pod. The label `tailrace.dev/app` has the app's name.
+              topologySpreadConstraints:
+                description: 'As in a pod. One with no `labelSelector` counts the app''s pods. Default: over zones and nodes,
+                  where possible.'
+                items:
+                  properties:
+                    topologyKey:
+                      maxLength: 317
+                      pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                      type: string
+                    maxSkew:
+                      minimum: 1
+                      type: integer
+                    whenUnsatisfiable:
+                      enum:
+                      - DoNotSchedule
+                      - ScheduleAnyway
+                      type: string
+                    labelSelector:
+                      properties:
+                        matchLabels:
+                          additionalProperties:
+                            pattern: ^(([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?)$
+                            type: string
+                          type: object
+                        matchExpressions:
+                          items:
+                            properties:
+                              key:
+                                maxLength: 317
+                                pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                                type: string
+                              operator:
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                items:
+                                  pattern: ^(([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?)$
+                                  type: string
+                                maxItems: 1000
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: Exists and DoesNotExist take no values, and every other operator needs some
+                              rule: (self.operator in ['Exists', 'DoesNotExist']) != (has(self.values) && size(self.values)
+                                > 0)
+                          maxItems: 32
+                          type: array
+                      type: object
+                    minDomains:
+                      minimum: 1
+                      type: integer
+                    matchLabelKeys:
+                      items:
+                        maxLength: 317
+                        pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$
+                        type: string
+                      type: array
+                    nodeAffinityPolicy:
+                      enum:
+                      - Honor
+                      - Ignore
+                      type: string
+                    nodeTaintsPolicy:
+                      enum:
+                      - Honor
+                      - Ignore
+                      type: string
+                  required:
+                  - topologyKey
+                  - maxSkew
+                  - whenUnsatisfiable
+                  type: object
+                  x-kubernetes-validations:
+                  - message: 'minDomains needs whenUnsatisfiable: DoNotSchedule'
+                    rule: '!has(self.minDomains) || self.whenUnsatisfiable == ''DoNotSchedule'''
+                maxItems: 32
+                type: array
+              serviceAccountName:
+                maxLength: 253
+                type: string
+                x-kubernetes-validations:
+                - message: 'must be an object''s name: lower-case letters, digits, ''-'' and ''.'''
+                  rule: self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$')
+                description: The pods' service account. They get its API token only if `podTemplate` sets `automountServiceAccountToken`.
+              priorityClassName:
+                maxLength: 253
+                type: string
+                x-kubernetes-validations:
+                - message: 'must be an object''s name: lower-case letters, digits, ''-'' and ''.'''
+                  rule: self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$')
+                description: The pods' priority class.
+              podLabels:
+                additionalProperties:
+                  pattern: ^(([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?)$
+                  type: string
+                description: Labels for the pods, and for those of the app's Jobs.
+                maxProperties: 100
+                type: object
+                x-kubernetes-validations:
+                - message: its keys must be names such as team or example.com/team
+                  rule: self.all(key, key.matches(r'^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$'))
+              podAnnotations:
+                additionalProperties:
+                  type: string
+                description: Annotations for the same pods.
+                maxProperties: 100
+                type: object
+                x-kubernetes-validations:
+                - message: its keys must be names such as team or example.com/team
+                  rule: self.all(key, key.matches(r'^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)$'))
               podTemplate:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-                description: Merged over the pod template that the operator builds, for all that has no field. The container
-                  is `app`.
+                description: For all that has no field. It is merged last over the pod template, whose container is `app`.
               disruptionBudget:
                 description: 'Whether to keep a PodDisruptionBudget, which lets a node drain take one pod at a time. Default:
                   `true`.'
@@ -538,6 +1302,12 @@ spec:
               rule: '!(has(self.standbyReplicas) && has(self.config) && has(self.config.num__dot__standby__dot__replicas))'
             - message: 'workers and config''s num.stream.threads mean the same: keep one'
               rule: '!(has(self.workers) && has(self.config) && has(self.config.num__dot__stream__dot__threads))'
+            - message: 'podLabels may not hold what the operator sets: app.kubernetes.io/managed-by, app.kubernetes.io/component,
+                tailrace.dev/*'
+              rule: '!has(self.podLabels) || !self.podLabels.exists(key, key.startsWith(''tailrace.dev/'') || key == ''app.kubernetes.io/managed-by''
+                || key == ''app.kubernetes.io/component'')'
+            - message: 'podAnnotations may not hold what the operator sets: tailrace.dev/*'
+              rule: '!has(self.podAnnotations) || !self.podAnnotations.exists(key, key.startsWith(''tailrace.dev/''))'
           status:
             description: What the operator has seen and decided. A figure that is unknown is left out.
             properties:

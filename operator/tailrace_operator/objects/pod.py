@@ -17,6 +17,7 @@ _STATE_DIRECTORY = "/var/lib/tailrace"
 _SOURCE_DIRECTORY = "/etc/tailrace/source"
 _TOKEN_DIRECTORY = "/etc/tailrace/token"
 _USER = 65532
+_AS_IN_A_POD = ("nodeSelector", "tolerations", "affinity", "serviceAccountName", "priorityClassName")
 
 
 def pod_template(app: StreamApp, revision: str, default_image: str, source: str | None) -> Object:
@@ -31,7 +32,10 @@ def pod_template(app: StreamApp, revision: str, default_image: str, source: str 
     if source is not None:
         container["workingDir"] = _SOURCE_DIRECTORY
     built = {
-        "metadata": {"labels": {}, "annotations": {"kubectl.kubernetes.io/default-container": names.CONTAINER}},
+        "metadata": {
+            "labels": dict(app.spec.pod_labels),
+            "annotations": {"kubectl.kubernetes.io/default-container": names.CONTAINER, **app.spec.pod_annotations},
+        },
         "spec": {
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
@@ -44,15 +48,8 @@ def pod_template(app: StreamApp, revision: str, default_image: str, source: str 
                 "fsGroupChangePolicy": "OnRootMismatch",
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            "topologySpreadConstraints": [
-                {
-                    "topologyKey": key,
-                    "maxSkew": 1,
-                    "whenUnsatisfiable": "ScheduleAnyway",
-                    "labelSelector": {"matchLabels": names.labels(name)},
-                }
-                for key in ("topology.kubernetes.io/zone", "kubernetes.io/hostname")
-            ],
+            **{field: value for field, value in app.spec.as_written().items() if field in _AS_IN_A_POD and value},
+            "topologySpreadConstraints": _spread(app),
             "containers": [container],
             "volumes": list(volumes.values()),
         },
@@ -77,6 +74,15 @@ def allowing_state_loss(template: Object) -> Object:
     allowing["metadata"]["annotations"][names.STATE_LOSS_ANNOTATION] = "true"
     app_container(allowing)["args"] += ["--config", f"{ALLOW_STATE_LOSS}=true"]
     return allowing
+
+
+def _spread(app: StreamApp) -> list[Object]:
+    """To Kubernetes, a constraint with no selector counts no pods, and so would spread nothing."""
+    constraints = [each.as_written() for each in app.spec.topology_spread_constraints] or [
+        {"topologyKey": key, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}
+        for key in ("topology.kubernetes.io/zone", "kubernetes.io/hostname")
+    ]
+    return [{"labelSelector": {"matchLabels": names.labels(app.metadata.name)}, **each} for each in constraints]
 
 
 def _container(app: StreamApp, revision: str, default_image: str) -> Object:

@@ -8,9 +8,22 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
-from tailrace.spec.fields import ANY_FIELDS, INT_OR_STRING, DataKey, FreeObject, Matches, Model, ObjectName, Rule, Token
+from tailrace.spec.fields import (
+    ANY_FIELDS,
+    INT_OR_STRING,
+    Annotations,
+    DataKey,
+    FreeObject,
+    Labels,
+    Matches,
+    Model,
+    ObjectName,
+    Rule,
+    Token,
+)
 from tailrace.spec.kafka import Kafka
 from tailrace.spec.lifecycle import Autoscaling, DeletionPolicy, Reset, Storage, Upgrade
+from tailrace.spec.scheduling import FEW, Affinity, SpreadConstraint, Toleration
 
 GROUP = "tailrace.dev"
 VERSION = "v1"
@@ -60,6 +73,16 @@ def _set_once(name: str, field: str) -> Rule:
         f"!(has(self.{field}) && {_in_config(name)})",
         f"{field} and config's {name} mean the same: keep one",
         lambda spec: name not in spec.config or field not in spec.as_written(),
+    )
+
+
+def _not_the_operators(field: str, *names: str) -> Rule:
+    prefix = f"{GROUP}/"
+    is_taken = " || ".join([f"key.startsWith('{prefix}')", *(f"key == '{name}'" for name in names)])
+    return Rule(
+        f"!has(self.{field}) || !self.{field}.exists(key, {is_taken})",
+        f"{field} may not hold what the operator sets: {', '.join([*names, f'{prefix}*'])}",
+        lambda spec: not any(key.startswith(prefix) or key in names for key in spec.as_written().get(field, ())),
     )
 
 
@@ -176,6 +199,8 @@ class Spec(Model):
         ),
         *(_reserved(name, remedy) for name, remedy in RESERVED_PROPERTIES.items()),
         *(_set_once(name, field) for name, field in TWIN_PROPERTIES.items()),
+        _not_the_operators("podLabels", "app.kubernetes.io/managed-by", "app.kubernetes.io/component"),
+        _not_the_operators("podAnnotations"),
     )
 
     topology: _TopologyName
@@ -208,8 +233,24 @@ class Spec(Model):
     """The container's environment."""
     env_from: list[FreeObject] = Field(default_factory=list)
     """The container's `envFrom`."""
+    node_selector: Labels = Field(default_factory=dict)
+    """The labels that a pod's node must have."""
+    tolerations: Annotated[list[Toleration], Field(max_length=100)] = Field(default_factory=list)
+    """As in a pod."""
+    affinity: Affinity | None = None
+    """As in a pod. The label `tailrace.dev/app` has the app's name."""
+    topology_spread_constraints: Annotated[list[SpreadConstraint], FEW] = Field(default_factory=list)
+    """As in a pod. One with no `labelSelector` counts the app's pods. Default: over zones and nodes, where possible."""
+    service_account_name: ObjectName | None = None
+    """The pods' service account. They get its API token only if `podTemplate` sets `automountServiceAccountToken`."""
+    priority_class_name: ObjectName | None = None
+    """The pods' priority class."""
+    pod_labels: Labels = Field(default_factory=dict)
+    """Labels for the pods, and for those of the app's Jobs."""
+    pod_annotations: Annotations = Field(default_factory=dict)
+    """Annotations for the same pods."""
     pod_template: FreeObject | None = None
-    """Merged over the pod template that the operator builds, for all that has no field. The container is `app`."""
+    """For all that has no field. It is merged last over the pod template, whose container is `app`."""
     disruption_budget: bool = True
     """Whether to keep a PodDisruptionBudget, which lets a node drain take one pod at a time."""
     upgrade: Upgrade = Field(default_factory=Upgrade)

@@ -53,6 +53,34 @@ class Matches:
         return text
 
 
+class MatchesPattern(Matches):
+    """As `Matches`, for a string in lists, where the API server would find a rule too costly. Its refusal is terser."""
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return {**handler(schema), "pattern": f"^({self.pattern})$"}
+
+
+@dataclass(frozen=True)
+class KeysMatch:
+    """The form of a mapping's keys."""
+
+    pattern: str
+    message: str
+
+    def __get_pydantic_core_schema__(self, source: type, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.no_info_after_validator_function(self._check, handler(source))
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        rule = {"rule": f"self.all(key, key.matches(r'^({self.pattern})$'))", "message": self.message}
+        return {**handler(schema), VALIDATIONS: [rule]}
+
+    def _check(self, mapping: dict[str, Any]) -> dict[str, Any]:
+        for key in mapping:
+            if re.fullmatch(self.pattern, key, re.ASCII) is None:
+                raise ValueError(f"{self.message}, unlike {key!r}")
+        return mapping
+
+
 def _add_rules(schema: dict[str, Any], model: type["Model"]) -> None:
     if model.rules:
         schema[VALIDATIONS] = [{"rule": rule.cel, "message": rule.message} for rule in model.rules]
@@ -120,6 +148,22 @@ ObjectName = Annotated[
 DataKey = Annotated[
     str, Field(max_length=253), Matches("[-._a-zA-Z0-9]+", "must be a Secret's key: letters, digits, '-', '_' and '.'")
 ]
+
+_WORD = "[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?"
+_LABEL_NAME = f"({_LABEL}([.]{_LABEL})*/)?{_WORD}"
+LabelName = Annotated[
+    str, Field(max_length=317), MatchesPattern(_LABEL_NAME, "must be a label's name, such as team or example.com/team")
+]
+LabelValue = Annotated[
+    str,
+    MatchesPattern(
+        f"({_WORD})?", "must be a label's value: at most 63 letters and digits, with '-', '_' and '.' between them"
+    ),
+]
+_NAMED_AS_LABELS = KeysMatch(_LABEL_NAME, "its keys must be names such as team or example.com/team")
+Labels = Annotated[dict[str, LabelValue], Field(max_length=100), _NAMED_AS_LABELS]
+Annotations = Annotated[dict[str, str], Field(max_length=100), _NAMED_AS_LABELS]
+
 Token = Annotated[
     str,
     Field(min_length=1, max_length=100),

@@ -1,12 +1,15 @@
 import pytest
+import yaml
 
 from tailrace.config import read_properties
-from tailrace.spec.manifest import parse_app
+from tailrace.spec.manifest import load_manifest, parse_app, parse_manifest
 from tailrace_operator import names
 from tailrace_operator.objects.jobs import clean_up_job, reset_job
 from tailrace_operator.objects.merge import holds
-from tailrace_operator.objects.revision import Revision
+from tailrace_operator.objects.revision import Revision, revision_name
+from tests.harness.manifests import PLACED, manifest
 from tests.harness.operator import stream_app
+from tools import ROOT
 
 SECURE = {
     "bootstrapServers": "kafka:9093",
@@ -62,6 +65,32 @@ def test_a_pod_template_is_merged_but_cannot_change_the_selector():
     assert {"name": "tmp", "ephemeral": {}} in pod["volumes"]
     assert ("runAsUser" in pod["securityContext"], pod["securityContext"]["runAsNonRoot"]) == (False, True)
     assert "tailrace.drain.timeout.ms=290000" in revision.properties
+
+
+def test_the_fields_that_place_a_pod_reach_it_as_written():
+    written = yaml.safe_load(manifest(PLACED))["spec"]
+    template = Revision.build(parse_manifest(manifest(PLACED)), "abc", "runtime:1", None).template
+
+    for field in ("nodeSelector", "tolerations", "affinity", "serviceAccountName", "priorityClassName"):
+        assert template["spec"][field] == written[field]
+    own_pods = {"labelSelector": {"matchLabels": names.labels("app")}}
+    assert template["spec"]["topologySpreadConstraints"] == [written["topologySpreadConstraints"][0] | own_pods]
+    assert template["metadata"]["labels"] == written["podLabels"] | names.labels("app") | {names.REVISION_LABEL: "abc"}
+    assert written["podAnnotations"].items() < template["metadata"]["annotations"].items()
+
+
+def test_a_pod_template_is_merged_over_those_fields():
+    overriding = {"spec": {"serviceAccountName": "b", "nodeSelector": {"zone": "x"}}}
+    _, revision = build(serviceAccountName="a", nodeSelector={"disk": "ssd"}, podTemplate=overriding)
+
+    pod = revision.template["spec"]
+    assert (pod["serviceAccountName"], pod["nodeSelector"]) == ("b", {"disk": "ssd", "zone": "x"})
+
+
+def test_an_app_of_the_last_release_keeps_the_revision_that_that_release_gave_it():
+    app = load_manifest(ROOT / "tests/fixtures/streamapp-0.1.0.yaml")
+
+    assert revision_name(app, "orders-source-1", "2") == "694ba7b2d4"
 
 
 def test_jobs_have_the_apps_identity_but_neither_its_selector_nor_its_sidecars():
