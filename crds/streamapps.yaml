@@ -239,6 +239,34 @@ spec:
                 - configMap
                 type: object
                 description: Modules to mount on Python's path, so that a first app needs no image of its own.
+              topics:
+                description: Inputs and outputs that the pods create if they are missing. One that exists is never changed
+                  or deleted.
+                items:
+                  properties:
+                    name:
+                      description: The topic's name.
+                      maxLength: 249
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'must be a topic''s name: letters, digits, ''-'', ''_'' and ''.'''
+                        rule: self.matches(r'^([-._a-zA-Z0-9]*[-_a-zA-Z0-9][-._a-zA-Z0-9]*)$')
+                    partitions:
+                      description: Its partitions. An input's count limits how many workers can share the work.
+                      maximum: 100000
+                      minimum: 1
+                      type: integer
+                    config:
+                      description: 'Kafka''s settings for it, such as `retention.ms`. A table''s input has `cleanup.policy:
+                        compact` by default.'
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - name
+                  - partitions
+                  type: object
+                maxItems: 200
+                type: array
               replicas:
                 maximum: 1000
                 minimum: 0
@@ -274,6 +302,8 @@ spec:
                   state.dir:
                     x-kubernetes-int-or-string: true
                   tailrace.owner:
+                    x-kubernetes-int-or-string: true
+                  tailrace.topics:
                     x-kubernetes-int-or-string: true
                   tailrace.allow.state.loss:
                     x-kubernetes-int-or-string: true
@@ -1286,6 +1316,8 @@ spec:
             - message: secretConfig may name a property only once
               rule: '!has(self.secretConfig) || self.secretConfig.all(one, self.secretConfig.exists_one(other, other.name
                 == one.name))'
+            - message: topics may name a topic only once
+              rule: '!has(self.topics) || self.topics.all(one, self.topics.exists_one(other, other.name == one.name))'
             - message: 'config may not hold application.id: set spec.applicationId'
               rule: '!(has(self.config) && has(self.config.application__dot__id))'
             - message: 'config may not hold bootstrap.servers: set spec.kafka.bootstrapServers'
@@ -1294,6 +1326,8 @@ spec:
               rule: '!(has(self.config) && has(self.config.state__dot__dir))'
             - message: 'config may not hold tailrace.owner: the operator sets it'
               rule: '!(has(self.config) && has(self.config.tailrace__dot__owner))'
+            - message: 'config may not hold tailrace.topics: set spec.topics'
+              rule: '!(has(self.config) && has(self.config.tailrace__dot__topics))'
             - message: 'config may not hold tailrace.allow.state.loss: set spec.upgrade.allowStateLoss'
               rule: '!(has(self.config) && has(self.config.tailrace__dot__allow__dot__state__dot__loss))'
             - message: 'processingGuarantee and config''s processing.guarantee mean the same: keep one'

@@ -57,6 +57,7 @@ VALID = {
         "sasl.password: , sasl.oauthbearer.token.endpoint.url: 'https://idp:443/token', debug: [{a: 1}, null]}"
     ),
     "every field that places a pod": manifest(PLACED),
+    "topics": manifest("topics: [{name: a.b, partitions: 3, config: {retention: {ms: -1}}}, {name: c, partitions: 1}]"),
     "the longest name": manifest(name="a" * 52),
     "a pod template": manifest("podTemplate: {spec: {nodeSelector: {disk: ssd}}}\n  resources: {limits: {cpu: 0.5}}"),
 }
@@ -112,6 +113,9 @@ INVALID = {
         "spec.topologySpreadConstraints[0].maxSkew",
     ),
     "a malformed account": (manifest("serviceAccountName: Shop"), "spec.serviceAccountName"),
+    "a topic with no partitions": (manifest("topics: [{name: a}]"), "spec.topics[0].partitions"),
+    "a malformed topic": (manifest("topics: [{name: my orders, partitions: 1}]"), "spec.topics[0].name"),
+    "a topic twice": (manifest("topics: [{name: a, partitions: 1}, {name: a, partitions: 2}]"), "a topic only once"),
     "a name with a dot": (manifest(name="word.count"), "metadata.name"),
 }
 

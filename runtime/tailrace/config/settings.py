@@ -16,6 +16,7 @@ from tailrace.config.files import KeyInFile, read_credential
 from tailrace.config.memory import DEFAULT_PER_WORKER, MemoryShares, container_limit
 from tailrace.config.roles import Role
 from tailrace.config.sorting import Sorted, split_name
+from tailrace.config.topics import DeclaredTopic, declared_topics
 from tailrace.config.values import (
     boolean,
     brokers,
@@ -62,6 +63,7 @@ class Config:
     value_serde: str | None = _property("default.value.serde", java.serde_name, None)
     offset_reset: OffsetReset | None = _property("auto.offset.reset", one_of(_RESETS), None)
     named_dead_letter_topic: str | None = _property("errors.dead.letter.queue.topic.name", topic_name, None)
+    declared_topics: tuple[DeclaredTopic, ...] = _property("tailrace.topics", declared_topics, ())
 
     commit_interval_ms: int = _property("commit.interval.ms", integer(0, 400_000), 100)
     transaction_timeout_ms: int = _property("transaction.timeout.ms", integer(1000, 2**31 - 1), 60_000)

@@ -14,7 +14,7 @@ from tailrace.topology.table_sources import row_stores
 
 @dataclass(frozen=True)
 class Acl:
-    """Describe is never listed, since Read, Write and Delete each imply it."""
+    """Describe is not listed beside Read, Write or Delete, which each imply it."""
 
     resource: Literal["topic", "group", "transactionalId"]
     name: str
@@ -39,7 +39,7 @@ def least_acls(blueprint: Blueprint, config: Config, *, create_topics: bool = Tr
         *(Acl("topic", topic, ("DescribeConfigs",), "input") for topic in _tables(blueprint)),
         *(Acl("topic", name, (*own, *_upkeep(topic)), topic.kind) for name, topic in blueprint.internal_topics.items()),
     ]
-    return _merged(acls)
+    return _merged([*acls, *_declared(config, acls, create_topics)])
 
 
 def caveats(blueprint: Blueprint) -> Iterator[str]:
@@ -71,6 +71,16 @@ def _dead_letters(blueprint: Blueprint, config: Config, create_topics: bool) -> 
     elif blueprint.topology.on_error not in ("fail", "skip"):
         operations = ("Write", "Create") if create_topics else ("Write",)
         yield Acl("topic", config.dead_letter_topic, operations, "dead letters")
+
+
+def _declared(config: Config, others: list[Acl], create_topics: bool) -> Iterator[Acl]:
+    """The application looks for each, and Create does not imply Describe."""
+    named = {acl.name for acl in others if acl.resource == "topic" and not acl.prefixed}
+    for topic in config.declared_topics:
+        if topic.name not in named:
+            yield Acl("topic", topic.name, ("Describe",), "declared")
+        if create_topics:
+            yield Acl("topic", topic.name, ("Create",), "declared")
 
 
 def _patterns(blueprint: Blueprint) -> list[re.Pattern[str]]:

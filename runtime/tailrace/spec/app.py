@@ -19,11 +19,13 @@ from tailrace.spec.fields import (
     Model,
     ObjectName,
     Rule,
+    Settings,
     Token,
 )
 from tailrace.spec.kafka import Kafka
 from tailrace.spec.lifecycle import Autoscaling, DeletionPolicy, Reset, Storage, Upgrade
 from tailrace.spec.scheduling import FEW, Affinity, SpreadConstraint, Toleration
+from tailrace.spec.topics import Topic
 
 GROUP = "tailrace.dev"
 VERSION = "v1"
@@ -46,6 +48,7 @@ RESERVED_PROPERTIES = {
     "bootstrap.servers": "set spec.kafka.bootstrapServers",
     "state.dir": "state is kept on the volume that spec.storage describes",
     "tailrace.owner": "the operator sets it",
+    "tailrace.topics": "set spec.topics",
     "tailrace.allow.state.loss": "set spec.upgrade.allowStateLoss",
 }
 TWIN_PROPERTIES = {
@@ -86,25 +89,6 @@ def _not_the_operators(field: str, *names: str) -> Rule:
     )
 
 
-def _flatten(config: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    """Properties as text, however YAML read them: numbers, booleans, lists, and names nested at their dots."""
-    flat: dict[str, str] = {}
-    for name, value in config.items():
-        if isinstance(value, dict):
-            flat |= _flatten(value, f"{prefix}{name}.")
-        elif value is not None:
-            flat[f"{prefix}{name}"] = _as_text(value)
-    return flat
-
-
-def _as_text(value: Any) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return ",".join(map(_as_text, value)) if isinstance(value, list) else str(value)
-
-
 def _as_module(topology: str) -> str:
     path, colon, attribute = topology.partition(":")
     return path.removeprefix("./").removesuffix(".py").replace("/", ".") + colon + attribute
@@ -125,8 +109,7 @@ _ApplicationId = Annotated[
 ]
 _Image = Annotated[str, Field(max_length=512), Matches("[!-~]+", "must be an image's name, with no spaces")]
 _Properties = Annotated[
-    dict[str, Any],
-    AfterValidator(_flatten),
+    Settings,
     WithJsonSchema(
         {
             "type": "object",
@@ -197,6 +180,11 @@ class Spec(Model):
             "secretConfig may name a property only once",
             lambda spec: len({each.name for each in spec.secret_config}) == len(spec.secret_config),
         ),
+        Rule(
+            "!has(self.topics) || self.topics.all(one, self.topics.exists_one(other, other.name == one.name))",
+            "topics may name a topic only once",
+            lambda spec: len({each.name for each in spec.topics}) == len(spec.topics),
+        ),
         *(_reserved(name, remedy) for name, remedy in RESERVED_PROPERTIES.items()),
         *(_set_once(name, field) for name, field in TWIN_PROPERTIES.items()),
         _not_the_operators("podLabels", "app.kubernetes.io/managed-by", "app.kubernetes.io/component"),
@@ -213,6 +201,8 @@ class Spec(Model):
     """Any image with tailrace and the module. Default: the chart's runtime image, as of the last change or restart."""
     source: Source | None = None
     """Modules to mount on Python's path, so that a first app needs no image of its own."""
+    topics: Annotated[list[Topic], Field(max_length=200)] = Field(default_factory=list)
+    """Inputs and outputs that the pods create if they are missing. One that exists is never changed or deleted."""
     replicas: Annotated[int, Field(ge=0, le=1000)] | None = None
     """Pods. Left out, the count stays as it is, and starts at 1. With `autoscaling`, only the count to start from."""
     workers: Annotated[int, Field(ge=1, le=256)] | None = None

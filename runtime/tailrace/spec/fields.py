@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -117,6 +118,25 @@ class Model(BaseModel):
         return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
 
 
+def _flatten(config: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    """Properties as text, however YAML read them: numbers, booleans, lists, and names nested at their dots."""
+    flat: dict[str, str] = {}
+    for name, value in config.items():
+        if isinstance(value, dict):
+            flat |= _flatten(value, f"{prefix}{name}.")
+        elif value is not None:
+            flat[f"{prefix}{name}"] = _as_text(value)
+    return flat
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return ",".join(map(_as_text, value)) if isinstance(value, list) else str(value)
+
+
 def _number_as_text(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
@@ -171,6 +191,9 @@ Token = Annotated[
     WithJsonSchema({INT_OR_STRING: True, "minLength": 1, "maxLength": 100}),
 ]
 """Any text or whole number that a person picks, and that only has to differ from the last."""
+
+Settings = Annotated[dict[str, Any], AfterValidator(_flatten), WithJsonSchema({"type": "object", ANY_FIELDS: True})]
+"""Kafka's dotted names with their values, all of which are text once they are read."""
 
 FreeObject = Annotated[dict[str, Any], WithJsonSchema({"type": "object", ANY_FIELDS: True})]
 """A piece of a Kubernetes object, which is checked when the operator applies that object."""

@@ -1,5 +1,6 @@
 """A StreamApp as the properties that its workers run with, in a pod and under `tailrace dev` alike."""
 
+import json
 from dataclasses import dataclass
 
 from tailrace.errors import ConfigError
@@ -64,6 +65,7 @@ def app_properties(app: StreamApp, bootstrap_servers: str | None = None) -> dict
         "processing.guarantee": spec.processing_guarantee,
         "num.standby.replicas": spec.standby_replicas,
         "num.stream.threads": spec.workers,
+        "tailrace.topics": json.dumps([topic.as_written() for topic in spec.topics]) if spec.topics else None,
         ALLOW_STATE_LOSS: "true" if spec.upgrade.allow_state_loss else None,
     }
     return properties | {name: str(value) for name, value in own.items() if value is not None}

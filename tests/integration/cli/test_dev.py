@@ -29,8 +29,11 @@ def test_the_first_hour(tmp_path):
         assert "2000" in tailrace("query", "spending", "ada", cwd=app).stdout
         assert "orders/0" in tailrace("status", cwd=app).stdout
 
+        listed = json.loads(tailrace("topics", "--json", cwd=app).stdout)
+        assert {topic["partitions"] for topic in listed} == {4}, "as in spec.topics"
+
         tailrace("produce", "orders", "--value-serde", "string", cwd=app, stdin="not an order\n")
-        shows("failed on topic orders, partition 0, offset 5")
+        shows("failed on topic orders, partition")
         wait_until(lambda: "RecordFailed" in tailrace("status", "--json", cwd=app, status=3).stdout)
 
         (app / "app.py").write_text(source + "\nraise KeyError('typo')\n")

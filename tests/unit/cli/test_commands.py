@@ -264,3 +264,11 @@ def test_acls_as_data_and_as_a_script(tailrace, app):
 def test_a_dev_that_is_still_starting_is_not_taken_for_none(tailrace, app, here, arguments):
     with claim_directory(here):
         assert "still starting" in tailrace(*arguments.split(), status=1).err
+
+
+def test_check_warns_of_a_declared_topic_that_the_topology_does_not_use(tailrace, app, here):
+    assert tailrace("check").err == ""
+    manifest = here / "streamapp.yaml"
+    manifest.write_text(manifest.read_text().replace("name: orders", "name: ordres"))
+
+    assert "spec.topics has ordres, which the topology neither reads nor writes" in tailrace("check").err

@@ -41,6 +41,11 @@ def test_the_runtime_takes_the_properties():
     assert (config.exactly_once, config.workers, config.standby_replicas, config.owner) == (True, 3, 1, "default/app")
 
 
+def test_the_runtime_takes_the_topics():
+    topics = Config.parse(app_properties(parse_manifest(VALID["topics"]))).declared_topics
+    assert [(t.name, t.partitions, t.config) for t in topics] == [("a.b", 3, {"retention.ms": "-1"}), ("c", 1, {})]
+
+
 def test_a_local_broker_gets_none_of_the_clusters_security():
     sasl = "sasl: {mechanism: PLAIN, secret: s, username: u}"
     app = parse_manifest(manifest("config: {ssl.endpoint.identification.algorithm: none}", kafka=sasl))

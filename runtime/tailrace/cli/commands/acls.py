@@ -14,7 +14,7 @@ _RESOURCE_OPTIONS = {"topic": "--topic", "group": "--group", "transactionalId": 
 
 def acls(
     app: AppArgument = DEFAULT_MANIFEST,
-    create_topics: Annotated[bool, typer.Option(help="Whether the app creates its internal topics.")] = True,
+    create_topics: Annotated[bool, typer.Option(help="Whether the app creates its own and `spec.topics`.")] = True,
     reset: Annotated[bool, typer.Option("--reset", help="Also allow resets, and deleting its topics.")] = False,
     principal: Annotated[
         str | None, typer.Option(metavar="User:NAME", help="Print the `kafka-acls.sh` lines that grant them to this.")

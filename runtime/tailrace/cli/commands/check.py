@@ -1,4 +1,5 @@
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -9,9 +10,11 @@ from tailrace.cli.apps import App
 from tailrace.cli.options import DEFAULT_MANIFEST, AppArgument, AsJson, Properties
 from tailrace.cli.output.terminal import err, out, plural, print_json, printable
 from tailrace.config import Config
+from tailrace.engine.blueprints import written_topics
 from tailrace.errors import ConfigError, TailraceError
 from tailrace.spec.plain_secrets import plain_secrets
 from tailrace.spec.properties import app_properties
+from tailrace.topology import Blueprint
 from tailrace.topology.differences import differences, unchecked_stores
 from tailrace.topology.lock import FORMAT_VERSION, Lock
 
@@ -41,7 +44,10 @@ def check(
     blueprint = found.blueprint(settings)
     lock = blueprint.lock()
     deployed = lock if against is None else _read_lock(against)
-    changes, warnings = differences(deployed, lock, blueprint), list(settings.warnings)
+    changes, warnings = (
+        differences(deployed, lock, blueprint),
+        [*settings.warnings, *_unused_topics(blueprint, settings)],
+    )
     if unchecked := unchecked_stores(deployed, lock):
         warnings.append(
             f"{against} does not record all the fields of {', '.join(unchecked)}, so only the upgrade itself can check "
@@ -78,6 +84,16 @@ def check(
     if not as_json:
         topics = len({*blueprint.input_topics, *blueprint.output_topics, *blueprint.internal_topics})
         out.print(f"{printable(app)} is valid: {plural(len(blueprint.stores), 'store')}, {plural(topics, 'topic')}.")
+
+
+def _unused_topics(blueprint: Blueprint, settings: Config) -> Iterator[str]:
+    if any(blueprint.topic_of(sink) is None for _, sink in blueprint.graph.sinks()):
+        return  # a step chooses its topic for each record, and so may use any
+    used = {*blueprint.input_topics, *written_topics(blueprint, settings)}
+    patterns = [pattern for sub in blueprint.subtopologies for pattern in sub.patterns]
+    for topic in settings.declared_topics:
+        if topic.name not in used and not any(pattern.fullmatch(topic.name) for pattern in patterns):
+            yield f"spec.topics has {topic.name}, which the topology neither reads nor writes. Is it misspelt?"
 
 
 def _read_lock(path: Path) -> Lock:

@@ -38,7 +38,9 @@ def dev(
     topic: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A topic to create that the topology does not name.")
     ] = None,
-    partitions: Annotated[int, typer.Option(min=1, max=256, metavar="N", help="Of each topic that it creates.")] = 1,
+    partitions: Annotated[
+        int | None, typer.Option(min=1, max=256, metavar="N", help="Of each topic. Default: as in `spec.topics`, or 1.")
+    ] = None,
     once: Annotated[
         bool, typer.Option("--once", help="Process the input, print the output and the drops, and exit.")
     ] = False,

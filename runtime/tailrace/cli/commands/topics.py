@@ -5,12 +5,11 @@ import typer
 from tailrace.cli.apps import App, connect
 from tailrace.cli.options import DEFAULT_MANIFEST, AppArgument, AsJson, Connection
 from tailrace.cli.output.terminal import out, print_json, table
+from tailrace.config.topics import DeclaredTopic
 from tailrace.engine.blueprints import default_dead_letter_topic, written_topics
+from tailrace.engine.topics.declared import topic_spec
 from tailrace.kafka.admin import Admin
 from tailrace.kafka.clients import Clients
-from tailrace.ports import TopicSpec
-from tailrace.topology import Blueprint
-from tailrace.topology.table_sources import table_topics
 
 _DEFAULT_PARTITIONS = 4
 
@@ -20,7 +19,11 @@ def topics(
     create: Annotated[bool, typer.Option("--create", help="Create the inputs and outputs that are missing.")] = False,
     partitions: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help=f"For those. Default: as the largest input, or {_DEFAULT_PARTITIONS}."),
+        typer.Option(
+            min=1,
+            metavar="N",
+            help=f"Unless in `spec.topics`. Default: as the largest input, or {_DEFAULT_PARTITIONS}.",
+        ),
     ] = None,
     as_json: AsJson = False,
     *,
@@ -38,14 +41,16 @@ def topics(
     uses = dict.fromkeys(blueprint.input_topics, "input")
     for name in written_topics(blueprint, settings):
         uses[name] = "input and output" if name in uses else "output"
+    declared = {topic.name: topic for topic in settings.declared_topics}
+    uses |= {name: "declared" for name in declared if name not in uses}
     admin = Admin(Clients(settings))
     if create:
         existing = admin.describe(uses)
-        inputs = [existing[name].partitions for name in blueprint.input_topics if name in existing]
+        known = {name: topic.partitions for name, topic in (*declared.items(), *existing.items())}
+        inputs = [known[name] for name in blueprint.input_topics if name in known]
         count = partitions or max(inputs, default=_DEFAULT_PARTITIONS)
-        admin.create(
-            [_spec(blueprint, name, count) for name in uses if name not in existing], inputs=blueprint.input_topics
-        )
+        missing = [declared.get(name, DeclaredTopic(name, count)) for name in uses if name not in existing]
+        admin.create([topic_spec(blueprint, topic) for topic in missing], inputs=blueprint.input_topics)
     uses |= {name: topic.kind for name, topic in blueprint.internal_topics.items()}
     if (dead_letters := default_dead_letter_topic(blueprint, settings)) is not None:
         uses[dead_letters] = "dead letters"
@@ -55,9 +60,3 @@ def topics(
     else:
         rows = [(name, use, counts.get(name, "missing")) for name, use in uses.items()]
         out.print(table(("Topic", "Use", "Partitions"), rows))
-
-
-def _spec(blueprint: Blueprint, name: str, partitions: int) -> TopicSpec:
-    """A table's rows must not age out of its topic."""
-    is_table = name in table_topics(blueprint) or name in blueprint.graph.global_topics.values()
-    return TopicSpec(name, partitions, {"cleanup.policy": "compact"} if is_table else {})

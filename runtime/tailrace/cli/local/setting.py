@@ -13,7 +13,7 @@ class Setting(msgspec.Struct, kw_only=True):
     inputs: list[tuple[str, str]]  # a topic and a file
     encoding: str | None
     topics: list[str]
-    partitions: int
+    partitions: int | None
     as_json: bool
     open_console: bool
 

@@ -12,6 +12,7 @@ from tailrace.config import Config
 from tailrace.coordination import administration
 from tailrace.coordination.rewinding import Uses
 from tailrace.engine.blueprints import default_dead_letter_topic, written_topics
+from tailrace.engine.topics.declared import topic_spec
 from tailrace.errors import ConfigError
 from tailrace.kafka.admin import Admin
 from tailrace.kafka.clients import Clients
@@ -30,15 +31,17 @@ class Topics:
         self._blueprint = blueprint
         self._admin = Admin(Clients(config))
         self._files = self._input_files(directory)
-        self.inputs = sorted({*blueprint.input_topics, *self._files, *filter(self._is_read, setting.topics)})
+        self._declared = {topic.name: topic_spec(blueprint, topic) for topic in config.declared_topics}
+        named = {*setting.topics, *self._declared}
+        self.inputs = sorted({*blueprint.input_topics, *self._files, *filter(self._is_read, named)})
         dead_letters = filter(None, [default_dead_letter_topic(blueprint, config)])
         written = (*written_topics(blueprint, config), *dead_letters)
-        self.outputs = sorted({*written, *(set(setting.topics) - set(self.inputs))})
+        self.outputs = sorted({*written, *(named - set(self.inputs))})
 
     def prepare(self) -> None:
         ours = sorted({*self.inputs, *self.outputs})
         used_before = bool(self._admin.describe(ours))
-        self._admin.create([TopicSpec(name, self._setting.partitions, _KEEP_OLD_RECORDS) for name in ours])
+        self._admin.create([self._spec(name) for name in ours])
         if used_before:
             # Emptied, not deleted, so that a `consume --follow` in another terminal carries on.
             self._admin.purge(self._admin.end_offsets(self._partitions(ours)))
@@ -64,6 +67,13 @@ class Topics:
     def outputs_are_visible(self) -> bool:
         partitions = self._partitions(self.outputs)
         return self._admin.end_offsets(partitions) == self._admin.end_offsets(partitions, stable=True)
+
+    def _spec(self, name: str) -> TopicSpec:
+        declared = self._declared.get(name, TopicSpec(name, 1))
+        settings = {**declared.config, **_KEEP_OLD_RECORDS}
+        if "compact" in settings.get("cleanup.policy", ""):
+            settings["cleanup.policy"] = "compact,delete"  # Kafka refuses to empty a topic that is only compacted
+        return TopicSpec(name, self._setting.partitions or declared.partitions, settings)
 
     def _partitions(self, topics: list[str]) -> list[Partition]:
         return [(name, n) for name, topic in self._admin.describe(topics).items() for n in range(topic.partitions)]

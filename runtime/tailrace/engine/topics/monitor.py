@@ -13,6 +13,7 @@ from tailrace.engine.pacing import Every
 from tailrace.engine.topics.adoption import Adoption
 from tailrace.engine.topics.assessment import Assessment, Setup, assess
 from tailrace.engine.topics.dead_letters import DeadLetterTopic
+from tailrace.engine.topics.declared import DeclaredTopics
 from tailrace.engine.topics.key_survey import KeySurvey
 from tailrace.engine.topics.preloading import PreloadWatch
 from tailrace.engine.topics.settings import TopicSettings, too_few_replicas
@@ -83,6 +84,7 @@ class TopicMonitor:
     ) -> None:
         self._config, self._admin, self._blueprint = kafka.config, admin, blueprint
         self._assignment, self._on_change, self._clock = assignment, on_change, clock
+        self._declared = DeclaredTopics(admin, blueprint, self._config)
         self._dead_letters = DeadLetterTopic(admin, blueprint, self._config)
         self.keys, self._mover = keys, mover
         self.watch = Watch()
@@ -145,6 +147,8 @@ class TopicMonitor:
     def _check_topics(self) -> None:
         # The plan first: whatever topic it records already existed when the description was asked for.
         assignment = self._assignment()
+        if assignment is not None and assignment.refusal is None:
+            self._declared.ensure(assignment.plan)
         self.topics = self._describe()
         if assignment is None or assignment.refusal is not None:
             self._publish(None)
