@@ -7,6 +7,7 @@ from tailrace.spec.app import StreamApp
 from tailrace.spec.properties import ALLOW_STATE_LOSS, CREDENTIALS_DIRECTORY, credentials
 from tailrace_operator import names
 from tailrace_operator.names import Object
+from tailrace_operator.objects import scratch
 from tailrace_operator.objects.merge import merge
 
 PROPERTIES_FILE = "app.properties"
@@ -60,6 +61,7 @@ def pod_template(app: StreamApp, revision: str, default_image: str, source: str 
         _ = template["metadata"]["annotations"], template["spec"]["volumes"], app_container(template)["args"]
     except KeyError as error:
         raise ConfigError(f"spec.podTemplate may not remove {error.args[0]}") from None
+    scratch.move_to_state_volume(template, app.spec.pod_template or {})
     return template
 
 
@@ -139,7 +141,7 @@ def _volumes(app: StreamApp, revision: str, source: str | None) -> dict[str, Obj
     volumes: dict[str, Object] = {
         "/etc/tailrace/config": {"name": "config", "configMap": {"name": names.revision_config_map(name, revision)}},
         _TOKEN_DIRECTORY: {"name": "token", "secret": {"secretName": names.token_secret(name)}},
-        "/tmp": {"name": "tmp", "emptyDir": {}},
+        "/tmp": scratch.EMPTY_DIR,
     }
     if source is not None:
         volumes[_SOURCE_DIRECTORY] = {"name": "source", "configMap": {"name": source}}

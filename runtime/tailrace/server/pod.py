@@ -24,6 +24,7 @@ from tailrace.server.refusals import Refused, unavailable
 from tailrace.server.slot import Slot
 from tailrace.server.spawning import Spawned
 from tailrace.spec.plan_version import PLAN_VERSION
+from tailrace.spec.scratch import delete_earlier_scratch
 from tailrace.spec.status import Disk, Placement, PodStatus, Problem, Reason, State, WorkerStatus
 
 T = TypeVar("T")
@@ -165,6 +166,7 @@ class Pod:
         return health.summarize(identity, workers, [*self._problems, *health.disk_problems(disk)])
 
     async def _watch(self, config: Config) -> None:
+        await asyncio.to_thread(delete_earlier_scratch, config.state_dir)
         alive = True
         while True:
             await asyncio.sleep(REFRESH_SECONDS)
