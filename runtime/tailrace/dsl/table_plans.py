@@ -56,6 +56,8 @@ class DerivedPlan(TablePlan):
     nodes: Sequence[Node] = ()
 
     def give_old(self, *, at_any_cost: bool) -> bool:
+        if all(getattr(node.operator, "gives_old", False) for node in self.nodes):
+            return True  # and so do its parents, since it was asked before
         # A join has already given its parents their stores.
         at_any_cost |= len(self.parents) > 1
         if not all(parent.give_old(at_any_cost=at_any_cost) for parent in self.parents):

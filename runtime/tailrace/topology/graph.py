@@ -14,6 +14,7 @@ from tailrace.processors.operator import Operator
 from tailrace.processors.sink import Sink
 from tailrace.processors.source import Source
 from tailrace.state.schema import StoreSpec
+from tailrace.topology.chains import LONGEST_CHAIN, make_room_on_stack
 
 PACKAGE = str(Path(__file__).parents[1]) + "/"
 MAX_TOPIC_LENGTH = 249
@@ -28,6 +29,8 @@ class Node:
     stores: tuple[str, ...] = ()
     origin: tuple[str, int] | None = None
     """The user's file and line that declared it."""
+    chain_length: int = 0
+    """The most steps that a record can have come through since its source, with this one unless it is a sink."""
 
     @property
     def side_sinks(self) -> list[Sink]:
@@ -68,8 +71,10 @@ class Graph:
                 raise TopologyError(f"{parent.name!r} is a sink, so it cannot be the parent of {name!r}")
         if isinstance(operator, Source) and not operator.internal:
             self._check_unread(operator.topics, operator.pattern)
-        node = self.nodes[name] = Node(name, operator, tuple(parents), tuple(dict.fromkeys(stores)), _user_line())
-        return node
+        length = _chain_length(name, operator, parents)
+        make_room_on_stack(length)
+        self.nodes[name] = Node(name, operator, tuple(parents), tuple(dict.fromkeys(stores)), _user_line(), length)
+        return self.nodes[name]
 
     def add_store(self, spec: StoreSpec) -> str:
         if not isinstance(spec, StoreSpec):
@@ -147,6 +152,18 @@ def check_step_name(name: object) -> str:
     if not isinstance(name, str) or not name:
         raise TopologyError(f"a step's name must be text, not {name!r}")
     return name
+
+
+def _chain_length(name: str, operator: Operator, parents: Sequence[Node]) -> int:
+    before = max((parent.chain_length for parent in parents), default=0)
+    if isinstance(operator, Source | Sink):
+        return before
+    if before == LONGEST_CHAIN:
+        raise TopologyError(
+            f"{name!r} would follow {LONGEST_CHAIN:,} other steps in a row, which is the limit: do the work of several "
+            "in one function, or cut the chain with a topic, as .repartition() does"
+        )
+    return before + 1
 
 
 def _matches(pattern: re.Pattern[str] | None, topic: str) -> bool:

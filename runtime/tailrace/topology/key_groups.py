@@ -202,18 +202,19 @@ class KeyGroups:
 
         A source whose records are only looked up has none, since a key that finds its row has met it.
         """
-        structure = self._blueprint.structure
-
-        def leads_to_state(node: Node) -> bool:
-            later = reach([node], structure.children.__getitem__)
-            return any(structure.local_stores(each) and not isinstance(each.operator, LookupJoin) for each in later)
-
-        point = source
-        while onward := list(filter(leads_to_state, structure.children[point])):
+        children, point = self._blueprint.structure.children, source
+        while onward := [child for child in children[point] if child in self._lead_to_state]:
             if len(onward) > 1 or len(onward[0].parents) > 1 or not isinstance(onward[0].operator, _KeepsKeys):
                 return point
             point = onward[0]
         return None
+
+    @cached_property
+    def _lead_to_state(self) -> set[Node]:
+        """The steps that have a store for more than a look-up, and those before them in their sub-topology."""
+        nodes, stores_of = self._blueprint.graph.nodes.values(), self._blueprint.structure.local_stores
+        keepers = (node for node in nodes if stores_of(node) and not isinstance(node.operator, LookupJoin))
+        return set(reach(keepers, lambda node: node.parents))
 
     def stored_key_check(
         self, store: StoreSchema, unrefuted: Mapping[str, set[str]], counts: Mapping[str, int]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 
 from tailrace.processors.aggregations.regroup import Regroup
 from tailrace.processors.aggregations.session_windows import SessionAggregate
@@ -24,7 +25,12 @@ class Structure:
             for store in self.local_stores(node):
                 self._users[store].append(node)
         self._readers = {node: self._readers_of(sink) for node, sink in graph.sinks()}
+        self._preceding: dict[Node, list[Node]] = {node: [] for node in graph.nodes.values()}
+        for node in graph.nodes.values():
+            for later in self.following(node):
+                self._preceding[later].append(node)
         self._leads: dict[Node, int] = {}
+        self._traits: dict[tuple[Node, bool, bool], Traits] = {}
 
     def local_stores(self, node: Node) -> list[str]:
         return [store for store in node.stores if store not in self.graph.global_topics]
@@ -51,20 +57,21 @@ class Structure:
 
     def upstream(self, nodes: Iterable[Node]) -> list[Node]:
         """The nodes, and all whose results reach them, also through topics."""
-
-        def previous(node: Node) -> Iterable[Node]:
-            return node.parents or [sink for sink, readers in self._readers.items() if node in readers]
-
-        return reach(nodes, previous)
+        return reach(nodes, lambda node: node.parents or self._preceding[node])
 
     def traits(self, node: Node, *, folding: bool, discards: bool) -> Traits:
-        """`discards` is whether `on_error` may leave a record out."""
+        """`discards` is whether `on_error` may leave a record out. Every task asks again after every abort."""
+        if (node, folding, discards) not in self._traits:
+            self._traits[node, folding, discards] = self._find_traits(node, folding=folding, discards=discards)
+        return self._traits[node, folding, discards]
+
+    def _find_traits(self, node: Node, *, folding: bool, discards: bool) -> Traits:
         return Traits(
             folds=folding and self._may_fold(node),
-            uses_value=self._use_value([node]),
-            lends_key=any(later.operator.uses_value for later in self.downstream(node)),
-            lends_value=self._use_value(self.following(node)),
-            borrows_value=any(n.operator.makes_value for n in reach(node.parents, lambda earlier: earlier.parents)),
+            uses_value=node in self._need_value,
+            lends_key=not self._lead_to_functions.isdisjoint(self.following(node)),
+            lends_value=not self._need_value.isdisjoint(self.following(node)),
+            borrows_value=not self._may_give_users_object.isdisjoint(node.parents),
             keeps_null_keys=node in self._readers and any(n.operator.joins_null_keys for n in self.downstream(node)),
             feeds_weights=self.weighted_reader(node) is not None,
             gives_old=any(not isinstance(child.operator, ToStream) for child in self.children[node]),
@@ -129,9 +136,22 @@ class Structure:
             return True
         return not any(later.operator.sees_each_update and not _drops_retractions(later) for later in downstream)
 
-    def _use_value(self, nodes: Iterable[Node]) -> bool:
-        reached = reach(nodes, lambda node: self.following(node) if node.operator.passes_value else ())
-        return any(node.operator.uses_value for node in reached)
+    @cached_property
+    def _lead_to_functions(self) -> set[Node]:
+        """The steps that show records to a user's function, and all those before them."""
+        return set(self.upstream(node for node in self.graph.nodes.values() if node.operator.uses_value))
+
+    @cached_property
+    def _need_value(self) -> set[Node]:
+        """The steps that use their records' values, and those that pass theirs on to such a step."""
+        users = (node for node in self.graph.nodes.values() if node.operator.uses_value)
+        return set(reach(users, lambda node: (each for each in self._preceding[node] if each.operator.passes_value)))
+
+    @cached_property
+    def _may_give_users_object(self) -> set[Node]:
+        """The steps that forward what a user's function has returned, and those after them in their sub-topology."""
+        makers = (node for node in self.graph.nodes.values() if node.operator.makes_value)
+        return set(reach(makers, self.children.__getitem__))
 
     def _has_state_after(self, node: Node) -> bool:
         """Before any other step that defers, which would then be the one to move time on."""

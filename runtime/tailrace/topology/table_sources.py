@@ -38,14 +38,14 @@ def row_stores(blueprint: Blueprint, source: Node) -> dict[str, Node]:
 def is_table(blueprint: Blueprint, source: Node) -> bool:
     """Whether a source's records serve only as the rows of tables, for which the old ones count as much as the new."""
 
-    def ends_in_tables(node: Node) -> bool:
-        if isinstance(node.operator, AsChanges | Materialize):
-            return True
-        leaves = isinstance(node.operator, Sink) and not node.operator.internal
-        following = [] if leaves else blueprint.structure.following(node)
-        return node.operator.stateless and bool(following) and all(map(ends_in_tables, following))
+    def begins_table(node: Node) -> bool:
+        return isinstance(node.operator, AsChanges | Materialize)
 
-    return ends_in_tables(source)
+    def onward(node: Node) -> list[Node]:
+        leaves = isinstance(node.operator, Sink) and not node.operator.internal
+        return [] if leaves or begins_table(node) else blueprint.structure.following(node)
+
+    return all(begins_table(node) or (node.operator.stateless and onward(node)) for node in reach([source], onward))
 
 
 def table_topics(blueprint: Blueprint) -> set[str]:

@@ -1,0 +1,144 @@
+"""The way from each of a task's steps to the next: inlined in the code being written if it fits, or else a call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from tailrace.engine.task.compiler.redating import must_redate, redated
+from tailrace.errors import ProcessingError
+from tailrace.processors.code import Code, Names
+from tailrace.processors.context import Forward, TaskContext
+from tailrace.processors.operator import InlineOperator, Operator
+from tailrace.processors.source import Source
+from tailrace.processors.stateless import BranchArm
+from tailrace.processors.step import Step
+from tailrace.serdes.originals import may_be_untyped_json
+from tailrace.topology import Blueprint, SubTopology
+from tailrace.topology.chains import make_room_on_stack
+from tailrace.topology.graph import Node
+
+_DEEPEST_BLOCK = 12  # CPython refuses 20 nested loops and try blocks
+_MOST_INLINED = 50  # a step's code is written again for each function that inlines it
+_NO_TIMESTAMP = (
+    "this step goes by time, but the record has no timestamp, or one before 1970: "
+    "have its producer set one, or pass timestamp= to its source"
+)
+
+
+class TaskWiring:
+    """Makes a task's `steps`, binds their operators, and is the `Wiring` through which those reach their children."""
+
+    def __init__(
+        self, blueprint: Blueprint, subtopology: SubTopology, context: TaskContext, *, folding: bool, redates: bool
+    ) -> None:
+        self.blueprint, self.subtopology, self.context = blueprint, subtopology, context
+        self._children, self._redates = blueprint.structure.children, redates
+        self._entries: dict[Node, Forward] = {}
+        self._forwards: dict[tuple[str, str | None], Forward] = {}
+        self._inlined = 0  # how many steps in a row the function being written has taken in
+        sources = (node.operator for node in subtopology.nodes if isinstance(node.operator, Source))
+        self._has_originals = any(may_be_untyped_json(source.value) for source in sources)
+        context.in_hand.carries_originals = self._has_originals
+        make_room_on_stack(max((node.chain_length for node in subtopology.nodes), default=0))
+
+        in_order = {step for topic in blueprint.ordered_topics.values() for step in topic.steps}
+        self.steps = {
+            node: self._step(node, order, folding=folding and node.name not in in_order)
+            for order, node in enumerate(subtopology.nodes)
+        }
+        for node in reversed(subtopology.nodes):  # children first, since binding a step writes their code
+            if isinstance(node.operator, InlineOperator):
+                self.steps[node].prepared = node.operator.prepare(self.steps[node])
+            elif not isinstance(node.operator, Source):
+                self._entry(node)
+
+    def forward(self, step: Step, child: str | None) -> Forward:
+        if (step.name, child) not in self._forwards:
+            node = self.blueprint.graph.nodes[step.name]
+            record = _parameters(changes=node.operator.gives_changes)
+            code = Code(step, str(record))
+            if self._has_originals and node.operator.passes_original:
+                record = _after(node.operator, code.take_original(record))
+            self._pass_on([each for each in self._children[node] if child in (None, each.name)], code, record)
+            self._forwards[step.name, child] = code.build()
+        return self._forwards[step.name, child]
+
+    def inline_children(self, step: Step, code: Code, record: Names) -> None:
+        self._pass_on(self._children[self.blueprint.graph.nodes[step.name]], code, record)
+
+    def check_key(self, node: Node, code: Code, record: Names) -> None:
+        """Writes the check that a key is in its own task, if this is the step after which it is made."""
+        if (check := self.blueprint.key_check(node.name)) is not None:
+            check.write(code, record)
+
+    def _step(self, node: Node, order: int, *, folding: bool) -> Step:
+        blueprint, children = self.blueprint, tuple(child.name for child in self._children[node])
+        traits = blueprint.structure.traits(node, folding=folding, discards=blueprint.topology.on_error != "fail")
+        return Step(node.name, order, node.origin, children, traits, self.context, blueprint, self)
+
+    def _pass_on(self, nodes: Sequence[Node], code: Code, record: Names) -> None:
+        for number, node in enumerate(nodes, 1):
+            # The last child may have the record itself. So may each arm of a branch, as only one takes it.
+            is_shared = number < len(nodes) and not isinstance(node.operator, BranchArm)
+            with code.writing(self.steps[node]):
+                self._give(node, code, self._fit_for(node, code, record, is_shared=is_shared))
+
+    def _fit_for(self, node: Node, code: Code, record: Names, *, is_shared: bool) -> Names:
+        """The record as a step must have it: its own, and with a timestamp that it can use."""
+        traits = self.steps[node].traits
+        if is_shared:
+            record = code.copy_record(record, value=traits.uses_value)
+        if traits.needs_time:
+            with code.block(f"if {record.timestamp} < 0"):
+                code.line(f"raise {code.constant('error', ProcessingError)}({_NO_TIMESTAMP!r})")
+        if self._redates and must_redate(self.blueprint, node):
+            record = redated(self.blueprint, node, code, record)
+        return record
+
+    def _give(self, node: Node, code: Code, record: Names) -> None:
+        operator = node.operator
+        fits = len(node.parents) == 1 and code.depth < _DEEPEST_BLOCK and self._inlined < _MOST_INLINED
+        # Another function finds the bytes that the value was read from in `in_hand.original`.
+        takes_original = not fits if isinstance(operator, InlineOperator) else operator.passes_original
+        if self._has_originals and (takes_original or node.side_sinks):
+            code.hand_on_original(record)
+        if isinstance(operator, InlineOperator) and fits:
+            self._inline(node, operator, code, record)
+        else:
+            code.note_effect()
+            code.line(f"{code.constant('step', self._entry(node))}({record})")
+
+    def _inline(self, node: Node, operator: InlineOperator, code: Code, record: Names) -> None:
+        self._inlined += 1
+        record = _after(operator, record.lent() if operator.uses_value else record)
+        operator.inline(self.steps[node], code, record, partial(self._go_on_from, node, code))
+        self._inlined -= 1
+
+    def _go_on_from(self, node: Node, code: Code, record: Names) -> None:
+        if not self.blueprint.structure.local_stores(node):  # a look-up checks its own misses
+            self.check_key(node, code, record)
+        self._pass_on(self._children[node], code, record)
+
+    def _entry(self, node: Node) -> Forward:
+        """The function that runs a step, for the callers that do not inline it."""
+        if node not in self._entries:
+            step, operator = self.steps[node], node.operator
+            outer, self._inlined = self._inlined, 0
+            if isinstance(operator, InlineOperator):
+                record = _parameters(changes=operator.takes_changes)
+                code = Code(step, str(record))
+                self._inline(node, operator, code, code.take_original(record) if self._has_originals else record)
+                self._entries[node] = code.build()
+            else:
+                self._entries[node] = operator.bind(step)
+            self._inlined = outer
+        return self._entries[node]
+
+
+def _after(operator: Operator, record: Names) -> Names:
+    return record.exposed() if operator.uses_value and not operator.only_reads else record
+
+
+def _parameters(*, changes: bool) -> Names:
+    return Names(old="old" if changes else None)
