@@ -5,13 +5,17 @@ import time
 from collections.abc import Generator, Mapping
 from contextlib import closing
 
-from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from tailrace.kafka.clients import Clients, introduce
 from tailrace.kafka.trouble import unreachable
 from tailrace.ports import Partition, partition_of
 
 _LONGEST_SILENCE = 30.0
+_SHORT_RANGE = 100  # offsets
+_SETTINGS: dict[str, object] = {"enable.partition.eof": True, "auto.offset.reset": "earliest"}
+_SMALL_FETCHES: dict[str, object] = {"max.partition.fetch.bytes": 16 << 10}
+"""The usual megabyte unpacks to tens of thousands of records. A batch that is larger than this still comes whole."""
 
 
 def read_ranges(
@@ -21,9 +25,8 @@ def read_ranges(
     unread = {partition for partition, (start, end) in ranges.items() if start < end}
     if not unread:
         return
-    with closing(
-        clients.consumer("restore", {"enable.partition.eof": True, "auto.offset.reset": "earliest"})
-    ) as reader:
+    is_short = all(end - start <= _SHORT_RANGE for start, end in ranges.values())
+    with closing(clients.consumer("restore", _SETTINGS | (_SMALL_FETCHES if is_short else {}))) as reader:
         for topic in {topic for topic, _ in unread}:
             introduce(reader, topic)
         reader.assign([TopicPartition(*partition, ranges[partition][0]) for partition in unread])
@@ -31,12 +34,20 @@ def read_ranges(
         while unread:
             if time.monotonic() > heard_at + _LONGEST_SILENCE or (cancelled is not None and cancelled.is_set()):
                 raise unreachable(clients.config.bootstrap_servers, f"could not read {min(unread)[0]}")
-            for message in (messages := reader.consume(1000, 0.02)):
+            for message in (messages := _next_messages(reader)):
                 partition, error = partition_of(message), message.error()
                 if error is not None and error.code() != KafkaError._PARTITION_EOF:
                     raise clients.trouble_with(KafkaException(error), f"read topic {partition[0]}")
-                if error is not None or (message.offset() or 0) >= ranges[partition][1]:
-                    unread.discard(partition)
-                else:
+                if error is None and (message.offset() or 0) < ranges[partition][1]:
                     yield message
+                elif partition in unread:
+                    unread.remove(partition)
+                    reader.pause([TopicPartition(*partition)])  # or it is fetched until the others have ended too
             heard_at = time.monotonic() if messages else heard_at
+
+
+def _next_messages(reader: Consumer) -> list[Message]:
+    """`consume` waits out its whole timeout unless its batch is full, so only `poll` is let wait."""
+    if messages := reader.consume(1000, 0):
+        return messages
+    return [] if (message := reader.poll(0.02)) is None else [message]
