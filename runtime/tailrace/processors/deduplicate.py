@@ -24,7 +24,7 @@ class Deduplicate(Operator):
     store: str
 
     uses_value = False
-    passes_original = True
+    passes_original = passes_key = True
 
     def needs_time(self, stores: Sequence[Layout]) -> bool:
         return True

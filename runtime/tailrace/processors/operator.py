@@ -29,6 +29,8 @@ class Operator:
     """Whether it is certain to leave a value of untyped JSON as it is, though it uses it."""
     passes_original = False
     """Whether its `forward` looks in `in_hand.original` for the bytes that a value was read from."""
+    passes_key = False
+    """Whether it gives results only for the record in hand, and under its key."""
     passes_value = True
     """False if its results have nothing of its input's value, as with a count."""
     makes_value = False

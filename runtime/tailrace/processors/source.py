@@ -50,7 +50,7 @@ class Source(Operator):
     copy_of: str | None = None
     """The user's topic whose bytes it reads from a repartition topic, and for which its serdes are bound."""
 
-    stateless = True
+    stateless = passes_key = True
     sees_each_update = uses_value = False
 
     def stamper(self, step: Step) -> Callable[[Message, Any, Any], int] | None:

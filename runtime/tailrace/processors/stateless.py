@@ -26,6 +26,7 @@ class Pass(InlineOperator):
     """A node with no work of its own, such as a merge."""
 
     sees_each_update = uses_value = False
+    passes_key = True
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         forward(record)
@@ -40,6 +41,8 @@ class Filter(InlineOperator):
     predicate: Callable[[Any, Any], object]
     keep: bool = True
 
+    passes_key = True
+
     def __post_init__(self) -> None:
         self.only_reads = only_reads(self.predicate)
 
@@ -51,6 +54,7 @@ class Filter(InlineOperator):
 
 class DropNulls(InlineOperator):
     uses_value = False
+    passes_key = True
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         with code.block(f"if {record.value} is not None"):
@@ -74,7 +78,7 @@ class Map(InlineOperator):
 class MapValues(InlineOperator):
     mapper: Callable[[Any], Any]
 
-    makes_value = True
+    makes_value = passes_key = True
     sees_each_update = False
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
@@ -110,6 +114,8 @@ class FlatMap(InlineOperator):
 class FlatMapValues(InlineOperator):
     mapper: Callable[[Any], Iterable[Any]]
 
+    passes_key = True
+
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         values = _bounded(code, _call(code, self.mapper, record.value))
         value = code.variable("value")
@@ -120,6 +126,8 @@ class FlatMapValues(InlineOperator):
 @dataclass
 class Peek(InlineOperator):
     action: Callable[[Any, Any], object]
+
+    passes_key = True
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         code.line(_call(code, self.action, record.key, record.value))
@@ -142,14 +150,14 @@ class Branch(InlineOperator):
         # The number travels where a table's old value does, so that it also crosses into another function.
         forward(replace(record, old=arm))
 
-    gives_changes = only_reads = True
+    gives_changes = only_reads = passes_key = True
 
 
 @dataclass
 class BranchArm(InlineOperator):
     number: int
 
-    takes_changes = True
+    takes_changes = passes_key = True
     uses_value = False
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
@@ -158,7 +166,7 @@ class BranchArm(InlineOperator):
 
 
 class ToStream(InlineOperator):
-    takes_changes = True
+    takes_changes = passes_key = True
     sees_each_update = uses_value = False
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:

@@ -25,7 +25,7 @@ SUPERSEDED: Final = object()
 class AsChanges(InlineOperator):
     """Reads a stream as a table that nothing looks up, and whose old values nothing needs."""
 
-    gives_changes = True
+    gives_changes = passes_key = True
     sees_each_update = uses_value = False
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
@@ -56,7 +56,7 @@ class Materialize(Operator):
     omits_needless_deletes: bool = False
     """Whether a delete of a row that is not there goes no further. It tells only while it `gives_old`."""
 
-    gives_changes = only_reads = passes_original = True
+    gives_changes = only_reads = passes_original = passes_key = True
 
     def needs_time(self, stores: Sequence[Layout]) -> bool:
         return isinstance(stores[0], ExpiringLayout | VersionedLayout)
@@ -120,7 +120,7 @@ class RowStep(InlineOperator):
     function: Callable[..., Any]
     gives_old: bool = False
 
-    takes_changes = gives_changes = True
+    takes_changes = gives_changes = passes_key = True
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         forward(self._changed(step, code, record))

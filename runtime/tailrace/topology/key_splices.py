@@ -10,15 +10,10 @@ from __future__ import annotations
 import zlib
 from dataclasses import replace
 
-from tailrace.processors import stateless
 from tailrace.processors.custom import Custom
-from tailrace.processors.deduplicate import Deduplicate
-from tailrace.processors.deferred.map_async import MapAsync
-from tailrace.processors.deferred.map_batch import MapBatch
-from tailrace.processors.joins.stream_table import LookupJoin
 from tailrace.processors.sink import Sink
 from tailrace.processors.source import Source
-from tailrace.processors.tables import AsChanges, KeysOnly, Materialize, RowStep
+from tailrace.processors.tables import KeysOnly, Materialize
 from tailrace.serdes.builtin import UUID, Bytes
 from tailrace.serdes.registry.framing import RegistrySerde
 from tailrace.serdes.spelling import has_many_spellings
@@ -27,25 +22,6 @@ from tailrace.state.schema import StoreSpec
 from tailrace.topology.graph import Graph, Node, reach
 
 _LONGEST_NAME = 120
-_KEEP_THE_KEY = (
-    stateless.Pass,
-    stateless.Filter,
-    stateless.DropNulls,
-    stateless.MapValues,
-    stateless.FlatMapValues,
-    stateless.Peek,
-    stateless.Branch,
-    stateless.BranchArm,
-    stateless.ToStream,
-    MapAsync,
-    MapBatch,
-    LookupJoin,
-    Deduplicate,
-    AsChanges,
-    Materialize,
-    RowStep,
-)
-"""The steps that give results only for the record in hand, and under its key."""
 
 
 def splice_repartitions(graph: Graph) -> dict[str, Node]:
@@ -75,7 +51,7 @@ def _passes_key_on(graph: Graph, node: Node, sink: Sink) -> bool:
         return False  # the delete for an expired row must have the row's spelling, and only ours is known by then
     if isinstance(operator, Custom):
         return operator.fixed_key and not node.stores
-    return isinstance(operator, _KEEP_THE_KEY)
+    return operator.passes_key
 
 
 def _needs_repartition(graph: Graph, node: Node, source: Source, children: dict[Node, list[Node]]) -> bool:

@@ -21,7 +21,7 @@ class MapBatch(Operator):
     size: int
     wait_ms: int
 
-    stateless = defers = True
+    stateless = defers = passes_key = True
 
     def bind(self, step: Step) -> Forward:
         return _Batch(step, self).take

@@ -30,7 +30,7 @@ class LookupJoin(InlineOperator):
     """Gives the key to look up, if it is not the record's own."""
 
     stateless = False
-    makes_value = True
+    makes_value = passes_key = True
 
     def needs_time(self, stores: Sequence[Layout]) -> bool:
         return any(isinstance(layout, VersionedLayout) for layout in stores)
