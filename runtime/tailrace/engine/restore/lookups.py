@@ -59,8 +59,9 @@ class Lookups:
         ends, starts = self._admin.end_offsets(partitions, stable=True), self._admin.start_offsets(partitions)
         return {p: Span(min(starts[p], ends[p]), ends[p]) for p in partitions}
 
-    def scan(self, work: Callable[[], T]) -> Future[T]:
-        future = self.scans.submit(work)
+    def scan(self, work: Callable[[], T], *, is_short: bool = False) -> Future[T]:
+        """A short one reads only a few records, so it need not wait for the others."""
+        future = (self._pool if is_short else self.scans).submit(work)
         future.add_done_callback(lambda _: self._on_done())
         return future
 

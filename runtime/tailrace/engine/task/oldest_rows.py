@@ -101,7 +101,7 @@ class OldestRowsReader:
     def _read(self) -> _Steps[None]:
         if self._unread and not (yield from self._in_background(self._has_gaps)):
             return
-        heads, spans = yield from self._in_background(self._find_heads)
+        heads, spans = yield from self._in_background(self._find_heads, is_short=True)
         if not heads:
             return
         nodes = [node for table in self._tables.values() for node in table.nodes]
@@ -120,8 +120,8 @@ class OldestRowsReader:
             log.info("Reading the oldest rows of %s, for a backlog to join", topics, extra={"task": str(self._task)})
             yield from self._fill(scratch, wanted)
 
-    def _in_background(self, work: Callable[[], T]) -> _Steps[T]:
-        job: Future[T] = self._context.lookups.scan(work)
+    def _in_background(self, work: Callable[[], T], *, is_short: bool = False) -> _Steps[T]:
+        job: Future[T] = self._context.lookups.scan(work, is_short=is_short)
         self._job = job
         while not job.done():
             yield
