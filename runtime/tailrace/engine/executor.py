@@ -205,7 +205,7 @@ class TaskExecutor:
         self._note_commit(started)
         for task in tasks:  # only now, since it can fail, and no task may then roll back behind this commit
             self._end_preload(task)
-        self.progress.note_commit(self._clock.monotonic())
+        self.progress.note_commit(self._clock.machine, has_backlog=self._is_busy and self.fetcher.has_lag)
         if collector.careful_until is not None and self._has_committed(collector.careful_until):
             collector.send_freely()
             self._roll_back()

@@ -1,18 +1,19 @@
 """Takes the samples of `engine/order/rules.py` in the background, and tells this worker's tasks what they show."""
 
 import math
+import threading
 from collections import deque
 from collections.abc import Collection, Mapping
 from concurrent.futures import Executor, Future
 
 from tailrace.coordination.offset_notes import notes_of
 from tailrace.engine.order.routes import routes_of
-from tailrace.engine.order.rules import Commit, Sample, Standing, Tracker, partitions_of
+from tailrace.engine.order.rules import Ahead, Commit, Sample, Standing, Tracker, partitions_of
 from tailrace.engine.order.waits import Cause, Waits
 from tailrace.engine.task.stream_task import StreamTask
 from tailrace.engine.task.task_order import News, Wait
 from tailrace.engine.topics.preloading import loading_topics
-from tailrace.ports import Admin, Committed, KafkaTrouble, Partition
+from tailrace.ports import Admin, Clock, Committed, KafkaTrouble, Partition
 from tailrace.topology import Blueprint, Partitioning, TaskId
 
 _SOONEST = 0.01
@@ -20,6 +21,7 @@ _WHILE_BUSY = 0.05  # the tasks have other work meanwhile, and a sample takes ti
 _UNAWAITED = 0.1
 _LATEST = 0.5
 _ANSWER_POLL = 0.002
+_PATIENCE = 0.05
 _MOST_ASKED = 2
 _STILL_AFTER = 5.0
 _STABLE_ENDS_EVERY = 1.0
@@ -59,10 +61,19 @@ class ProgressWatch:
             if not self._tasks:
                 self._start_over()
 
-    def note_commit(self, now: float) -> None:
-        """Asks for a sample at once, before the next transaction's records raise the high watermarks."""
-        if self._tasks and len(self._asked) < _MOST_ASKED:
-            self._submit(now)
+    def note_commit(self, clock: Clock, *, has_backlog: bool) -> None:
+        """Asks for a sample at once and, unless the tasks have a backlog, waits a moment for it.
+
+        If the next transaction's records raised the high watermarks first, the readers could not trust the sample
+        until that transaction had ended too, and all that was just committed would wait one more commit interval.
+        """
+        if not self._tasks or len(self._asked) >= _MOST_ASKED:
+            return
+        self._submit(clock.monotonic())
+        if not has_backlog:
+            answered = threading.Event()
+            self._asked[-1].add_done_callback(lambda _: answered.set())
+            clock.wait(answered, _PATIENCE)
 
     def seconds_to_step(self, now: float) -> float:
         if not self._tasks:
@@ -77,6 +88,9 @@ class ProgressWatch:
                 told += self._take(*self._asked.popleft().result(), now)
             except KafkaTrouble:  # which the topic monitor meets too, and reports
                 self._asked_at = now + _LATEST
+        if self._is_awaited and (standings := self._tracker.look_ahead(self._ahead())) is not None:
+            self._tell(standings)
+            told += [task for task in self._tasks if task.wait is not None]
         if self._tasks and not self._asked and now >= self._due_at(now, is_busy=is_busy):
             self._submit(now)
         return told
@@ -119,15 +133,17 @@ class ProgressWatch:
     def _waiting(self) -> dict[TaskId, Mapping[str, int]]:
         return {task.id: times for task in self._tasks if (times := task.order.waiting_times())}
 
+    def _ahead(self) -> Ahead:
+        return {(topic, task.id.partition): each for task in self._tasks for topic, each in task.order.ahead()}
+
     def _own_sample(self) -> Sample:
         """The part that this worker's own tasks give."""
-        ahead = {(topic, task.id.partition): each for task in self._tasks for topic, each in task.order.ahead()}
         commits = {
             task.partition(topic): each
             for task in self._tasks
             for topic, each in task.order.last_commits(task.committed_offset).items()
         }
-        return Sample(commits, {}, self._waiting(), ahead)
+        return Sample(commits, {}, self._waiting(), self._ahead())
 
     def _ask(self, own: Sample, *, with_stable_ends: bool) -> tuple[Sample, Mapping[Partition, int] | None]:
         # Stable offsets would wait for every worker's transaction at once. An older commit only promises less.
@@ -145,18 +161,21 @@ class ProgressWatch:
             has_moved = before.commit(partition) != sample.commit(partition) or partition not in self._moved_at
             if has_moved or sample.is_consumed(partition):
                 self._moved_at[partition] = now
-        self._standings = self._tracker.take(sample)
-        is_starting = not all(sample.commit(partition).has_run for partition in self._partitions)
-        spreads = {
-            topic: math.inf if is_starting and topic in self._beside_preloads else standing.spread(self.workers)
-            for topic, standing in self._standings.items()
-        }
-        news = News(self._standings, spreads)
-        for task in self._tasks:
-            task.order.hear(news)
+        self._tell(self._tracker.take(sample))
         if sample != before:
             self._changed_at = now
         return [task for task in self._tasks if sample != before or task.wait is not None or task.order.owes_results]
+
+    def _tell(self, standings: Mapping[str, Standing]) -> None:
+        self._standings = standings
+        is_starting = not all(self._sample.commit(partition).has_run for partition in self._partitions)
+        spreads = {
+            topic: math.inf if is_starting and topic in self._beside_preloads else standing.spread(self.workers)
+            for topic, standing in standings.items()
+        }
+        news = News(standings, spreads)
+        for task in self._tasks:
+            task.order.hear(news)
 
 
 def _commit(committed: Committed) -> Commit:

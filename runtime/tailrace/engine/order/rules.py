@@ -10,7 +10,7 @@ can still send an earlier one, and so take them in the order that one partition 
    Within a worker, a writer that holds no results is known to be as far as its first record since that commit.
 3. Samples. A worker reads the commits, and *then* the partitions' high watermarks. A reader trusts a sample once it
    has fetched up to its own partition's, since all that those commits wrote lies below it. While the commits
-   stay the same, so does that offset. The worker knows its own tasks' commits without asking.
+   stay the same, so does that offset. The worker knows its own tasks' commits and first records without asking.
 4. Release. A record may leave once every writer is at or past its sort time, or has consumed all that its inputs held
    at a sample taken after the record existed. It takes along all that sorts before it.
 5. Other inputs. A reader's other records pass the same test, and its inputs are compared by sort time. They take none
@@ -34,7 +34,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from msgspec import structs
 
@@ -47,6 +47,9 @@ MOST_MARKS = 6
 MOST_SENT = 6
 _MOST_PENDING = 32
 _NO_PROGRESS = Progress()
+
+Ahead: TypeAlias = Mapping[tuple[str, int], tuple[Progress, int]]
+"""By topic and writer, for this worker's: its last commit, and the earliest sort time of what comes after it."""
 
 
 @dataclass(frozen=True)
@@ -96,8 +99,7 @@ class Sample:
     ends: Mapping[Partition, int]
     waiting: Mapping[TaskId, Mapping[str, int]] = field(default_factory=dict)
     """For each of this worker's readers, the latest sort time that waits in each of its inputs."""
-    ahead: Mapping[tuple[str, int], tuple[Progress, int]] = field(default_factory=dict)
-    """By topic and writer, for this worker's: its last commit, and the earliest sort time of what comes after it."""
+    ahead: Ahead = field(default_factory=dict)
 
     def commit(self, partition: Partition) -> Commit:
         return self.commits.get(partition) or Commit()
@@ -221,19 +223,41 @@ class Tracker:
     def __init__(self, routes: Sequence[Route]) -> None:
         self._routes = routes
         self._ordered = {route.topic for route in routes}
-        self._number, self._latest = 0, Sample({}, {})
+        self._latest, self._now = Sample({}, {}), Moment(0, {}, {})
         self._consumed = {partition: _Consumption() for partition in partitions_of(routes)}
 
     def take(self, sample: Sample) -> dict[str, Standing]:
         sample = self._latest = replace(sample, ends={**sample.ends, **self._unchanged_ends(sample)})
-        self._number += 1
-        progress = {r.topic: [sample.progress(r, writer) for writer in range(r.writers)] for r in self._routes}
+        progress = self._progress()
         written = {topic: [each.time for each in writers] for topic, writers in progress.items()}
-        now = Moment(self._number, written, sample.waiting)
-        self._note((p for p in self._consumed if p[0] not in self._ordered), now, sample)
+        self._now = Moment(self._now.number + 1, written, sample.waiting)
+        self._note((p for p in self._consumed if p[0] not in self._ordered), self._now, sample)
+        return self._standings(progress)
+
+    def look_ahead(self, ahead: Ahead) -> dict[str, Standing] | None:
+        """The latest sample again, if this worker's writers have come further since the commits that it shows.
+
+        It is no new moment, since the inputs' ends were read before these times were known.
+        """
+        known = self._latest.ahead
+        further = {
+            writer: (committed, time)
+            for writer, (committed, time) in ahead.items()
+            if writer in known and committed == known[writer][0] and time > max(known[writer][1], committed.time)
+        }
+        if not further:
+            return None
+        self._latest = replace(self._latest, ahead={**known, **further})
+        return self._standings(self._progress())
+
+    def _progress(self) -> dict[str, list[Progress]]:
+        return {r.topic: [self._latest.progress(r, writer) for writer in range(r.writers)] for r in self._routes}
+
+    def _standings(self, progress: Mapping[str, Sequence[Progress]]) -> dict[str, Standing]:
+        sample, now = self._latest, self._now
         standings: dict[str, Standing] = {}
         for route in self._routes:
-            furthest = max(written[route.topic], default=UNKNOWN)
+            furthest = max(now.written[route.topic], default=UNKNOWN)
             writers = [
                 Writer(
                     each,
@@ -271,14 +295,14 @@ class Tracker:
             if writer.passed is not _NEVER_CAUGHT_UP:
                 passes.setdefault(writer.passed.number, (writer.passed, floor))
             floor = min(floor, time_of(route, writer))
-        behind = [writer.progress.time for writer in writers if writer.caught_up.number < self._number]
+        behind = [writer.progress.time for writer in writers if writer.caught_up.number < self._now.number]
         held = [writer.progress.due for writer in writers if route.writer_idles or writer.is_overdue]
         upstream = [earlier[topic].idle_until for topic in route.feeders if topic in earlier]
         readers = [(route.topic, number) for number in range(route.partitions)]
         return Standing(
             route,
             sample,
-            self._number,
+            self._now.number,
             writers,
             floor,
             list(passes.values()),

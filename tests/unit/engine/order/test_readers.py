@@ -128,6 +128,33 @@ def test_within_a_worker_a_live_record_leaves_with_the_commit_after_the_one_that
     assert len(written) > 10
 
 
+def live_latencies(stepped, properties, answer_steps):
+    """In steps, for records that come without a break. A request takes `answer_steps`, unless the loop waits for it."""
+    app = stepped(in_order_taken(), properties, partitions=3)
+    worker = app.start()
+    app.settle()
+    run_for(app, 1)
+    app.cluster.clock.wait = lambda _event, _seconds: worker.run_background()
+    latencies = []
+    for step in range(60):
+        for partition in range(3):
+            send(app, partition, 3 * step + partition)
+        worker.coordinate()
+        if step % answer_steps == 0:
+            worker.run_background()
+        worker.turn()
+        app.cluster.clock.advance(STEP_MS)
+        latencies += [step - time // 3 for time in sorted(taken(app)[len(latencies) :])]
+    return latencies
+
+
+@pytest.mark.parametrize("answer_steps", [1, 3, 7])
+def test_within_a_worker_order_adds_no_latency_however_slow_requests_are(stepped, answer_steps):
+    unordered = live_latencies(stepped, OFF, answer_steps)
+    assert len(unordered) > 140
+    assert live_latencies(stepped, {}, answer_steps) == unordered
+
+
 def test_a_record_dated_2099_waits_only_for_its_place(stepped):
     app = stepped(in_order_taken(), IN_SMALL_STEPS, partitions=2)
     send(app, 0, 0, 10)
