@@ -24,7 +24,7 @@ from tailrace.engine.task.attempt import TaskOptions
 from tailrace.engine.task.stream_task import StartingPoint, StreamTask, buffers_are_full
 from tailrace.processors.clocks import WallTime
 from tailrace.state import MemoryBudget, TaskState
-from tailrace.state.rocks import RocksBackend
+from tailrace.state.rocks import RocksDatabase
 from tailrace.topology import Blueprint, TaskId
 
 HOUR = timedelta(hours=1)
@@ -99,12 +99,13 @@ def rocksdb_alone(keys: int) -> float:
             backend.write({key: backend.get(key) or bytes(16) for key in batch})
 
     with tempfile.TemporaryDirectory() as directory:
-        backend = RocksBackend(Path(directory), MemoryBudget(BUDGET))
+        database = RocksDatabase(Path(directory), MemoryBudget(BUDGET))
+        backend = database.backend("s")
         update(range(keys))
         started = time.process_time()
         update(random.Random(1).sample(range(keys), TIMED))
         spent = time.process_time() - started
-        backend.close()
+        database.close()
     return spent / TIMED * 1e6
 
 

@@ -1,10 +1,12 @@
 """A store of every layout, on three partitions, with the changelogs that a backlog gives them."""
 
+from contextlib import closing, contextmanager
 from functools import cache
 
 from confluent_kafka import Message
 
 from tailrace import JoinWindows, Processor, SessionWindows, SlidingWindows, StreamsBuilder, TimeWindows
+from tailrace.state import MemoryBudget, TaskState
 from tailrace.state.keys import ROWS
 from tailrace.testing import TopologyTestDriver
 from tailrace.topology import Blueprint
@@ -55,6 +57,12 @@ def changelogs():
                 logs[name][partition].append((record.key, record.value, record.timestamp))
     assert all(len(log) > 1 for partitions in logs.values() for log in partitions)
     return logs
+
+
+@contextmanager
+def opened(schema, directory):
+    with closing(TaskState(directory, [schema], MemoryBudget())) as state:
+        yield state.stores[schema.name]
 
 
 def restore(store, changelog):

@@ -5,7 +5,8 @@ from tailrace.state.budget import MemoryBudget
 from tailrace.state.header import Checkpoint, Provenance
 from tailrace.state.logged import LoggedStore
 from tailrace.state.schema import StoreSchema, StoreSpec
-from tailrace.state.task_state import StateLockedError, TaskState
+from tailrace.state.task_disk import StateLockedError
+from tailrace.state.task_state import TaskState
 
 __all__ = [
     "Checkpoint",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from itertools import islice
 from typing import Protocol, TypeAlias, TypeVar
 
@@ -25,6 +26,11 @@ class BackendError(StateError):
 class CorruptStoreError(BackendError):
     """A store's files are damaged. Wiping it and reading its changelog again mends it."""
 
+    def __init__(self, message: str, store: str | None = None) -> None:
+        super().__init__(message)
+        self.store = store
+        """None if the files are those that all of a task's stores share."""
+
 
 class DiskFullError(BackendError):
     """The volume that holds the state directory has no room left."""
@@ -45,6 +51,21 @@ class Backend(Protocol):
     def size_bytes(self) -> int: ...
 
     def properties(self) -> dict[str, int]: ...
+
+
+class Database(Protocol):
+    """A task's stores on disk."""
+
+    def backend(self, store: str) -> Backend: ...
+
+    def one_write(self) -> AbstractContextManager[None]:
+        """What its backends are given to write meanwhile, each at most once, is written at the end, all or nothing."""
+
+    def remove(self, store: str) -> None:
+        """Deletes a store's rows, and closes the backend that it had."""
+
+    def sync(self) -> None:
+        """Makes all that has been written outlast a loss of power."""
 
     def close(self) -> None: ...
 
@@ -122,6 +143,3 @@ class MemoryBackend:
 
     def properties(self) -> dict[str, int]:
         return {}
-
-    def close(self) -> None:
-        """The rows go with the object."""

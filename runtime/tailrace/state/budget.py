@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rocksdict import Cache, WriteBufferManager
+    from tailrace.state.rocks_memory import RocksMemory
 
 MIB = 1 << 20
 
@@ -20,7 +20,6 @@ class MemoryBudget:
         self.total_bytes = total_bytes
         self.cache_bytes = total_bytes * 35 // 100 if cache_bytes is None else cache_bytes
         self.uncommitted_bytes = total_bytes * 15 // 100 if uncommitted_bytes is None else uncommitted_bytes
-        self.memtable_bytes = total_bytes * 25 // 100
         self.open_tasks = 0
         self.open_caches = 0
 
@@ -33,14 +32,7 @@ class MemoryBudget:
         return self.cache_bytes // max(self.open_caches, 1)
 
     @cached_property
-    def block_cache(self) -> Cache:
-        from rocksdict import Cache
+    def rocksdb(self) -> RocksMemory:
+        from tailrace.state.rocks_memory import RocksMemory
 
-        return Cache(self.total_bytes * 25 // 100)
-
-    @cached_property
-    def memtables(self) -> WriteBufferManager:
-        from rocksdict import WriteBufferManager
-
-        # A write holds the GIL, so a stall would freeze heartbeats and probes too.
-        return WriteBufferManager(self.memtable_bytes, False)
+        return RocksMemory(block_cache_bytes=self.total_bytes // 4, memtable_bytes=self.total_bytes // 4)

@@ -46,19 +46,25 @@ class Header(msgspec.Struct):
     """For a global store, whether its keys have their canonical bytes."""
 
 
-def read_header(backend: Backend, path: Path, signature: str) -> Header:
+def read_header(backend: Backend, store: str, path: Path, signature: str) -> Header:
     """Raises unless the rows can be read by the layout with that signature."""
     data = backend.get(META)
     if data is None:
         return Header(FORMAT_VERSION)
+    header = decode_header(data, store, path)
+    if header.signature != signature:
+        raise CorruptStoreError(
+            f"store {store} in {path} is laid out as '{header.signature}', but the topology now needs '{signature}'",
+            store,
+        )
+    return header
+
+
+def decode_header(data: bytes, store: str, path: Path) -> Header:
     try:
         header = msgspec.json.decode(data, type=Header)
     except MALFORMED as error:
-        raise CorruptStoreError(f"the store at {path} has an unreadable header: {error}") from None
+        raise CorruptStoreError(f"store {store} in {path} has an unreadable header: {error}", store) from None
     if header.version > FORMAT_VERSION:
-        raise StateError(f"the store at {path} was written by a newer Tailrace: upgrade, or delete it")
-    if header.signature != signature:
-        raise CorruptStoreError(
-            f"the store at {path} is laid out as '{header.signature}', but the topology now needs '{signature}'"
-        )
+        raise StateError(f"store {store} in {path} was written by a newer Tailrace: upgrade, or delete that directory")
     return header

@@ -9,6 +9,8 @@ INDEX: Final = b"\x02"
 """The first byte of a local key says which of these it belongs to. Further indexes follow the first."""
 
 END_OF_ROWS: Final = INDEX
+END_OF_KEYS: Final = b"\xff"
+"""No local key starts with this."""
 
 TIME_BYTES: Final = 8
 _TIME = struct.Struct(">q")

@@ -5,11 +5,9 @@ The backend only ever holds committed rows, written in one batch with the change
 
 from __future__ import annotations
 
-import shutil
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
-from pathlib import Path
 from time import monotonic, thread_time
 from typing import Any, Protocol, TypeAlias
 
@@ -20,7 +18,6 @@ from tailrace.records import Headers
 from tailrace.spec import status
 from tailrace.state.backend import Backend, CorruptStoreError, Item, MemoryBackend
 from tailrace.state.browsing import Entry, Selection
-from tailrace.state.budget import MemoryBudget
 from tailrace.state.buffer import WriteBuffer
 from tailrace.state.cache import RowCache
 from tailrace.state.committed import CommittedRows
@@ -31,6 +28,7 @@ from tailrace.state.layout import EXACT_COUNT_LIMIT, ChangelogRecord
 from tailrace.state.respelling import respell_rows, respelt_changes
 from tailrace.state.rows import LocalRows, Rows
 from tailrace.state.schema import StoreSchema
+from tailrace.state.task_disk import TaskDisk
 from tailrace.state.writer import KeyFilters, RowWriter
 from tailrace.times import NEVER, UNKNOWN
 
@@ -59,7 +57,7 @@ class LoggedStore(Rows):
 
     is_writable = True
 
-    def __init__(self, schema: StoreSchema, path: Path, budget: MemoryBudget, *, read_only: bool = False) -> None:
+    def __init__(self, schema: StoreSchema, disk: TaskDisk) -> None:
         super().__init__(schema.name, schema.keys, schema.values)
         self.schema = schema
         self.committed = CommittedRows(schema)
@@ -72,8 +70,8 @@ class LoggedStore(Rows):
         """Saved with the next commit or restored batch, or by `save()`."""
         self.positions: dict[int, int] = {}
         """The next offset to read. A task's own changelog partition is under 0; a global store has them all."""
-        self.cache = RowCache(self, budget)
-        self._path, self.budget, self._read_only = path, budget, read_only
+        self.cache = RowCache(self, disk.budget)
+        self._disk, self.budget = disk, disk.budget
         self._layout, self._respells = schema.layout, schema.respells
         self._send: Send | None = None
         self._fold = True
@@ -259,10 +257,23 @@ class LoggedStore(Rows):
 
     def commit(self) -> None:
         """Call once the transaction has committed. If it raises, the store is behind its changelog: restore it."""
-        if self._logged_to is not None:
-            self._write_buffer({**self.positions, 0: self._logged_to}, self._logged_to)
-        elif self._buffer.writes:
-            self._write_buffer(self.positions, self.written_to)
+        if self.write_commit():
+            self.finish_commit()
+
+    def write_commit(self) -> bool:
+        """The first half of `commit`, for a write that several stores share. Says whether it had anything to write."""
+        has_changed = self._logged_to is not None or bool(self._buffer.writes)
+        if has_changed:
+            self._write_buffer(*self._commit_positions())
+        return has_changed
+
+    def finish_commit(self) -> None:
+        self._note_written(*self._commit_positions())
+
+    def _commit_positions(self) -> tuple[dict[int, int], int]:
+        if self._logged_to is None:
+            return self.positions, self.written_to
+        return {**self.positions, 0: self._logged_to}, self._logged_to
 
     def rollback(self) -> None:
         self._folded.clear()
@@ -291,7 +302,9 @@ class LoggedStore(Rows):
             self._apply_restored(changes, position)
             if changes and self.is_time_held:
                 self._writer.time = self._writer.held_at
-            self._write_buffer({**self.positions, partition: position}, position if changes else self.written_to)
+            reached = {**self.positions, partition: position}, position if changes else self.written_to
+            self._write_buffer(*reached)
+            self._note_written(*reached)
         except StateError:
             self.rollback()
             raise
@@ -325,9 +338,11 @@ class LoggedStore(Rows):
         self.backend.write({META: self._header(self.committed, self.positions, self.written_to)})
 
     def _write_buffer(self, positions: dict[int, int], written_to: int) -> None:
-        """The positions become its own only once the rows are on disk, or `save` could store them without the rows."""
         self._buffer.writes[META] = self._header(self, positions, written_to)
         self.backend.write(self._buffer.writes, self._layout.expired(self.committed.time, self.time))
+
+    def _note_written(self, positions: dict[int, int], written_to: int) -> None:
+        """The positions become its own only once the rows are on disk, or `save` could store them without the rows."""
         self.committed.furthest, self.committed.time = self.furthest, self.time
         self.positions, self.written_to = positions, written_to
         self._clear_buffer()
@@ -351,47 +366,33 @@ class LoggedStore(Rows):
         try:
             self._open()
         except CorruptStoreError as error:
-            if self._read_only or self.schema.changelog is None:
-                raise
             self.damage, self.committed.backend = error, MemoryBackend()
             self._start_from(Header(FORMAT_VERSION))
 
     def _open(self) -> None:
-        if self.schema.spec.in_memory:
-            self.committed.backend = MemoryBackend()
-        else:
-            from tailrace.state.rocks import RocksBackend
+        self.committed.backend = MemoryBackend() if self.schema.spec.in_memory else self._disk.open(self.name)
+        self._start_from(read_header(self.backend, self.name, self._disk.path, self._layout.signature))
 
-            self.committed.backend = RocksBackend(self._path, self.budget, read_only=self._read_only)
-        try:
-            header = read_header(self.backend, self._path, self._layout.signature)
-            if self._respells and not header.is_respelt and not self._read_only:
-                respell_rows(self.schema, self.backend)
-        except StateError:
-            self.backend.close()
-            raise
-        self._start_from(header)
+    def respell(self) -> Iterator[None]:
+        """Gives the keys that release 0.1.0 has stored their canonical bytes. Run it before anything is written."""
+        if self._respells and not self._is_respelt:
+            yield from respell_rows(self.schema, self.backend)
 
     def _start_from(self, header: Header) -> None:
-        self._buffer = WriteBuffer(self.backend)
+        self._buffer, self._is_respelt = WriteBuffer(self.backend), header.is_respelt
         self.positions, self.provenance, self.committed.time = header.positions, header.provenance, header.time
         self.committed.furthest = max(header.furthest, header.time)
         self.written_to, self.checkpoint, self._entries = header.written_to, header.checkpoint, None
         self.rollback()
 
     def wipe(self) -> None:
-        self.backend.close()
-        if self._path.exists():
-            # Renamed first, so that a crash midway cannot leave part of a database to be taken for the whole.
-            doomed = self._path.with_name(f"{self._path.name}~")
-            shutil.rmtree(doomed, ignore_errors=True)
-            shutil.rmtree(self._path.rename(doomed))
+        if not self.schema.spec.in_memory:
+            self._disk.wipe(self.name)
         self._open()
         self.damage = None
 
     def close(self) -> None:
         self.cache.clear()
-        self.backend.close()
 
     def _paced_count(self) -> int:
         """Counting again waits so long that all the tasks' copies of a store take a 300th of the time, or less."""

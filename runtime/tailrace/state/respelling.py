@@ -45,7 +45,7 @@ def respelt_changes(
             yield key, value, timestamp
 
 
-def respell_rows(schema: StoreSchema, backend: Backend) -> None:
+def respell_rows(schema: StoreSchema, backend: Backend) -> Iterator[None]:
     """For a disk of release 0.1.0, whose topic may no longer have all its rows. It can be cut short and run again."""
     low = ROWS
     while piece := list(islice(backend.scan(low, END_OF_ROWS, False), _PIECE)):
@@ -57,3 +57,4 @@ def respell_rows(schema: StoreSchema, backend: Backend) -> None:
                 writes[canonical] = row if twin is None or time_at(row) >= time_at(twin) else twin
         backend.write(writes)
         low = after(piece[-1][0])
+        yield

@@ -147,6 +147,14 @@ def test_a_plain_count_runs_beside_the_release_and_can_go_back_to_it(shop):
     shop.send(3000, 4000)
     released(new)
     shop.wait_for_totals(4000)
+
+    # Forward again, on a disk that both have written.
+    new.stop()
+    shop.send(4000, 5000)
+    upgraded(new)
+    shop.wait_for_totals(5000)
+    assert "Converted store" in new.log
+    assert new.status().counters.restored_records == 0
     assert {plan["version"] for plan in shop.plans()} == {1}
 
 

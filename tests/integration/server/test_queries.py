@@ -179,7 +179,7 @@ def test_the_state_command_reads_the_changelog_or_a_live_disk_and_changes_neithe
 
     pod = shop.pods[0]
     (task,) = [task for task in pod.status().active_tasks if any(store.name == "counts" for store in task.stores)]
-    directory = pod.state_dir / shop.app.id / task.id / "counts"
+    directory = pod.state_dir / shop.app.id / task.id / "@stores"
 
     def files():  # all but those that the live app is writing
         return {

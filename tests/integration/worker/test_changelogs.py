@@ -67,7 +67,7 @@ def test_a_disk_that_will_not_do_is_kept_while_the_changelog_is_not_whole(kafka,
     if fault == "behind":
         job.run("b", disk="other", a=2, b=1)
     else:
-        (manifest,) = (tmp_path / "disk").rglob("counts/MANIFEST-*")
+        (manifest,) = (tmp_path / "disk").rglob("@stores/MANIFEST-*")
         manifest.write_bytes(b"damage" * 100)
     lose_records(kafka, job.changelog)
     job.send("a")
@@ -77,7 +77,7 @@ def test_a_disk_that_will_not_do_is_kept_while_the_changelog_is_not_whole(kafka,
     stopped.close()
     assert kafka.counts(job.output)["a"] == 2
     if fault == "behind":
-        (directory,) = (tmp_path / "disk").rglob("counts")
+        (directory,) = (tmp_path / "disk").rglob("@stores")
         assert b"a" in b"".join(file.read_bytes() for file in directory.glob("*.sst"))
         job.run("", disk="other", a=3, b=1)
         job.run("a", a=4, b=1)

@@ -106,7 +106,7 @@ def test_a_disk_that_may_have_missed_tombstones_is_rebuilt(kafka, job, caplog):
 def test_a_corrupt_store_is_rebuilt_from_its_changelog(job, tmp_path, caplog, damage):
     keys = [f"key{number:05}" for number in range(3000)]
     job.run(keys, **dict.fromkeys(keys, 1))
-    store = tmp_path / "disk" / job.id / "0_0" / "counts"
+    store = tmp_path / "disk" / job.id / "0_0" / "@stores"
     file = max(store.glob("MANIFEST-*" if damage == "manifest" else "*.sst"), key=lambda path: path.stat().st_size)
     data = bytearray(file.read_bytes())
     data[len(data) // 3 : len(data) // 3 + 64] = b"\xaa" * 64

@@ -38,7 +38,7 @@ def test_only_the_global_store_is_mended(stepped, monkeypatch, reader, error):
 
     def reach(point, path):
         if point == "disk read" and path.name == "rates" and errors and worker.session.tasks.globals_loaded:
-            raise errors.pop()(f"the store at {path} has failed")
+            raise errors.pop()(f"the database at {path.parent} has failed")
 
     def noting(method):
         return lambda store: mended.add(store.name) or method(store)

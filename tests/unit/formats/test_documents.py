@@ -75,6 +75,6 @@ def test_a_stores_header(tmp_path):
     def holds(header):
         store.backend.write({META: header})
         with suppress(StateError):
-            assert read_header(store.backend, tmp_path, "key_value").signature == "key_value"
+            assert read_header(store.backend, "s", tmp_path, "key_value").signature == "key_value"
 
     holds()

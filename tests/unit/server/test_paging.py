@@ -17,6 +17,7 @@ from tailrace.server.queries import model, rows
 from tailrace.server.queries.model import Cursor, Query, Source, merge
 from tailrace.server.refusals import Refused
 from tailrace.state import LoggedStore, MemoryBudget
+from tailrace.state.task_disk import TaskDisk
 from tailrace.topology import Blueprint
 from tests.harness.strategies import examples
 
@@ -56,7 +57,7 @@ quickly = examples(60)
 
 
 def filled(name, changes, put):
-    copies = [LoggedStore(SCHEMAS[name], Path("unused"), MemoryBudget()) for _ in range(3)]
+    copies = [LoggedStore(SCHEMAS[name], TaskDisk(Path("unused"), MemoryBudget())) for _ in range(3)]
     for partition, key, time, value in changes:
         put(copies[partition].view(), key, time, value)
     for copy in copies:
@@ -162,7 +163,7 @@ def test_a_row_that_cannot_be_decoded_is_shown_as_bytes_among_the_rest():
 )
 def test_a_range_of_numbers_holds_the_numbers_between_its_ends(name, low, high):
     numbers = [-100, -10, -9, -1, 0, 1, 3, 9, 10, 20, 100, 1000]
-    copies = [LoggedStore(SCHEMAS[name], Path("unused"), MemoryBudget()) for _ in range(3)]
+    copies = [LoggedStore(SCHEMAS[name], TaskDisk(Path("unused"), MemoryBudget())) for _ in range(3)]
     for number in numbers:
         window = [0] if name == "long-windows" else []
         copies[number % 3].view().put(float(number) if name == "doubles" else number, "value", *window)
@@ -184,7 +185,7 @@ def test_a_range_of_numbers_that_runs_backwards_is_refused():
 
 
 def test_a_row_of_untyped_json_is_shown_with_all_its_digits(capsys):
-    store = LoggedStore(SCHEMAS["values"], Path("unused"), MemoryBudget())
+    store = LoggedStore(SCHEMAS["values"], TaskDisk(Path("unused"), MemoryBudget()))
     store.put(b"a", b'{\n  "amount": 1.234567890123456789\n}', 0)
     store.commit()
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tailrace import StateError, stores
 from tailrace.state import MemoryBudget, StateLockedError, TaskState
 from tailrace.state.keys import END_OF_ROWS, META, ROWS, delimit, undelimit
+from tailrace.state.task_disk import DATABASE
 from tailrace.testing.memory.log import Message
 from tests.unit.state.test_contract import Subject
 
@@ -59,10 +60,10 @@ def test_damaged_files_stay_until_the_store_is_wiped(subject):
     subject.view.put("a", 1)
     subject.commit()
     subject.state.close()
-    (manifest,) = (subject.directory / "s").glob("MANIFEST-*")
+    (manifest,) = (subject.directory / DATABASE).glob("MANIFEST-*")
     manifest.write_bytes(b"damage" * 100)
     subject.open()
-    assert str(subject.directory / "s") in str(subject.store.damage)
+    assert str(subject.directory / DATABASE) in str(subject.store.damage)
     assert manifest.read_bytes() == b"damage" * 100
 
     subject.store.wipe()

@@ -1,12 +1,12 @@
 """A write that the disk refuses costs a second reading of the changelog, and never a row."""
 
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import pytest
 
-from tailrace.state import DiskFullError, LoggedStore, MemoryBudget
+from tailrace.state import DiskFullError
 from tailrace.state.header import read_header
-from tests.harness.layouts import SCHEMAS, changelogs, restore, rows_of
+from tests.harness.layouts import SCHEMAS, changelogs, opened, restore, rows_of
 
 
 @contextmanager
@@ -41,29 +41,29 @@ def test_a_position_is_never_saved_without_its_rows(name, write, tmp_path):
     schema = SCHEMAS[name]
     for partition, changelog in enumerate(changelogs()[name]):
         path = tmp_path / str(partition)
-        with closing(LoggedStore(schema, path, MemoryBudget())) as store:
+        with opened(schema, path) as store:
             write(store, changelog[:1])
             before = rows_of(store)
             with full_disk(store):
                 write(store, changelog)
             store.save()
-            saved = read_header(store.backend, path, schema.layout.signature)
+            saved = read_header(store.backend, name, path, schema.layout.signature)
             assert (saved.positions, saved.written_to, rows_of(store)) == ({0: 1}, 1, before)
 
             restore(store, changelog)
-            with closing(LoggedStore(schema, tmp_path / f"whole-{partition}", MemoryBudget())) as whole:
+            with opened(schema, tmp_path / f"whole-{partition}") as whole:
                 restore(whole, changelog)
                 assert rows_of(store) == rows_of(whole) != before
 
 
 def test_a_count_is_whole_after_a_restart(tmp_path):
     changelog = [(b"a", count.to_bytes(8), count) for count in range(1, 12)]
-    with closing(LoggedStore(SCHEMAS["counts"], tmp_path, MemoryBudget())) as store:
+    with opened(SCHEMAS["counts"], tmp_path) as store:
         commit(store, changelog[:3])
         with full_disk(store):
             commit(store, changelog)
         store.save()
 
-    with closing(LoggedStore(SCHEMAS["counts"], tmp_path, MemoryBudget())) as store:
+    with opened(SCHEMAS["counts"], tmp_path) as store:
         restore(store, changelog)
         assert store.reader().get("a") == 11

@@ -1,12 +1,9 @@
 """A changelog key with no room for what its layout adds is refused, and not read as some other row."""
 
-from contextlib import closing
-
 import pytest
 
 from tailrace import SerdeError, StateError
-from tailrace.state import LoggedStore, MemoryBudget
-from tests.harness.layouts import SCHEMAS, changelogs, restore, rows_of
+from tests.harness.layouts import SCHEMAS, changelogs, opened, restore, rows_of
 
 ADDED_BYTES = {
     "session": 16,
@@ -27,7 +24,7 @@ def test_every_such_layout_is_tried():
 def test_a_backlog_with_a_short_key_is_refused_whole(name, tmp_path):
     schema = SCHEMAS[name]
     for changelog in changelogs()[name]:
-        with closing(LoggedStore(schema, tmp_path, MemoryBudget())) as store:
+        with opened(schema, tmp_path) as store:
             restore(store, changelog[:1])
             before, (_, value, time) = rows_of(store), changelog[0]
             for length in range(ADDED_BYTES[schema.kind]):

@@ -94,10 +94,11 @@ def _rows(copies: Mapping[int, LoggedStore], query: Query) -> Iterator[dict[str,
 
 def _list_stores(blueprint: Blueprint, on_disk: Config | None, as_json: bool) -> None:
     stores = []
+    stored = {} if on_disk is None else stored_partitions(on_disk, blueprint.stores.values())
     for name, schema in sorted(blueprint.stores.items()):
         entry: dict[str, Any] = {"name": name, "kind": schema.kind, "key": schema.keys.format}
         entry |= {"value": schema.values.format, "queryable": name in queryable(blueprint)}
-        stores.append(entry if on_disk is None else entry | {"partitions": list(stored_partitions(on_disk, schema))})
+        stores.append(entry if on_disk is None else entry | {"partitions": stored[name]})
     if as_json:
         print_json(stores)
         return

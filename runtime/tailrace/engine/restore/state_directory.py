@@ -3,9 +3,9 @@
 <state.dir>/<application.id>/
     pod.id                 tells this directory from every other
     worker-<slot>.id       a worker's id; locked while it runs
-    <task>/<store>/        a task's stores
+    <task>/@stores/        a task's database
     <task>/.summary.json   roughly how far they have come, readable while a sibling has them open
-    global-<slot>/<store>/
+    global-<slot>/@stores/
 """
 
 import fcntl
@@ -22,7 +22,7 @@ from tailrace.config import Config
 from tailrace.errors import MALFORMED, StateError
 from tailrace.ports.system import random_id
 from tailrace.spec.status import Reason
-from tailrace.state.task_state import LOCK_FILE
+from tailrace.state.task_disk import LOCK_FILE
 from tailrace.topology import TaskId
 
 _SUMMARY_FILE = ".summary.json"

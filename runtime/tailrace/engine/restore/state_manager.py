@@ -1,6 +1,6 @@
 """A set of local stores, kept in step with their changelogs: a task's, or the global ones.
 
-    closed -> open -> asking Kafka -> following -> caught up
+    closed -> opening -> open -> asking Kafka -> following -> caught up
 
 Any step may end in a halt, which is shown as a problem and tried again every few seconds.
 """
@@ -91,6 +91,7 @@ class StateManager:
         self.caught_up = False
         self.trusted = False
         """The stores hold a part of the present changelogs, and so may be read."""
+        self._opening: TaskState | None = None
         self._reader: ChangelogReader | None = None
         self._asking: Future[Found] | None = None
         self._retry_at = self._opened_at = 0.0
@@ -145,8 +146,12 @@ class StateManager:
             self.restart()  # the rules for a start say what that means
         elif isinstance(error, KafkaTrouble):
             self.stop_for(Halt(error.reason, str(error)))
-        elif isinstance(error, CorruptStoreError) and self.state is not None and self._note_damage(error):
-            self.restart()
+        elif isinstance(error, CorruptStoreError) and self.state is not None:
+            try:
+                self.state.note_damage(error)
+                self.restart()
+            except StateError as beyond_repair:
+                self.fail(beyond_repair)
         else:
             reason = Reason.DISK_FULL if isinstance(error, DiskFullError) else Reason.STATE_UNUSABLE
             self.close()  # RocksDB stays read-only after an error, until it is opened again
@@ -186,14 +191,19 @@ class StateManager:
     def close(self) -> None:
         self.restart()
         with self.lock:
-            state, self.state = self.state, None
+            state, self.state, self._opening = self.state or self._opening, None, None
             if state is not None:
                 state.close()
 
     def _open(self, now: float) -> bool:
         if self.state is None:
+            opening = self._opening or TaskState(self._directory, self._schemas, self._budget, stepwise=True)
+            self._opening = None
             try:
-                self.state = TaskState(self._directory, self._schemas, self._budget)
+                if opening.open_further():
+                    self.state = opening
+                else:
+                    self._opening, self.halt = opening, None
                 self._locked_since, self._opened_at = None, now
             except StateLockedError as error:
                 self._locked_since = now if self._locked_since is None else self._locked_since
@@ -264,7 +274,7 @@ class StateManager:
                 with self.lock:
                     store.wipe()
             except OSError as error:
-                raise StateError(f"cannot empty {self._directory / store.schema.name}: {error.strerror}") from None
+                raise StateError(f"cannot empty store {store.name} in {self._directory}: {error.strerror}") from None
         for store in self.stores.values():
             expected = self._origin(store, context.setup)
             if store.provenance.epoch is None:
@@ -304,11 +314,3 @@ class StateManager:
             Progress(context.reader.source, targets, self._clock, from_scratch=empty),
         )
         self.trusted = True
-
-    def _note_damage(self, error: CorruptStoreError) -> bool:
-        """Mark the damaged store for the rules to judge, unless it has no changelog that could replace it."""
-        named = [store for name, store in self.stores.items() if f"{self._directory / name} " in str(error)]
-        logged = [store for store in named or self.stores.values() if store.schema.changelog is not None]
-        for store in logged:
-            store.damage = error
-        return bool(logged)

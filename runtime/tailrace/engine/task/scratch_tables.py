@@ -107,8 +107,7 @@ class ScratchTables:
             self.write_out()
 
     def write_out(self) -> None:
-        for store in self.stores.values():
-            store.commit()
+        self._state.commit()
 
     def drop(self) -> None:
         self._state.close()

@@ -1,14 +1,16 @@
 """A stand-in for RocksDB, whose opening would be most of a schedule's cost, and a way to make either one fail."""
 
+from collections import defaultdict
 from contextlib import contextmanager
 from unittest.mock import patch
 
 from tailrace.state.backend import BackendError, MemoryBackend
-from tailrace.state.rocks import RocksBackend
+from tailrace.state.keys import END_OF_KEYS
+from tailrace.state.rocks import RocksDatabase
 
 
 class Volume:
-    """Holds the stand-ins' rows. A store's real directory names them, so they are renamed and deleted with it."""
+    """Holds the stand-ins' rows. A database's real directory names them, so they are renamed and deleted with it."""
 
     def __init__(self):
         self._databases = []
@@ -22,25 +24,29 @@ class Volume:
         return StandIn(self._databases[int(name.readlink().name)], path, read_only)
 
     def lose_power(self, directory, rng):
-        """RocksDB never syncs its log, so each store may come back without its last few batches."""
+        """RocksDB never syncs its log, so each task may come back without its last few batches."""
         for database in self._databases:
             if database.path.is_relative_to(directory):
                 database.keep_batches(max(len(database.batches) - rng.randrange(4), 0))
 
 
 class _Database:
+    """A batch is a list of (store, rows, dropped)."""
+
     def __init__(self, path):
-        self.path, self.rows, self.batches, self.is_locked = path, MemoryBackend(), [], False
+        self.path, self.stores, self.batches, self.is_locked = path, defaultdict(MemoryBackend), [], False
+        self.synced = 0
 
     def keep_batches(self, count):
-        del self.batches[count:]
-        self.rows = self.copy()
+        del self.batches[max(count, self.synced) :]
+        self.stores = self.copy()
 
     def copy(self):
-        rows = MemoryBackend()
+        stores = defaultdict(MemoryBackend)
         for batch in self.batches:
-            rows.write(*batch)
-        return rows
+            for store, rows, dropped in batch:
+                stores[store].write(rows, dropped)
+        return stores
 
 
 class StandIn:
@@ -48,42 +54,74 @@ class StandIn:
 
     def __init__(self, database, path, read_only):
         if database.is_locked and not read_only:
-            raise BackendError(f"the store at {path} cannot be used: it is locked")
+            raise BackendError(f"the database at {path} cannot be used: it is locked")
         database.is_locked |= not read_only
-        self._database, self._path, self._read_only = database, path, read_only
-        self._open_rows = database.copy() if read_only else database.rows
+        self._database, self.path, self._read_only = database, path, read_only
+        self.stores = database.copy() if read_only else database.stores
+        self.backends, self._batch, self._is_closed = {}, None, False
 
-    @property
-    def _rows(self):
-        if self._open_rows is None:
-            raise BackendError(f"the store at {self._path} is closed")
-        return self._open_rows
+    def backend(self, store):
+        return self.backends.setdefault(store, _Backend(self, store))
 
-    def get(self, key, /):
-        return self._rows.get(key)
+    @contextmanager
+    def one_write(self):
+        batch = self._batch = []
+        try:
+            yield
+        finally:
+            self._batch = None
+        if batch:
+            self.write(batch)
 
-    def scan(self, low, high, reverse=False):
-        return self._rows.scan(low, high, reverse)
-
-    def write(self, rows, dropped=()):
+    def write(self, batch):
         if self._read_only:
-            raise BackendError(f"the store at {self._path} cannot be used: it is read-only")
-        self._rows.write(rows, dropped)
-        self._database.batches.append((dict(rows), tuple(dropped)))
+            raise BackendError(f"the database at {self.path} cannot be used: it is read-only")
+        if self._batch is not None:
+            self._batch += batch
+            return
+        for store, rows, dropped in batch:
+            self.stores[store].write(rows, dropped)
+        self._database.batches.append(batch)
 
-    def estimate_rows(self):
-        return self._rows.estimate_rows()
+    def remove(self, store):
+        self.backends.pop(store, None)
+        self.write([(store, {}, [(b"", END_OF_KEYS)])])
 
-    def size_bytes(self):
-        return self._rows.size_bytes()
-
-    def properties(self):
-        return {}
+    def sync(self):
+        self._database.synced = len(self._database.batches)
 
     def close(self):
-        if self._open_rows is not None and not self._read_only:
+        if not self._is_closed and not self._read_only:
             self._database.is_locked = False
-        self._open_rows = None
+        self.backends, self._is_closed = {}, True
+
+
+class _Backend:
+    def __init__(self, database, store):
+        self._database, self._store = database, store
+
+    def __getattr__(self, name):
+        self._check_open()
+        return getattr(self._database.stores[self._store], name)
+
+    def write(self, rows, dropped=()):
+        self._check_open()
+        self._database.write([(self._store, dict(rows), tuple(dropped))])
+
+    def _check_open(self):
+        if self._database.backends.get(self._store) is not self:
+            raise BackendError(f"store {self._store} in {self._database.path} is closed")
+
+
+class _FallibleDatabase:
+    def __init__(self, database, reach):
+        self._database, self._reach = database, reach
+
+    def __getattr__(self, name):
+        return getattr(self._database, name)
+
+    def backend(self, store):
+        return _Fallible(self._database.backend(store), self._database.path / store, self._reach)
 
 
 class _Fallible:
@@ -104,11 +142,15 @@ class _Fallible:
 
 @contextmanager
 def disks(volume, reach):
-    """Stores open on the volume, or with None on RocksDB. `reach(point, path)` comes before each read and write."""
+    """Databases open on the volume, or with None on RocksDB.
 
-    def open_store(path, budget, *, read_only=False):
-        backend = (RocksBackend if volume is None else volume.open)(path, budget, read_only=read_only)
-        return _Fallible(backend, path, reach)
+    `reach(point, path)` comes before each read and write. The path is the database's, and then the store's name.
+    """
 
-    with patch("tailrace.state.rocks.RocksBackend", open_store):
+    def open_database(path, budget, *, read_only=False):
+        return _FallibleDatabase(
+            (RocksDatabase if volume is None else volume.open)(path, budget, read_only=read_only), reach
+        )
+
+    with patch("tailrace.state.rocks.RocksDatabase", open_database):
         yield

@@ -260,8 +260,11 @@ def disk_error(world, machine, struck, at, error, hangs):
             return  # nothing could mend it
         struck()
         world.cluster.clock.advance(3000 if hangs else 0)
-        kind = {"full": DiskFullError, "failed": BackendError, "damaged": CorruptStoreError}[error]
-        raise kind(f"the store at {path} has failed")
+        message = f"store {path.name} in {path.parent} has failed"
+        if error == "damaged":
+            logged = all(store.changelog is not None for store in world.blueprint.stores.values())
+            raise CorruptStoreError(message, None if logged and hangs else path.name)  # None is the task's whole disk
+        raise {"full": DiskFullError, "failed": BackendError}[error](message)
 
     machine.traps[at] = trap
 
