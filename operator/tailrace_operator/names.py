@@ -15,17 +15,22 @@ MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
 COMPONENT_LABEL = "app.kubernetes.io/component"
 APP_LABEL = f"{GROUP}/app"
 REVISION_LABEL = f"{GROUP}/revision"
+SOURCE_LABEL = f"{GROUP}/source-of"
 MANAGED = f"{MANAGED_BY_LABEL}=tailrace"
 
 DIGEST_ANNOTATION = f"{GROUP}/digest"
 STATE_LOSS_ANNOTATION = f"{GROUP}/allow-state-loss"
 RESET_ANNOTATION = f"{GROUP}/reset"
+TRIAL_ANNOTATION = f"{GROUP}/trial"
+REQUIREMENTS_ANNOTATION = f"{GROUP}/requirements"
 PROPERTIES_ANNOTATION = f"{GROUP}/properties"
 FINALIZER = f"{GROUP}/clean-up"
 
 CONTAINER = "app"
+INSTALLER = "install-requirements"
 PORT = 8080
 STATE_VOLUME = "state"
+STATE_DIRECTORY = "/var/lib/tailrace"
 
 
 class Kind(Enum):

@@ -141,6 +141,8 @@ class AppStatus(_Part):
     """The revision that pods are started with."""
     stable_revision: str | None = None
     """The last revision to have committed through its soak period."""
+    trial_revision: str | None = None
+    """The spec's revision, until a Job has installed its requirements. `rollout` is then about the one before it."""
     rollout: Rollout | None = None
     """The latest change of revision."""
     plan_version: int | None = None

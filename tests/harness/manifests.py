@@ -58,6 +58,10 @@ VALID = {
     ),
     "every field that places a pod": manifest(PLACED),
     "topics": manifest("topics: [{name: a.b, partitions: 3, config: {retention: {ms: -1}}}, {name: c, partitions: 1}]"),
+    "a package with requirements": manifest(
+        "source: {configMap: c, items: [{key: a, path: shop/.é x.py}], requirements: r.txt,"
+        " index: {url: 'https://[::1]:8443/a@b/simple', secret: s}}"
+    ),
     "the longest name": manifest(name="a" * 52),
     "a pod template": manifest("podTemplate: {spec: {nodeSelector: {disk: ssd}}}\n  resources: {limits: {cpu: 0.5}}"),
 }
@@ -116,6 +120,15 @@ INVALID = {
     "a topic with no partitions": (manifest("topics: [{name: a}]"), "spec.topics[0].partitions"),
     "a malformed topic": (manifest("topics: [{name: my orders, partitions: 1}]"), "spec.topics[0].name"),
     "a topic twice": (manifest("topics: [{name: a, partitions: 1}, {name: a, partitions: 2}]"), "a topic only once"),
+    "a path that leaves the source": (
+        manifest("source: {configMap: c, items: [{key: a, path: a/../../b.py}]}"),
+        "spec.source.items[0].path",
+    ),
+    "an absolute path": (manifest("source: {configMap: c, requirements: /r.txt}"), "spec.source.requirements"),
+    "a password in the index's address": (
+        manifest("source: {configMap: c, index: {url: 'https://me:hunter2@pypi.example.com/simple'}}"),
+        "spec.source.index.url",
+    ),
     "a name with a dot": (manifest(name="word.count"), "metadata.name"),
 }
 

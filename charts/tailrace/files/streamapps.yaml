@@ -229,16 +229,81 @@ spec:
               source:
                 properties:
                   configMap:
-                    description: A ConfigMap whose keys are file names. Editing it upgrades the app.
+                    description: A ConfigMap with the files. Editing it upgrades the app.
                     maxLength: 253
                     type: string
                     x-kubernetes-validations:
                     - message: 'must be an object''s name: lower-case letters, digits, ''-'' and ''.'''
                       rule: self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$')
+                  items:
+                    description: 'The files and their paths, for a package with folders. Default: a file for each key, with
+                      the key''s name.'
+                    items:
+                      properties:
+                        key:
+                          description: The ConfigMap's key.
+                          maxLength: 253
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'must be a Secret''s key: letters, digits, ''-'', ''_'' and ''.'''
+                            rule: self.matches(r'^([-._a-zA-Z0-9]+)$')
+                        path:
+                          description: Where the file goes, such as `shop/model.py`.
+                          maxLength: 512
+                          pattern: ^([.]?[^./\x00-\x1f][^/\x00-\x1f]*(/[.]?[^./\x00-\x1f][^/\x00-\x1f]*)*)$
+                          type: string
+                      required:
+                      - key
+                      - path
+                      type: object
+                    maxItems: 1000
+                    type: array
+                  requirements:
+                    maxLength: 512
+                    pattern: ^([.]?[^./\x00-\x1f][^/\x00-\x1f]*(/[.]?[^./\x00-\x1f][^/\x00-\x1f]*)*)$
+                    type: string
+                    description: The path of a requirements file among those, pinned with hashes. Each pod installs its wheels
+                      on its volume.
+                  index:
+                    properties:
+                      url:
+                        description: Its simple API, such as `https://pypi.example.com/simple`. It is used in place of PyPI.
+                        maxLength: 2048
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be an address such as https://pypi.example.com/simple, with any password in the index's
+                            secret
+                          rule: self.matches(r'^(https?://[-._:\[\]a-zA-Z0-9]+(/[!-~]*)?)$')
+                      secret:
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'must be an object''s name: lower-case letters, digits, ''-'' and ''.'''
+                          rule: self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$')
+                        description: The Secret for basic authentication. Only the container that installs is given it.
+                      usernameKey:
+                        description: 'Its key for the user''s name. Default: `username`.'
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'must be a Secret''s key: letters, digits, ''-'', ''_'' and ''.'''
+                          rule: self.matches(r'^([-._a-zA-Z0-9]+)$')
+                      passwordKey:
+                        description: 'Its key for the password or token. Default: `password`.'
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'must be a Secret''s key: letters, digits, ''-'', ''_'' and ''.'''
+                          rule: self.matches(r'^([-._a-zA-Z0-9]+)$')
+                    required:
+                    - url
+                    type: object
+                    description: 'A private index to install from. Default: the one that the image''s pip uses.'
                 required:
                 - configMap
                 type: object
-                description: Modules to mount on Python's path, so that a first app needs no image of its own.
+                description: The app's code and requirements, so that it needs no image of its own. `kubectl tailrace deploy`
+                  fills it in.
               topics:
                 description: Inputs and outputs that the pods create if they are missing. One that exists is never changed
                   or deleted.
@@ -1434,6 +1499,10 @@ spec:
               stableRevision:
                 type: string
                 description: The last revision to have committed through its soak period.
+              trialRevision:
+                type: string
+                description: The spec's revision, until a Job has installed its requirements. `rollout` is then about the
+                  one before it.
               rollout:
                 properties:
                   revision:

@@ -1,4 +1,4 @@
-"""Jobs, for what needs the broker while no pod runs. They have the app's image, service account and credentials."""
+"""Jobs, for what the app's pods cannot do. They have the app's image, service account and credentials."""
 
 import copy
 
@@ -29,6 +29,9 @@ def clean_up_job(app: StreamApp, revision: Revision, name: str, seconds_left: in
     field = {"fieldPath": f"metadata.annotations['{names.PROPERTIES_ANNOTATION}']"}
     _replace_volume(template, "config", {"downwardAPI": {"items": [{"path": PROPERTIES_FILE, "fieldRef": field}]}})
     _replace_volume(template, "source", {"emptyDir": {}})
+    if revision.requirements is not None:  # it runs none of the app's code, so it needs none of its packages
+        _take_installer(template)
+        app_container(template)["command"] = ["tailrace"]
     return {
         **Kind.JOB.header(),
         "metadata": {"name": name},
@@ -39,6 +42,30 @@ def clean_up_job(app: StreamApp, revision: Revision, name: str, seconds_left: in
             "template": template,
         },
     }
+
+
+def trial_job(app: StreamApp, revision: Revision) -> Object:
+    """Only installs the revision's requirements. It runs beside the app's pods, so it does not keep away from them."""
+    template = _template(app, revision, [])
+    template["spec"]["containers"] = [_take_installer(template)]
+    template["spec"].get("affinity", {}).pop("podAntiAffinity", None)
+    evicted = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
+    name = names.job(app.metadata.name, "trial", revision.name)
+    return {
+        **Kind.JOB.header(),
+        "metadata": {"name": name, "annotations": {names.TRIAL_ANNOTATION: revision.name}},
+        "spec": {
+            "backoffLimit": 0,  # pip has retries of its own
+            "podFailurePolicy": {"rules": [evicted]},
+            "activeDeadlineSeconds": app.spec.upgrade.deadline_seconds,
+            "template": template,
+        },
+    }
+
+
+def _take_installer(template: Object) -> Object:
+    installer: Object = template["spec"]["initContainers"].pop()
+    return installer
 
 
 def _template(app: StreamApp, revision: Revision, arguments: list[str]) -> Object:

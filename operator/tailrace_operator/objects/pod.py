@@ -9,29 +9,31 @@ from tailrace_operator import names
 from tailrace_operator.names import Object
 from tailrace_operator.objects import scratch
 from tailrace_operator.objects.merge import merge
+from tailrace_operator.objects.source import COMMAND_WITH_REQUIREMENTS, Code, add_installer
 
 PROPERTIES_FILE = "app.properties"
 CONFIG_PATH = f"/etc/tailrace/config/{PROPERTIES_FILE}"
 GRACE_SECONDS = 120
 
-_STATE_DIRECTORY = "/var/lib/tailrace"
 _SOURCE_DIRECTORY = "/etc/tailrace/source"
 _TOKEN_DIRECTORY = "/etc/tailrace/token"
 _USER = 65532
 _AS_IN_A_POD = ("nodeSelector", "tolerations", "affinity", "serviceAccountName", "priorityClassName")
 
 
-def pod_template(app: StreamApp, revision: str, default_image: str, source: str | None) -> Object:
+def pod_template(app: StreamApp, revision: str, default_image: str, code: Code | None) -> Object:
     """Raises ConfigError if `spec.podTemplate` cannot be merged."""
     name = app.metadata.name
-    volumes = _volumes(app, revision, source)
+    volumes = _volumes(app, revision, code)
     container = _container(app, revision, default_image)
     container["volumeMounts"] = [
-        {"name": names.STATE_VOLUME, "mountPath": _STATE_DIRECTORY},
+        {"name": names.STATE_VOLUME, "mountPath": names.STATE_DIRECTORY},
         *({"name": volume["name"], "mountPath": path} for path, volume in volumes.items()),
     ]
-    if source is not None:
+    if code is not None:
         container["workingDir"] = _SOURCE_DIRECTORY
+    if code is not None and code.requirements is not None:
+        container["command"] = list(COMMAND_WITH_REQUIREMENTS)
     built = {
         "metadata": {
             "labels": dict(app.spec.pod_labels),
@@ -61,6 +63,8 @@ def pod_template(app: StreamApp, revision: str, default_image: str, source: str 
         _ = template["metadata"]["annotations"], template["spec"]["volumes"], app_container(template)["args"]
     except KeyError as error:
         raise ConfigError(f"spec.podTemplate may not remove {error.args[0]}") from None
+    if code is not None and code.requirements is not None:
+        add_installer(template, app_container(template), code)
     scratch.move_to_state_volume(template, app.spec.pod_template or {})
     return template
 
@@ -106,7 +110,7 @@ def _container(app: StreamApp, revision: str, default_image: str) -> Object:
         "command": ["tailrace"],
         "args": [
             *("run", spec.topology, "--config-file", CONFIG_PATH),
-            *("--state-dir", _STATE_DIRECTORY, "--listen", f"0.0.0.0:{names.PORT}"),
+            *("--state-dir", names.STATE_DIRECTORY, "--listen", f"0.0.0.0:{names.PORT}"),
         ],
         "env": merge(environment, [variable.as_written() for variable in spec.env], "spec.env"),
         "envFrom": spec.env_from,
@@ -135,7 +139,7 @@ def _probe(path: str, *, period: int, failures: int) -> Object:
     }
 
 
-def _volumes(app: StreamApp, revision: str, source: str | None) -> dict[str, Object]:
+def _volumes(app: StreamApp, revision: str, code: Code | None) -> dict[str, Object]:
     """Each volume but the claim's, by where it is mounted."""
     name = app.metadata.name
     volumes: dict[str, Object] = {
@@ -143,8 +147,8 @@ def _volumes(app: StreamApp, revision: str, source: str | None) -> dict[str, Obj
         _TOKEN_DIRECTORY: {"name": "token", "secret": {"secretName": names.token_secret(name)}},
         "/tmp": scratch.EMPTY_DIR,
     }
-    if source is not None:
-        volumes[_SOURCE_DIRECTORY] = {"name": "source", "configMap": {"name": source}}
+    if code is not None:
+        volumes[_SOURCE_DIRECTORY] = code.volume()
     if secrets := [
         {"secret": {"name": each.secret, "items": [{"key": each.key, "path": each.file}]}}
         for each in credentials(app.spec)

@@ -13,6 +13,7 @@ from tailrace.spec.properties import ALLOW_STATE_LOSS, app_properties
 from tailrace_operator import names
 from tailrace_operator.names import Kind, Object
 from tailrace_operator.objects.pod import PROPERTIES_FILE, pod_template
+from tailrace_operator.objects.source import Code
 
 _TEMPLATE_FILE = "pod-template.v1.json"
 _SECONDS_TO_EXIT = 10  # of the grace period, kept for the last commit after the hand-over
@@ -29,8 +30,8 @@ class Revision:
     properties: str
 
     @classmethod
-    def build(cls, app: StreamApp, name: str, default_image: str, source: str | None) -> "Revision":
-        template = pod_template(app, name, default_image, source)
+    def build(cls, app: StreamApp, name: str, default_image: str, code: Code | None) -> "Revision":
+        template = pod_template(app, name, default_image, code)
         properties = app_properties(app)
         properties.pop(ALLOW_STATE_LOSS, None)
         if isinstance(grace := template["spec"].get("terminationGracePeriodSeconds", 30), int):
@@ -49,6 +50,12 @@ class Revision:
     def image(self) -> str:
         containers = self.template["spec"]["containers"]
         return next(str(each.get("image")) for each in containers if each["name"] == names.CONTAINER)
+
+    @property
+    def requirements(self) -> str | None:
+        """A digest of what its pods install, if they install anything."""
+        digest: str | None = self.template["metadata"]["annotations"].get(names.REQUIREMENTS_ANNOTATION)
+        return digest
 
     @property
     def config_maps(self) -> set[str]:

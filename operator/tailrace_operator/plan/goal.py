@@ -28,12 +28,16 @@ class Goal:
     """The one that pods are started with."""
     allows_state_loss: bool
 
+    def is_new_attempt(self, status: AppStatus) -> bool:
+        return status.rollout is None or status.rollout.attempt != self.course.rollout.attempt
+
     def recorded_in(self, status: AppStatus) -> AppStatus:
         decided = {
             "desired_replicas": self.replicas,
             "autoscaling": self.scaling,
             "revision": self.revision.name,
             "stable_revision": self.course.stable,
+            "trial_revision": self.described.trial.revision,
             "rollout": self.course.rollout,
             "plan_version": self.versions.plan,
             "images": self.versions.to_remember(),

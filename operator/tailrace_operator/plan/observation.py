@@ -97,6 +97,10 @@ class Observation:
         """Those that the StreamApp owns."""
         return [Job(each.body) for each in self.children(Kind.JOB)]
 
+    @cached_property
+    def trials(self) -> list[Job]:
+        return [job for job in self.jobs if names.TRIAL_ANNOTATION in job.annotations]
+
     def revision(self, name: str | None) -> Revision | None:
         stored = None if name is None else self.child(Kind.CONFIG_MAP, names.revision_config_map(self.name, name))
         return None if name is None or stored is None else Revision.read(name, stored.body)

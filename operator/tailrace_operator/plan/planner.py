@@ -19,7 +19,7 @@ from tailrace_operator.plan.pods import Pod
 from tailrace_operator.plan.replacement import Replacement, replace_pods
 from tailrace_operator.plan.reporting import Findings, conclude
 from tailrace_operator.plan.reset import SUCCEEDED
-from tailrace_operator.plan.revisions import describe_revision, prune_revisions
+from tailrace_operator.plan.revisions import Described, describe_revision, prune_revisions
 from tailrace_operator.plan.scaling import next_size
 from tailrace_operator.status import Phase
 
@@ -44,7 +44,10 @@ def plan(seen: Observation) -> Plan:
         described = describe_revision(seen, app)
         if isinstance(described, Note):
             return _stand_still(seen, described)
-        return _Pass(seen, app, set_goal(seen, app, described)).plan()
+        goal = set_goal(seen, app, described)
+        if described.trial.candidate is not None and goal.is_new_attempt(seen.status):
+            return _await_trial(seen, described)
+        return _Pass(seen, app, goal).plan()
     except ConfigError as error:
         return deletion.plan_deletion(seen, None) if is_deleted else _stand_still(seen, Note("InvalidSpec", str(error)))
 
@@ -52,6 +55,15 @@ def plan(seen: Observation) -> Plan:
 def _stand_still(seen: Observation, why: Note) -> Plan:
     """Whatever runs goes on running, and is still reported."""
     return conclude(seen, seen.status, Findings(errors=[why]), [])
+
+
+def _await_trial(seen: Observation, described: Described) -> Plan:
+    """A reset or an upgrade policy that came with the revision on trial must not be applied to the one before it."""
+    trial = described.trial
+    actions = [*described.actions, *trial.actions]
+    refusals = [seen.refusals[each.key] for each in actions if each.key in seen.refusals]
+    found = Findings(errors=[*filter(None, [trial.failure]), *refusals], changes=[*filter(None, [trial.progress])])
+    return conclude(seen, seen.status.model_copy(update={"trial_revision": trial.revision}), found, actions)
 
 
 class _Pass:
@@ -76,7 +88,8 @@ class _Pass:
             *goal.resetting.actions,
             *self._ensure_service(),
             *self._ensure_budget(),
-            *prune_revisions(seen, goal.described.revision, goal.course),
+            *prune_revisions(seen, goal.described, goal.course),
+            *goal.described.trial.actions,
         ]
         self._report_spec()
         self._report_refusals(actions)
@@ -131,6 +144,7 @@ class _Pass:
         found, spec, described = self._found, self._app.spec, self._goal.described
         found.errors += filter(None, [described.error])
         found.advice += filter(None, [described.advice])
+        found.changes += filter(None, [described.trial.progress])
         if (exposed := plain_secrets(spec)) is not None:
             found.advice.append(Note("PlainSecret", exposed))
         if spec.suspend:

@@ -30,7 +30,8 @@ class Resetting:
 
 
 def plan_reset(seen: Observation, app: StreamApp, revision: Revision) -> Resetting:
-    reset, last, jobs = app.spec.reset, seen.status.reset, seen.jobs
+    reset, last = app.spec.reset, seen.status.reset
+    jobs = [job for job in seen.jobs if job not in seen.trials]
     finished = last if last is not None and last.phase == SUCCEEDED else None
     if reset is None or (finished is not None and finished.id == reset.id):
         kept_id = None if finished is None else finished.id  # that Job stays, for its log

@@ -1,14 +1,16 @@
 """Works out which revision the spec describes, stores it, and lets go of those that nothing needs any more."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tailrace.spec.app import StreamApp
 from tailrace_operator import names
 from tailrace_operator.names import Kind
 from tailrace_operator.objects.revision import Revision, immutable_config_map, revision_name
+from tailrace_operator.objects.source import Code
 from tailrace_operator.plan.actions import Action, Delete, Note
 from tailrace_operator.plan.observation import Observation
 from tailrace_operator.plan.rollout import Course
+from tailrace_operator.plan.trial import Trial, try_install
 from tailrace_operator.status import Phase
 
 
@@ -23,29 +25,38 @@ class Described:
     error: Note | None = None
     """Why this is only the last one that could be worked out."""
     advice: Note | None = None
+    trial: Trial = field(default_factory=Trial)
+    """While that has a candidate, `revision` is the one described before it."""
 
 
 def describe_revision(seen: Observation, app: StreamApp) -> Described | Note:
     """Without its source it is the last one described, and if there was none, the reason."""
-    last = seen.status
-    nonce = app.spec.restart_nonce or last.restart_nonce
+    nonce = app.spec.restart_nonce or seen.status.restart_nonce
     actions: list[Action] = []
-    source = None
+    code = None
     if app.spec.source is not None:
         if seen.source is None:
             message = f"ConfigMap {app.spec.source.config_map}, which spec.source names, does not exist: create it"
             missing = Note("SourceMissing", message)
-            revision = seen.revision(None if last.rollout is None else last.rollout.revision)
+            revision = _last_described(seen)
             return missing if revision is None else Described(revision, nonce, [], error=missing)
-        source = names.source_config_map(seen.name, seen.source)
-        if seen.child(Kind.CONFIG_MAP, source) is None:
-            actions += seen.ensure(immutable_config_map(source, seen.source))
+        code = Code.of(app, app.spec.source, seen.source)
+        if seen.child(Kind.CONFIG_MAP, code.config_map) is None:
+            actions += seen.ensure(immutable_config_map(code.config_map, seen.source))
+    source = None if code is None else code.config_map
     name, advice = _following_tls_prefix(seen, app, revision_name(app, source, nonce))
     revision = seen.revision(name)
     if revision is None:
-        revision = Revision.build(app, name, seen.runtime_image, source)
+        revision = Revision.build(app, name, seen.runtime_image, code)
         actions += seen.ensure(revision.config_map(seen.name))
-    return Described(revision, nonce, actions, advice=advice)
+    trial = try_install(seen, app, revision)
+    if trial.candidate is not None:
+        revision = _last_described(seen) or revision
+    return Described(revision, nonce, actions, error=trial.failure, advice=advice, trial=trial)
+
+
+def _last_described(seen: Observation) -> Revision | None:
+    return seen.revision(None if seen.status.rollout is None else seen.status.rollout.revision)
 
 
 def _following_tls_prefix(seen: Observation, app: StreamApp, name: str) -> tuple[str, Note | None]:
@@ -68,11 +79,12 @@ def _following_tls_prefix(seen: Observation, app: StreamApp, name: str) -> tuple
     return name, Note("NotEncrypted", message)
 
 
-def prune_revisions(seen: Observation, described: Revision, course: Course) -> list[Action]:
+def prune_revisions(seen: Observation, described: Described, course: Course) -> list[Action]:
     needed = {course.target, course.stable, course.rollout.previous_revision, *(pod.revision for pod in seen.pods)}
     if seen.stateful_set is not None:
         needed.add(seen.stateful_set.revision)
-    revisions = [described, *filter(None, map(seen.revision, needed - {described.name}))]
+    stored = map(seen.revision, needed - {described.revision.name})
+    revisions = [each for each in (described.revision, described.trial.candidate, *stored) if each is not None]
     kept = {names.revision_config_map(seen.name, revision.name) for revision in revisions}
     kept = kept.union(*(revision.config_maps for revision in revisions))
-    return [Delete(stored.body) for stored in seen.children(Kind.CONFIG_MAP) if stored.name not in kept]
+    return [Delete(each.body) for each in seen.children(Kind.CONFIG_MAP) if each.name not in kept]

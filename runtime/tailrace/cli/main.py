@@ -14,7 +14,7 @@ COMMANDS = {
     "Develop": ("init", "dev", "broker"),
     "Inspect an app": ("check", "describe", "acls"),
     "Read and write topics": ("topics", "produce", "consume"),
-    "Run and operate": ("run", "status", "query", "state", "reset", "delete-topics"),
+    "Run and operate": ("run", "install", "status", "query", "state", "reset", "delete-topics"),
 }
 """By heading in the help. Each is a module of `tailrace.cli.commands`."""
 

@@ -31,7 +31,7 @@ def read_properties(path: Path | str) -> dict[str, str]:
     properties: dict[str, str] = {}
     line = 1
     try:
-        for element in javaproperties.parse(_read_text(path, "the properties file")):
+        for element in javaproperties.parse(read_text(path, "the properties file")):
             if isinstance(element, javaproperties.KeyValue):
                 if _NOT_TEXT.search(element.key + element.value):
                     raise ConfigError(f"{path}, line {line}: it is not UTF-8 text. Save it as UTF-8.")
@@ -62,13 +62,13 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
 
 def read_credential(path: Path) -> str:
     """The password, key or token that a file holds, without the line ends and blank lines around it."""
-    text = _read_text(path, "the credentials in")
+    text = read_text(path, "the credentials in")
     if _NOT_TEXT.search(text):
         raise ConfigError(f"The credentials in {path} are not UTF-8 text.")
     return re.sub(r"\A\s*\n|\n\s*\Z", "", re.sub(r"\r\n?", "\n", text))
 
 
-def _read_text(path: Path | str, what: str) -> str:
+def read_text(path: Path | str, what: str) -> str:
     """Bytes that are not text become lone surrogates, since they do no harm in a comment."""
     try:
         data = Path(path).read_bytes()

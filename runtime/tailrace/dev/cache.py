@@ -16,13 +16,13 @@ def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or default) / "tailrace"
 
 
-def cached(name: str, fill: Callable[[Path], object]) -> Path:
+def cached(name: str, fill: Callable[[Path], object], *, within: Path | None = None) -> Path:
     """The cache entry `name`: a directory that `fill` fills once, however many processes ask at the same time.
 
     It is filled in place, because installed programs record their path. So a marker, written last, tells a whole
-    entry from one that was interrupted.
+    entry from one that was interrupted. `within` is a directory to use in place of the user's cache.
     """
-    entry = cache_directory() / name
+    entry = (within or cache_directory()) / name
     marker = entry / ".complete"
     if marker.exists():
         return entry

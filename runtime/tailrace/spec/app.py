@@ -25,6 +25,7 @@ from tailrace.spec.fields import (
 from tailrace.spec.kafka import Kafka
 from tailrace.spec.lifecycle import Autoscaling, DeletionPolicy, Reset, Storage, Upgrade
 from tailrace.spec.scheduling import FEW, Affinity, SpreadConstraint, Toleration
+from tailrace.spec.source import Source
 from tailrace.spec.topics import Topic
 
 GROUP = "tailrace.dev"
@@ -121,11 +122,6 @@ _Properties = Annotated[
 ]
 
 
-class Source(Model):
-    config_map: ObjectName
-    """A ConfigMap whose keys are file names. Editing it upgrades the app."""
-
-
 class EnvVar(Model):
     rules = (
         Rule(
@@ -200,7 +196,7 @@ class Spec(Model):
     image: _Image | None = None
     """Any image with tailrace and the module. Default: the chart's runtime image, as of the last change or restart."""
     source: Source | None = None
-    """Modules to mount on Python's path, so that a first app needs no image of its own."""
+    """The app's code and requirements, so that it needs no image of its own. `kubectl tailrace deploy` fills it in."""
     topics: Annotated[list[Topic], Field(max_length=200)] = Field(default_factory=list)
     """Inputs and outputs that the pods create if they are missing. One that exists is never changed or deleted."""
     replicas: Annotated[int, Field(ge=0, le=1000)] | None = None

@@ -3,10 +3,12 @@ import yaml
 
 from tailrace.config import read_properties
 from tailrace.spec.manifest import load_manifest, parse_app, parse_manifest
+from tailrace.spec.source import Source
 from tailrace_operator import names
 from tailrace_operator.objects.jobs import clean_up_job, reset_job
 from tailrace_operator.objects.merge import holds
 from tailrace_operator.objects.revision import Revision, revision_name
+from tailrace_operator.objects.source import Code
 from tests.harness.manifests import PLACED, manifest
 from tests.harness.operator import stream_app
 from tools import ROOT
@@ -21,7 +23,7 @@ SECURE = {
 
 def build(name="app", **spec):
     app = parse_app(stream_app(name, "team", **spec))
-    return app, Revision.build(app, "abc", "runtime:1", "app-source-1")
+    return app, Revision.build(app, "abc", "runtime:1", Code("app-source-1", Source(configMap="code")))
 
 
 def test_every_file_that_the_properties_name_is_mounted_from_its_secret(tmp_path):

@@ -1,0 +1,1 @@
+"""An app's third-party packages."""
