@@ -19,7 +19,7 @@ from tailrace.times import NEVER, instant_ms
 Timestamp: TypeAlias = Literal["event", "ingestion", "processing"] | Callable[[Record[Any, Any]], int | datetime]
 OffsetReset: TypeAlias = Literal["earliest", "latest", "none"]
 
-_LOG_APPEND_TIME = 2
+LOG_APPEND_TIME = 2
 _SECONDS, _SECONDS_END = 10**9, 10**10  # the years 2001 to 2286 in seconds, but the spring of 1970 in milliseconds
 _SURELY_MILLISECONDS = 10**12
 _FINER_UNITS = 10**14  # the year 5138 in milliseconds, but 1973 in microseconds
@@ -84,7 +84,7 @@ class Source(Operator):
 
 def _ingestion_time(message: Message, _key: Any, _value: Any) -> int:
     kind, timestamp = message.timestamp()
-    if kind != _LOG_APPEND_TIME:
+    if kind != LOG_APPEND_TIME:
         raise ProcessingError("ingestion time needs message.timestamp.type=LogAppendTime on the topic")
     return timestamp
 

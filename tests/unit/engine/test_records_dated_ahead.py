@@ -355,6 +355,29 @@ def test_a_fast_phone_is_found_however_much_of_a_backlog_it_wrote(name):
         assert driver.dropped == {}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("merged", [False, True])
+@pytest.mark.parametrize(("fast", "punctual"), [(300, 20), (1, 3)], ids=["a long run", "few witnesses"])
+def test_the_brokers_date_finds_what_witnesses_cannot(stepped, fast, punctual, merged):
+    builder, source = StreamsBuilder(), {"key": str, "value": str, "timestamp": lambda record: int(record.value)}
+    stream = builder.stream("in", **source)
+    counts(TimeWindows(HOUR // 6), stream.merge(builder.stream("other", **source)) if merged else stream)
+    app = stepped(builder, {"max.poll.records": 50})
+    for name in app.blueprint.input_topics:
+        app.cluster.topics[name].settings["message.timestamp.type"] = "LogAppendTime"
+    clock = app.cluster.clock
+    for key, lead in [("punctual", 0), *[("phone", FAST)] * fast, *[("punctual", 0)] * punctual]:
+        app.send("in", key, clock.wall_ms() + lead)
+        clock.advance(10)
+    clock.advance(FAST // 2)
+    if merged:
+        app.send("other", "later", clock.wall_ms())
+    clock.advance(DAY_MS)
+    app.start()
+    app.settle()
+    assert dict(app.read())["punctual"] == str(1 + punctual)
+
+
 @pytest.mark.parametrize(
     ("rekey", "join"), [(False, {}), (False, {"grace": MINUTE}), pytest.param(True, {}, marks=pytest.mark.slow)]
 )

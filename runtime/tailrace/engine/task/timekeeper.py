@@ -7,6 +7,7 @@ A record keeps its timestamp whatever is decided here. But it moves no clock pas
 2. On a backlog the wall clock says little, but the records that were written next are *witnesses* of when a record was
    written. If it leaps ahead of its partition's time, and those that go on from where the partition was come to
    outnumber the others, it moves no clock. A true gap in a topic has no such witnesses.
+   Where the broker dates a topic's records and `timestamp=` gives another time, a leap's present is the broker's date.
 3. An ordered repartition carries its writer's finding: a record that was ahead there moves the clocks to its sort time.
 
 `max_future=` adds to what the first two allow. On a backlog the task waits for witnesses that are still to be
@@ -27,6 +28,7 @@ from tailrace.processors.context import TaskContext
 from tailrace.processors.in_hand import Message
 from tailrace.processors.lasting import Lasting, Position
 from tailrace.processors.own_headers import is_ahead, sort_time_in
+from tailrace.processors.source import LOG_APPEND_TIME
 from tailrace.times import FAR_AHEAD_MS, NEVER, UNKNOWN
 
 log = logging.getLogger(__name__)
@@ -161,7 +163,7 @@ class InputTime:
         if self._queue.topic in self._keeper.context.in_hand.repartitions and is_ahead(message):
             time = min(sort_time_in(message.headers(), UNKNOWN), timestamp, self.present)
         else:
-            time = self._rule(self._last_seen, timestamp, latest)
+            time = self._rule(message, timestamp, latest)
         if time is None:
             if self._wait.fetched != self._last_fetched:
                 self._wait = _Wait(self._last_fetched, self._clocks.monotonic + _LONGEST_WAIT_MS)
@@ -185,18 +187,18 @@ class InputTime:
         if self._undecided is not None and queue.messages[start].offset() == self._ordered_to:
             stamps[start] = self._undecided
         self._undecided = None
-        if self._is_orderly(fresh := stamps[start:]):
+        if self._is_orderly(fresh := stamps[start:]) and not self._leads_broker(start):
             # A leap among the last few may yet be contradicted by what is still to be fetched.
             may_leap = max(fresh) > latest + self._leap
             settled = max(len(fresh) - _WITNESSES, 0) if may_leap else len(fresh)
             latest, start = max([latest, *fresh[:settled]]), start + settled
         for index in range(start, len(stamps)):
             if (timestamp := stamps[index]) > latest:
-                offset = queue.messages[index].offset()
-                if (time := self._rule(offset, timestamp, latest)) is None:
+                message = queue.messages[index]
+                if (time := self._rule(message, timestamp, latest)) is None:
                     # It keeps its place, so the task gets to it before anything later, and waits there.
                     self._undecided, stamps[index] = timestamp, latest
-                    self._ordered_to, self._ordered_time = offset, latest
+                    self._ordered_to, self._ordered_time = message.offset(), latest
                     return
                 latest = stamps[index] = max(latest, time)
         self._ordered_to, self._ordered_time = queue.messages[-1].offset() + 1, latest
@@ -207,13 +209,25 @@ class InputTime:
             return False
         return stamps == sorted(stamps) or max(map(sub, accumulate(stamps, max), stamps)) <= self._leap
 
-    def _rule(self, offset: int, timestamp: int, latest: int) -> int | None:
+    def _leads_broker(self, start: int) -> bool:
+        """Whether a buffered record from that index on is dated later than the broker says that it was written."""
+        queue = self._queue
+        if queue.stamp is None or queue.messages[start].timestamp()[0] != LOG_APPEND_TIME:
+            return False
+        written = (message.timestamp()[1] for message in queue.messages[start:])
+        return max(map(sub, queue.stamps()[start:], written)) > self._allowance
+
+    def _rule(self, message: Message, timestamp: int, latest: int) -> int | None:
         """None while it waits for witnesses."""
+        offset = message.offset()
         if (time := self._rulings.get(offset)) is not None:
             return time
         present, leaps = self.present, self.witnessed and timestamp > latest + self._leap
         if timestamp <= present and not leaps:
             return timestamp
+        kind, written = message.timestamp()
+        if leaps and kind == LOG_APPEND_TIME:
+            present = min(present, written + self._allowance)
         is_far_ahead: bool | None = timestamp > present + FAR_AHEAD_MS
         if leaps and not is_far_ahead:
             is_far_ahead = self._is_contradicted(offset, timestamp, latest)
@@ -258,7 +272,7 @@ class InputTime:
                 self._queue.topic,
                 task[1],
                 offset,
-                lead if timestamp > self.present else "well ahead of the records that follow it",
+                lead if timestamp > self.present else "well ahead of when it was written",
                 rulings.far_ahead,
                 extra={"task": str(task)},
             )
