@@ -16,6 +16,7 @@ from benchmarks.throughput import backlog, live
 from benchmarks.throughput.running import Task, add_options, measure_all
 
 FIGURES = ["backlog", "latency", "memory"]
+PROBES = 300  # 30 commits' worth. Runs differ more than their commits do, so time is better spent on repeats
 # An ordered reader's committed offset trails what it has taken, so a clock that started half way would flatter it.
 WHOLE_BACKLOG = partial(backlog.measure, warms_up=False)
 ON_A_BACKLOG = [(jobs.ORDERED, counted_exactly), (jobs.UNORDERED, counted_no_more), (jobs.TUNED_JAVA, counted_no_more)]
@@ -40,7 +41,7 @@ def tasks(options: argparse.Namespace) -> Iterator[Task]:
     """Engines take turns, each repeat in another order, so that a drift in the machine's speed favours none."""
     for figure, engines, measure in [
         ("backlog", ON_A_BACKLOG, WHOLE_BACKLOG),
-        ("latency", LIVE, partial(live.latency, rate=options.load)),
+        ("latency", LIVE, partial(live.latency, rate=options.load, probes=PROBES)),
     ]:
         for turn in range(options.repeats):
             for place in range(len(engines)):

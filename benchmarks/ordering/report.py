@@ -48,12 +48,27 @@ def _share(results: Results) -> str:
 def _latency(results: Results) -> str:
     pairs = {"One worker": (jobs.ORDERED, jobs.UNORDERED), "Two workers": (jobs.ORDERED_ON_TWO, jobs.UNORDERED_ON_TWO)}
     rows = [
-        [title, *(_cell(results, "latency", jobs.REGROUPED, engine, "p50_ms") for engine in engines)]
+        [
+            title,
+            *(_cell(results, "latency", jobs.REGROUPED, engine, "p50_ms") for engine in engines),
+            _added(results, *engines),
+        ]
         for title, engines in pairs.items()
     ]
     load = results.median("latency", jobs.REGROUPED.name, jobs.ORDERED.name, "load")
     title = "Median latency, ms" + ("" if load is None else f", at {load:,.0f} records a second")
-    return table([title, "Ordering on", "Ordering off"], [row for row in rows if any(row[1:])])
+    return table([title, "Ordering on", "Ordering off", "Added"], [row for row in rows if any(row[1:])])
+
+
+def _added(results: Results, ordered: Engine, unordered: Engine) -> str:
+    """Turn by turn, so that a drift in the machine's speed cancels out."""
+    on, off = (results.of("latency", jobs.REGROUPED.name, engine.name) for engine in (ordered, unordered))
+    added = [
+        one.values["p50_ms"] - other.values["p50_ms"]
+        for one, other in zip(on, off, strict=False)
+        if one.run == other.run and one.failure is None and other.failure is None
+    ]
+    return spread(added, "{:,.0f}") if added else ""
 
 
 def _memory(results: Results) -> str:

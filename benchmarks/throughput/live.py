@@ -54,7 +54,9 @@ class Load:
                 self.delays.setdefault(number, now - self.probed[number])
 
 
-def latency(bench: Bench, job: Job, engine: Engine, rate: float, check: Check | None = None) -> dict[str, float]:
+def latency(
+    bench: Bench, job: Job, engine: Engine, rate: float, check: Check | None = None, probes: int = MEASURED_PROBES
+) -> dict[str, float]:
     """From a record's sending until a read_committed consumer has its result."""
     topics = bench.empty_inputs(job, DATED_ON_ARRIVAL)
     # The input repeats, but not so soon that an order could meet its payment twice.
@@ -67,7 +69,7 @@ def latency(bench: Bench, job: Job, engine: Engine, rate: float, check: Check | 
         wait_for_output(bench, job, run)
         with bench.reader(run.output, {}) as consumer:
             load = Load(bench, job, topics, steady)
-            delays = _probe(run, consumer, load, engine.warm_up_seconds)
+            delays = _probe(run, consumer, load, engine.warm_up_seconds, probes)
         load.flush()
         checked = None if check is None else check(bench, job, run, _all_taken(bench, job, run, topics))
     percentiles = statistics.quantiles(delays, n=100, method="inclusive")
@@ -82,7 +84,7 @@ def _all_taken(bench: Bench, job: Job, run: Run, topics: list[str]) -> Input:
     return sent
 
 
-def _probe(run: Run, consumer: Consumer, load: Load, warm_up: float) -> list[float]:
+def _probe(run: Run, consumer: Consumer, load: Load, warm_up: float, probes: int) -> list[float]:
     measured = None
     while measured is None or not all(number in load.delays for number in reversed(measured)):
         load.send_what_is_due()
@@ -91,7 +93,7 @@ def _probe(run: Run, consumer: Consumer, load: Load, warm_up: float) -> list[flo
         if measured is None and elapsed > warm_up:
             caught_up = len(load.delays) >= len(load.probed) - CAUGHT_UP / PROBE_EVERY
             if caught_up or elapsed > LONGEST_WARM_UP:
-                measured = range(len(load.probed), len(load.probed) + MEASURED_PROBES)
+                measured = range(len(load.probed), len(load.probed) + probes)
         if len(load.probed) >= data.PROBES or time.monotonic() - run.launched > PATIENCE:
             raise run.fail(f"{len(load.probed) - len(load.delays)} probes have had no result")
     return [load.delays[number] for number in measured]
