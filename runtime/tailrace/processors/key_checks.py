@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Any
 
 from tailrace.errors import ProcessingError
 from tailrace.partitioner import PARTITIONERS
 from tailrace.processors.code import Code, Names
+from tailrace.processors.key_witness import KeyWitness, remedy
 from tailrace.serdes.builtin import Bytes
 from tailrace.state.layout import ChangelogRecord
 
@@ -20,15 +20,14 @@ class MisplacedKeyError(ProcessingError):
 
 @dataclass(frozen=True)
 class KeyCheck:
+    """For topics that follow a partitioner that we know."""
+
     partitioner: str
     partitions: int
     key_bytes: Callable[[Any], bytes]
 
     def write(self, code: Code, record: Names) -> None:
-        own, (raw, keys) = code.step.context.task_id[1], record.encoded_key or (None, None)
-        if raw is None or keys is None or not (keys.exact or keys.serde is Bytes):
-            encode = code.constant("encode", self.key_bytes)
-            raw = code.assign("key_bytes", f"None if {record.key} is None else {encode}({record.key})")
+        own, raw = code.step.context.task_id[1], _key_in_bytes(code, record, self.key_bytes)
         home = f"{code.constant('partitioner', PARTITIONERS[self.partitioner])}({raw}, {self.partitions})"
         with code.block(f"if {raw} and {home} != {own}"):  # librdkafka sends an empty key anywhere
             code.line(f"raise {code.constant('misplaced', self._error)}(in_hand.topic, {home})")
@@ -41,27 +40,40 @@ class KeyCheck:
 
 
 @dataclass(frozen=True)
+class WitnessedKeyCheck:
+    """For any other topic: shows its witness each record's key."""
+
+    witness: KeyWitness
+    key_bytes: Callable[[Any], bytes]
+
+    def write(self, code: Code, record: Names) -> None:
+        own, raw = code.step.context.task_id[1], _key_in_bytes(code, record, self.key_bytes)
+        is_new = f"{code.constant('stored', self.witness.stored.get)}({raw}) != {own}"
+        with code.block(f"if {raw} and {is_new} and {record.value} is not None"):
+            code.line(f"{code.constant('admit', self._admit)}({raw}, {own})")
+
+    def _admit(self, key: bytes, partition: int) -> None:
+        if not self.witness.admits(key, partition):
+            raise MisplacedKeyError(self.witness.conflict)
+
+
+@dataclass(frozen=True)
 class StoredKeyCheck:
-    """For a topic that meets no other: strikes out the partitioners that a store's keys do not fit.
+    """The same, by a changelog's records, which are far fewer than the topic's where a key comes often."""
 
-    It goes by the changelog's records, which are far fewer than the topic's where a key comes often.
-    """
-
-    topic: str
-    partitions: int
+    witness: KeyWitness
     suffix_bytes: int
     """What follows the user's key in a changelog key."""
-    unrefuted: Mapping[str, set[str]]
 
     def note(self, changes: Sequence[ChangelogRecord], partition: int) -> None:
-        if not (unrefuted := self.unrefuted.get(self.topic)):
-            return
         end = -self.suffix_bytes or None
-        keys = [key for change in changes if (key := change[0][:end])]  # librdkafka sends an empty key anywhere
-        for name in tuple(unrefuted):
-            if set(map(PARTITIONERS[name], keys, repeat(self.partitions))) - {partition}:
-                unrefuted.discard(name)
+        # librdkafka sends an empty key anywhere.
+        self.witness.note_keys([key for change in changes if (key := change[0][:end])], partition)
 
 
-def remedy(topic: str) -> str:
-    return f"Pass repartition=True where the topology reads {topic}: the state is kept, and moves with its keys."
+def _key_in_bytes(code: Code, record: Names, key_bytes: Callable[[Any], bytes]) -> str:
+    raw, keys = record.encoded_key or (None, None)
+    if raw is not None and keys is not None and (keys.exact or keys.serde is Bytes):
+        return raw
+    encode = code.constant("encode", key_bytes)
+    return code.assign("key_bytes", f"None if {record.key} is None else {encode}({record.key})")

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, Final, Literal
 
 from tailrace.errors import StateError, TopologyError
-from tailrace.processors.key_checks import KeyCheck, StoredKeyCheck
+from tailrace.processors.key_checks import KeyCheck, StoredKeyCheck, WitnessedKeyCheck
 from tailrace.processors.sink import Sink
 from tailrace.processors.source import Source
 from tailrace.processors.suppress import Suppress
@@ -21,7 +21,7 @@ from tailrace.serdes.registry.framing import GlobalKeySerde, is_schemaless
 from tailrace.serdes.shapes import shape_of
 from tailrace.state.schema import StoreSchema, StoreSpec
 from tailrace.topology.graph import Node, check_name, sources_of
-from tailrace.topology.key_groups import KeyGroups, Place
+from tailrace.topology.key_groups import KeyGroups, Place, Placed
 from tailrace.topology.key_splices import keep_untouched_keys, splice_repartitions
 from tailrace.topology.lock import FORMAT_VERSION, Lock, RepartitionLock, StoreLock
 from tailrace.topology.ordering import OrderedTopic, ordered_topics
@@ -108,9 +108,7 @@ class Blueprint:
             raise TopologyError("the topology is empty: add a source, such as builder.stream('topic')")
         self.spliced = {self.internal_topic(name): source for name, source in spliced.items()}
         """The repartition topics between the user's topics and their state, each with the source before it."""
-        self._partitioners: Mapping[str, str] = {}
-        self._counts: Mapping[str, int] = {}
-        self._unrefuted: Mapping[str, set[str]] = {}
+        self._placed = Placed()
         groups = self.structure.groups()
         self.subtopology_of = {node: number for number, group in enumerate(groups) for node in group}
         self.subtopologies = tuple(self._subtopology(number, group) for number, group in enumerate(groups))
@@ -123,22 +121,23 @@ class Blueprint:
         """By full name, the repartition topics whose records are put back in the order of time."""
         self.key_groups = KeyGroups(self)
 
-    def placed_by(
-        self, partitioners: Mapping[str, str], counts: Mapping[str, int], unrefuted: Mapping[str, set[str]]
-    ) -> Blueprint:
-        """The same, once it is known by which partitioner each of these topics is placed."""
+    def placed_by(self, placement: Placed) -> Blueprint:
+        """The same, once it is known how the topics' keys are placed."""
         placed = copy.copy(self)
-        placed._partitioners, placed._counts, placed._unrefuted = partitioners, counts, unrefuted
+        placed._placed = placement
         return placed
 
     def placer(self, topic: str) -> Place | None:
-        return self.key_groups.placer(topic, self._partitioners)
+        return self.key_groups.placer(topic, self._placed.partitioners)
 
     def key_check(self, step: str) -> KeyCheck | None:
-        return self.key_groups.check(step, self._partitioners, self._counts)
+        return self.key_groups.miss_check(step, self._placed)
+
+    def entry_key_check(self, step: str) -> KeyCheck | WitnessedKeyCheck | None:
+        return self.key_groups.entry_check(step, self._placed)
 
     def stored_key_check(self, store: StoreSchema) -> StoredKeyCheck | None:
-        return self.key_groups.stored_key_check(store, self._unrefuted, self._counts)
+        return self.key_groups.stored_key_check(store, self._placed)
 
     def internal_topic(self, name: str) -> str:
         topic = check_name(f"{self.application_id}-{name}", "topic")
@@ -314,7 +313,7 @@ class Blueprint:
     def restricted_to(self, steps: Collection[str]) -> Blueprint:
         """The same tasks with only these steps, which must include their parents."""
         part = copy.copy(self)
-        part.graph, part.ordered_topics, part._partitioners = self.graph.copy(), {}, {}
+        part.graph, part.ordered_topics, part._placed = self.graph.copy(), {}, Placed()
         nodes = part.graph.nodes = {name: node for name, node in part.graph.nodes.items() if name in steps}
         part.structure = Structure(part.graph)
         part.subtopology_of = {nodes[node.name]: sub for node, sub in self.subtopology_of.items() if node.name in nodes}

@@ -7,7 +7,7 @@ same bytes for one key, even where each topic spells that key with another schem
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -17,9 +17,9 @@ from tailrace.processors.aggregations.windowing import WindowAggregate
 from tailrace.processors.custom import Custom
 from tailrace.processors.joins.foreign_key import ForeignKeyJoin, Subscribe
 from tailrace.processors.joins.stream_table import LookupJoin
-from tailrace.processors.key_checks import KeyCheck, StoredKeyCheck
+from tailrace.processors.key_checks import KeyCheck, StoredKeyCheck, WitnessedKeyCheck
+from tailrace.processors.key_witness import KeyWitness
 from tailrace.processors.source import Source
-from tailrace.processors.stateless import DropNulls, Filter, FlatMapValues, MapValues, Peek
 from tailrace.processors.tables import Materialize
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
@@ -36,8 +36,6 @@ Place = Callable[[Any, int], int]
 """From a key and a partition count to the key's partition."""
 
 _CANONICAL = "canonical keys"
-
-_KeepsKeys = DropNulls | Filter | FlatMapValues | MapValues | Peek
 
 
 class Application(Protocol):
@@ -83,6 +81,15 @@ class KeyGroup:
     def place(self, partitioner: str) -> Place:
         hashed, key_bytes = PARTITIONERS[partitioner], self.key_bytes
         return lambda key, count: hashed(key_bytes(key), count)
+
+
+@dataclass(frozen=True)
+class Placed:
+    """By topic, what has been learnt of how keys are placed."""
+
+    partitioners: Mapping[str, str] = field(default_factory=dict)
+    witnesses: Mapping[str, KeyWitness] = field(default_factory=dict)
+    counts: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -179,56 +186,62 @@ class KeyGroups:
         differs = partitioner != MURMUR2 or group.shares_keys or sink.keeps_key or is_moved_by_its_windows
         return group.place(partitioner) if differs else None
 
-    def check(self, step: str, partitioners: Mapping[str, str], counts: Mapping[str, int]) -> KeyCheck | None:
-        """How to tell that a key is in its own task, as it leaves a source's `_check_point` or as a look-up fails."""
-        blueprint = self._blueprint
-        if not partitioners:
+    def miss_check(self, step: str, placement: Placed) -> KeyCheck | None:
+        """For a look-up that finds no row. A key that finds one has met its partner."""
+        node = self._blueprint.graph.nodes[step]
+        sources = self.feeders([node]) if self._blueprint.structure.local_stores(node) else []
+        return next((check for source in sources if (check := self._by_partitioner(source, placement))), None)
+
+    def entry_check(self, step: str, placement: Placed) -> KeyCheck | WitnessedKeyCheck | None:
+        """For a record that is about to reach a store. One that is dropped before, as a heartbeat is, meets nothing."""
+        if (source := self._first_keepers.get(step)) is None:
             return None
-        node = blueprint.graph.nodes[step]
-        if isinstance(node.operator, Source | _KeepsKeys):
-            sources = [source for source in self.feeders([node]) if self._check_point(source) is node]
-        else:
-            sources = self.feeders([node]) if blueprint.structure.local_stores(node) else []
-        for source in sources:
-            if (group := self._of_source.get(source)) is not None and source in group.theirs:
-                for topic in (
-                    name for name in partitioners if name not in self._by_full_name and _reads(_source(source), name)
-                ):
-                    return KeyCheck(partitioners[topic], counts[topic], group.key_bytes)
+        if (check := self._by_partitioner(source, placement)) is not None:
+            return check
+        if (witness := _witness(source, placement)) is None:
+            return None
+        is_left_to_store = not witness.is_strict and self._logs_keys(self._blueprint.graph.nodes[step], source)
+        return None if is_left_to_store else WitnessedKeyCheck(witness, self._of_source[source].key_bytes)
+
+    def stored_key_check(self, store: StoreSchema, placement: Placed) -> StoredKeyCheck | None:
+        suffix_bytes = store.layout.suffix_bytes if isinstance(store.layout, SegmentedLayout) else 0
+        for node in self.writers(store.name) if placement.witnesses else []:
+            for source in self.feeders([node]):
+                witness = _witness(source, placement)
+                if witness is not None and self._logs_keys(node, source):
+                    return StoredKeyCheck(witness, suffix_bytes)
         return None
 
-    def _check_point(self, source: Node) -> Node | None:
-        """The step after which a source's keys are checked: past its filters, since a heartbeat need meet nothing.
+    def _by_partitioner(self, source: Node, placement: Placed) -> KeyCheck | None:
+        if (group := self._of_source.get(source)) is None or source not in group.theirs:
+            return None
+        theirs = (topic for topic in placement.partitioners if topic not in self._by_full_name)
+        if (topic := _topic_among(source, theirs)) is None:
+            return None
+        return KeyCheck(placement.partitioners[topic], placement.counts[topic], group.key_bytes)
 
-        A source whose records are only looked up has none, since a key that finds its row has met it.
-        """
-        children, point = self._blueprint.structure.children, source
-        while onward := [child for child in children[point] if child in self._lead_to_state]:
-            if len(onward) > 1 or len(onward[0].parents) > 1 or not isinstance(onward[0].operator, _KeepsKeys):
-                return point
-            point = onward[0]
-        return None
+    def _logs_keys(self, node: Node, source: Node) -> bool:
+        """Whether the step's changelog has the keys of that source's records, in the same bytes."""
+        if not isinstance(node.operator, Materialize | Aggregate | WindowAggregate) or source not in self._of_source:
+            return False
+        store = self._blueprint.stores[node.operator.store]
+        return store.changelog is not None and store.keys.serde == self._of_source[source].keys.serde
 
     @cached_property
-    def _lead_to_state(self) -> set[Node]:
-        """The steps that have a store for more than a look-up, and those before them in their sub-topology."""
-        nodes, stores_of = self._blueprint.graph.nodes.values(), self._blueprint.structure.local_stores
-        keepers = (node for node in nodes if stores_of(node) and not isinstance(node.operator, LookupJoin))
-        return set(reach(keepers, lambda node: node.parents))
+    def _first_keepers(self) -> dict[str, Node]:
+        """By name, the DSL's steps that are the first to keep state by the keys of a user's topic, with its source."""
+        structure = self._blueprint.structure
 
-    def stored_key_check(
-        self, store: StoreSchema, unrefuted: Mapping[str, set[str]], counts: Mapping[str, int]
-    ) -> StoredKeyCheck | None:
-        """For a store whose keys are those of one of the `unrefuted` topics, in the same bytes."""
-        writers = self.writers(store.name) if unrefuted else []
-        if not all(isinstance(node.operator, Materialize | Aggregate | WindowAggregate) for node in writers):
-            return None
-        suffix_bytes = store.layout.suffix_bytes if isinstance(store.layout, SegmentedLayout) else 0
-        for node in self.feeders(writers):
-            if (group := self._of_source.get(node)) is not None and group.keys.serde == store.keys.serde:
-                for topic in (name for name in tuple(unrefuted) if name in counts and _reads(_source(node), name)):
-                    return StoredKeyCheck(topic, counts[topic], suffix_bytes, unrefuted)
-        return None
+        def keeps_keys(node: Node) -> bool:
+            return bool(structure.local_stores(node)) and not isinstance(node.operator, LookupJoin | Custom)
+
+        def onward(node: Node) -> list[Node]:
+            operator = node.operator
+            passes_key = operator.fixed_key if isinstance(operator, Custom) else operator.passes_key
+            return structure.children[node] if passes_key and not keeps_keys(node) else []
+
+        sources = (source for group in self.all for source in group.theirs)
+        return {node.name: source for source in sources for node in reach([source], onward) if keeps_keys(node)}
 
     def _left_of(self, node: Node) -> Node | None:
         source = node.operator
@@ -275,8 +288,19 @@ def left_keys(blueprint: Application, join: ForeignKeyJoin) -> Codec:
     return blueprint.codec(join.left.key, topic, is_key=True, place="of a foreign-key join's left table")
 
 
-def _reads(source: Source, topic: str) -> bool:
-    return topic in source.topics or (source.pattern is not None and source.pattern.fullmatch(topic) is not None)
+def _topic_among(node: Node, topics: Iterable[str]) -> str | None:
+    """The first of the user's topics that a source reads."""
+    source = _source(node)
+
+    def reads(topic: str) -> bool:
+        return topic in source.topics or (source.pattern is not None and source.pattern.fullmatch(topic) is not None)
+
+    return None if source.internal else next(filter(reads, topics), None)
+
+
+def _witness(source: Node, placement: Placed) -> KeyWitness | None:
+    topic = _topic_among(source, placement.witnesses)
+    return None if topic is None else placement.witnesses[topic]
 
 
 def _source(node: Node) -> Source:

@@ -232,35 +232,118 @@ def test_one_key_in_two_partitions_is_enough_to_show_that_two_topics_disagree():
     assert "Equal keys of a and b lie in different partitions" in judge(samples, "murmur2", meets_ours=False).conflict
 
 
+def beat(app, topic):
+    for partition in range(len(app.cluster.topics[topic].logs)):
+        fill(app, topic, lambda _key, _count, partition=partition: partition, ["heartbeat"])
+
+
+def astray(partitioner):
+    return lambda key, count: (PARTITIONERS.get(partitioner, partitioner)(key, count) + 1) % count
+
+
+class DropsHeartbeats:
+    def init(self, context):
+        self.context = context
+
+    def process(self, record):
+        if record.key != "heartbeat":
+            self.context.forward(record)
+
+
+def is_real(key, _value):
+    return key != "heartbeat"
+
+
+DROPS = {
+    "filter": lambda _builder, stream: stream.filter(is_real),
+    "branch": lambda _builder, stream: stream.branch(is_real)[0],
+    "merge and filter": lambda builder, stream: stream.merge(builder.stream("more")).filter(is_real),
+    "processor": lambda _builder, stream: stream.process_values(DropsHeartbeats),
+}
+AT_LEAST_ONCE = {"processing.guarantee": "at_least_once"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("properties", [{}, AT_LEAST_ONCE])
+@pytest.mark.parametrize("partitioner", ["CRC32", own])
 @pytest.mark.parametrize("is_filtered_out", [True, False])
-def test_a_heartbeat_in_every_partition_stops_a_grouping_only_if_it_is_stored(stepped, is_filtered_out):
+def test_a_heartbeat_stops_a_grouping_only_if_it_is_stored(stepped, is_filtered_out, partitioner, properties):
     builder = StreamsBuilder()
     kept = builder.stream("in").filter(lambda key, _value: key != "heartbeat" or not is_filtered_out)
     kept.group_by_key().count(name="counts").to_stream().to("out")
-    app = stepped(builder, partitions=4)
-    fill(app, "in", "CRC32")
-    for partition in range(4):
-        fill(app, "in", lambda _key, _count, partition=partition: partition, ["heartbeat"])
+    app = stepped(builder, properties, partitions=4)
+    fill(app, "in", partitioner)
+    beat(app, "in")
     app.start()
     if is_filtered_out:
         app.settle()
         assert app.counts() == dict.fromkeys(NAMES, 1)
     else:
-        assert "one key in several partitions" in app.run_until(lambda: problems_of(app))[0].message
-        assert [key for key, _ in app.read()].count("heartbeat") < 2
+        assert app.run_until(lambda: problems_of(app))[0].reason == "KeysMisplaced"
+        assert "heartbeat" not in dict(app.read())
 
 
-def test_a_join_checks_only_the_keys_that_get_past_its_filters(stepped):
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("drop", "partitioner", "names", "partitions"),
+    [*((drop, "murmur2", NAMES, 4) for drop in DROPS), ("branch", own, NAMES, 4), ("branch", "CRC32", NAMES[:8], 12)],
+)
+def test_a_join_checks_only_the_keys_that_reach_it(stepped, drop, partitioner, names, partitions):
     builder = StreamsBuilder()
-    kept = builder.stream("in").filter(lambda key, _value: key != "heartbeat")
+    kept = DROPS[drop](builder, builder.stream("in"))
     kept.join(builder.stream("other"), lambda *_: 1, JoinWindows(timedelta(days=1))).to("out")
-    app = stepped(builder, partitions=4)
+    app = stepped(builder, partitions=partitions)
     for topic in ("in", "other"):
-        fill(app, topic, "murmur2")
-    for partition in range(4):
-        fill(app, "in", lambda _key, _count, partition=partition: partition, ["heartbeat"])
+        fill(app, topic, partitioner, names)
+    beat(app, "in")
     app.start()
     app.settle()
-    assert sorted(key for key, _ in app.read()) == sorted(NAMES)
-    fill(app, "in", lambda key, count: (PARTITIONERS["murmur2"](key, count) + 1) % count, NAMES[:1])
+    assert sorted(key for key, _ in app.read()) == sorted(names)
+    fill(app, "in", astray(partitioner), names[:1])
     assert "Pass repartition=True" in app.run_until(lambda: problems_of(app))[0].message
+
+
+def grouping(shape):
+    builder = StreamsBuilder()
+    stream = builder.stream("in")
+    grouped = (stream.merge(builder.stream("more")) if shape == "merged" else stream).group_by_key()
+    grouped.count(name="counts", changelog=shape != "unlogged").to_stream().to("out")
+    return builder
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("partitioner", "shape", "properties"),
+    [
+        (own, "plain", {}),
+        (own, "merged", {}),
+        (own, "unlogged", AT_LEAST_ONCE),
+        ("CRC32", "unlogged", {}),
+        ("CRC32", "plain", AT_LEAST_ONCE),
+    ],
+)
+def test_no_split_count_gets_out_before_the_stop_or_after_a_restart(stepped, partitioner, shape, properties):
+    app = stepped(grouping(shape), properties, partitions=4)
+    app.start()
+    app.settle()
+    names = [f"customer-{number}" for number in range(600)]
+    fill(app, "in", partitioner, names)
+    app.settle()
+    fill(app, "in", astray(partitioner), [names[300]])  # whose first record is at neither end of its partition
+    for _ in range(2):
+        assert "Pass repartition=True" in app.run_until(lambda: problems_of(app))[0].message
+        assert sorted(key for key, _ in app.read()) == sorted(names)
+        deploy(app, grouping(shape))
+
+
+@pytest.mark.slow
+def test_a_worker_knows_the_keys_that_another_has_taken_from_a_topic_with_its_own_partitioner(stepped):
+    app = stepped(grouping("plain"), partitions=2)
+    app.start(), app.start()
+    names = [f"customer-{number}" for number in range(400)]
+    fill(app, "in", own, names)
+    app.settle()
+    deploy(app, grouping("plain"))  # so that neither worker has stored any of these keys itself
+    fill(app, "in", astray(own), [names[200]])
+    assert "one key in several partitions" in app.run_until(lambda: problems_of(app))[0].message
+    assert len(app.read()) == len(names)

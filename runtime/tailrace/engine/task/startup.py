@@ -37,6 +37,7 @@ from tailrace.state.offset_metadata import decode_metadata, encode_metadata
 from tailrace.times import DAY_MS, UNKNOWN
 from tailrace.topology import Blueprint, TaskId
 from tailrace.topology.graph import Node, reach
+from tailrace.topology.key_groups import Placed
 from tailrace.topology.releases import FILLING_VERSION
 from tailrace.topology.table_origins import table_meetings
 from tailrace.topology.table_sources import is_table, row_stores
@@ -81,9 +82,8 @@ class Startup:
 
     def __post_init__(self) -> None:
         setup = self.context.setup
-        self.blueprint = self.blueprint.placed_by(
-            setup.keys.partitioners, setup.partitioning.topics, setup.keys.unrefuted
-        )
+        placement = Placed(setup.keys.partitioners, setup.keys.witnesses, setup.partitioning.topics)
+        self.blueprint = self.blueprint.placed_by(placement)
 
     @property
     def is_busy(self) -> bool:

@@ -6,9 +6,9 @@
    The application's own topics cannot follow one.
 4. Otherwise the latest keys decide. A few strays each stop a task as it comes to them; many stop all the tasks at once,
    since those keys may have been read long ago.
-5. A topic that meets no other may be placed in any way, but only in one. Its tasks stop if they store a key that does
-   not fit the partitioner which the topic is proven to have. They also stop if one key is seen in two partitions.
-   A heartbeat is spared: a key in every partition, while one partitioner fits the other keys and all that is stored.
+5. A heartbeat, which is a key that its producer writes to every partition, says nothing of a partitioner.
+
+Topics that are left to their own partitioner, and any that meets no other, are watched by a `KeyWitness`.
 """
 
 from collections import Counter
@@ -18,9 +18,10 @@ from math import comb
 from typing import NamedTuple
 
 from tailrace.partitioner import PARTITIONERS
-from tailrace.processors.key_checks import remedy
+from tailrace.processors.key_witness import remedy
 
 _MANY_STRAYS = 6
+_FEW_HEARTBEATS = 2
 _BEYOND_CHANCE = 4096
 """A partitioner is proven once the odds are this long against its fitting by chance."""
 _BEYOND_DOUBT = 2**30
@@ -38,13 +39,26 @@ class Sample:
     oldest: frozenset[Sighting] = frozenset()
     latest: frozenset[Sighting] = frozenset()
 
+    @property
+    def sightings(self) -> frozenset[Sighting]:
+        return self.oldest | self.latest
+
+    def without_heartbeats(self) -> "Sample":
+        """A sample may miss a heartbeat in the busier partitions. Many such keys are a producer's fault instead."""
+        places = Counter(each.key for each in self.sightings)
+        beats = {key for key, count in places.items() if count >= min(self.partitions, 3)}
+        if len(beats) > max(_FEW_HEARTBEATS, len(places) // 4):
+            return self
+        oldest, latest = (frozenset(s for s in each if s.key not in beats) for each in (self.oldest, self.latest))
+        return Sample(self.partitions, oldest, latest)
+
     def strays(self, partitioner: str, sightings: Collection[Sighting] | None = None) -> int:
         place, among = PARTITIONERS[partitioner], self.latest if sightings is None else sightings
         return sum(place(key, self.partitions) != partition for key, partition in among)
 
     @property
     def fitting(self) -> list[str]:
-        return [name for name in PARTITIONERS if not self.strays(name, self.oldest | self.latest)]
+        return [name for name in PARTITIONERS if not self.strays(name, self.sightings)]
 
     @property
     def is_telling(self) -> bool:
@@ -60,7 +74,7 @@ class Sample:
             return bool(self.partitions ** (len(sightings) - strays) >= _BEYOND_DOUBT * comb(len(sightings), strays))
 
         by_oldest = [name for name in PARTITIONERS if is_proven(name, self.oldest)]
-        return by_oldest or [name for name in PARTITIONERS if is_proven(name, self.oldest | self.latest)]
+        return by_oldest or [name for name in PARTITIONERS if is_proven(name, self.sightings)]
 
     def contradicts(self, partitioner: str) -> bool:
         strays = self.strays(partitioner)
@@ -78,6 +92,7 @@ class Finding(NamedTuple):
 
 def judge(samples: Mapping[str, Sample], in_use: str, *, meets_ours: bool) -> Finding:
     """`samples` are of the user's topics. If they disagree, the earlier ones are taken to be right."""
+    samples = {topic: sample.without_heartbeats() for topic, sample in samples.items()}
     names = sorted(PARTITIONERS, key=lambda name: name != in_use)
     for name in names:
         if all(name in sample.fitting for sample in samples.values()):
@@ -90,29 +105,6 @@ def judge(samples: Mapping[str, Sample], in_use: str, *, meets_ours: bool) -> Fi
         if sample.contradicts(best):
             return Finding(in_use, _conflict(topic, sample, best))
     return Finding(best)
-
-
-def judge_alone(topic: str, sample: Sample, unrefuted: Collection[str]) -> Finding:
-    """`unrefuted` are the partitioners that fit every key which this worker's tasks have stored."""
-    proven = sample.proven
-    cause = "as when its producers have different partitioners"
-    if _splits_state(sample, unrefuted):
-        split = f"Topic {topic} has one key in several partitions, {cause}, so its state would be split."
-        return Finding(None, f"{split} {remedy(topic)} If no such key is ever stored, repartition=False will do.")
-    if proven and not any(name in unrefuted for name in proven):
-        stray = f"Some keys of topic {topic} are placed by {proven[0]} and some are not, {cause}."
-        return Finding(None, f"{stray} {remedy(topic)} If no key is ever in two partitions, repartition=False will do.")
-    return Finding(None)
-
-
-def _splits_state(sample: Sample, unrefuted: Collection[str]) -> bool:
-    sightings = sample.latest | sample.oldest
-    places = Counter(each.key for each in sightings)
-    if len(places) == len(sightings):
-        return False
-    others = [each for each in sightings if places[each.key] < sample.partitions]
-    # Every worker tries the same partitioner, so if a heartbeat is stored, one of them is sure to have refuted it.
-    return next((name for name in PARTITIONERS if not sample.strays(name, others)), None) not in unrefuted
 
 
 def _disagreement(samples: Mapping[str, Sample]) -> str | None:

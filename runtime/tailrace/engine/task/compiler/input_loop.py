@@ -54,7 +54,6 @@ class InputLoop:
         with code.block("try"), code.block("for message in messages"):
             self._take_in_hand()
             record = self._decode()
-            self._wiring.check_key(self._node, code, record)
             self._stamp(record)
             time = latest.of_record()
             if sort_time is not None:

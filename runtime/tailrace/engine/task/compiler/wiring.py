@@ -67,11 +67,6 @@ class TaskWiring:
     def inline_children(self, step: Step, code: Code, record: Names) -> None:
         self._pass_on(self._children[self.blueprint.graph.nodes[step.name]], code, record)
 
-    def check_key(self, node: Node, code: Code, record: Names) -> None:
-        """Writes the check that a key is in its own task, if this is the step after which it is made."""
-        if (check := self.blueprint.key_check(node.name)) is not None:
-            check.write(code, record)
-
     def _step(self, node: Node, order: int, *, folding: bool) -> Step:
         blueprint, children = self.blueprint, tuple(child.name for child in self._children[node])
         traits = blueprint.structure.traits(node, folding=folding, discards=blueprint.topology.on_error != "fail")
@@ -85,8 +80,10 @@ class TaskWiring:
                 self._give(node, code, self._fit_for(node, code, record, is_shared=is_shared))
 
     def _fit_for(self, node: Node, code: Code, record: Names, *, is_shared: bool) -> Names:
-        """The record as a step must have it: its own, and with a timestamp that it can use."""
+        """The record as a step must have it: its own, in its key's task, and with a timestamp that it can use."""
         traits = self.steps[node].traits
+        if (check := self.blueprint.entry_key_check(node.name)) is not None:
+            check.write(code, record)
         if is_shared:
             record = code.copy_record(record, value=traits.uses_value)
         if traits.needs_time:
@@ -112,13 +109,8 @@ class TaskWiring:
     def _inline(self, node: Node, operator: InlineOperator, code: Code, record: Names) -> None:
         self._inlined += 1
         record = _after(operator, record.lent() if operator.uses_value else record)
-        operator.inline(self.steps[node], code, record, partial(self._go_on_from, node, code))
+        operator.inline(self.steps[node], code, record, partial(self._pass_on, self._children[node], code))
         self._inlined -= 1
-
-    def _go_on_from(self, node: Node, code: Code, record: Names) -> None:
-        if not self.blueprint.structure.local_stores(node):  # a look-up checks its own misses
-            self.check_key(node, code, record)
-        self._pass_on(self._children[node], code, record)
 
     def _entry(self, node: Node) -> Forward:
         """The function that runs a step, for the callers that do not inline it."""
