@@ -39,9 +39,12 @@ def without_topics(plan: Plan, deleted: Collection[str], now_ms: int) -> Plan:
     )
 
 
-def begin_move(plan: Plan, topics: Collection[str]) -> Plan:
+def begin_move(plan: Plan, topics: Collection[str], behind: Collection[str]) -> Plan:
     """From here on those topics have no one placement, whichever topology comes to finish the move."""
-    unknown = {topic: replace(plan.placements.get(topic, Placement()), basis="being moved") for topic in topics}
+    unknown = {
+        topic: replace(plan.placements.get(topic, Placement()), basis="being moved", is_behind=topic in behind)
+        for topic in topics
+    }
     return replace(
         plan, version=max(plan.version, _KNOWS_PLACEMENTS), placements=plan.placements | unknown, moving=True
     )

@@ -222,6 +222,8 @@ class Placement(Struct, frozen=True, omit_defaults=True):
     """As in the lock's `placements`."""
     left_partitioner: str = MURMUR2
     """For a foreign-key join's subscriptions, which name the partitions of their left rows."""
+    is_behind: bool = False
+    """For a changelog: its store has missed input, since it is new or tasks have run without it."""
 
 
 class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):

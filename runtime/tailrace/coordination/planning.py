@@ -262,6 +262,9 @@ def _switch(plan: Plan, successor: _Cohort) -> Plan:
     discards = {topic for r in successor.reports if r.verdict is not None for topic in r.verdict.discards}
     # A user's topic is remembered when it is no longer read: the state has its records, and it may be read again.
     forgotten = plan.topics.keys() - layout.partitions.keys()
+    left_behind = {
+        topic: replace(each, is_behind=True) for topic, each in plan.placements.items() if topic in forgotten
+    }
     return replace(
         plan,
         layout=layout,
@@ -269,6 +272,7 @@ def _switch(plan: Plan, successor: _Cohort) -> Plan:
         revisions=(),
         discarding=tuple(sorted(discards & plan.topics.keys())),
         consumed={topic: partitions for topic, partitions in plan.consumed.items() if topic not in forgotten},
+        placements=plan.placements | left_behind,
     )
 
 

@@ -11,7 +11,7 @@ from tailrace.serdes.shapes import changes, is_unchecked
 from tailrace.topology.blueprint import Blueprint
 from tailrace.topology.lock import Entry, Lock, RepartitionLock, StoreLock, summarized
 from tailrace.topology.releases import FILLING_VERSION, Novelty, novelties
-from tailrace.topology.table_sources import row_stores, stores_behind
+from tailrace.topology.table_sources import refillable_stores, row_stores, stores_behind
 
 
 class Difference(Struct, frozen=True):
@@ -56,9 +56,8 @@ def unchecked_stores(old: Lock, new: Lock) -> list[str]:
 
 
 def _beginnings(old: Lock, blueprint: Blueprint) -> Iterator[tuple[str, Difference]]:
-    for node, source in blueprint.graph.sources():
-        for name in row_stores(blueprint, node):
-            yield name, Difference(f"store {name} is added, and is filled from {source.topics[0]}")
+    for name, topic in refillable_stores(blueprint).items():
+        yield name, Difference(f"store {name} is added, and is filled from {topic}")
     read = {topic for topics in old.subtopologies for topic in topics}
     for name, table in stores_behind(blueprint, read, old.stores).items():
         yield name, Difference(f"store {name} is added, and would lack the rows that table {table} already has", True)

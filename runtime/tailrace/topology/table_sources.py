@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from tailrace.processors.sink import Sink
 from tailrace.processors.source import Source
@@ -13,15 +14,46 @@ from tailrace.topology.blueprint import Blueprint
 from tailrace.topology.graph import Node, reach
 
 
+class SplicedStore(NamedTuple):
+    name: str
+    writer: Node
+    source: Source
+    """Of the user's topic."""
+    repartition: str
+
+
 def row_stores(blueprint: Blueprint, source: Node) -> dict[str, Node]:
     """The logged stores that hold a row for each key of a source's one topic, each with the step that writes it.
 
     Nothing but that topic decides what they hold, so reading it again makes them right.
     """
     assert isinstance(source.operator, Source)
-    if source.operator.internal or len(source.operator.topics) != 1:
-        return {}
+    return {} if source.operator.internal or len(source.operator.topics) != 1 else _row_writers(blueprint, source)
 
+
+def spliced_row_stores(blueprint: Blueprint) -> dict[str, SplicedStore]:
+    """The same, for all the topics that first pass through a repartition of their own."""
+    return {
+        name: SplicedStore(name, writer, origin.operator, topic)
+        for topic, origin in blueprint.spliced.items()
+        if isinstance(origin.operator, Source) and len(origin.operator.topics) == 1
+        for name, writer in _row_writers(blueprint, _reader_of(blueprint, origin)).items()
+    }
+
+
+def refillable_stores(blueprint: Blueprint) -> dict[str, str]:
+    """Both kinds, each with the topic that it is filled from."""
+    sources = blueprint.graph.sources()
+    direct = {name: source.topics[0] for node, source in sources for name in row_stores(blueprint, node)}
+    return direct | {name: store.source.topics[0] for name, store in spliced_row_stores(blueprint).items()}
+
+
+def _reader_of(blueprint: Blueprint, origin: Node) -> Node:
+    """The source that has a spliced one's steps. They are behind its sink, which is its last child."""
+    return blueprint.structure.following(blueprint.structure.children[origin][-1])[0]
+
+
+def _row_writers(blueprint: Blueprint, source: Node) -> dict[str, Node]:
     def row_by_row(node: Node) -> list[Node]:
         children = [] if isinstance(node.operator, Materialize) else blueprint.structure.children[node]
         return [
@@ -59,13 +91,11 @@ def stores_behind(blueprint: Blueprint, topics: Collection[str], stores: Collect
 
     Each comes with that table's topic or store. It would hear only of the rows that change from then on.
     """
-    refilled, tables = set[str](), dict[Node, str]()
+    refilled, tables = refillable_stores(blueprint), dict[Node, str]()
     for node, source in blueprint.graph.sources():
-        refilled.update(row_stores(blueprint, node))
         if not source.internal and (read := sorted(set(source.topics).intersection(topics))):
-            children = blueprint.structure.children[node]
-            if node in blueprint.spliced.values():  # its steps are behind its sink, which is its last child
-                children = blueprint.structure.children[blueprint.structure.following(children[-1])[0]]
+            reader = _reader_of(blueprint, node) if node in blueprint.spliced.values() else node
+            children = blueprint.structure.children[reader]
             tables |= {child: read[0] for child in children if isinstance(child.operator, AsChanges | Materialize)}
     for node in blueprint.graph.nodes.values():
         if node.operator.gives_changes and (kept := [name for name in node.stores if name in stores]):

@@ -75,7 +75,7 @@ def test_a_move_whose_worker_is_killed_half_way_is_finished_by_another(stepped, 
             raise Killed
         commit(self, *offsets)
 
-    monkeypatch.setattr(rows, "_ROWS_PER_TRANSACTION", 15)
+    monkeypatch.setattr(rows, "ROWS_PER_TRANSACTION", 15)
     monkeypatch.setattr(move.Move, "commit", commit_or_die)
     deploy(app, totals(None))
     send(app, "in", 5)

@@ -17,6 +17,7 @@ from tailrace.serdes.subscriptions import Subscription
 from tailrace.topology import Blueprint
 from tailrace.topology.key_groups import Keyed, KeyGroup, left_keys
 
+ROWS_PER_TRANSACTION = 20_000
 _QUEUED_RECORDS = 5000
 
 

@@ -6,13 +6,13 @@
 4. Once all are back, the plan's first member moves the records, under a transactional id that fences any earlier mover.
    It only appends to changelogs, so each disk catches up as it would after any hand-over. A row leaves one partition
    and enters another in one transaction, and a row that is in its place is left alone, so a move that was cut short
-   is simply made again.
+   is simply made again. A table's store that lacks rows is then filled, as `fills.py` tells.
 5. It records the new placement in the plan, and the tasks start.
 """
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import closing, suppress
 
 from msgspec.structs import replace
@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from tailrace.coordination import edits
 from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Placement, Plan, decode, encode
-from tailrace.engine.moves import clocks, in_flight, rows
+from tailrace.engine.moves import clocks, fills, in_flight, rows
 from tailrace.engine.moves.move import Move, NotYet, Obstacle
 from tailrace.engine.topics.assessment import Setup
 from tailrace.engine.topics.key_survey import KeySurvey, serdes_available
@@ -70,8 +70,9 @@ class Mover:
                     if is_mover and plan.is_idle:
                         self._move(assignment, setup)
                 elif _may_begin(plan, setup) and (is_mover or _has_new_partitioner(setup)):
-                    self._work(Move(self._kafka, self._admin, self._blueprint, setup, self._survey, self._cancelled))
-                    self._edit(plan, lambda latest: edits.begin_move(latest, layout.changes), layout.is_for)
+                    trial = Move(self._kafka, self._admin, self._blueprint, setup, self._survey, self._cancelled)
+                    behind = self._work(trial)
+                    self._edit(plan, lambda latest: edits.begin_move(latest, layout.changes, behind), layout.is_for)
         except Obstacle as obstacle:
             self.problems = (Problem(reason=Reason.KEYS_MISPLACED, message=str(obstacle)),)
             self._retry_at = self._clock.monotonic() + _OBSTACLE_SECONDS
@@ -106,7 +107,9 @@ class Mover:
             producer.discard()
         self._edit(assignment.plan, lambda latest: edits.finish_move(latest, setup.keys.changes), is_still_ours)
 
-    def _work(self, move: Move) -> None:
+    def _work(self, move: Move) -> Collection[str]:
+        """Returns the changelogs that it fills."""
+        behind = fills.stores_to_fill(move)
         for topic in move.setup.keys.changes:
             if self._blueprint.internal_topics[topic].kind == "changelog":
                 rows.move_rows(move, topic)
@@ -115,6 +118,9 @@ class Mover:
                 rows.require_changelogs(move, topic)
                 clocks.carry_over(move, topic)
                 in_flight.move_records(move, topic)
+        for changelog, store in behind.items():
+            fills.fill(move, changelog, store)
+        return behind
 
     def _edit(self, seen: Plan, change: Callable[[Plan], Plan], applies: Callable[[Plan], bool]) -> None:
         """In the leader's place, and by its rule 5."""

@@ -10,7 +10,7 @@ import msgspec
 
 from tailrace.engine.moves import clocks
 from tailrace.engine.moves.merging import merged_value
-from tailrace.engine.moves.move import Move, Obstacle
+from tailrace.engine.moves.move import ROWS_PER_TRANSACTION, Move, Obstacle
 from tailrace.errors import SerdeError
 from tailrace.partitioner import partition_of
 from tailrace.ports import Message
@@ -30,7 +30,6 @@ log = logging.getLogger("tailrace.worker")
 
 _MOVED: Headers = [("tailrace.moved", b"")]
 """On the delete that a row leaves behind. In a versioned store it stands for the key's whole history."""
-_ROWS_PER_TRANSACTION = 20_000
 _SEQUENCE_BYTES = 4
 _SUBSCRIPTIONS = SubscriptionSerde()
 _pack, _unpack = msgspec.msgpack.encode, msgspec.msgpack.Decoder(list[tuple[str, bytes | None]] | None).decode
@@ -96,7 +95,7 @@ class _StoreMove:
             if any(row.leaves or row.new_value != row.value for row in rows):
                 self._place(rows)
                 moved += len(rows)
-            if moved >= committed + _ROWS_PER_TRANSACTION:
+            if moved >= committed + ROWS_PER_TRANSACTION:
                 self._move.commit()
                 committed = moved
         if moved > committed:

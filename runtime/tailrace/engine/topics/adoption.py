@@ -12,14 +12,14 @@ from tailrace.ports import Admin, Kafka, Partition, TopicInfo
 from tailrace.spec.status import Problem, Reason
 from tailrace.topology import Blueprint
 from tailrace.topology.blueprint import SubTopology
-from tailrace.topology.table_sources import row_stores
+from tailrace.topology.table_sources import refillable_stores
 
 
 class Adoption:
     def __init__(self, kafka: Kafka, admin: Admin, blueprint: Blueprint) -> None:
         self._kafka, self._config, self._admin, self._blueprint = kafka, kafka.config, admin, blueprint
         # A store of a table's rows is simply filled again from its topic.
-        self._refillable = {store for node, _ in blueprint.graph.sources() for store in row_stores(blueprint, node)}
+        self._refillable = refillable_stores(blueprint)
 
     def objections(self, plan: Plan, found: Mapping[str, TopicInfo]) -> tuple[Problem, ...]:
         return tuple(self._collisions(found)) or tuple(self._mismatches(plan, found))

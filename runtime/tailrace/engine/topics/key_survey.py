@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 
+from msgspec.structs import replace
+
 from tailrace.coordination.formats import Placement, Plan
 from tailrace.engine.pacing import Every
 from tailrace.engine.topics.key_placement import Finding, Sample, Sighting, judge
@@ -20,6 +22,7 @@ from tailrace.serdes.codec import Codec
 from tailrace.spec.status import Reason
 from tailrace.topology import Blueprint, Partitioning
 from tailrace.topology.key_groups import KeyGroup
+from tailrace.topology.table_sources import spliced_row_stores
 
 log = logging.getLogger("tailrace.worker")
 
@@ -71,6 +74,7 @@ class KeySurvey:
         self._kafka, self._admin, self._clock, self._blueprint = kafka, admin, clock, blueprint
         self.layout = KeyLayout()
         """The latest."""
+        self._fillable = set(map(blueprint.changelog, spliced_row_stores(blueprint)))
         self._lock = threading.Lock()
         self._basis: object = None
         self._partitioning = Partitioning({}, {}, {})
@@ -172,10 +176,15 @@ class KeySurvey:
             topic: Placement(of(each.group), each.basis, of(each.left))
             for topic, each in self._blueprint.key_groups.keyed.items()
         }
-        changes = {topic: each for topic, each in needed.items() if each != recorded.get(topic, Placement())}
+        changes = {topic: each for topic, each in needed.items() if each != self._as_recorded(topic, recorded)}
         witnesses = {topic: self._witnesses[group] for group in self._watched for topic in self._topics[group]}
         self.layout = KeyLayout(partitioners, conflicts, changes, recorded, moving, witnesses)
         return self.layout
+
+    def _as_recorded(self, topic: str, recorded: Mapping[str, Placement]) -> Placement:
+        """To be behind calls for a move only where that can fill the store."""
+        placement = recorded.get(topic, Placement())
+        return placement if topic in self._fillable else replace(placement, is_behind=False)
 
     def _judge(
         self, group: KeyGroup, topics: list[str], recorded: Mapping[str, Placement], *, is_doubted: bool
