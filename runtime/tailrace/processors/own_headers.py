@@ -8,7 +8,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 from itertools import compress, count
-from operator import itemgetter, methodcaller
+from operator import itemgetter
 from typing import Any, Final, Protocol
 
 from tailrace.records import Headers
@@ -28,7 +28,6 @@ repartition topic, since one that is not ordered may have been.
 """
 
 _TIME = struct.Struct(">q")
-_timestamp_of, _headers_of = methodcaller("timestamp"), methodcaller("headers")
 
 
 class _Message(Protocol):
@@ -47,7 +46,10 @@ def sort_time_in(headers: Headers, otherwise: int) -> int:
 
 def sort_times(messages: Sequence[_Message]) -> list[int]:
     """It runs Python only for the records that have headers."""
-    times, headers = list(map(itemgetter(1), map(_timestamp_of, messages))), list(map(_headers_of, messages))
+    if not messages:
+        return []
+    kind = type(messages[0])  # whose methods are quicker to call unbound
+    times, headers = list(map(itemgetter(1), map(kind.timestamp, messages))), list(map(kind.headers, messages))
     for index in compress(count(), headers):
         times[index] = sort_time_in(headers[index], times[index])
     return times

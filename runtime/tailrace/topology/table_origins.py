@@ -44,6 +44,8 @@ class TableMeeting:
     stream: Lineage
     stores: Mapping[str, Lineage]
     """Those that the join reads, and whose oldest rows it may need."""
+    is_preloaded: bool
+    """Whether those are all loaded before the stream starts, and so are read ahead only after an outage."""
 
 
 def table_meetings(blueprint: Blueprint, subtopology: SubTopology) -> list[TableMeeting]:
@@ -51,8 +53,10 @@ def table_meetings(blueprint: Blueprint, subtopology: SubTopology) -> list[Table
     meetings = []
     for join in joins:
         stream = _lineage(blueprint, join)
-        if stores := dict(_tables_of(blueprint, join, stream)):
-            meetings.append(TableMeeting(join, stream, stores))
+        stores = dict(_tables_of(blueprint, join, stream))
+        by_time = {name: table for name, table in stores.items() if not _is_loaded_first(blueprint, name, table)}
+        if stores:
+            meetings.append(TableMeeting(join, stream, by_time or stores, is_preloaded=not by_time))
     return meetings
 
 
@@ -91,16 +95,19 @@ def _tables_of(blueprint: Blueprint, join: Node, stream: Lineage) -> Iterator[tu
         if not isinstance(node.operator, Materialize | Aggregate) or node.operator.store not in join.stores:
             continue
         table = _lineage(blueprint, node)
-        sources, layout = table.origins.values(), blueprint.graph.stores[node.operator.store].layout
-        is_loaded_first = all(source.preload for source in sources) and not isinstance(layout, VersionedLayout)
+        sources = table.origins.values()
         if (
             all(map(_goes_by_rows_alone, table.nodes))
             and table.origins.keys().isdisjoint(stream.origins)
             and not any(source.strict_time for source in sources)
             and not any(source.timestamp == "processing" for source in (*sources, *stream.origins.values()))
-            and not is_loaded_first
         ):
             yield node.operator.store, table
+
+
+def _is_loaded_first(blueprint: Blueprint, store: str, table: Lineage) -> bool:
+    is_versioned = isinstance(blueprint.graph.stores[store].layout, VersionedLayout)
+    return all(source.preload for source in table.origins.values()) and not is_versioned
 
 
 def _goes_by_rows_alone(node: Node) -> bool:

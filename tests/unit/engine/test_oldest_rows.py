@@ -219,11 +219,13 @@ def test_the_table_itself_gives_each_update_once_and_a_bad_row_fails_once():
         ("plain", True, "first None last last"),
         pytest.param("versioned", True, "first None last last", marks=pytest.mark.slow),
         pytest.param("joined and stored", True, "first None last last", marks=pytest.mark.slow),
+        pytest.param("preloaded", True, "first None last last", marks=pytest.mark.slow),
         pytest.param("plain", False, "first None None first", marks=pytest.mark.slow),
     ],
 )
 def test_after_an_outage_a_key_whose_rows_were_compacted_away_unread_still_joins(stepped, name, is_cleaned, expected):
-    app = stepped(priced(TABLES[name]), {"max.poll.records": 1, "commit.interval.ms": 20}, partitions=2)
+    tables = TABLES | {"preloaded": lambda builder: table(builder, preload=True)}
+    app = stepped(priced(tables[name]), {"max.poll.records": 1, "commit.interval.ms": 20}, partitions=2)
     app.cluster.topics["prices"].settings["cleanup.policy"] = "compact"
     for key in ("known", "new") if "stock" in app.cluster.topics else ():
         app.send("stock", key, "some")

@@ -335,8 +335,9 @@ class Startup:
     def _oldest_rows_reader(self) -> OldestRowsReader | None:
         subtopology, inputs = self.blueprint.subtopologies[self.id.subtopology], self._inputs.values()
         marks = {name: mark for each in inputs for name, mark in decode_metadata(each.metadata)[1].items()}
-        meetings = table_meetings(self.blueprint, subtopology)
         started = {each.source for each in inputs if each.has_run}
+        meetings = table_meetings(self.blueprint, subtopology)
+        meetings = [each for each in meetings if not (each.is_preloaded and started.isdisjoint(each.stream.nodes))]
         under_way = [each for each in meetings if backlog_mark(each.join.name) in marks]
         new = [each for each in meetings if started.isdisjoint(each.stream.nodes)]
         latest, unread = latest_credible(self.blueprint, subtopology, self.context.clock.wall_ms()), {}
