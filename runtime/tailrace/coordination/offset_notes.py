@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from tailrace.errors import MALFORMED
 from tailrace.ports import Committed
-from tailrace.state.offset_metadata import Metadata, encode_metadata, pack_metadata, parse_metadata
+from tailrace.processors.pieces import is_owed_mark
+from tailrace.state.offset_metadata import Metadata, decode_metadata, encode_metadata, pack_metadata, parse_metadata
 from tailrace.times import NEVER, UNKNOWN
 
 LARGEST_METADATA = 4096  # the brokers' default offset.metadata.max.bytes
@@ -74,6 +75,8 @@ class Ordering(Struct, frozen=True, array_like=True):
     progress: dict[int, Progress] = {}
     """By the tags of their names, for the ordered topics that its records reach."""
     is_parked: bool = False
+    owed_at: tuple[int, ...] = ()
+    """The sort time of each release that the task is part way through. Until they end, the input is not consumed."""
 
 
 class Notes(Struct, frozen=True, array_like=True):
@@ -124,6 +127,11 @@ def processed_to(committed: Committed) -> int | None:
     """Where the application itself had got to, if that is known."""
     notes = notes_of(committed)
     return notes.offset if notes is not None else None if is_foreign(committed) else committed.offset
+
+
+def is_owing(committed: Committed) -> bool:
+    """Whether the task is part way through a release, so that results of the records before the offset are to come."""
+    return any(map(is_owed_mark, decode_metadata(committed.metadata)[1]))
 
 
 def with_notes(metadata: str, notes: Notes) -> str:

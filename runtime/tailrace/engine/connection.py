@@ -163,11 +163,13 @@ class Connection:
             check = InputCheck(self._admin, setup, self.monitor.keys, stateful=stateful)
             fetcher = Fetcher(self.kafka.source("consumer", inputs), self.blueprint, self.config)
             progress = ProgressWatch(self._admin, self._sampling, self.blueprint, setup.partitioning)
+            executor = TaskExecutor(fetcher, progress, check, self.config, self._steady_clock, self._counters)
             self._pipeline = Pipeline(
                 setup,
-                TaskExecutor(fetcher, progress, check, self.config, self._steady_clock, self._counters),
+                executor,
                 self._restoring(setup, "restore", setup.partitioning.topics.keys() - inputs),
                 self._restoring(setup, "global", setup.global_partitions) if setup.global_partitions else None,
+                self._background.repeat("turns", executor.watch_turns),
             )
         return self._pipeline
 

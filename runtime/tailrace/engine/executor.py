@@ -13,6 +13,7 @@ A crash before 4 leaves nothing behind. After it, a disk is at worst one commit 
 The executor decides only when things happen. What a task has done, and what an abort takes back, is the task's own.
 """
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -28,9 +29,12 @@ from tailrace.engine.task.verdicts import ReplayNeeded
 from tailrace.engine.topics.input_check import InputCheck
 from tailrace.ports import Committed, Partition, TransactionFailed
 from tailrace.processors.key_checks import MisplacedKeyError
+from tailrace.processors.turn import Turn
 from tailrace.spec.status import Counters
 
 _TURN_SECONDS = 0.02
+_LONGEST_BATCH_SECONDS = 0.1
+_LONGEST_PIECE_SECONDS = 1.0
 # Kafka expires the offsets of topics that a group does not subscribe to, which is all of ours, after seven days.
 _REFRESH_OFFSETS_SECONDS = 3600.0
 
@@ -70,6 +74,12 @@ class TaskExecutor:
         self._is_busy = False  # whether the last round left records that can be taken
         self._turns: dict[StreamTask, _Turns] = {}
         self._ready: dict[StreamTask, None] = {}  # a queue without repeats
+        self._round_bytes = config.memory.sending // 2
+        self._longest_piece = min(_LONGEST_PIECE_SECONDS, config.transaction_timeout_ms / 1000 / 8)
+        self._under_way: tuple[Turn, float] | None = None  # with its start
+        self._turned_at = -math.inf
+        self.result_bytes = 0
+        """The size of the last round's large results, if it had any."""
 
     @property
     def tasks(self) -> list[StreamTask]:
@@ -117,8 +127,14 @@ class TaskExecutor:
             return 0
         if not self._can_abort_outputs:  # so the keys are confirmed before a result is made, and not only at its commit
             self._confirm_keys([task for task in self._ready if task.has_records and task.failure is None])
+        spent = self.result_bytes = 0
         for task in _earliest_first(list(self._ready)):
             taken += self._give_turn(task, self._turns[task].size.limit)
+            spent += (turn := task.turn).spent
+            if turn.large_items:
+                self.result_bytes = max(self.result_bytes, turn.spent // turn.large_items)
+            if spent > self._round_bytes:
+                break
             # Turns that only took in a sample's news, in no time, must not use up the round.
             if self._clock.monotonic() >= self.due_at and (taken > 0 or self._clock.monotonic_ms() > now_ms):
                 break
@@ -135,7 +151,7 @@ class TaskExecutor:
         tasks, taken = sorted(self._turns, key=lambda task: task.id), 0
         self.progress.sample_now(self._clock.monotonic())
         for task in tasks:
-            if task.upstream_lag == 0 and any(each.has_results for each in tasks if task.is_fed_by(each)):
+            if task.upstream_lag == 0 and any(_has_more_to_give(each) for each in tasks if task.is_fed_by(each)):
                 task.upstream_lag = None
             taken += self._give_turn(task, limit)
         self.fetcher.apply_backpressure()
@@ -147,13 +163,32 @@ class TaskExecutor:
             return 0
         turns, started = self._turns[task], self._clock.monotonic()
         turns.since_commit = True
-        taken = task.process(self._clock.monotonic_ms(), limit, self._clock.wall())
+        self._under_way, self._turned_at = (task.turn, started), started
+        try:
+            taken = task.process(self._clock.monotonic_ms(), limit, self._clock.wall())
+        finally:
+            self._under_way = None
         turns.size.observe(taken, self._clock.monotonic() - started)
         turns.wakeup_ms = task.next_wakeup_ms
         if taken > 0 and task.has_records:
             self.wake(task)
         self._end_preload(task)
         return taken
+
+    def watch_turns(self) -> float:
+        """For a background thread: ends a turn that is taking too long. Returns the seconds until it is due again.
+
+        A batch's size goes by the records before it, so a run of slow ones would otherwise outlast the transaction.
+        """
+        now = self._clock.monotonic()
+        if (under_way := self._under_way) is None:
+            is_idle = now > self._turned_at + self._longest_piece
+            return self._longest_piece / 2 if is_idle else _LONGEST_BATCH_SECONDS / 2
+        turn, started = under_way
+        if now >= started + min(_LONGEST_BATCH_SECONDS, self._longest_piece):
+            turn.is_overdue = now >= started + self._longest_piece
+            turn.end()
+        return _LONGEST_BATCH_SECONDS / 2
 
     def _end_preload(self, task: StreamTask) -> None:
         if ends := task.end_preload():
@@ -277,6 +312,10 @@ class TaskExecutor:
         _add(counters.errors, counts.errors)
         if counts.first_timestamp is not None:
             counters.end_to_end_latency.observe(max(self._clock.wall_ms() - counts.first_timestamp, 0) / 1000)
+
+
+def _has_more_to_give(task: StreamTask) -> bool:
+    return task.has_results or task.is_releasing
 
 
 def _earliest_first(tasks: list[StreamTask]) -> list[StreamTask]:

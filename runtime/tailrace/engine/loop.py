@@ -198,7 +198,8 @@ class DataLoop:
             self.idle &= not executor.has_work
             busy = executor.process() > 0
             if busy:
-                collector.producer.wait_for_queue(self._sending_bytes // executor.fetcher.record_bytes)
+                record_bytes = max(executor.fetcher.record_bytes, executor.result_bytes)
+                collector.producer.wait_for_queue(self._sending_bytes // record_bytes)
         if collector is not None and executor.commit_is_due(self._clock.monotonic()):
             self._commit()
         spent = self._clock.monotonic() - started

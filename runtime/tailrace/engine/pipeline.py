@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tailrace.engine.executor import TaskExecutor
 from tailrace.engine.restore.state_manager import RestoreContext
 from tailrace.engine.topics.assessment import Setup
-from tailrace.ports import RecordSource
+from tailrace.ports import RecordSource, Repeating
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class Pipeline:
     restoring: RestoreContext
     restoring_globals: RestoreContext | None
     """Global stores have a consumer of their own, since a task may read the same partitions."""
+    watching_turns: Repeating
 
     @property
     def sources(self) -> list[RecordSource]:
@@ -31,5 +32,6 @@ class Pipeline:
         return restored
 
     def close(self) -> None:
+        self.watching_turns.stop()
         for source in self.sources:
             source.close()

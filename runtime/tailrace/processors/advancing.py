@@ -13,16 +13,17 @@ from tailrace.processors.clocks import Clock
 from tailrace.processors.code import Code
 from tailrace.processors.step import Step
 from tailrace.state.logged import LoggedStore
-from tailrace.times import UNKNOWN
+from tailrace.times import NEVER, UNKNOWN
 
 
 class Advancer:
     """Moves the clock of a window or a join. All the steps that share the clock share this."""
 
-    __slots__ = ("_clock", "_clocks", "_stores", "ahead")
+    __slots__ = ("_clock", "_clocks", "_is_paused", "_stores", "ahead")
 
     def __init__(self, step: Step, clock: Clock, stores: Sequence[LoggedStore]) -> None:
         self._clock, self._clocks, self._stores = clock, step.context.clocks, stores
+        self._is_paused = False
         self.ahead = max((store.furthest for store in stores if store.furthest > store.time), default=UNKNOWN)
         """The furthest timestamp that the clock has yet to reach, though its row may not be in a store yet."""
         if self.ahead != UNKNOWN:
@@ -50,9 +51,18 @@ class Advancer:
             with code.block("else"):
                 code.line(f"{advancer}.advance({timestamp})")
 
+    def pause(self) -> None:
+        """Holds the stores' time where it is, so that no row expires."""
+        self._is_paused = True
+        self._hold(self.ahead)
+
+    def resume(self) -> None:
+        self._is_paused = False
+        self._hold(self.ahead)
+
     def _hold(self, ahead: int) -> None:
         for store in self._stores:
-            store.hold_time(self._clock.time, ahead)
+            store.hold_time(*((store.time, NEVER) if self._is_paused else (self._clock.time, ahead)))
         self.ahead = ahead if ahead > self._clock.time else UNKNOWN
 
 

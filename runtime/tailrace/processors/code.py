@@ -117,8 +117,9 @@ class Code:
         self._globals[name] = value
         return name
 
-    def line(self, text: str) -> None:
+    def line(self, text: str) -> Line:
         self._lines.append(Line("    " * self.depth + text, self.step, self.stage, self._harmless))
+        return self._lines[-1]
 
     def assign(self, hint: str, expression: str) -> str:
         name = self.variable(hint)

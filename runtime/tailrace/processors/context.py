@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from tailrace.ports import StartCall, start_on_event_loop
@@ -13,6 +13,8 @@ from tailrace.processors.failure_state import FailureState
 from tailrace.processors.in_hand import RecordInHand
 from tailrace.processors.lasting import Lasting
 from tailrace.processors.ordered_output import OrderedOutput
+from tailrace.processors.pieces import Pieces
+from tailrace.processors.turn import Turn
 from tailrace.state.logged import LoggedStore
 
 T = TypeVar("T")
@@ -47,6 +49,9 @@ class Deferral(Protocol):
     """A step that holds records whose results are not in yet."""
 
     @property
+    def name(self) -> str: ...
+
+    @property
     def pending(self) -> int: ...
 
     def poll(self) -> None:
@@ -55,12 +60,13 @@ class Deferral(Protocol):
     def drain(self) -> None:
         """Waits for all the results, and forwards them."""
 
-
-class Postponed(Exception):
-    """Raised between records: commit, and then go on. Mostly, what time has made due has filled the write buffer."""
+    def clear(self) -> None:
+        """Forgets its records."""
 
 
 Event: TypeAlias = Literal["start", "before_record", "after_record", "idle", "wall_clock", "flush", "close"]
+TIME_EVENTS: tuple[Event, ...] = "idle", "before_record", "after_record"
+"""In the order in which they come."""
 
 
 class Hook(NamedTuple):
@@ -106,27 +112,34 @@ class TaskContext:
         self.commit_requested = False
         self.drops = TaskDrops()
         self.sent: list[tuple[str, list[int]]] = []
+        self.turn = Turn()
+        self.pieces = Pieces(self)
         self._shared: dict[Hashable, Any] = {}
 
     @property
     def pending(self) -> int:
         return sum(deferral.pending for deferral in self.deferrals)
 
-    def drain(self) -> None:
-        """Waits for every deferred result. One step's results may be another's input."""
-        while self.pending:
-            for deferral in self.deferrals:
+    def drain(self, steps: Collection[str] | None = None) -> None:
+        """Waits for every deferred result, or for those of some steps. One step's results may be another's input."""
+        deferrals = self.deferrals if steps is None else [each for each in self.deferrals if each.name in steps]
+        while any(deferral.pending for deferral in deferrals):
+            for deferral in deferrals:
                 deferral.drain()
 
-    def needs_room(self, store: LoggedStore) -> bool:
-        """Whether what time has made due must be cut short for a commit.
+    @property
+    def has_time_hooks(self) -> bool:
+        """Whether any runs around each record."""
+        return bool(self.hooks["before_record"] or self.hooks["after_record"])
 
-        Before a record that may yet be skipped, that commit could not be taken back with the record. So it is made only
-        when the alternative is to run out of memory.
-        """
-        if self.discards and self.in_hand.message is not None:
-            return store.is_full and store.buffered_bytes > store.budget.total_bytes // 2
-        return store.is_full
+    def time_hooks(self) -> list[Callable[..., Any]]:
+        return [hook.call for event in TIME_EVENTS for hook in self.hooks[event]]
+
+    def run_time_hooks(self, first: int, elapsed: int) -> None:
+        """From that place among the `time_hooks` on. `elapsed` is for those of idle time."""
+        idle = len(self.hooks["idle"])
+        for place, hook in enumerate(self.time_hooks()[first:], first):
+            hook(*([elapsed] if place < idle else []))
 
     def notify(self, event: Event, *arguments: int) -> None:
         for hook in self.hooks[event]:

@@ -101,10 +101,9 @@ class ProcessorContext:
     @property
     def source(self) -> RecordSource | None:
         """`None` in a punctuation or a timer."""
-        in_hand = self._in_hand
-        if self._record is None or in_hand.message is None or in_hand.topic is None:
+        if self._record is None or (place := self._in_hand.place) is None:
             return None
-        return RecordSource(in_hand.topic, self._task.task_id[1], in_hand.message.offset())
+        return RecordSource(place[0], self._task.task_id[1], place[1])
 
     def forward(self, record: Record[Any, Any], to: str | None = None) -> None:
         """Passes a record to every child, or to the one named. If they fail, `on_error` decides, caught or not."""
@@ -198,8 +197,16 @@ class ProcessorContext:
     def _start_schedules(self) -> Schedules:
         clocks, lasting = self._clocks, self._task.lasting
         schedules = lasting.once(Schedules, partial(Schedules, lasting))
-        self._step.after_record(lambda: schedules.run(STREAM, clocks.stream_time))
-        self._step.on_wall_clock(lambda: schedules.run(WALL, clocks.monotonic))
+
+        def run_stream() -> None:
+            schedules.run(STREAM, clocks.stream_time, stream_stops)
+
+        def run_wall() -> int:
+            return schedules.run(WALL, clocks.monotonic, wall_stops)
+
+        stream_stops, wall_stops = self._step.job("schedules", run_stream).stops, self._step.job(None, run_wall).stops
+        self._step.after_record(run_stream)
+        self._step.on_wall_clock(run_wall)
         return schedules
 
     def _within(self, record: Record[Any, Any] | None, now: int, function: Callable[..., object], *given: Any) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tailrace.processors.context import Postponed
 from tailrace.processors.holding import hold_until_stream_time
 from tailrace.processors.step import Step
 from tailrace.state.key_value import ExpiringLayout
@@ -14,28 +13,29 @@ def expire_rows(step: Step, store: LoggedStore, *, announce: bool = True) -> Non
     layout = store.schema.layout
     if not isinstance(layout, ExpiringLayout):
         return
-    clocks, failures = step.context.clocks, step.context.failures
+    clocks = step.context.clocks
     index, ttl = store.indexes[0], layout.ttl_ms
     release = step.releaser() if announce and step.children else None
 
-    def sweep(may_postpone: bool) -> None:
+    def sweep() -> None:
         for updated, key in index.take(clocks.stream_time - ttl):
+            if job.stops():
+                return
             old = None if release is None else store.decode_value(store.get(key))
             store.put(key, None, updated + ttl)
             if release is not None:
                 release(store.schema.keys.decode(key), None, old, updated + ttl, updated + ttl)
-            if may_postpone and step.context.needs_room(store):
-                raise Postponed
 
     def before() -> None:
         if index.next_due <= clocks.stream_time - ttl:
-            sweep(may_postpone=failures.may_postpone)
+            job.run_ahead_of_record()
 
     def after() -> None:
         """A record can be so late that its own row has already expired."""
         if index.next_due <= clocks.stream_time - ttl:
-            sweep(may_postpone=False)
+            job.run()
 
+    job = step.job(f"{store.schema.name} expiry", sweep)
     step.before_record(before)
     step.after_record(after)
     if release is not None:

@@ -98,11 +98,6 @@ class FailureState:
         if self.uncatchable is None:
             self.uncatchable = error
 
-    @property
-    def may_postpone(self) -> bool:
-        """Not while a deferred result is delivered, since its record cannot be put back."""
-        return self.deliveries == 0
-
     def attempt(self, release: Release, action: Callable[..., object], arguments: tuple[Any, ...]) -> None:
         """Runs the action, unless the release is excused. Raises `ReleaseFailed` if it fails."""
         if self.excused and (instead := self.excused.get(release.identity())) is not None:

@@ -14,8 +14,7 @@ from tailrace.times import UNKNOWN
 def as_held(context: TaskContext, timestamp: int, value: bytes | None) -> Held:
     """A value with the headers at hand, and the place of the input that it came of, if it came of one."""
     in_hand = context.in_hand
-    message = in_hand.message
-    topic, offset = ("", -1) if message is None else (in_hand.topic or "", message.offset())
+    topic, offset = in_hand.place or ("", -1)
     return Held(timestamp, offset, topic, context.task_id[1], in_hand.headers or (), new=value)
 
 

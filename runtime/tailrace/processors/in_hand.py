@@ -28,6 +28,7 @@ class RecordInHand:
         "message",
         "original",
         "own_headers",
+        "released_by",
         "repartitions",
         "sort_time",
         "topic",
@@ -50,6 +51,13 @@ class RecordInHand:
         """The inputs that are repartition topics."""
         self.sort_time = UNKNOWN
         """Where its results belong in an ordered topic. Only a task that writes one keeps it."""
+        self.released_by: tuple[str, int] | None = None
+        """While the rest of a release goes out, the topic and offset of the record that began it."""
+
+    @property
+    def place(self) -> tuple[str, int] | None:
+        """The topic and offset of the record that results now come of, if they come of one."""
+        return self.released_by if self.message is None or self.topic is None else (self.topic, self.message.offset())
 
     def as_sent(self, message: Message) -> tuple[bytes | None, Headers]:
         """A message's key and headers as the user's steps sent them, which is how a failure shows them."""

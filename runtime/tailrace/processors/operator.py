@@ -37,6 +37,8 @@ class Operator:
     """Whether it forwards the very object that a user's function has returned, which the program may still hold."""
     defers = False
     """Whether its results come later than its inputs."""
+    releases = False
+    """Whether one record can have it give any number of results from its stores, as a job of `pieces.py`."""
     takes_changes = False
     gives_changes = False
     """Whether its input, and its output, are a table's."""

@@ -86,10 +86,10 @@ class Schedules:
         self._changed.add(schedule)
         return schedule
 
-    def run(self, lane: int, now: int) -> int:
-        """Fires what is due, and says when more will be."""
+    def run(self, lane: int, now: int, stops: Callable[[], bool]) -> int:
+        """Fires what is due, until it `stops`, and says when more will be."""
         queue = self._lanes[lane]
-        while queue and queue[0][0] <= now:
+        while queue and queue[0][0] <= now and not stops():
             due, _, schedule = heapq.heappop(queue)
             if (request := schedule._request) is not None:
                 schedule._due = due + ((now - due) // request.interval_ms + 1) * request.interval_ms

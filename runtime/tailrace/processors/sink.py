@@ -16,6 +16,7 @@ from tailrace.processors.operator import InlineOperator
 from tailrace.processors.ordered_output import RECORD_OVERHEAD, OrderedOutput
 from tailrace.processors.own_headers import WEIGHT, without
 from tailrace.processors.step import Step
+from tailrace.processors.turn import LARGE
 from tailrace.processors.untouched_keys import untouched_key
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
@@ -103,6 +104,8 @@ class Sink(InlineOperator):
                     headers = _put_in_order(ordered, code, headers, timestamp, key, value)
                 code.line(f"{produce}({topic!r}, {value}, {key}, {partition}, None, None, {timestamp}, {headers})")
                 code.line(f"{code.constant('sent', step.context.counter(topic))}[0] += 1")
+                with code.block(f"if {value} and len({value}) > {LARGE}"):
+                    code.line(f"{code.constant('spend', step.context.turn.spend)}(len({value}))")
             else:
                 code.line(f"{code.constant('route', self._router(step))}({record}, {code.original_data(record)})")
             code.note_effect()
@@ -173,6 +176,8 @@ class Sink(InlineOperator):
             for partition in partitions:
                 produce(topic, value_bytes, key_bytes, partition, None, None, timestamp, headers)
                 sent[0] += 1
+                if value_bytes and len(value_bytes) > LARGE:
+                    context.turn.spend(len(value_bytes))
 
         return route
 

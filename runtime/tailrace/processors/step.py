@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from bisect import insort
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Protocol
 
 from tailrace.errors import TopologyError
 from tailrace.processors.clocks import Clock
-from tailrace.processors.code import Code, Names
-from tailrace.processors.context import Event, Forward, Holder, Hook, TaskContext
+from tailrace.processors.code import Code, Line, Names
+from tailrace.processors.context import TIME_EVENTS, Event, Forward, Holder, Hook, TaskContext
 from tailrace.processors.copying import private_copy, row_reader
 from tailrace.processors.drops import StepDrops
 from tailrace.processors.failure_state import TimedRelease
 from tailrace.processors.key_checks import KeyCheck
+from tailrace.processors.pieces import Job
 from tailrace.records import Headers
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
@@ -71,6 +72,10 @@ class Wiring(Protocol):
     def forward(self, step: Step, child: str | None) -> Forward: ...
 
     def inline_children(self, step: Step, code: Code, record: Names) -> None: ...
+
+    def followers(self, step: Step) -> Collection[str]: ...
+
+    def may_stop(self, step: Step) -> bool: ...
 
 
 @dataclass(eq=False)
@@ -159,8 +164,28 @@ class Step:
         return code.build()
 
     def _hook(self, event: Event, callback: Callable[..., Any]) -> None:
-        hooks = self.context.hooks[event]
-        insort(hooks, Hook(self.order, self.own(callback)), key=lambda hook: hook.order)
+        call = self._behind_owed_jobs(callback) if event in TIME_EVENTS else self.own(callback)
+        insort(self.context.hooks[event], Hook(self.order, call), key=lambda hook: hook.order)
+
+    def _behind_owed_jobs(self, callback: Callable[..., Any]) -> Callable[..., Any]:
+        """As `own`, for a hook that waits its turn if a release has been cut short."""
+        code, pieces = Code(self, "*arguments"), self.context.pieces
+        with code.block(f"if {code.constant('cut', pieces.cut)}"):
+            code.line(f"return {code.constant('owe', lambda *given: pieces.owe_hooks(hook, *given))}(*arguments)")
+        code.line(f"{code.constant('callback', callback)}(*arguments)")
+        hook: Callable[..., Any] = code.build()
+        return hook
+
+    def finish_owed(self, code: Code, steps: Collection[str]) -> Line:
+        """Writes the code that lets out, in one go, what those steps have been cut short of. Gives its last line."""
+        pieces = self.context.pieces
+        with code.block(f"if {code.constant('cut', pieces.cut)}"):
+            return code.line(f"{code.constant('finish', pieces.finish_before)}({sorted(steps)!r})")
+
+    def job(self, name: str | None, function: Callable[[], object]) -> Job:
+        """Makes a release one that can go out in pieces. The name is stored, so derive it from a store's."""
+        followers, may_stop = self.wiring.followers(self), self.wiring.may_stop(self)
+        return Job(self.context.pieces, name, self.own(function), self.name, followers, may_stop=may_stop)
 
     def lender(self, values: Codec) -> Callable[[Row], Any]:
         """As `row_reader`, for a value that is forwarded. It makes no copy if no later step could change it."""

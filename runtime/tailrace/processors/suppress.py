@@ -27,7 +27,7 @@ class Suppress(Operator):
     wait_ms: int
     max_records: int | None
 
-    takes_changes = gives_changes = only_reads = passes_original = True
+    takes_changes = gives_changes = only_reads = passes_original = releases = True
 
     @property
     def holds_ms(self) -> int:
@@ -39,7 +39,7 @@ class Suppress(Operator):
     def bind(self, step: Step) -> Forward:
         store, release = step.store(self.store), step.releaser()
         clock, index, values = step.clock(f"{self.store} time"), store.indexes[0], store.schema.values
-        limit, clocks = self.max_records, step.context.clocks
+        limit, clocks, pieces = self.max_records, step.context.clocks, step.context.pieces
         originals = Originals.of(step.context.in_hand, values)
         encode = encoder(originals, store.encode_value)
         waiting = 0 if limit is None else sum(1 for _ in index.between(0, NEVER))
@@ -58,24 +58,38 @@ class Suppress(Operator):
 
         def release_due() -> None:
             for _, row_key in index.take(clock.time - self.wait_ms):
+                if job.stops():
+                    return
                 let_go(row_key)
             if limit is not None and waiting > limit:
                 for _, row_key in islice(index.take(NEVER), waiting - limit):
+                    if job.stops():
+                        return
                     let_go(row_key)
+
+        def must_follow_the_rest(row_key: bytes, timestamp: int) -> bool:
+            """Whether an update would change a result that is owed, or its place among them."""
+            earlier = _held(store, row_key)
+            since = timestamp if earlier is None else earlier.since
+            return limit is not None or min(since, clock.time) <= clock.time - self.wait_ms
 
         def hold(key: Any, new: Any, old: Any, timestamp: int) -> None:
             nonlocal waiting
-            clock.time = max(clock.time, clocks.allowed(timestamp))
             row_key, old_data = store.encode_key(key), values.encode(old)
+            if pieces.cut and job.is_cut and must_follow_the_rest(row_key, timestamp):
+                pieces.finish()
+            clock.time = max(clock.time, clocks.allowed(timestamp))
             earlier = _held(store, row_key)
             now = min(timestamp, max(clock.time, 0))  # or an update that is dated ahead would hold its key until then
             prior, since = (old_data, now) if earlier is None else (earlier.prior, earlier.since)
             held = as_held(step.context, timestamp, encode(new))._replace(prior=prior, old=old_data, since=since)
             store.put(row_key, held.to_bytes(), timestamp)
             waiting += earlier is None
-            release_due()
+            if index.next_due <= clock.time - self.wait_ms or (limit is not None and waiting > limit):
+                job.run()
 
-        hold_until(step, clock, lambda: index.earliest() + self.wait_ms, release_due)
+        job = step.job(self.store, release_due)
+        hold_until(step, clock, lambda: index.earliest() + self.wait_ms, job.run)
         return hold
 
 

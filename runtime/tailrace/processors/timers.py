@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from tailrace.errors import ProcessingError
-from tailrace.processors.context import Postponed
 from tailrace.processors.holding import hold_until_stream_time
+from tailrace.processors.pieces import Job
 from tailrace.processors.step import Step
 from tailrace.serdes.base import Serde
 from tailrace.serdes.builtin import Bytes
@@ -53,10 +53,12 @@ class Timers:
         """The store, for the calls that a processor makes."""
         self._fire = fire
         self._firing: tuple[bytes, int, int] | None = None
-        clocks, failures = step.context.clocks, step.context.failures
-        self._clocks = clocks
-        step.before_record(lambda: self._run(STREAM, clocks.stream_time - 1, may_postpone=failures.may_postpone))
-        step.after_record(lambda: self._run(STREAM, clocks.stream_time, may_postpone=False))
+        clocks = self._clocks = step.context.clocks
+        self._passed: Job = step.job(f"{store} passed", lambda: self._run(self._passed, STREAM, clocks.stream_time - 1))
+        self._reached: Job = step.job(f"{store} reached", lambda: self._run(self._reached, STREAM, clocks.stream_time))
+        self._wall: Job = step.job(None, lambda: self._run(self._wall, WALL, clocks.wall_time))
+        step.before_record(self._before_record)
+        step.after_record(self._after_record)
         step.on_wall_clock(self._run_wall)
         hold_until_stream_time(step, self._indexes[STREAM].earliest)
 
@@ -73,8 +75,16 @@ class Timers:
         if self._rows.get(encoded) is not None:
             self._rows.put(encoded, None, max(self._clocks.stream_time, _EARLIEST))
 
+    def _before_record(self) -> None:
+        if self._indexes[STREAM].next_due < self._clocks.stream_time:
+            self._passed.run_ahead_of_record()
+
+    def _after_record(self) -> None:
+        if self._indexes[STREAM].next_due <= self._clocks.stream_time:
+            self._reached.run()
+
     def _run_wall(self) -> int:
-        self._run(WALL, self._clocks.wall_time, may_postpone=True)
+        self._wall.function()
         return self._wakeup(self._indexes[WALL].next_due)
 
     def _wakeup(self, at: int) -> int:
@@ -82,15 +92,13 @@ class Timers:
         clocks = self._clocks
         return NEVER if at == NEVER else clocks.monotonic + min(at - clocks.wall_time, _LONGEST_SLEEP_MS)
 
-    def _run(self, clock: int, until: int, *, may_postpone: bool) -> None:
-        store, index = self._store, self._indexes[clock]
-        if index.next_due > until:
-            return
-        for at, encoded in index.take(until):
+    def _run(self, job: Job, clock: int, until: int) -> None:
+        store = self._store
+        for at, encoded in self._indexes[clock].take(until):
+            if job.stops():
+                return
             store.put(encoded, None, at)
             key = store.schema.keys.decode(encoded)
             self._firing = encoded, clock, at
             self._step.attempt(key, None, at, self._fire, key, at, due=at if clock == STREAM else NEVER)
             self._firing = None
-            if may_postpone and self._step.context.needs_room(store):
-                raise Postponed

@@ -60,8 +60,8 @@ class DueIndex:
             else:
                 self._floor, self.next_due = self._end, NEVER
 
-    def between(self, earliest: int, latest: int) -> Iterator[tuple[int, bytes]]:
-        """The due times and keys in [earliest, latest], for rows that stay where they are once due."""
+    def between(self, earliest: int, latest: int, first: bytes = b"") -> Iterator[tuple[int, bytes]]:
+        """The due times and keys in [earliest, latest], from the key `first`, for rows that stay once they are due."""
         end = self._end if latest >= NEVER else index_key(latest + 1, lane=self._lane)
-        entries = self._buffer.scan(index_key(earliest, lane=self._lane), end, lazy=True)
+        entries = self._buffer.scan(index_key(earliest, first, self._lane), end, lazy=True)
         return (_split(entry) for entry, _ in entries)

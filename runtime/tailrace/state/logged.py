@@ -75,7 +75,8 @@ class LoggedStore(Rows):
         self._layout, self._respells = schema.layout, schema.respells
         self._send: Send | None = None
         self._fold = True
-        self._largest_record = NEVER
+        self._largest_record = self._large = NEVER
+        self._note_large: Callable[[int], None] = lambda _size: None
         self._folded: dict[bytes, ChangelogRecord] = {}
         self._queued: list[ChangelogRecord] = []
         """The changelog records not yet sent: each key's last if the layout allows that, and otherwise all."""
@@ -159,8 +160,10 @@ class LoggedStore(Rows):
 
     def put(self, key: bytes, value: bytes | None, timestamp: int) -> None:
         size = len(key) if value is None else len(key) + len(value)
-        if size > self._largest_record:
-            raise self._too_large(size)
+        if size > self._large:
+            if size > self._largest_record:
+                raise self._too_large(size)
+            self._note_large(self._copies_held * size)
         if self.cache.in_use:
             self.cache.forget(key)
         writer = self._writer
@@ -219,6 +222,10 @@ class LoggedStore(Rows):
         self._writer.filter_bytes = min(share, _LARGEST_FILTER_BYTES)
         if self.schema.changelog is not None:
             self._send, self._largest_record = send, largest_record
+
+    def report_large(self, size: int, note: Callable[[int], None]) -> None:
+        """Has `note` told the memory taken by each row of more than `size` bytes that is put. Call after `attach`."""
+        self._large, self._note_large = min(size, self._largest_record), note
 
     def changelog_headers(self) -> tuple[Headers | None, Headers | None]:
         """Those of the records that are sent now: for a value, and for a delete."""

@@ -90,10 +90,14 @@ class SegmentedLayout(Layout):
         if self.indexed:
             writes[index_key(time, key[split + TIME_BYTES :] + key[:split])] = None if value is None else b""
 
-    def by_time(self, index: DueIndex, earliest: int, latest: int) -> Iterator[bytes]:
-        """From the index, the changelog keys with a time in [earliest, latest]: by their suffixes, then their keys."""
+    def by_time(self, index: DueIndex, earliest: int, latest: int, first: bytes = b"") -> Iterator[bytes]:
+        """From the index, the changelog keys with a time in [earliest, latest]: by their suffixes, then their keys.
+
+        `first` is the key to start from, whose time is `earliest`.
+        """
         split = self.suffix_bytes - TIME_BYTES
-        for time, rest in index.between(earliest, latest):
+        start = first[len(first) - split :] + first[: -self.suffix_bytes]
+        for time, rest in index.between(earliest, latest, start):
             yield rest[split:] + pack_time(time) + rest[:split]
 
     def window_of(self, key: bytes) -> tuple[int, int]:

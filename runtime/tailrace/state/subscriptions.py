@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import struct
+from typing import Final
 
 from tailrace.serdes.codec import Codec
 from tailrace.state.layout import Layout
 
 _SIZE = struct.Struct(">i")
+_NO_KEY = _SIZE.pack(-1)
+OWED_RANGE: Final = _NO_KEY + b"r"
+OWED_VALUE: Final = _NO_KEY + b"v"
+"""The keys of two rows that exist while a right row's answers go out in pieces: who has yet to get one, and of what."""
 
 
 class SubscriptionLayout(Layout):
@@ -22,4 +27,6 @@ class SubscriptionLayout(Layout):
         return _SIZE.pack(len(foreign_key)) + foreign_key
 
     def decode_changelog(self, keys: Codec, values: Codec, key: bytes, value: bytes | None) -> tuple[object, object]:
+        if key.startswith(_NO_KEY):
+            return None, value
         return keys.decode(key[_SIZE.size :][: int.from_bytes(key[: _SIZE.size])]), value

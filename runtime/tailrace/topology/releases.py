@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from tailrace.state.subscriptions import SubscriptionLayout
 from tailrace.topology.lock import Lock
 
 FILLING_VERSION = 2
@@ -39,6 +40,9 @@ def novelties(lock: Lock) -> Iterator[Novelty]:
         # that are still needed. It also drops the notes that tell a trimmed changelog from a damaged one.
         if store.timed:
             yield Novelty(2, f"store {name} goes by stream time")
+        # Version 1 would never send the rest of an update's answers, if they were going out in pieces.
+        if store.holds == SubscriptionLayout().shape:
+            yield Novelty(2, f"store {name} may hold an update that is part way through a foreign-key join")
     for topic in lock.placements:
         # Version 1 would look for a key under other bytes, or in another partition.
         yield Novelty(2, f"the keys of {topic} are spelt or placed so that equal ones meet")

@@ -74,7 +74,7 @@ def test_a_processor_that_catches_an_aggregators_error_keeps_no_half_changed_tot
 
     totals = builder.stream("in", value=str).process_values(Forgiving).group_by_key().aggregate(list, add)
     totals.to_stream().map_values("".join).to("out", value=str)
-    assert run_task(builder, [("a", "x", 1), ("a", "bad", 2), ("a", "y", 3)], tmp_path) == ["xy"]
+    assert run_task(builder, [("a", "x", 1), ("a", "bad", 2), ("a", "y", 3)], tmp_path) == ["x", "xy"]
 
 
 @pytest.mark.parametrize("batch", [1, 100])

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 
 from tailrace.coordination.formats import Placement
-from tailrace.coordination.offset_notes import Notes, notes_of, tag, with_notes
+from tailrace.coordination.offset_notes import Notes, is_owing, notes_of, tag, with_notes
 from tailrace.engine.moves.move import Move
 from tailrace.engine.restore.wholeness import noted_extents
 from tailrace.ports import Committed, Partition
@@ -61,13 +61,23 @@ def given_windows(move: Move, store: StoreSchema) -> dict[int, int]:
     operator = move.blueprint.key_groups.writers(store.name)[0].operator
     if not isinstance(operator, WindowAggregate) or not operator.on_close or store.subtopology is None:
         return {}
-    inputs = move.setup.partitioning.inputs[store.subtopology]
-    topics = [name for topic in inputs for name in (topic, *_origins(move, topic))]
-    committed = [(number, each) for topic in topics for (_, number), each in move.committed(topic).items()]
+    committed = _committed_by_task(move, store.subtopology)
     return {
         task: _marks([each for number, each in committed if number == task]).get(f"{store.name} closed", UNKNOWN)
         for task in range(move.setup.partitioning.tasks[store.subtopology])
     }
+
+
+def is_releasing(move: Move, store: StoreSchema) -> bool:
+    """Whether one of the store's tasks is part way through a release, whose place its rows could not take along."""
+    committed = [] if store.subtopology is None else _committed_by_task(move, store.subtopology)
+    return any(is_owing(each) for _, each in committed)
+
+
+def _committed_by_task(move: Move, subtopology: int) -> list[tuple[int, Committed]]:
+    inputs = move.setup.partitioning.inputs[subtopology]
+    topics = [name for topic in inputs for name in (topic, *_origins(move, topic))]
+    return [(number, each) for topic in topics for (_, number), each in move.committed(topic).items()]
 
 
 def records_change_task(move: Move, topic: str) -> bool:

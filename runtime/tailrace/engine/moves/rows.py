@@ -22,7 +22,7 @@ from tailrace.state.held import GraceLayout, UnmatchedLayout
 from tailrace.state.join_side import JoinSideLayout
 from tailrace.state.keys import TIME_BYTES
 from tailrace.state.segments import SegmentedLayout
-from tailrace.state.subscriptions import SubscriptionLayout
+from tailrace.state.subscriptions import OWED_RANGE, OWED_VALUE, SubscriptionLayout
 from tailrace.state.versioned import VersionedLayout
 from tailrace.topology.graph import reach
 
@@ -121,6 +121,8 @@ class _StoreMove:
     def _destination(self, number: int, key: bytes, value: bytes | None) -> tuple[int, bytes, bytes | None]:
         layout, keys = self._store.layout, self._store.keys
         if isinstance(layout, SubscriptionLayout):
+            if key in (OWED_RANGE, OWED_VALUE):
+                return number, key, value
             foreign_key = layout.decode_changelog(keys, self._store.values, key, value)[0]
             subscription = self._move.subscription(self._keyed, _SUBSCRIPTIONS.deserialize(value or b""))
             new_key = layout.prefix(keys.encode_present(foreign_key)) + subscription.key
@@ -145,6 +147,12 @@ class _StoreMove:
             move.refuse(
                 f"nothing says which records the rows of store {name}, which is a processor's, belong to",
                 f"{clocks.how_to_stay(move, self._changelog)} Or reset the application.",
+            )
+        has_leavers = database.execute("SELECT 1 FROM rows WHERE home != part OR new_key != key").fetchone()
+        if has_leavers and clocks.is_releasing(move, self._store):
+            move.refuse(
+                f"a task of store {name} is part way through giving out what one record has released",
+                f"{clocks.how_to_stay(move, self._changelog)} Try again once it has finished.",
             )
         if self._given and database.execute("SELECT 1 FROM rows WHERE home != part").fetchone():
             layout, furthest = self._store.layout, max(self._given.values())

@@ -19,6 +19,7 @@ _CLOCKS = {
 }
 # The most bytes that each takes once packed.
 _FIXED, _CLOCK, _PROGRESS, _MARK = 200, 6, 55, 20
+_OWING, _OWED_JOB = 100, 8
 
 
 def check_metadata_size(blueprint: Blueprint, limit: int) -> None:
@@ -43,5 +44,7 @@ def largest_metadata(blueprint: Blueprint, subtopology: SubTopology) -> int:
     topics = blueprint.ordered_topics.values()
     progress = _PROGRESS * sum(topic.writer == subtopology.id for topic in topics)
     marks = _MARK * (MOST_MARKS + 1) * any(topic.reader == subtopology.id for topic in topics)
-    packed = _FIXED + len(zlib.compress("\n".join(names).encode())) + _CLOCK * len(names) + progress + marks
+    jobs = sum(node.operator.releases for node in subtopology.nodes)
+    owed = _OWING + _OWED_JOB * jobs if jobs else 0
+    packed = _FIXED + owed + len(zlib.compress("\n".join(names).encode())) + _CLOCK * len(names) + progress + marks
     return packed * 4 // 3  # as base64

@@ -26,6 +26,7 @@ can still send an earlier one, and so take them in the order that one partition 
 10. Records from before the topic was ordered have no sort times, and no writer adds to them until every reader has
     noted where they end. Before windows and joins by time they go by their timestamps, as far as memory allows.
     Elsewhere a writer's own order matters more, so they go first, as they lie. So do those from before a replay.
+11. Pieces. A writer that is part way through a release has come no further than that, and has not consumed its inputs.
 """
 
 from __future__ import annotations
@@ -284,7 +285,9 @@ class Tracker:
 
     def _note(self, partitions: Iterable[Partition], moment: Moment, sample: Sample) -> None:
         for partition in partitions:
-            self._consumed[partition].note(moment, sample.ends[partition], sample.commit(partition).offset)
+            offset, ordering, _ = sample.commit(partition)
+            is_owing = ordering is not None and bool(ordering.owed_at)
+            self._consumed[partition].note(moment, sample.ends[partition], UNKNOWN if is_owing else offset)
 
     def _standing(
         self, route: Route, sample: Sample, writers: Sequence[Writer], earlier: Mapping[str, Standing]

@@ -25,6 +25,8 @@ from tailrace.processors.context import Output, TaskContext
 from tailrace.processors.counting_ahead import Tallies
 from tailrace.processors.key_checks import StoredKeyCheck
 from tailrace.processors.lasting import Lasting
+from tailrace.processors.pieces import is_owed_mark
+from tailrace.processors.turn import LARGE
 from tailrace.state import LoggedStore, TaskState
 from tailrace.state.cache import ROW_OVERHEAD
 from tailrace.state.layout import ChangelogRecord
@@ -49,6 +51,8 @@ class TaskOptions:
     knows_present: bool = False
     """Whether the wall clock is a real one, against which records can be found to be dated ahead."""
     holding_bytes: int = 32 << 20
+    turn_bytes: int = 16 << 20
+    """How much one turn may send and store, and so the size of a piece of a release."""
     quiet_ms: int = 1000
     """For how long a writer must have had nothing to do before it lets held results go for the others' sake."""
 
@@ -62,6 +66,7 @@ class TaskOptions:
             start_call=start_call,
             knows_present=True,
             holding_bytes=config.memory.holding,
+            turn_bytes=config.memory.sending // 2,
             quiet_ms=max(cls.quiet_ms, config.max_task_idle_ms),
         )
 
@@ -98,17 +103,22 @@ class Attempt:
             for name, mark in decode_metadata(metadata)[1].items():
                 marks[name] = max(mark, marks.get(name, mark))
 
-        context = self.context = TaskContext(task_id, {**global_stores, **state.stores}, output, marks)
+        clocks = {name: mark for name, mark in marks.items() if not is_owed_mark(name)}
+        context = self.context = TaskContext(task_id, {**global_stores, **state.stores}, output, clocks)
+        context.turn.allowance = min(options.turn_bytes, state.budget.uncommitted_bytes)
+        context.pieces.last_resort = state.budget.total_bytes // 2
         context.epoch_stand_in, context.start_call = options.epoch_stand_in, options.start_call
         context.lasting, context.discards = lasting, blueprint.topology.on_error != "fail"
         for store in state.stores.values():
             send = partial(self._log, store, blueprint.stored_key_check(store.schema))
             store.attach(send, fold=folding, largest_record=options.largest_record_bytes)
+            store.report_large(LARGE, context.turn.spend)
         self.timekeeper = Timekeeper(context)
         self.order = TaskOrder(task_id, blueprint, context, order, options.holding_bytes, options.quiet_ms)
         goes_by_time = self.order.takes_part or keeps_time(blueprint, self._subtopology)
         judge = self.timekeeper if options.knows_present and goes_by_time else None
         self.compiled = Compiler(blueprint, self._subtopology, context, folding=folding, timekeeper=judge)
+        context.pieces.start_from(marks, self.order.owed_at)
         self.inputs: dict[str, RecordQueue] = {}
         self.group = PartitionGroup([], options.max_task_idle_ms)
         self.idle = IdleClock(self._subtopology.idle_ms, options.idle_tick_ms)
@@ -120,7 +130,7 @@ class Attempt:
         self.idled = False
         """Whether time has moved on with no record since the last commit."""
         self.postponed = False
-        """Whether what time has made due was cut short for a commit, and has yet to be finished."""
+        """Whether its last turn stopped for a commit, before a record or before the clocks."""
         for topic, (offset, metadata) in committed.items():
             self.add_input(topic, offset, metadata)
         if order.news is not None:
@@ -166,7 +176,19 @@ class Attempt:
             self.idled, self.context.in_hand.sort_time = True, time
             for holder in holders:
                 holder.move_to(time)
+                if self.context.pieces.cut:  # a later step's clock must not pass what is still to reach it
+                    return
             self.run_time_hooks()
+            if self.context.pieces.cut:
+                return
+
+    def give_piece(self) -> None:
+        """The next of a release that was cut short."""
+        self.leave_record()
+        if self.order.has_room:
+            self.context.pieces.give_piece()
+        self.leave_record()
+        self.settle_stream_time()
 
     def run_time_hooks(self) -> None:
         self.context.notify("before_record")
@@ -221,7 +243,7 @@ class Attempt:
         return UNKNOWN if message is None or topic is None else self.inputs[topic].place_of(message)
 
     def offsets(self) -> dict[str, tuple[int, str]]:
-        marks = self.context.clocks.marks()
+        marks = self.context.clocks.marks() | self.context.pieces.marks()
         return {
             topic: (position, encode_metadata(queue.time, marks))
             for topic, queue in self.inputs.items()
@@ -242,6 +264,18 @@ class Attempt:
             except Exception:
                 log.exception("A step of task %s failed to close", self.context.task_id)
         self._detach_stores()
+        self._drop_records()
+
+    def _drop_records(self) -> None:
+        """An attempt is full of cycles, so it stays until a rare collection, or while a verdict's traceback does."""
+        self.leave_record()
+        self.context.turn.batch = []
+        for queue in self.inputs.values():
+            queue.clear()
+        for updates in self.context.folded:
+            updates.clear()
+        for deferral in self.context.deferrals:
+            deferral.clear()
 
     def _detach_stores(self) -> None:
         for store in self._state.stores.values():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sysconfig
 from dataclasses import replace
-from traceback import walk_tb
+from traceback import clear_frames, walk_tb
 from types import FrameType
 
 from tailrace.engine.rejections import with_clients_remedy
@@ -49,6 +49,20 @@ def failure_of(error: Exception, context: TaskContext) -> Failure:
 
 def _explained(error: Exception) -> Exception:
     return with_clients_remedy(error) if _is_ours(error) else error
+
+
+def drop_locals(error: BaseException | None) -> None:
+    """A traceback keeps every variable of its frames, such as a total or a batch. Its text needs none of them."""
+    errors, seen = [error], set()
+    while errors:
+        if (each := errors.pop()) is not None and id(each) not in seen:
+            seen.add(id(each))
+            clear_frames(each.__traceback__)
+            errors += (
+                each.__cause__,
+                each.__context__,
+                *(each.exceptions if isinstance(each, BaseExceptionGroup) else ()),
+            )
 
 
 def failing_line(error: BaseException) -> Line | None:

@@ -9,13 +9,13 @@ from functools import partial
 from typing import NoReturn
 
 from tailrace.engine.task.attempt import Attempt
-from tailrace.engine.task.blame import failure_of, is_no_records_fault, left_no_trace
+from tailrace.engine.task.blame import drop_locals, failure_of, is_no_records_fault, left_no_trace
 from tailrace.engine.task.partition_group import RecordQueue
 from tailrace.engine.task.timekeeper import WitnessesAwaited
 from tailrace.engine.task.verdicts import RETRY_MS, ReplayNeeded, Verdict, Verdicts
 from tailrace.failure import Failure
-from tailrace.processors.context import Postponed
 from tailrace.processors.failure_state import ReleaseFailed
+from tailrace.processors.pieces import Postponed
 
 
 class FailureHandler:
@@ -127,7 +127,10 @@ class FailureHandler:
     def _judge(self, error: Exception) -> Verdict:
         failure = failure_of(error, self._attempt.context)
         self.errors[failure.stage] += 1
-        return self._verdicts.judge(failure)
+        verdict = self._verdicts.judge(failure)
+        if verdict.action != "park":  # of which a task has only one, and a person may want to debug it
+            drop_locals(error)
+        return verdict
 
     def _carry_out(self, verdict: Verdict, queue: RecordQueue, *, replayed: bool = True) -> None:
         """The verdict is on the input's first record."""
@@ -140,12 +143,17 @@ class FailureHandler:
             if verdict.action == "retry":
                 self._verdicts.by_offset.get(queue.topic, {}).pop(queue.messages[queue.head].offset(), None)
         # Committing now keeps the next failure's replay from starting before this one.
-        self._attempt.context.commit_requested |= replayed or self.failure is not None
+        if replayed or self.failure is not None:
+            self._commit_soon()
+
+    def _commit_soon(self) -> None:
+        self._attempt.context.commit_requested = True
+        self._attempt.context.turn.use_up()
 
     def _excuse(self, release: Hashable) -> None:
         verdict = self._verdicts.discard(self._verdicts.by_release[release], self._attempt.context)
         self._verdicts.note_carried_out(release)
-        self._attempt.context.commit_requested = True
+        self._commit_soon()
         if verdict.action == "park":
             self._halt(verdict)
             raise ReplayNeeded(str(verdict.failure))

@@ -105,6 +105,10 @@ class OrderedQueue(RecordQueue):
         held = (entry for run in (*self._runs, self._fresh) for entry in run)
         return sorted([*self.messages[self.head :], *map(_MESSAGE, held)], key=_offset_of)
 
+    def clear(self) -> None:
+        super().clear()
+        self._fresh, self._runs, self._offsets = [], [], []
+
     def index_of(self, offset: int) -> int:
         """Of the released message with that very offset, or the end."""
         try:

@@ -91,6 +91,10 @@ class RecordQueue:
         """All that it has, in the order of their offsets."""
         return self.messages[self.head :]
 
+    def clear(self) -> None:
+        """For a queue that is no longer in use."""
+        self.messages, self._stamps, self.head = [], [], 0
+
     def extend(self, messages: Sequence[Message]) -> None:
         if not messages:
             return

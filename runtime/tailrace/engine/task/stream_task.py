@@ -20,7 +20,7 @@ from typing import NoReturn
 
 from tailrace.engine.notes.writer import NoteWriter, Offsets
 from tailrace.engine.task.attempt import Attempt, TaskOptions
-from tailrace.engine.task.blame import is_no_records_fault
+from tailrace.engine.task.blame import drop_locals, is_no_records_fault
 from tailrace.engine.task.failures import FailureHandler
 from tailrace.engine.task.lifecycle import Event, Lifecycle, State
 from tailrace.engine.task.partition_group import RecordQueue
@@ -31,10 +31,12 @@ from tailrace.engine.task.verdicts import ReplayNeeded, Verdicts
 from tailrace.failure import Failure
 from tailrace.ports import Committed, KafkaTrouble, Partition
 from tailrace.processors.clocks import WallTime
-from tailrace.processors.context import Output, Postponed
+from tailrace.processors.context import Output
 from tailrace.processors.counting_ahead import Tallies
 from tailrace.processors.in_hand import Message
 from tailrace.processors.lasting import Lasting
+from tailrace.processors.pieces import Postponed
+from tailrace.processors.turn import Turn
 from tailrace.spec import status
 from tailrace.state import LoggedStore, TaskState
 from tailrace.state.backend import BackendError
@@ -224,31 +226,47 @@ class StreamTask:
             return 0
         attempt = self._attempt
         attempt.context.clocks.tick(now, wall)
+        self.turn.begin()
         if attempt.first_timestamp is None:
             stamps = map(self.next_timestamp, self._committed)
             attempt.first_timestamp = next((stamp for stamp in stamps if stamp is not None), None)
-        before = attempt.taken.total()
+        before, was_releasing = attempt.taken.total(), self.is_releasing
         try:
             if not attempt.started:
                 attempt.started = True
                 attempt.context.notify("start")
             attempt.timekeeper.begin_turn()
-            with suppress(WitnessesAwaited):
-                self._take_turn(now, limit)
+            attempt.order.begin_turn(attempt.group, is_preloading=self.preload is not None)
+            if was_releasing:
+                attempt.give_piece()
+            else:
+                with suppress(WitnessesAwaited):
+                    self._take_turn(now, limit)
             attempt.order.note_progress()
-            if self.failure is None:
+            if self.failure is None and not was_releasing:
                 self._follow_clocks(now, took_records=attempt.taken.total() > before)
         except Postponed:
             attempt.context.commit_requested = attempt.postponed = True
         except Exception as error:
             self._fail(error)
         taken = attempt.taken.total() - before
-        self.last_took_at = now if taken > 0 or self.last_took_at is None else self.last_took_at
+        if taken > 0 or (was_releasing and self.turn.spent > 0) or self.last_took_at is None:
+            self.last_took_at = now
+        if was_releasing and not self.is_releasing:
+            self.turn.end()  # so that it comes back for its records at once
         return taken
+
+    @property
+    def turn(self) -> Turn:
+        return self._attempt.context.turn
+
+    @property
+    def is_releasing(self) -> bool:
+        """Whether it is part way through a release, which it finishes before it does anything else."""
+        return self._attempt.context.pieces.is_owing
 
     def _take_turn(self, now: int, limit: int) -> None:
         attempt = self._attempt
-        attempt.order.begin_turn(attempt.group, is_preloading=self.preload is not None)
         # A release that has failed is known again only if it follows a commit.
         if not (self._failures.clocks_wait_for and attempt.taken.total() > 0):
             attempt.let_results_go(now)
@@ -258,16 +276,18 @@ class StreamTask:
 
     def _take_records(self, now: int, limit: int) -> None:
         attempt, context = self._attempt, self._attempt.context
-        while limit > 0 and (chosen := attempt.group.next_run(now, limit)) is not None:
+        while limit > 0 and not self.is_releasing and (chosen := attempt.group.next_run(now, limit)) is not None:
             queue, end = chosen
             alternates = end - queue.head < min(_SHORT_RUN, limit) and end < len(queue.messages)
             if alternates and not context.deferrals and not self._failures.has_verdicts:
                 limit -= self._read_in_turns(attempt.group.turns(limit))
-                if self.failure is not None:
+                if self.failure is not None or context.turn.is_over:
                     return
                 continue
             if context.deferrals and context.in_hand.topic != queue.topic:
                 context.drain()  # or results would meet state from records that came after them
+                if self.is_releasing:
+                    return
             if self._failures.has_verdicts:
                 end = self._failures.stop_at_verdict(queue, end)
             if self.failure is not None:
@@ -275,17 +295,24 @@ class StreamTask:
             limit -= max(end - queue.head, 1)
             if end > queue.head:
                 self._read(queue, end)
+            if context.turn.is_over:
+                return
 
     def _read(self, queue: RecordQueue, end: int) -> None:
+        context = self._attempt.context
+        batch = context.turn.batch = queue.messages[queue.head : end]
         try:
-            queue.read(queue.messages[queue.head : end])
+            queue.read(batch)
         except Exception as error:
             self._failures.settle(queue, error)
         else:
+            if len(batch) < end - queue.head:  # the turn has been ended
+                end = next(at + 1 for at in range(queue.head, end) if queue.messages[at] is context.in_hand.message)
             self._attempt.advance(queue, end)
+        context.turn.batch = []
 
     def _read_in_turns(self, turns: list[RecordQueue]) -> int:
-        """One record of each in turn, until one fails. Returns how many it tried."""
+        """One record of each in turn, until one fails or the turn is ended. Returns how many it tried."""
         starts = {queue: queue.head for queue in self._attempt.group.inputs}
 
         def advance() -> int:
@@ -296,6 +323,7 @@ class StreamTask:
                 taken += end - start
             return taken
 
+        self.turn.batch = turns
         try:
             for queue in turns:
                 queue.read((queue.messages[queue.head],))
@@ -312,15 +340,15 @@ class StreamTask:
             deferral.poll()
         attempt.settle_stream_time()
         attempt.leave_record()
+        if self.is_releasing:
+            return
         if waits := self._failures.clocks_wait_for:
             if self._has_reached(waits):
                 raise Postponed
             return
-        if attempt.postponed:
-            attempt.run_time_hooks()
-            attempt.postponed = False
+        attempt.postponed = False
         attempt.run_wall_clock()
-        if self._subtopology.idle_ms is None:
+        if self._subtopology.idle_ms is None or self.is_releasing:
             return
         waiting = context.pending > 0 or any(q or q.is_holding or q.lag != 0 for q in attempt.inputs.values())
         upstream_lag = self.upstream_lag if self._subtopology.upstream else 0
@@ -345,6 +373,7 @@ class StreamTask:
         if self._folds and self._attempt.context.failures.flushes and not is_no_records_fault(error, self._output):
             # Folding has lost track of which record is to blame, so go over the same ones again without it.
             self._unfolded_until = self._attempt.reached()
+            drop_locals(error)
             raise ReplayNeeded(f"a folded update failed: {type(error).__name__}") from error
         try:
             self._failures.request_replay(error)
@@ -357,7 +386,9 @@ class StreamTask:
         attempt = self._attempt
         if self.failure is not None:
             return self.retry_at
-        if not attempt.started or attempt.postponed:
+        if attempt.started and self.is_releasing:
+            return 0 if attempt.order.has_room else None
+        if not attempt.started or attempt.postponed or self.turn.is_over:
             return 0
         clocks = attempt.context.clocks
         deferred = clocks.monotonic + _POLL_DEFERRED_MS if attempt.context.pending else NEVER
@@ -443,6 +474,7 @@ class StreamTask:
         offsets, noted = self._prepared
         self._committed |= offsets
         self.order.note_commit()
+        self._attempt.context.pieces.note_commit()
         self.saved = self.saved.union(offsets)
         self.offsets_requested = False
         self._failures.note_commit(self.position)
@@ -450,8 +482,7 @@ class StreamTask:
         self._count_committed()
         self._attempt.context.commit_requested = self._attempt.idled = False
         try:
-            for store in self.state.stores.values():
-                store.commit()
+            self.state.commit()
             self._resume_folding()
             self.notes.finish(noted)
         except BackendError as error:
@@ -492,9 +523,10 @@ class StreamTask:
         if until is None or not self._has_reached(until):
             return
         self._unfolded_until = None
+        unread = {topic: queue.unread() for topic, queue in old.inputs.items()}
         self._start_again()
         for topic, queue in old.inputs.items():
-            self._attempt.inputs[topic].extend(queue.unread())
+            self._attempt.inputs[topic].extend(unread[topic])
             self._attempt.inputs[topic].note_position(queue.fetched_to, queue.lag, passable=queue.passable)
 
     # Stopping

@@ -173,6 +173,21 @@ class TaskOrder:
 
     # A turn
 
+    @property
+    def owed_at(self) -> Sequence[int]:
+        """As last committed."""
+        return next((each.owed_at for each in self._state.noted.values() if each.owed_at), ())
+
+    @property
+    def has_room(self) -> bool:
+        """Whether the next piece of a release may go out.
+
+        A task that waits here takes no record and moves none of its topics on. So it does not wait for room if its
+        readers could be waiting for either.
+        """
+        may_be_awaited = len(self._outputs) > 1 or any(route.closes_cycle for route in self._read.values())
+        return all(each.may_start and (may_be_awaited or not each.is_paused) for each in self._outputs)
+
     def begin_turn(self, group: PartitionGroup, *, is_preloading: bool) -> None:
         """A task that is preloading is not paced, since its readers wait for streams that it has yet to start."""
         for queue in self._ordered:
@@ -191,7 +206,7 @@ class TaskOrder:
     def note_progress(self) -> None:
         """Call within a turn, while the stamps of its inputs are as the timekeeper has corrected them."""
         for output in self._outputs:
-            output.time = self._time_of(output)
+            output.time = self._short_of_owed(output, self._time_of(output))
             if self._can_look_ahead(output) and not self._context.pending:
                 output.ahead = output.time
 
@@ -253,7 +268,7 @@ class TaskOrder:
     def prepare_commit(self, *, is_parked: bool) -> Mapping[str, Ordering]:
         """What to note beside each input's offset. Call when the task has flushed."""
         progress = {output: self._progress(output) for output in self._outputs}
-        notes = {}
+        notes, owed_at = {}, tuple(job.sort_time for job in self._context.pieces.owed)
         for topic, queue in self._queues.items():
             queue.marks = tuple(mark for mark in queue.marks if mark.fetched_to > (queue.position or 0))
             released, unsorted_to = UNKNOWN, None
@@ -261,7 +276,7 @@ class TaskOrder:
                 released, unsorted_to = queue.released, queue.unsorted_to
             fed = {tag(each.route.topic): progress[each] for each in self._outputs if topic in each.route.feeders}
             if self.takes_part or queue.marks:
-                notes[topic] = Ordering(queue.marks, unsorted_to, released, queue.sort_time, fed, is_parked)
+                notes[topic] = Ordering(queue.marks, unsorted_to, released, queue.sort_time, fed, is_parked, owed_at)
         self._prepared = notes
         return notes
 
@@ -276,8 +291,16 @@ class TaskOrder:
         total = output.committed.total + size
         if size > 0 and output.route.writers > 1:
             unread = with_commit(unread, Sent(sent_to, size, total))
-        due = min((holder.next_due() for holder in self._holders(output)), default=NEVER)
+        output.time, due = self._short_of_owed(output, output.time), self._next_due(output)
         return Progress(max(output.time, sent_to), max(due, sent_to), sent_to, total, unread, output.is_paused)
+
+    def _next_due(self, output: _Output) -> int:
+        return min((holder.next_due() for holder in self._holders(output)), default=NEVER)
+
+    def _short_of_owed(self, output: _Output, time: int) -> int:
+        if not (owed := self._context.pieces.owed):
+            return time
+        return min(time, self._next_due(output), *(job.sort_time for job in owed))
 
     # A writer's inputs
 

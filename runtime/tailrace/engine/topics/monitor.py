@@ -7,6 +7,7 @@ from typing import Protocol
 
 from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Plan
+from tailrace.coordination.offset_notes import is_owing
 from tailrace.engine.blueprints import written_topics
 from tailrace.engine.halts import Halt
 from tailrace.engine.pacing import Every
@@ -240,7 +241,8 @@ class TopicMonitor:
         }
         partitions = {partition for each in feeding.values() for partition in each}
         committed, ends = self._admin.committed(self._config.application_id, partitions), self._upstream_ends
-        lags = {p: max(ends[p] - committed[p].offset, 0) for p in committed.keys() & ends.keys()}
+        known = committed.keys() & ends.keys()
+        lags = {p: max(ends[p] - committed[p].offset, int(is_owing(committed[p]))) for p in known}
         self.upstream_lags = {sub: known_sum(map(lags.get, each)) for sub, each in feeding.items()}
         self._upstream_ends = self._admin.end_offsets(partitions)  # what an open transaction hides is lag too
 

@@ -6,6 +6,7 @@ the ends are fixed one after another, and a table that keeps changing holds nobo
 
 from collections.abc import Mapping
 
+from tailrace.coordination.offset_notes import is_owing
 from tailrace.engine.topics.assessment import Setup
 from tailrace.ports import Admin, Partition
 from tailrace.processors.source import Source
@@ -55,7 +56,8 @@ class PreloadWatch:
             return False
         partitions = self._partitions(topic)
         committed = self._admin.committed(self._group, partitions, stable=False)
-        return all(p in committed and committed[p].offset >= self.ends[p] for p in partitions)
+        has_read = all(p in committed and committed[p].offset >= self.ends[p] for p in partitions)
+        return has_read and not any(map(is_owing, committed.values()))
 
     def _partitions(self, topic: str) -> list[Partition]:
         return [(topic, number) for number in range(self.setup.partitioning.topics[topic])]

@@ -101,8 +101,9 @@ class _Sessions:
         earliest_end, latest_start = timestamp - self.gap, timestamp + self.gap
         if earliest_end < clock.time - self.reach:
             earliest_end = clock.time - self.reach
-        if self.on_close and earliest_end < self.earliest:
-            earliest_end = self.earliest
+        if self.on_close:
+            self.close()
+            earliest_end = max(earliest_end, self.earliest)
         sessions = self.sessions(encoded, earliest_end)
 
         # Sessions do not overlap, so those within the gap of the record are a run, most often the last one alone.
@@ -128,8 +129,6 @@ class _Sessions:
         session = _Session(start, end, self.total(key, value, merged))
         sessions[first:last] = () if session.total is None else (session,)
         self.replace(encoded, key, merged, session, timestamp)
-        if self.on_close:
-            self.close()
 
     def total(self, key: Any, value: Any, merged: list[_Session]) -> Any:
         if not merged:

@@ -96,6 +96,8 @@ class SlidingAggregate(WindowAggregate[SlidingWindows]):
                 return
             if max(timestamp - size, 0) < oldest_open:
                 step.note_partly_late(clock.time - timestamp)
+                step.context.pieces.finish_before((step.name,))  # it changes closed windows, which may be owed
+            close()
             existing = {
                 layout.time_of(row_key): _Total(row[TIME_BYTES:], time_at(row))
                 for row_key, row in layout.of_key(store.local, encoded, timestamp - 2 * size, timestamp + 1)
@@ -104,7 +106,6 @@ class SlidingAggregate(WindowAggregate[SlidingWindows]):
                 own = private_copy(value) if self.uses_value else value
                 is_open = change.start >= oldest_open
                 apply(encoded, private_copy(key), own, timestamp, change, existing.get(change.start), is_open)
-            close()
 
         def apply(
             encoded: bytes,

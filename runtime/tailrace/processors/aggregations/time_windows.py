@@ -58,13 +58,13 @@ class TimeWindowAggregate(WindowAggregate[TimeWindows], InlineOperator):
                 f"if not {windows}.since <= {now} < {windows}.until or {clock}.time > {windows}.open_until"
             ):
                 code.line(f"{windows}.move({record})")
+            if self.on_close:
+                code.line(f"{code.constant('close', state.close)}()")
             suffix = code.variable("suffix")
             with code.loop(f"for {suffix} in {windows}.suffixes"):
                 overlap = self.windows.advance_ms < self.windows.size_ms
                 own = code.copy_record(record, value=self.uses_value) if overlap else record
                 state.totals.update(code, code.assign("row_key", f"{key} + {suffix}"), own)
-            if self.on_close:
-                code.line(f"{code.constant('close', state.close)}()")
 
 
 class _Open:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from tailrace.processors.advancing import Advancer
+from tailrace.processors.aggregations.closing import Closer
 from tailrace.processors.aggregations.rules import UpdateRule
 from tailrace.processors.aggregations.updates import Announce, Updates
 from tailrace.processors.clocks import Clock
@@ -20,12 +21,11 @@ from tailrace.processors.holding import follow_idle_time, hold_until
 from tailrace.processors.operator import Operator
 from tailrace.processors.sink import Sink
 from tailrace.processors.step import Step
-from tailrace.records import Windowed
 from tailrace.state.keys import time_at
 from tailrace.state.layout import Layout
 from tailrace.state.logged import LoggedStore
 from tailrace.state.segments import SegmentedLayout
-from tailrace.times import NEVER, UNKNOWN
+from tailrace.times import UNKNOWN
 from tailrace.windows import Windows
 
 W = TypeVar("W", bound=Windows)
@@ -45,7 +45,7 @@ class WindowAggregate(Operator, Generic[W]):
     gives_changes = True
 
     def __post_init__(self) -> None:
-        self.forwards_updates = not self.on_close
+        self.forwards_updates, self.releases = not self.on_close, self.on_close
         self.uses_value = self.passes_value = self.rule.uses_value
 
     @classmethod
@@ -96,19 +96,19 @@ class WindowAggregate(Operator, Generic[W]):
         return drop
 
     def clock(self, step: Step, store: LoggedStore, settle: Callable[[], None]) -> tuple[Clock, Callable[[], None]]:
-        """The clock, and what to call once it has moved. `settle` puts the totals that are held back in the store."""
+        """The clock, and what to call once it has moved, before the record is added to any window.
+
+        `settle` puts the totals that are held back in the store.
+        """
         clock = step.clock(self.clock_name)
         holds = self.on_close and bool(step.children)
-        close = self._closer(step, store, clock, settle) if holds else lambda: None
-        if self.leads and holds:
-            hold_until(step, clock, lambda: self._next_closing(step, store), close)
+        closer = Closer(self, step, store, settle) if holds else None
+        close = (lambda: None) if closer is None else closer.close
+        if self.leads and closer is not None:
+            hold_until(step, clock, closer.next_due, close)
         elif self.leads:
             follow_idle_time(step, clock, close)
         return clock, close
-
-    def _next_closing(self, step: Step, store: LoggedStore) -> int:
-        still_open = store.indexes[0].between(step.clock(f"{self.store} closed").time + 1, NEVER)
-        return next((time + self.lifetime_ms + 1 for time, _ in still_open), NEVER)
 
     def advancer(self, step: Step) -> Advancer:
         return Advancer.of(step, step.clock(self.clock_name), [step.store(self.store)])
@@ -127,36 +127,12 @@ class WindowAggregate(Operator, Generic[W]):
             if former < self.lifetime_ms:
                 closed.time = max(closed.time, clock.time - former - 1)
             noted.time = self.lifetime_ms
-        return closed.time + 1
+        is_half_given = step.clock(f"{self.store} given").time != UNKNOWN
+        return closed.time + 1 + is_half_given
 
     def last_closed_by_java(self, mark: int) -> int:
         """The latest store time that Java has given as final. Its mark is its clock less its grace."""
         return mark - (self.lifetime_ms - self.windows.grace_ms) - 1
-
-    def _closer(self, step: Step, store: LoggedStore, clock: Clock, settle: Callable[[], None]) -> Callable[[], None]:
-        closed = step.clock(f"{self.store} closed")
-        release, lifetime = step.releaser(), self.lifetime_ms
-        layout = store.schema.layout
-        assert isinstance(layout, SegmentedLayout)
-
-        def close() -> None:
-            latest = clock.time - lifetime - 1
-            if latest <= closed.time:
-                return
-            earliest, closed.time = closed.time + 1, latest
-            if not self.may_start_in(earliest, latest):
-                return
-            step.context.failures.flushes += 1
-            settle()
-            step.context.failures.flushes -= 1
-            for row_key in layout.by_time(store.indexes[0], earliest, latest):
-                row = store.get(row_key)
-                assert row is not None
-                key = Windowed(store.schema.keys.decode(row_key[: -layout.suffix_bytes]), *self.bounds(row_key))
-                due = layout.time_of(row_key) + lifetime + 1
-                release(key, store.decode_value(row), None, self.result_time(row_key, row), due)
-
-        return close
 
     def may_start_in(self, earliest: int, latest: int) -> bool:
         """False if no window can have its store time in the range, which spares a look at the store."""

@@ -29,7 +29,7 @@ class Waiting(NamedTuple):
 
 class WaitingRecords:
     def __init__(self, step: Step) -> None:
-        self.step = step
+        self.step, self.name = step, step.name
         self.waiting: deque[Waiting] = deque()
         self._forward = step.forward()
         self._fail = step.own(_raise)
@@ -46,6 +46,9 @@ class WaitingRecords:
 
     def drain(self) -> None:
         raise NotImplementedError
+
+    def clear(self) -> None:
+        self.waiting.clear()
 
     def hold(self, key: Any, value: Any, timestamp: int) -> None:
         in_hand = self._in_hand
@@ -75,16 +78,18 @@ class WaitingRecords:
         if not self.step.traits.carries_time:
             self._forward(record.key, result, record.timestamp)
             return
-        clocks = self._clocks
+        clocks, context = self._clocks, self.step.context
+        if context.pieces.cut and context.has_time_hooks:
+            context.pieces.finish()
         if self._in_hand.topic not in clocks.preloaded:
             clocks.floor.time = clocks.stream_time = max(clocks.stream_time, clocks.allowed(record.timestamp))
         release = self._failures.release
         is_within_hooks = release is not None and release.is_by_time
         if not is_within_hooks:
-            self.step.context.notify("before_record")
+            context.notify("before_record")
         self._forward(record.key, result, record.timestamp)
         if not is_within_hooks:
-            self.step.context.notify("after_record")
+            context.notify("after_record")
 
 
 def _raise(error: BaseException) -> None:

@@ -96,15 +96,14 @@ class ClosedWindowSide(Operator):
                 forward(key, joined, None, timestamp)
 
         def release() -> None:
-            if waiting.is_empty:
-                return
-            for key, results in waiting.take(min(clock.time - lifetime - 1 for clock, lifetime in clocks)):
+            for key, results in waiting.take(min(clock.time - lifetime - 1 for clock, lifetime in clocks), job.stops):
                 left, right = (results.get(side, _NO_RESULT) for side in (LEFT, RIGHT))
                 timestamp = max(left.timestamp, right.timestamp)
                 pair, due = [left.value, right.value], key.end if by_end else key.start
                 step.attempt(key, pair, timestamp, give, key, left.value, right.value, timestamp, due=due)
 
-        return release
+        job = step.job(self.join.store, release)
+        return lambda: None if waiting.is_empty else job.run()
 
 
 class _InMemory:
@@ -122,7 +121,7 @@ class _InMemory:
     def add(self, _time: int, side: int, key: Windowed[Any], result: _Result) -> None:
         self._windows.setdefault((key.start, key.end, self._keys.encode_present(key.key)), (key, {}))[1][side] = result
 
-    def take(self, _until: int) -> Iterator[_Window]:
+    def take(self, _until: int, _stops: Callable[[], bool]) -> Iterator[_Window]:
         windows, self._windows = self._windows, {}
         return iter(windows.values())
 
@@ -154,10 +153,12 @@ class _InStore:
         data = UnmatchedLayout.appended(None, side, self._values[side].round_trip(result.value)[0])
         self._store.put(UnmatchedLayout.key(time, side, self._store.encode_key(key)), data, result.timestamp)
 
-    def take(self, until: int) -> Iterator[_Window]:
+    def take(self, until: int, stops: Callable[[], bool]) -> Iterator[_Window]:
         """The windows with a time up to `until`, earliest first."""
         store = self._store
         for time, row_key in heapq.merge(*(index.take(until) for index in store.indexes)):
+            if stops():
+                return
             _, encoded = UnmatchedLayout.side_and_user_key(row_key)
             results = {}
             for side, values in self._values.items():

@@ -16,6 +16,7 @@ from typing import Any
 
 from tailrace.errors import ProcessingError
 from tailrace.processors.context import Forward
+from tailrace.processors.holding import as_held
 from tailrace.processors.lookups import NO_ROW, Lookup
 from tailrace.processors.operator import Operator
 from tailrace.processors.sink import Sink
@@ -26,8 +27,9 @@ from tailrace.serdes.codec import Codec
 from tailrace.serdes.losses import is_plain
 from tailrace.serdes.subscriptions import Answer, Instruction, Subscription, SubscriptionSerde, fingerprint
 from tailrace.state.cache import Row
+from tailrace.state.held import Held
 from tailrace.state.keys import ROWS, TIME_BYTES, after_prefix
-from tailrace.state.subscriptions import SubscriptionLayout
+from tailrace.state.subscriptions import OWED_RANGE, OWED_VALUE, SubscriptionLayout
 from tailrace.times import NEVER
 
 _SUBSCRIPTIONS = SubscriptionSerde()
@@ -159,22 +161,59 @@ class Notify(Operator):
 
     join: ForeignKeyJoin
 
-    takes_changes = True
+    takes_changes = releases = True
 
     def bind(self, step: Step) -> Forward:
-        store, forward = step.store(self.join.store), step.forward()
-        _, values = self.join.right.codecs(step)
+        return _FanOut(step, self.join).notify
 
-        def notify(key: Any, new: Any, old: Any, timestamp: int) -> None:
-            if old is SUPERSEDED:
-                step.drop("out_of_order")
-                return
-            prefix, value = ROWS + SubscriptionLayout.prefix(store.encode_key(key)), _answer_bytes(new, values)
-            for _, row in store.scan(prefix, after_prefix(prefix)):
-                subscription = _SUBSCRIPTIONS.deserialize(row[TIME_BYTES:])
-                forward(subscription.key, Answer(subscription.fingerprint, value, subscription.partition), timestamp)
 
-        return notify
+class _FanOut:
+    """If it is cut short, it keeps the update in the store, with the range of the subscriptions that are left."""
+
+    def __init__(self, step: Step, join: ForeignKeyJoin) -> None:
+        self._step, self._store, self._forward = step, step.store(join.store), step.forward()
+        _, self._values = join.right.codecs(step)
+        self._job = step.job(join.store, self._go_on)
+
+    def notify(self, key: Any, new: Any, old: Any, timestamp: int) -> None:
+        step, store = self._step, self._store
+        if old is SUPERSEDED:
+            step.drop("out_of_order")
+            return
+        if step.context.pieces.cut:
+            step.context.pieces.finish_before((step.name,))
+        prefix, value = ROWS + SubscriptionLayout.prefix(store.encode_key(key)), _answer_bytes(new, self._values)
+        end = after_prefix(prefix)
+        if (rest := self._answer(prefix, end, value, timestamp, self._forward)) is not None:
+            owed = as_held(step.context, timestamp, rest)._replace(old=end)
+            store.put(OWED_RANGE, owed.to_bytes(), timestamp)
+            store.put(OWED_VALUE, value, timestamp)
+
+    def _go_on(self) -> None:
+        store = self._store
+        if (row := store.get(OWED_RANGE)) is None:  # a store with no changelog has lost it
+            return
+        owed, stored = Held.from_bytes(row[TIME_BYTES:]), store.get(OWED_VALUE)
+        assert owed.new is not None
+        assert owed.old is not None
+
+        def send(key: bytes, answer: Answer, timestamp: int) -> None:
+            headers = owed.headers or None
+            self._step.attempt(key, None, timestamp, self._forward, key, answer, timestamp, headers=headers)
+
+        rest = self._answer(owed.new, owed.old, None if stored is None else stored[TIME_BYTES:], owed.timestamp, send)
+        store.put(OWED_RANGE, None if rest is None else owed._replace(new=rest).to_bytes(), owed.timestamp)
+        if rest is None:
+            store.put(OWED_VALUE, None, owed.timestamp)
+
+    def _answer(self, start: bytes, end: bytes, value: bytes | None, timestamp: int, send: Forward) -> bytes | None:
+        """Returns the local key to go on from, if it has had to stop."""
+        for row_key, row in self._store.scan(start, end):
+            if self._job.stops():
+                return row_key
+            subscription = _SUBSCRIPTIONS.deserialize(row[TIME_BYTES:])
+            send(subscription.key, Answer(subscription.fingerprint, value, subscription.partition), timestamp)
+        return None
 
 
 @dataclass

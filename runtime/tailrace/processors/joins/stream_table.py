@@ -71,7 +71,7 @@ class PatientLookupJoin(Operator):
     grace_ms: int
     joins_null_keys: bool
 
-    makes_value = passes_original = True
+    makes_value = passes_original = releases = True
 
     @property
     def holds_ms(self) -> int:
@@ -103,6 +103,8 @@ class PatientLookupJoin(Operator):
 
         def release() -> None:
             for timestamp, row_key in index.take(clock.time - grace):
+                if job.stops():
+                    return
                 row = store.get(row_key)
                 assert row is not None
                 held = Held.from_bytes(row[TIME_BYTES:])
@@ -115,6 +117,9 @@ class PatientLookupJoin(Operator):
                 step.attempt(key, value, timestamp, join, key, value, timestamp, due=due, headers=headers, twin=row_key)
 
         def take(key: Any, value: Any, timestamp: int) -> None:
+            # Only a record that is sure to wait may come before those that are owed.
+            if pieces.cut and job.is_cut and (key is None or not clock.time - grace < timestamp <= clocks.limit):
+                pieces.finish()
             if value is None or (key is None and not keeps_unmatched):
                 step.drop("null_value" if value is None else "null_key")
             elif (
@@ -124,7 +129,9 @@ class PatientLookupJoin(Operator):
             else:
                 clock.time = max(clock.time, clocks.allowed(timestamp))
                 hold(key, value, timestamp)
-                release()
+                if index.next_due <= clock.time - grace:
+                    job.run()
 
-        hold_until(step, clock, lambda: index.earliest() + grace, release)
+        job, pieces = step.job(self.store, release), step.context.pieces
+        hold_until(step, clock, lambda: index.earliest() + grace, job.run)
         return take

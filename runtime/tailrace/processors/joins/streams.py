@@ -15,7 +15,7 @@ from typing import Any
 
 from tailrace.processors.advancing import Advancer
 from tailrace.processors.clocks import Clock
-from tailrace.processors.code import Code, Names, Next, Original
+from tailrace.processors.code import Code, Line, Names, Next, Original
 from tailrace.processors.holding import hold_until
 from tailrace.processors.operator import InlineOperator
 from tailrace.processors.originals import Originals
@@ -26,7 +26,6 @@ from tailrace.state.held import SEQUENCE_MASK, UnmatchedLayout
 from tailrace.state.join_side import JoinSide, pack_suffix
 from tailrace.state.keys import TIME_BYTES
 from tailrace.state.layout import Layout
-from tailrace.state.logged import LoggedStore
 from tailrace.times import UNKNOWN
 from tailrace.windows import JoinWindows
 
@@ -76,7 +75,7 @@ class StreamJoinSide(InlineOperator):
     makes_value = True
 
     def __post_init__(self) -> None:
-        self.joins_null_keys = bool(self.join.kept_alone)
+        self.joins_null_keys = self.releases = bool(self.join.kept_alone)
 
     @property
     def holds_ms(self) -> int:
@@ -91,24 +90,26 @@ class StreamJoinSide(InlineOperator):
         other = step.store(join.stores[RIGHT if self.side == LEFT else LEFT])
         mine, theirs = (step.context.once(each, partial(JoinSide, each)) for each in (store, other))
         clock = step.clock(f"{join.stores[LEFT]} time")
-        unmatched = None if join.unmatched_store is None else _Unmatched(step, join, step.store(join.unmatched_store))
+        unmatched = None if join.unmatched_store is None else _Unmatched(step, join, self.side, clock)
         if unmatched is not None and self.side == LEFT:
-            hold_until(step, clock, unmatched.next_due, lambda: unmatched.release(clock.time))
+            hold_until(step, clock, unmatched.next_due, unmatched.job.run)
         sequence = step.clock(f"{store.schema.name} sequence")
         closed_before = _closed_before(step, join, clock, max(store.time, other.time))
         return _Side(step, self, mine, theirs, clock, sequence, unmatched, closed_before)
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         side: _Side = step.prepared
+        entry = None if side.unmatched is None else step.finish_owed(code, [step.name])
         code.note_effect()
         Advancer.of(step, side.clock, list(map(step.store, self.join.stores.values()))).inline(code, record.timestamp)
         with code.block(f"if {record.key} is None or {record.value} is None"):
             _hand_on(code, record)
             code.line(f"{code.constant('take_null', side.take_null)}({record})")
         with code.block("else"):
-            self._pair(step, code, record, forward)
+            self._pair(step, code, record, forward, entry)
 
-    def _pair(self, step: Step, code: Code, record: Names, forward: Next) -> None:
+    def _pair(self, step: Step, code: Code, record: Names, forward: Next, entry: Line | None) -> None:
+        """`entry` is the step's first line, which knows whether the record has had any effect by then."""
         side: _Side = step.prepared
         join, now, other_side = self.join, record.timestamp, RIGHT if self.side == LEFT else LEFT
         mine, other = (step.store(join.stores[each]).schema for each in (self.side, other_side))
@@ -122,14 +123,14 @@ class StreamJoinSide(InlineOperator):
             else code.round_trip(mine.values, record.value)[0]
         )
         code.as_it_came(mine.values, record, data)
-        code.line(f"{code.constant('drops', step.drops)}.records += 1")
-        if side.unmatched is not None:
-            clock = code.constant("clock", side.clock)
-            with code.block(f"if {now} >= {clock}.time"):
-                code.line(f"{code.constant('release', side.unmatched.release)}({clock}.time)")
         find = code.constant("find", side.theirs.find)
         since = f"max({now} - {back}, {side.earliest_partner})" if side.has_closed_partners else f"{now} - {back}"
         partners = code.assign("partners", f"{find}({theirs}, {since}, {now} + {ahead})")
+        if side.unmatched is not None:
+            with code.block(f"if {now} >= {code.constant('clock', side.clock)}.time"):
+                release = code.constant("release", side.unmatched.release_for)
+                code.line(f"{release}({partners}, {code.constant('entry', entry)})")
+        code.line(f"{code.constant('drops', step.drops)}.records += 1")
         time, stored = code.variable("time"), code.variable("stored")
         with code.loop(f"for {time}, _, {stored} in {partners}"):
             if side.unmatched is not None and other_side in join.kept_alone:
@@ -228,6 +229,7 @@ class _Side:
     def take_alone(self, key: Any, value: Any, timestamp: int, key_bytes: bytes, value_bytes: bytes) -> None:
         assert self._waiting is not None
         if timestamp + self._wait < self.clock.time or timestamp < self._earliest_open:
+            self.step.context.pieces.finish_before((self.step.name,))
             self._waiting.give_alone(self._side, key, value, timestamp)
         else:
             self._waiting.add(self._side, key_bytes, value_bytes, timestamp)
@@ -236,8 +238,11 @@ class _Side:
 class _Unmatched:
     """The records of both sides that wait for a partner."""
 
-    def __init__(self, step: Step, join: StreamJoin, store: LoggedStore) -> None:
-        self._step, self._store = step, store
+    def __init__(self, step: Step, join: StreamJoin, own_side: int, clock: Clock) -> None:
+        assert join.unmatched_store is not None
+        store = step.store(join.unmatched_store)
+        self._step, self._store, self._clock = step, store, clock
+        self.job = step.job(f"{join.unmatched_store} {own_side}", self._release)
         self._joiner, self._forward = join.joiner, step.forward()
         self._values = {side: step.store(name).schema.values for side, name in join.stores.items()}
         self._originals = {side: Originals.of(step.context.in_hand, values) for side, values in self._values.items()}
@@ -261,12 +266,22 @@ class _Unmatched:
     def next_due(self) -> int:
         return min(index.earliest() + wait + 1 for index, wait in self._waits)
 
-    def release(self, now: int) -> None:
-        due = [index.take(now - wait - 1) for index, wait in self._waits if index.next_due < now - wait]
-        if not due:
-            return
-        store = self._store
-        for timestamp, row_key in heapq.merge(*due):
+    def release_for(self, partners: Sequence[object], entry: Line) -> None:
+        """What a record has made due, which goes before its own pairs."""
+        now = self._clock.time
+        for index, wait in self._waits:
+            if index.next_due < now - wait:
+                if partners:
+                    self.job.run_ahead_of_record(is_untouched=entry.harmless)
+                else:
+                    self.job.run()
+                return
+
+    def _release(self) -> None:
+        store, now = self._store, self._clock.time
+        for timestamp, row_key in heapq.merge(*(index.take(now - wait - 1) for index, wait in self._waits)):
+            if self.job.stops():
+                return
             row = store.get(row_key)
             assert row is not None
             store.put(row_key, None, now)

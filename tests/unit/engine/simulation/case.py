@@ -43,6 +43,8 @@ class Case:
     partitions: int = 1
     workers: int = 1
     rocksdb: bool = False
+    turn_bytes: int | None = None
+    """If it is small, releases go out a result or two to a commit."""
     seed: int = 0
     """Decides who is stepped when, and how fast the clock moves."""
 

@@ -56,9 +56,11 @@ def draw(seed):
     flaws = [flaw for flaw in flaws if flaw != "ahead" or "future" not in flaws]  # max_future= would refuse both
     while _may_seem_ahead(inputs := _inputs(rng, flaws, has_sides), has_two_inputs):
         pass
+    setting["turn_bytes"] = draw_turn_bytes(seed)
     if setting["on_error"] == "fail" and any(each.flaw in FATAL_FLAWS for each in inputs):
         # Expiries that fill the write buffer are then committed ahead of their record, and stay if that is skipped.
         properties.pop("statestore.uncommitted.max.bytes", None)
+        setting["turn_bytes"] = None
     faults = {name: FAULTS[name] for name in (_MILD_FAULTS if is_mild else FAULTS)}
     events = tuple(
         Event(*_choose(rng, faults), send=rng.randrange(1, 8), steps=rng.choice((1, 2, 4, 7)))
@@ -67,6 +69,10 @@ def draw(seed):
     if (fault := _in_turn(FAULTS, seed)) is not None:
         events = (Event(*_choose(rng, {fault: FAULTS[fault]}), send=6, steps=6), *events)
     return Case(pipelines, inputs, events, **setting)
+
+
+def draw_turn_bytes(seed):
+    return random.Random(f"turn_bytes {seed}").choice((None, 1, 1, 700))
 
 
 def _in_turn(names, seed):

@@ -3,16 +3,18 @@
 import random
 from collections import Counter, defaultdict
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tailrace.config import Config
 from tailrace.coordination import administration
+from tailrace.coordination.offset_notes import is_owing
+from tailrace.engine.task.attempt import TaskOptions
 from tailrace.engine.task.lifecycle import State
 from tailrace.ports import Ports
 from tailrace.state.key_value import ExpiringLayout
 from tailrace.state.offset_metadata import decode_metadata
 from tailrace.testing.memory import MemoryCluster, MemoryKafka, SimulatedClock, SteppedWorker
-from tailrace.testing.memory.system import WouldWait
+from tailrace.testing.memory.system import SteppedCalls, WouldWait
 from tailrace.times import DAY_MS
 from tailrace.topology import Blueprint
 from tests.unit.engine.simulation.disks import Volume, disks
@@ -104,7 +106,14 @@ class World:
         return {"tailrace.repartition.ordered": False} if holds and has_several_writers else {}
 
     def _new_worker(self, config):
-        return SteppedWorker(self.cluster, self.topology, config)
+        calls = SteppedCalls()
+        worker = SteppedWorker(self.cluster, self.topology, config, self._options(TaskOptions.of(config, calls)))
+        worker.calls = calls
+        return worker
+
+    def _options(self, options):
+        turn_bytes = None if self._is_reference else self.case.turn_bytes
+        return replace(options, turn_bytes=turn_bytes or options.turn_bytes)
 
     @contextmanager
     def running(self):
@@ -199,6 +208,7 @@ class World:
                 call.finish()
         self._note_tasks(machine)
         for task in machine.tasks:
+            self.happened["a release is under way"] += task.is_releasing
             if task.failure is not None and task.retry_at is None:
                 self._skip(task.failure)
         if not worker.is_alive:
@@ -258,6 +268,8 @@ class World:
     def _has_idled(self):
         topics = {topic for sub in self.blueprint.subtopologies if sub.idle_ms is not None for topic in sub.topics}
         clocks = [decode_metadata(each.metadata) for p, each in self.cluster.offsets[APP].items() if p[0] in topics]
+        if any(map(is_owing, self.cluster.offsets[APP].values())):
+            return False
         return all(time < 0 or max(marks.values(), default=0) > time + 1.5 * DAY_MS for time, marks in clocks)
 
     def _is_calm(self):
@@ -269,6 +281,7 @@ class World:
             return False
         rooms = [task.state.stores.get(name) for task in running for name in self.program.waiting_rooms]
         is_idle = all(task.lifecycle.state is State.RUNNING and not task.has_results for task in running)
+        is_idle &= not any(task.is_releasing for task in running)
         return is_idle and not any(room.count() for room in rooms if room is not None)
 
     def _unread(self):

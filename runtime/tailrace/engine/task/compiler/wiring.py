@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 
 from tailrace.engine.task.compiler.redating import must_redate, redated
@@ -17,6 +17,7 @@ from tailrace.serdes.originals import may_be_untyped_json
 from tailrace.topology import Blueprint, SubTopology
 from tailrace.topology.chains import make_room_on_stack
 from tailrace.topology.graph import Node
+from tailrace.topology.overtaking import Overtaking
 
 _DEEPEST_BLOCK = 12  # CPython refuses 20 nested loops and try blocks
 _MOST_INLINED = 50  # a step's code is written again for each function that inlines it
@@ -34,6 +35,7 @@ class TaskWiring:
     ) -> None:
         self.blueprint, self.subtopology, self.context = blueprint, subtopology, context
         self._children, self._redates = blueprint.structure.children, redates
+        self._overtaking = Overtaking(blueprint.structure, subtopology.nodes)
         self._entries: dict[Node, Forward] = {}
         self._forwards: dict[tuple[str, str | None], Forward] = {}
         self._inlined = 0  # how many steps in a row the function being written has taken in
@@ -67,6 +69,12 @@ class TaskWiring:
     def inline_children(self, step: Step, code: Code, record: Names) -> None:
         self._pass_on(self._children[self.blueprint.graph.nodes[step.name]], code, record)
 
+    def followers(self, step: Step) -> Collection[str]:
+        return {node.name for node in self._overtaking.followers(self.blueprint.graph.nodes[step.name])}
+
+    def may_stop(self, step: Step) -> bool:
+        return self._overtaking.may_stop(self.blueprint.graph.nodes[step.name])
+
     def _step(self, node: Node, order: int, *, folding: bool) -> Step:
         blueprint, children = self.blueprint, tuple(child.name for child in self._children[node])
         traits = blueprint.structure.traits(node, folding=folding, discards=blueprint.topology.on_error != "fail")
@@ -77,6 +85,8 @@ class TaskWiring:
             # The last child may have the record itself. So may each arm of a branch, as only one takes it.
             is_shared = number < len(nodes) and not isinstance(node.operator, BranchArm)
             with code.writing(self.steps[node]):
+                if releasing := self._overtaking.guards.get(node):
+                    self.steps[node].finish_owed(code, releasing)
                 self._give(node, code, self._fit_for(node, code, record, is_shared=is_shared))
 
     def _fit_for(self, node: Node, code: Code, record: Names, *, is_shared: bool) -> Names:

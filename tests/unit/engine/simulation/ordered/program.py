@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tailrace import StreamsBuilder
 from tailrace.times import DAY_MS
 from tests.unit.engine.simulation.case import Event
+from tests.unit.engine.simulation.draws import draw_turn_bytes
 from tests.unit.engine.simulation.faults import FAULTS
 from tests.unit.engine.simulation.feeder import FIRST_TIMESTAMP
 from tests.unit.engine.simulation.ordered.stages import BETWEEN, FLUSH, FUTURE, JITTER_MS, STAGES, Flow, rekeyed
@@ -39,6 +40,7 @@ class Case:
     on_error: str = "skip"
     batch: int = 5
     exactly_once: bool = True
+    turn_bytes: int | None = None
     rocksdb = False
 
     @property
@@ -70,6 +72,7 @@ def draw(seed):
         holding_bytes=rng.choice((8000, 30_000, 1 << 20)),
         on_error=rng.choice(("skip", "dead_letter")),
         batch=rng.choice((4, 9, 30)),
+        turn_bytes=draw_turn_bytes(seed),
         exactly_once=rng.random() < 0.85,
     )
 

@@ -6,10 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tailrace.engine.task.attempt import TaskOptions
 from tailrace.testing import TopologyTestDriver
-from tailrace.testing.memory import SteppedWorker
-from tailrace.testing.memory.system import SteppedCalls
 from tests.unit.engine.simulation import faults
 from tests.unit.engine.simulation.feeder import START_MS
 from tests.unit.engine.simulation.ordered.program import FLUSHED_FROM, HEADERS, Feeder, Program, inputs_of
@@ -28,12 +25,8 @@ class OrderedWorld(World):
     def _ordering(self):
         return {}
 
-    def _new_worker(self, config):
-        calls = SteppedCalls()
-        options = replace(TaskOptions.of(config, calls), holding_bytes=self.case.holding_bytes)
-        worker = SteppedWorker(self.cluster, self.topology, config, options)
-        worker.calls = calls
-        return worker
+    def _options(self, options):
+        return replace(super()._options(options), holding_bytes=self.case.holding_bytes)
 
     def written(self, topic):
         found = self.cluster.topics.get(topic)
