@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
@@ -49,7 +49,7 @@ _GROUP_TIME_LIMIT = 5.0
 _NEVER = 3600.0
 _USUAL_REPLICAS = 3
 _LEADERS_KNOWN_FOR = 1.0  # the readers of an ordered topic ask for its ends many times a second
-_PROPAGATION = 5.0  # how long a new topic or setting may take to become known to every broker
+_PROPAGATION = 5.0  # how long a new topic may take to become known to every broker
 
 
 class Admin:
@@ -111,16 +111,15 @@ class Admin:
         return {name: _identity_from(description) for name, description in asked.items()}
 
     def alter(self, topic: str, settings: Mapping[str, str]) -> None:
-        """Change these of a topic's settings, and leave the others as they are."""
+        """Change these of a topic's settings, leave the others as they are, and wait until the change shows."""
         entries = [ConfigEntry(*setting, incremental_operation=AlterConfigOpType.SET) for setting in settings.items()]
         resource = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=entries)
         (future,) = self._client.incremental_alter_configs([resource], request_timeout=self._timeout).values()
         self._results({topic: future}, "change the settings of topic {}")
         # The controller answers before the brokers have heard, and meanwhile they refuse records by the old settings.
-        deadline = time.monotonic() + _PROPAGATION
-        while settings.items() - self.settings([topic]).get(topic, settings).items():
-            if time.monotonic() > deadline or self._cancelled.wait(0.02):
-                return
+        if not self._comes_true(lambda: settings.items() <= self.settings([topic]).get(topic, settings).items()):
+            message = f"Kafka changed the settings of topic {topic}, but does not show the new ones yet."
+            raise KafkaTrouble(Reason.TOPIC_MISMATCH, message)
 
     def create(self, topics: Collection[TopicSpec], *, inputs: Collection[str] = ()) -> None:
         """Create the topics and wait until they are visible. One that exists is left as it is.
@@ -136,11 +135,9 @@ class Admin:
             request_timeout=self._timeout,
         )
         self._results(futures, "create topic {}", tolerating=(KafkaError.TOPIC_ALREADY_EXISTS,))
-        deadline = time.monotonic() + self._timeout
-        while len(self.describe(futures)) < len(futures):
-            if time.monotonic() > deadline or self._cancelled.wait(0.02):
-                names = ", ".join(futures)
-                raise KafkaTrouble(Reason.TOPIC_MISSING, f"Kafka created {names}, but does not list them all yet.")
+        if not self._comes_true(lambda: len(self.describe(futures)) == len(futures)):
+            names = ", ".join(futures)
+            raise KafkaTrouble(Reason.TOPIC_MISSING, f"Kafka created {names}, but does not list them all yet.")
 
     def delete(self, names: Collection[str]) -> None:
         if names:
@@ -204,15 +201,21 @@ class Admin:
         """Kafka drops a deleted topic's offsets a little later. One left over would skip a new topic's records."""
         partitions = [(name, n) for name, topic in self.describe(names).items() for n in range(topic.partitions)]
         self.delete(names)
-        deadline = time.monotonic() + self._timeout
-        while self.describe(names) or self.committed(group, partitions):
-            if time.monotonic() > deadline or self._cancelled.wait(0.05):
-                message = f"Kafka has not finished deleting {', '.join(names)}. Try again."
-                raise KafkaTrouble(Reason.BROKER_UNREACHABLE, message)
+        if not self._comes_true(lambda: not self.describe(names) and not self.committed(group, partitions)):
+            message = f"Kafka has not finished deleting {', '.join(names)}. Try again."
+            raise KafkaTrouble(Reason.BROKER_UNREACHABLE, message)
 
     def delete_group(self, group: str) -> None:
         futures = self._client.delete_consumer_groups([group], request_timeout=self._timeout)
         self._results(futures, "delete group {}", tolerating=(KafkaError.GROUP_ID_NOT_FOUND,))
+
+    def _comes_true(self, condition: Callable[[], bool]) -> bool:
+        """Asks until the brokers show a change that the controller has made, or the timeout is up."""
+        deadline = time.monotonic() + self._timeout
+        while not condition():
+            if time.monotonic() > deadline or self._cancelled.wait(0.02):
+                return False
+        return True
 
     def _offset_reader(self, group: str, *, stable: bool) -> Consumer:
         """A consumer, opened on first use.

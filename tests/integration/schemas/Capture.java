@@ -52,9 +52,17 @@ public class Capture {
     }
 
     static void send(String topic, byte[] key, byte[] value, boolean isDelete) {
-        producer.send(new ProducerRecord<>(prefix + "." + topic, key, value));
+        producer.send(new ProducerRecord<>(prefix + "." + topic, key, value), Capture::stopIfLost);
         if (isDelete) {
-            producer.send(new ProducerRecord<>(prefix + "." + topic, key, null));
+            producer.send(new ProducerRecord<>(prefix + "." + topic, key, null), Capture::stopIfLost);
+        }
+    }
+
+    /** Otherwise the test would wait in vain for totals that count the record. */
+    static void stopIfLost(Object metadata, Exception error) {
+        if (error != null) {
+            error.printStackTrace();
+            Runtime.getRuntime().halt(1);
         }
     }
 

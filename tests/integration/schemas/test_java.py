@@ -16,7 +16,6 @@ from tailrace import serdes
 from tailrace.dev import jvm
 from tailrace.dev.broker import KAFKA_VERSION
 from tailrace.dev.registry import VERSION as REGISTRY_VERSION
-from tests.harness.waiting import wait_for_value
 from tests.harness.workers import app  # noqa: F401
 
 LIBRARIES = (
@@ -25,6 +24,9 @@ LIBRARIES = (
     f"io.apicurio:apicurio-registry-serdes-avro-serde:{REGISTRY_VERSION}",
     "org.slf4j:slf4j-simple:1.7.36",
 )
+# The first test's time includes its fixtures: a registry's start, and up to 300 s for Java.
+pytestmark = pytest.mark.timeout(720)
+
 FORMS = ("enveloped", "bare", "avro")
 PARTITIONS = 3
 TOTALLING = """
@@ -126,8 +128,11 @@ def test_tables_join_and_total_exactly(kafka, real_registry, prefix, app):  # no
     def totals():
         return {form: kafka.latest(f"{prefix}.{form}.totals", value=lambda v: Decimal(json.loads(v))) for form in FORMS}
 
-    wait_for_value(totals, dict.fromkeys(FORMS, right), timeout=180)
-    pod.wait_for(lambda status: status.lag == 0 and not status.problems)
+    def is_done(status):
+        """The totals are read last, since that takes a consumer for each topic, and CPU from the application."""
+        return status.lag == 0 and not status.problems and totals() == dict.fromkeys(FORMS, right)
+
+    pod.wait_for(is_done, "the right totals", timeout=180)
     assert totals() == dict.fromkeys(FORMS, right)
 
 

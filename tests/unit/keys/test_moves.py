@@ -115,18 +115,6 @@ def unlogged(repartition):
     return builder
 
 
-def test_rows_with_no_changelog_are_not_left_behind_in_silence(stepped):
-    app = started(stepped, unlogged, workers=1)
-    send(app, "in")
-    app.settle()
-    deploy(app, unlogged(None))
-    assert "store counts has no changelog" in obstacle(app)
-    deploy(app, unlogged(False))
-    send(app, "in")
-    app.settle()
-    assert by_item(app, value=int.from_bytes) == dict.fromkeys(ITEMS, 2)
-
-
 def test_a_new_application_has_nothing_to_move_and_warns_of_nothing(stepped):
     app = stepped(unlogged(None), partitions=4)
     send(app, "in")
@@ -151,13 +139,17 @@ def with_a_processor(repartition):
     return builder
 
 
-def test_a_processors_rows_are_not_guessed_at_and_the_application_can_go_on_as_before(stepped):
-    app = started(stepped, with_a_processor, workers=1)
+@pytest.mark.parametrize(
+    ("topology", "cause"), [(unlogged, "store counts has no changelog"), (with_a_processor, "which is a processor's")]
+)
+def test_rows_that_cannot_follow_their_keys_stop_the_move_and_the_application_can_go_on(stepped, topology, cause):
+    app = started(stepped, topology, workers=1)
     send(app, "in")
     app.settle()
-    deploy(app, with_a_processor(None))
+    deploy(app, topology(None))
+    assert cause in obstacle(app)
     assert "pass repartition=False where the topology reads in" in obstacle(app)
-    deploy(app, with_a_processor(False))
+    deploy(app, topology(False))
     send(app, "in")
     app.settle()
     assert by_item(app, value=int.from_bytes) == dict.fromkeys(ITEMS, 2)
