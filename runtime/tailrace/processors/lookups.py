@@ -10,6 +10,7 @@ from tailrace.errors import ProcessingError
 from tailrace.processors.code import Code, Names
 from tailrace.processors.copying import row_reader
 from tailrace.processors.oldest_rows import backlog_of
+from tailrace.processors.originals import row_offerer
 from tailrace.processors.step import Step
 from tailrace.records import Windowed
 from tailrace.state.cache import Row
@@ -44,6 +45,10 @@ class Lookup:
         """For a join whose records may be a backlog that is older than the table."""
         read, backlog = self.bind(step), backlog_of(step)
         return read if backlog is None else backlog.around_table(read)
+
+    def offerer(self, step: Step) -> Callable[[Any, bytes | None], None] | None:
+        """What a join calls with a row's value and data, if its function has returned that very value."""
+        return row_offerer(step.context.in_hand, (step.store(name).schema.values for name in self.stores))
 
     def inline(self, step: Step, code: Code, record: Names) -> str:
         """Code for the value of the record's key as of its timestamp."""

@@ -7,12 +7,12 @@ not. If a function may have changed it in place, it is encoded as usual, and `as
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tailrace.processors.in_hand import RecordInHand
 from tailrace.serdes.codec import Codec
-from tailrace.serdes.originals import as_it_came, untyped_json
+from tailrace.serdes.originals import as_it_came, read_connect, untyped_json
 
 
 class Originals:
@@ -33,6 +33,10 @@ class Originals:
             return self._values.round_trip(value)
         if not (is_lent or self._is_framed):
             return original, self._values.decode(original)
+        return self.round_trip_from(value, original)
+
+    def round_trip_from(self, value: Any, original: bytes) -> tuple[bytes, Any]:
+        """For a value that was read from those bytes, and may have been changed since."""
         data, copy = self._values.round_trip(value)
         data = as_it_came(data, original)
         return data, self._values.decode(data) if self._is_framed else copy  # which had its keys sorted
@@ -43,6 +47,22 @@ class Originals:
     def offer(self, value: Any, data: bytes | None) -> None:
         """Call it before forwarding a value that has been read from `data`."""
         self._in_hand.original = (value, data, self._is_framed)
+
+
+def row_offerer(in_hand: RecordInHand, tables: Iterable[Codec]) -> Callable[[Any, bytes | None], None] | None:
+    """For a join whose function may return a table's row: what to call with that row and its stored bytes.
+
+    None unless all the stores that the rows may come from hold untyped JSON.
+    """
+    stores = list(tables)
+    if not in_hand.carries_originals or not all(untyped_json(values.serde) for values in stores):
+        return None
+    enveloped = next((values for values in stores if untyped_json(values.serde) == "connect"), None)  # a global table
+
+    def offer(value: Any, data: bytes | None) -> None:
+        in_hand.original = value, data if enveloped is None else read_connect(enveloped, data)[1], True
+
+    return offer
 
 
 def encoder(originals: Originals | None, otherwise: Callable[[Any], bytes | None]) -> Callable[[Any], bytes | None]:

@@ -13,6 +13,7 @@ from tailrace.serdes.base import Serde, SerdeContext, bind
 from tailrace.serdes.connect_envelope import envelope_of
 from tailrace.serdes.connect_payloads import Payloads
 from tailrace.serdes.connect_types import NANOSECONDS, Unit
+from tailrace.serdes.kinds import is_untyped
 from tailrace.serdes.outlines import Outline
 from tailrace.serdes.type_outlines import outline_of
 from tailrace.serdes.typed_json import JsonSerde
@@ -73,7 +74,15 @@ class ConnectJsonSerde:
         # The text "1234" would be read back as base64.
         return msgspec.json.encode(self._with_numbers(msgspec.json.decode(data)))
 
+    @property
+    def is_untyped(self) -> bool:
+        return isinstance(self._plain, JsonSerde) and is_untyped(self._plain.kind) and not self._scales
+
     def deserialize(self, data: bytes) -> Any:
+        return self.read(data)[0]
+
+    def read(self, data: bytes) -> tuple[Any, bytes]:
+        """The value, and the plain JSON that it is read from, in which no number has been rounded."""
         try:
             if (envelope := envelope_of(data)) is None:
                 payload = self._payloads.respell(data.removeprefix(codecs.BOM_UTF8))
@@ -84,7 +93,7 @@ class ConnectJsonSerde:
             raise SerdeError("it is not valid JSON") from None
         except RecursionError:
             raise SerdeError("the JSON is nested too deeply") from None
-        return None if payload == b"null" else self._plain.deserialize(payload)
+        return None if payload == b"null" else self._plain.deserialize(payload), payload
 
     def _with_numbers(self, plain: Any, field: str = "") -> Any:
         if type(plain) is dict:

@@ -12,6 +12,8 @@ import msgspec
 
 from tailrace.serdes.base import Serde, format_of
 from tailrace.serdes.choice import UNSTATED
+from tailrace.serdes.codec import Codec
+from tailrace.serdes.connect import ConnectJsonSerde
 from tailrace.serdes.kinds import is_untyped
 from tailrace.serdes.typed_json import JsonSerde
 
@@ -22,8 +24,10 @@ _decode = msgspec.json.Decoder().decode
 _encode, _encode_sorted = msgspec.json.Encoder().encode, msgspec.json.Encoder(order="sorted").encode
 
 
-def untyped_json(serde: Serde[Any]) -> Literal["bare", "framed"] | None:
-    """How a serde writes untyped JSON, if that is what it writes."""
+def untyped_json(serde: Serde[Any]) -> Literal["bare", "framed", "connect"] | None:
+    """How a serde writes untyped JSON, if that is what it writes. Connect's is written bare, but not read so."""
+    if isinstance(serde, ConnectJsonSerde):
+        return "connect" if serde.is_untyped else None
     if isinstance(serde, JsonSerde):
         return "bare" if is_untyped(serde.kind) else None
     return "framed" if format_of(serde) == "json-schema" and getattr(serde, "keeps_unknown_fields", False) else None
@@ -32,6 +36,15 @@ def untyped_json(serde: Serde[Any]) -> Literal["bare", "framed"] | None:
 def may_be_untyped_json(serde: Serde[Any]) -> bool:
     """Of a serde that is not yet bound."""
     return serde is UNSTATED or untyped_json(serde) is not None
+
+
+def read_connect(values: Codec, data: bytes | None) -> tuple[Any, bytes | None]:
+    """As `values.decode`, but also gives the value's JSON, out of its envelope."""
+    assert isinstance(values.serde, ConnectJsonSerde)
+    try:
+        return (None, None) if data is None else values.serde.read(data)
+    except Exception:
+        return values.decode(data), None  # which says where it has failed
 
 
 def without_frame(data: bytes) -> bytes:

@@ -25,7 +25,7 @@ class Aggregate(InlineOperator):
     """False for all but one input of a cogroup, which share a store."""
 
     stateless = False
-    gives_changes = True
+    gives_changes = passes_original = True
 
     def __post_init__(self) -> None:
         self.uses_value = self.passes_value = self.rule.uses_value

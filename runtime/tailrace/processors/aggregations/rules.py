@@ -19,13 +19,19 @@ from tailrace.records import DELETE
 
 Update: TypeAlias = Callable[[Any, Any, Any], Any]
 """From a key, a value and a total to the next total. `None` is no total, both before and after."""
+Seen: TypeAlias = Callable[[str], None]
+"""Writes the code that looks at the variable with a next total, before that is copied."""
+
+
+def unseen(_total: str) -> None:
+    pass
 
 
 class UpdateRule:
     uses_value = True
     """Whether it shows the record's value to a user's function."""
 
-    def write(self, step: Step, code: Code, key: str, value: str, total: str) -> None:
+    def write(self, step: Step, code: Code, key: str, value: str, total: str, seen: Seen = unseen) -> None:
         """Writes the code that takes a record into the variable `total`, where `None` stands for no row."""
         raise NotImplementedError
 
@@ -45,10 +51,11 @@ class Aggregating(UpdateRule):
     initializer: Callable[[], Any]
     aggregator: Callable[[Any, Any, Any], Any]
 
-    def write(self, step: Step, code: Code, key: str, value: str, total: str) -> None:
+    def write(self, step: Step, code: Code, key: str, value: str, total: str, seen: Seen = unseen) -> None:
         with code.block(f"if {total} is None"):
             code.line(f"{total} = {code.constant('initializer', self.starter())}()")
         code.line(f"{total} = {code.constant('aggregator', self.aggregator)}({key}, {value}, {total})")
+        seen(total)
         _accept(step, code, value, total)
 
     def starter(self) -> Callable[[], Any]:
@@ -70,12 +77,14 @@ class Reducing(UpdateRule):
 
     reducer: Callable[[Any, Any], Any]
 
-    def write(self, step: Step, code: Code, key: str, value: str, total: str) -> None:
+    def write(self, step: Step, code: Code, key: str, value: str, total: str, seen: Seen = unseen) -> None:
         with code.block(f"if {total} is None"):
+            seen(value)
             # The value may be an object that the user's code keeps, and the reducer may change its total in place.
             code.line(f"{total} = None if {value} is {code.constant('delete', DELETE)} else {code.copy(value)}")
         with code.block("else"):
             code.line(f"{total} = {code.constant('reducer', self.reducer)}({total}, {value})")
+            seen(total)
             _accept(step, code, value, total)
 
 
@@ -86,7 +95,7 @@ class Counting(UpdateRule):
 
     uses_value = False
 
-    def write(self, step: Step, code: Code, key: str, value: str, total: str) -> None:
+    def write(self, step: Step, code: Code, key: str, value: str, total: str, seen: Seen = unseen) -> None:
         amount = value if self.amount is None else self.amount
         code.line(f"{total} = {amount} if {total} is None else {total} + {amount}")
 
@@ -106,7 +115,7 @@ class Regrouping(UpdateRule):
     def __post_init__(self) -> None:
         self.uses_value = self.adder.uses_value
 
-    def write(self, step: Step, code: Code, key: str, value: str, total: str) -> None:
+    def write(self, step: Step, code: Code, key: str, value: str, total: str, seen: Seen = unseen) -> None:
         old, new = code.assign("removed", f"{value}.old"), code.assign("added", f"{value}.new")
         with code.block(f"if {old} is not None and {total} is not None"):
             self.subtractor.write(step, code, key, old, total)

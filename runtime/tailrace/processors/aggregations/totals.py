@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import islice
 
-from tailrace.processors.aggregations.rules import UpdateRule
+from tailrace.processors.aggregations.kept_values import KeptValues
+from tailrace.processors.aggregations.rules import UpdateRule, unseen
 from tailrace.processors.aggregations.updates import Updates
 from tailrace.processors.code import Code, Names
 from tailrace.processors.step import Step
@@ -33,6 +34,7 @@ class Totals:
         self._step, self._store, self._rule = step, store, rule
         self._forwards, self._window_ms = forwards and bool(step.children), window_ms
         self._changed: dict[bytes, Row] = {}
+        self._kept = KeptValues.of(step, store.values, rule)
         if step.traits.folds:
             self._flush_rows = self._fuse_flush()
             step.context.folded.append(self._changed)
@@ -53,33 +55,41 @@ class Totals:
         changed, row = code.constant("changed", self._changed), code.variable("row")
         # Taken out and put back, so that keys leave in the order of their last updates.
         code.line(f"{row} = {changed}[{row_key}] = {changed}.pop({row_key}, None) or {cached}")
-        total = self._add(code, row, f"{row}.value", record)
+        total = self._add(code, row_key, row, f"{row}.value", record)
         code.line(f"{row}.value, {row}.key, {row}.headers = {total}, {record.key}, in_hand.headers")
 
     def _write_through(self, code: Code, row_key: str, cached: str, record: Names) -> None:
         step, store = self._step, self._store
         row = code.assign("row", cached)
-        total = self._add(code, row, code.own_value(store.values, row), record)
+        total = self._add(code, row_key, row, code.own_value(store.values, row), record)
         timestamp = code.assign("timestamp", f"{row}.timestamp")
         old = code.assign("old", f"{row}.value") if self._forwards and step.traits.gives_old else "None"
-        code.line(f"{row} = {code.constant('write', store.cache.write)}({row_key}, {total}, {timestamp})")
+        arguments = f"{row_key}, {total}, {timestamp}"
+        if self._kept is not None:
+            original = self._kept.take(code, row_key, total, f"{row}.data if {total} == {row}.value else None")
+            with code.block(f"if {original} is not None"):
+                code.line(f"{original}, {total} = {self._kept.round_trip(code, total, original)}")
+            arguments += f", {original}"
+        code.line(f"{row} = {code.constant('write', store.cache.write)}({arguments})")
         if self._forwards:
             new = code.assign("value", code.own_value(store.values, row) if step.traits.lends_value else f"{row}.value")
             data = code.assign("data", f"{row}.data")
             update = self._result(code, Names(record.key, new, timestamp, old), row_key, data)
             self._updates.write(code, update, row_key, data)
 
-    def _add(self, code: Code, row: str, former: str, record: Names) -> str:
+    def _add(self, code: Code, row_key: str, row: str, former: str, record: Names) -> str:
         """Writes the code that dates the row by its latest record and works out its next total. Gives that variable."""
         total = code.assign("total", former)
         with code.block(f"if {record.timestamp} > {row}.timestamp or {total} is None"):
             code.line(f"{row}.timestamp = {record.timestamp}")
-        self._rule.write(self._step, code, record.key, record.value, total)
+        seen = unseen if self._kept is None else self._kept.watch(code, row_key, total, record)
+        self._rule.write(self._step, code, record.key, record.value, total, seen)
         return total
 
     def _result(self, code: Code, update: Names, row_key: str, data: str) -> Names:
         """An update as later steps take it: with its window in its key, and with the bytes that are already made."""
         update = replace(update, encoded_key=(row_key, self._store.keys), encoded_value=(data, self._store.values))
+        update = update if self._kept is None else self._kept.passed_on(update, data)
         if self._window_ms is None:
             return update
         start = code.assign("start", f"{code.constant('unpack', unpack_time)}({row_key}, {-_WINDOW_SUFFIX})[0]")
@@ -105,7 +115,7 @@ class Totals:
         code.line("growth = 0")
         with code.block("for row_key, row in changed"):
             code.line("total, stored, timestamp = row.value, row.data, row.timestamp")
-            data, copy = code.round_trip(values, "total")
+            data, copy = self._round_trip(code)
             code.line(f"row.data = {data}")
             code.line(f"growth += len({data} or b'') - len(stored or b'')")
             code.line(f"log((row_key, {data}, timestamp))")
@@ -116,3 +126,14 @@ class Totals:
             code.line("row.key = row.headers = None")
         code.line("return growth")
         return code.build()
+
+    def _round_trip(self, code: Code) -> tuple[str, str]:
+        """As `Code.round_trip`, for the total that the loop over the changed rows is at."""
+        if self._kept is None:
+            return code.round_trip(self._store.values, "total")
+        original = self._kept.take(code, "row_key", "total", "stored")
+        with code.block(f"if {original} is None"):
+            data, copy = code.round_trip(self._store.values, "total")
+        with code.block("else"):
+            code.line(f"{data}, {copy} = {self._kept.round_trip(code, 'total', original)}")
+        return data, copy

@@ -54,6 +54,8 @@ class Updates:
         if self._isolated is None:
             self._step.inline_children(code, update)
         else:
+            if update.original is not None:
+                code.hand_on_original(update)
             code.line(f"{code.constant('announce', self._isolated)}({update}, {row_key}, {data})")
 
     def function(self) -> Announce:

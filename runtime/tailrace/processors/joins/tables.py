@@ -58,11 +58,12 @@ class TableJoinSide(Operator):
     is_left: bool
     gives_old: bool = False
 
-    takes_changes = gives_changes = makes_value = True
+    takes_changes = gives_changes = makes_value = passes_original = True
 
     def bind(self, step: Step) -> Forward:
         join, gives_old, forward = self.join, self.gives_old, step.forward()
-        read = (join.right if self.is_left else join.left).bind(step)
+        table = join.right if self.is_left else join.left
+        read, offer = table.bind(step), table.offerer(step)
         needs_partner = not (join.keeps_left if self.is_left else join.keeps_right)
         in_order = join.combiner()
         combine = in_order if self.is_left else lambda right, left: in_order(left, right)
@@ -76,6 +77,9 @@ class TableJoinSide(Operator):
             if other is None and (needs_partner or (new is None and old is None)):
                 return
             was = combine(old, read(key, NEVER).value) if gives_old else None  # read again, as the joiner may change it
-            forward(key, combine(new, other), was, max(timestamp, partner.timestamp))
+            joined = combine(new, other)
+            if joined is other and offer is not None:
+                offer(other, partner.data)
+            forward(key, joined, was, max(timestamp, partner.timestamp))
 
         return update

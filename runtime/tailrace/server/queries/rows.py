@@ -140,7 +140,7 @@ def _row(schema: StoreSchema, entry: Entry, partition: int) -> dict[str, Any]:
     try:
         row["key"] = to_plain(schema.keys.decode(entry.key))
         value = schema.values.decode(entry.value)
-        is_untyped = value is not None and untyped_json(schema.values.serde) is not None
+        is_untyped = value is not None and untyped_json(schema.values.serde) in ("bare", "framed")
         row["value"] = _as_stored(entry.value) if is_untyped and entry.value is not None else to_plain(value)
     except SerdeError as error:  # one bad row must not hide the rest
         row |= {"value": to_plain(entry.value), "error": str(error)}

@@ -16,7 +16,7 @@ from tailrace.processors.context import Event
 from tailrace.processors.in_hand import Message
 from tailrace.processors.own_headers import ORDER
 from tailrace.serdes.codec import Codec
-from tailrace.serdes.originals import untyped_json
+from tailrace.serdes.originals import read_connect, untyped_json
 from tailrace.times import UNKNOWN
 from tailrace.topology.graph import reach
 from tailrace.topology.timing import allowance_ms, believed_leap_ms
@@ -77,12 +77,17 @@ class InputLoop:
                 code.line("in_hand.headers = headers[:-1] or None")
 
     def _decode(self) -> Names:
-        code = self._code
+        code, form = self._code, untyped_json(self._values.serde)
         with code.writing(self._step, "deserialization"):
             key_bytes, value_bytes = code.assign("raw", "message.key()"), code.assign("raw", "message.value()")
-            key, value = code.decode(self._keys, key_bytes, "key"), code.decode(self._values, value_bytes, "value")
+            key = code.decode(self._keys, key_bytes, "key")
+            if form == "connect":
+                value, read = code.variable("value"), code.constant("read", partial(read_connect, self._values))
+                code.line(f"{value}, {value_bytes} = {read}({value_bytes})")
+            else:
+                value = code.decode(self._values, value_bytes, "value")
         record = Names(key, value, encoded_key=(key_bytes, self._keys))
-        if (form := untyped_json(self._values.serde)) is None:
+        if form is None:
             return record
         record = replace(record, original=Original(value, value_bytes))
         # Bytes with a schema's id are never written as they are, and `timestamp=` is given the value.
