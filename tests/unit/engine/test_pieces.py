@@ -6,6 +6,7 @@ import pytest
 
 from tailrace import JoinWindows, Processor, Record, SessionWindows, SlidingWindows, StreamsBuilder, TimeWindows
 from tailrace.coordination.offset_notes import is_owing
+from tailrace.errors import UnavailableError
 from tests.harness.driving import ms
 from tests.harness.stepped import START_MS
 
@@ -51,6 +52,11 @@ def outer_join(builder):
     return left.outer_join(right, lambda a, b: f"{a} {b}", JoinWindows(ms(1000), grace=ms(0)), name="pairs")
 
 
+def join_with_grace(builder):
+    table = builder.table("side", key=str, value=str, name="rows", versioned=ms(3_600_000))
+    return source(builder).left_join(table, lambda a, b: f"{a} {b}", grace=ms(1000), name="waiting")
+
+
 def foreign_key(builder):
     left, right = (builder.table(topic, key=str, value=str, name=f"{topic}-rows") for topic in ("in", "side"))
     return left.join(right, lambda _a, b: b, on=lambda _key, _value: "last", name="joined", value=str).to_stream()
@@ -93,7 +99,7 @@ RELEASES = {
     define.__name__: define
     for define in (
         *(windows, idle_windows, two_windows_to_one_topic, windows_of_windows, windows_and_a_processor),
-        *(windows_in_batches, suppress, outer_join, foreign_key, expiry, timers),
+        *(windows_in_batches, suppress, outer_join, join_with_grace, foreign_key, expiry, timers),
     )
 }
 
@@ -212,3 +218,32 @@ def test_a_reader_waits_for_a_writer_that_is_part_way_through(stepped):
     app.send("in", "last", "v", T + 30_000, partition=0)
     app.start()
     assert app.run_until(app.read)[0] == ("all", f"totals {len(KEYS)}")
+
+
+@pytest.mark.slow
+def test_idle_time_does_not_pass_a_writer_that_is_part_way_through(stepped):
+    is_down = True
+
+    def call(key, _value):
+        if key == "k20" and is_down:
+            raise UnavailableError("it is down")
+
+    builder = StreamsBuilder()
+    given = closed(source(builder, idle=ms(5000))).peek(call)
+    closed(given.map(lambda _key, _value: ("all", "")).repartition(value=str), name="totals").to("out", value=str)
+    app = stepped(builder, FOUR_RESULTS | {"tailrace.repartition.ordered": False})
+    for key in KEYS:
+        app.send("in", key, "v", T)
+    app.send("in", "last", "v", T + 600_000)
+    app.start()
+    until = app.cluster.clock.monotonic() + 12
+    app.run_until(lambda: app.cluster.clock.monotonic() > until)
+    assert (owes(app), app.read()) == (True, [])
+    is_down = False
+    assert app.run_until(app.read)[0] == ("all", f"totals {len(KEYS)}")
+
+
+def test_the_first_release_may_not_run_a_foreign_key_join_even_with_ordering_off(stepped):
+    builder = StreamsBuilder()
+    foreign_key(builder).to("out", value=str)
+    assert stepped(builder, {"tailrace.repartition.ordered": False}).blueprint.lock().plan_version == 2

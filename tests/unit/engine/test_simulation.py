@@ -54,6 +54,7 @@ def test_hundreds_of_schedules_meet_every_option():
         *COMPARED,
         "calls",
         "a parked record is skipped",
+        "a release is under way",
     }
     assert never_met(wanted, range(100, 450)) == set()
 

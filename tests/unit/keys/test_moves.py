@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 from tailrace import JoinWindows, StreamsBuilder, TimeWindows, stores
+from tailrace.coordination.offset_notes import is_owing
 from tailrace.engine.moves import move, rows
 from tailrace.testing.memory.faults import Killed
 from tests.harness.foreign import Sku, deploy, plan_of, problems_of, put, sku
@@ -248,6 +249,17 @@ def test_each_window_is_given_once_and_whole(stepped):
     app.settle()
     expected = [(f"{item} {minute}", count) for item in ITEMS for minute, count in ((0, "1"), (2, "2"))]
     assert sorted(app.read()) == sorted(expected)
+
+
+def test_a_release_that_is_under_way_must_be_finished_first(stepped):
+    app = started(stepped, windows, workers=1, properties={"statestore.uncommitted.max.bytes": 1})
+    send(app, "in", timestamp=PAST)
+    app.settle()
+    send(app, "in", timestamp=PAST + 2 * MINUTE)
+    app.run_until(lambda: any(map(is_owing, app.cluster.offsets["app"].values())))
+    app.workers[0].kill(noticed=True)
+    app.start(topology=windows(None).build())
+    assert "part way through giving out what one record has released" in obstacle(app)
 
 
 def test_tasks_that_disagree_on_the_time_must_catch_up_first(stepped):
