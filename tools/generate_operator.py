@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import kubernetes
 import yaml
 
 from tailrace.spec.fields import ANY_FIELDS, INT_OR_STRING, VALIDATIONS
@@ -40,9 +41,26 @@ def generated() -> dict[Path, str]:
         CHART / "files/streamapps.yaml": manifest,
         CHART / "files/plain-secrets.yaml": policy,
         CHART / "values.schema.json": json.dumps({"$comment": NOTICE, **values}, indent=2) + "\n",
+        ROOT / "runtime/tailrace/spec/pod_fields.json": _pod_fields(),
         ROOT / "docs/streamapp.md": _streamapp_page(definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]),
         ROOT / "docs/chart.md": _chart_page(_values_schema()),
     }
+
+
+def _pod_fields() -> str:
+    """Every type that a pod's template can hold, one a line, as `tailrace.spec.pod_fields` reads them."""
+    types: dict[str, Schema] = {}
+
+    def visit(declared: str) -> str | list[str] | None:
+        if (found := re.fullmatch(r"(List\[)?V1(\w+)]?", declared)) is None:
+            return None
+        if (name := found[2]) not in types:
+            model, types[name] = getattr(kubernetes.client, f"V1{name}"), {}
+            types[name] |= {model.attribute_map[field]: visit(kind) for field, kind in model.openapi_types.items()}
+        return [name] if found[1] else name
+
+    visit("V1PodTemplateSpec")
+    return "{\n" + ",\n".join(f'"{name}": {json.dumps(types[name])}' for name in sorted(types)) + "\n}\n"
 
 
 def _values_schema() -> Schema:

@@ -29,7 +29,7 @@ class Phase(StrEnum):
 
 class Condition(_Part):
     type: str
-    """`Ready`, `Progressing` or `Degraded`."""
+    """`Ready`, `Progressing`, `Degraded` or `Stable`."""
     status: str
     """`True` or `False`."""
     reason: str
@@ -57,7 +57,7 @@ class Rollout(_Part):
     revision: str
     """The revision that the spec describes."""
     attempt: str
-    """Changes with the revision, the upgrade policy and the reset. A failed attempt is never repeated."""
+    """Changes with the revision, the upgrade policy and the reset. One that fails by its own fault is final."""
     phase: str = Phase.ROLLING
     """`Rolling`, `Soaking`, `Stable`, `Failed`, `Held`, `RollingBack`, `RolledBack` or `RollbackHeld`."""
     message: str | None = None
@@ -74,6 +74,18 @@ class Rollout(_Part):
     """Restoration's progress at `progressTime`."""
     restarts: int = 0
     """Restarts of the new revision's containers and workers."""
+    has_started: bool | None = None
+    """Whether a pod of the revision has been ready."""
+    has_committed: bool | None = None
+    """Whether one has committed."""
+    wait_time: datetime | None = None
+    """Since when it has waited for something that is not the revision's fault. No deadline runs meanwhile."""
+    fault: str | None = None
+    """The reason, and any record, for which it was rolled back."""
+    is_fault_shared: bool | None = None
+    """Whether the revision that took over has that fault too. If so, this one is tried again once it is over."""
+    retries: int | None = None
+    """How often it has been tried again."""
 
 
 class Scaling(_Part):
@@ -118,7 +130,11 @@ class AppStatus(_Part):
         list[Condition],
         Field(json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}),
     ] = []
-    """`Ready`, `Progressing` and `Degraded`."""
+    """`Ready`, `Progressing`, `Degraded` and `Stable`."""
+    degraded_reasons: list[str] | None = None
+    """Every reason for which the app is degraded. The condition's own is the first."""
+    source_version: str | None = None
+    """The `resourceVersion` of the source ConfigMap that this describes."""
     replicas: int = 0
     """Pods that exist."""
     ready_replicas: int = 0

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from tailrace.spec import status as doc
 from tailrace_operator import names
-from tailrace_operator.plan.actions import Apply, Create, Delete, EnsureToken, Grow, Note, SetFinalizer
+from tailrace_operator.plan.actions import Annotate, Apply, Create, Delete, EnsureToken, Grow, Note, SetFinalizer
 from tailrace_operator.plan.load import Sample
 from tailrace_operator.plan.observation import Observation
 from tailrace_operator.plan.planner import plan
@@ -33,6 +33,7 @@ class World:
         self.lag, self.rate, self.busy, self.commits = 0, 100.0, 0.5, 1
         self.silent = set()
         self.down = set()
+        self.touch_up_status = lambda pod, status: None  # changes what Kubernetes says of a pod
         self.done, self.events, self.deleted_pods, self.samples = [], [], [], []
         self.status_writes = 0
         self._refusals, self._reports = {}, {}
@@ -176,6 +177,8 @@ class World:
                 live["metadata"]["generation"] += 1
             case Apply() | Create() | EnsureToken() if key not in self.objects:
                 self._store(copy.deepcopy(action.body))
+            case Annotate():
+                self.objects[key]["metadata"]["annotations"] |= action.annotations
             case Grow():
                 self.objects[key]["spec"]["resources"]["requests"]["storage"] = action.size
             case Delete() if key[0] == "Pod":
@@ -221,15 +224,16 @@ class World:
         elif age >= START_SECONDS and name not in self.down:
             report = self._report(pod, pods, behaviour, age - START_SECONDS)
         ready = str(report is not None and report.ready)
-        before = next(iter(pod.get("status", {}).get("conditions", [])), {})
-        since = before["lastTransitionTime"] if before.get("status") == ready else self.now.isoformat()
+        before = next((each for each in pod.get("status", {}).get("conditions", []) if each["type"] == "Ready"), {})
+        since = before.get("lastTransitionTime") if before.get("status") == ready else self.now.isoformat()
         pod["status"] = {
             "phase": "Pending" if behaviour == "missing" else "Running",
             "podIP": "192.0.2.1",
             "conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": since}],
-            "containerStatuses": [container],
+            "containerStatuses": [{"name": names.CONTAINER, **container}],
         }
-        return None if name in self.silent else report
+        self.touch_up_status(pod, pod["status"])
+        return None if name in self.silent or pod["status"]["phase"] != "Running" else report
 
     def _report(self, pod, pods, behaviour, uptime):
         is_restoring = uptime < pod["restoreSeconds"]
@@ -276,6 +280,17 @@ def refuse(report):
 def park(report):
     failure = doc.Failure(type="ValueError", file="app.py", line=12, topic="lines", partition=3, offset=1042)
     report.problems = [doc.Problem(reason="RecordFailed", message="A record failed.", failure=failure)]
+
+
+def ail(report, reason, *, ready=False, severity="error"):
+    problem = doc.Problem(reason=reason, message=f"It has {reason}.", severity=severity)
+    report.ready = report.ready and ready
+    report.problems, report.workers[0].problems = [problem, *report.problems], [problem, *report.workers[0].problems]
+
+
+def leave_pending(status):
+    unschedulable = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no node fits"}
+    status |= {"phase": "Pending", "conditions": [unschedulable], "containerStatuses": []}
 
 
 def _owner(body):

@@ -35,11 +35,11 @@ def _answers() -> Line:
         figure(
             "Behind",
             "The age of the oldest record that a task is working on; 0 when there is no lag.",
-            f"max({series('lag_seconds')})",
+            ONE_APP.behind(),
             unit="s",
             colours=LAG_SECONDS,
         ),
-        figure("Lag", "Offsets left on all input partitions, internal ones too.", f"sum({series('lag_records')})"),
+        figure("Lag", "Offsets left on all input partitions, internal ones too.", ONE_APP.lag()),
         figure(
             "Restoring",
             "Tasks, standbys and warm-ups that are catching up. See the State and restoration dashboard.",

@@ -4,19 +4,18 @@ from grafana_foundation_sdk.builders.dashboard import Dashboard
 
 from tools.dashboards.layout import Line, page, variable
 from tools.dashboards.panels import BLUE_UNLESS_ZERO, RED_UNLESS_ZERO, Column, figure, graph, listing
-from tools.dashboards.queries import ACTIVE, ALL_APPS, DISK_USED, HEALTH, LAG_SECONDS, RECORD_RATE, RESTORING
+from tools.dashboards.queries import ACTIVE, ALL_APPS, BY_APP, DISK_USED, HEALTH, LAG_SECONDS, RECORD_RATE, RESTORING
 
 series, rate = ALL_APPS.series, ALL_APPS.rate
 
-BY_APP = "by (namespace, streamapp)"
 LEGEND = "{{namespace}}/{{streamapp}}"
 LINK_TO_APP = (
     "/d/tailrace-app?${datasource:queryparam}&${__url_time_range}"
     "&var-namespace=${__data.fields.Namespace}&var-streamapp=${__data.fields.App}"
 )
 TASKS_RESTORING = f"sum {BY_APP} ({series('tasks', RESTORING)})"
-LAG = f"sum {BY_APP} ({series('lag_records')})"
-BEHIND = f"max {BY_APP} ({series('lag_seconds')})"
+LAG = ALL_APPS.lag()
+BEHIND = ALL_APPS.behind()
 INPUT = f"sum {BY_APP} ({rate('records_in_total')})"
 STATE = f"sum {BY_APP} ({series('store_bytes', ACTIVE)})"
 
@@ -48,8 +47,8 @@ def _answers() -> Line:
         ),
         figure(
             "Furthest behind",
-            "The age of the oldest record that any app is working on.",
-            f"max({series('lag_seconds')})",
+            "The age of the oldest record that any app is working on, among those whose lag is known.",
+            f"max({BEHIND})",
             unit="s",
             colours=LAG_SECONDS,
         ),

@@ -11,8 +11,10 @@ HEALTH: Words = {
     1: ("Progressing", "blue"),
     2: ("Not ready", "orange"),
     3: ("Degraded", "red"),
+    4: ("Paused", "purple"),
 }
 
+BY_APP = "by (namespace, streamapp)"
 RECORD_RATE = "si:rec/s"  # 12 krec/s
 ACTIVE = 'role="active"'
 RESTORING = 'state="restoring"'
@@ -35,17 +37,33 @@ class Scope(NamedTuple):
     def quantiles(self, histogram: str) -> dict[str, str]:
         return {"median": self.quantile(0.5, histogram), "p99": self.quantile(0.99, histogram)}
 
-    def condition(self, name: str) -> str:
+    def condition(self, name: str, *matchers: str) -> str:
         """1 or 0 for each app. While the lead passes from one operator pod to another, both have a series."""
-        selected = self.series("streamapp_condition", f'condition="{name}"')
+        selected = self.series("streamapp_condition", f'condition="{name}"', *matchers)
         return f"max by (namespace, streamapp) ({selected})"
 
     def health(self) -> str:
         """Each app's worst condition, as a key of HEALTH."""
+        paused = self.condition("Ready", 'reason="Paused"')
         return (
-            f"3 * ({self.condition('Degraded')} == 1) or ({self.condition('Progressing')} == 1)"
+            f"3 * ({self.condition('Degraded')} == 1) or 4 + {paused} or ({self.condition('Progressing')} == 1)"
             f" or 2 * (1 - {self.condition('Ready')})"
         )
+
+    def of_every_task(self, aggregation: str, metric: str) -> str:
+        """For each app, unless a task does not say: what the pods that are left add up to is not the app's figure.
+
+        Two pods may give a task's figure for a moment, while it moves between them.
+        """
+        inputs = f"max by (namespace, streamapp, task, topic, partition) ({self.series(metric)})"
+        known = f"count {BY_APP} (count by (namespace, streamapp, task) ({self.series(metric)}))"
+        return f"({aggregation} {BY_APP} ({inputs}) and {known} >= max {BY_APP} ({self.series('application_tasks')}))"
+
+    def lag(self) -> str:
+        return self.of_every_task("sum", "lag_records")
+
+    def behind(self) -> str:
+        return self.of_every_task("max", "lag_seconds")
 
     def pods(self, state: str) -> str:
         return self.series("streamapp_replicas", f'state="{state}"')

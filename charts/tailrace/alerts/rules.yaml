@@ -102,7 +102,7 @@ groups:
 
       - alert: TailraceCrashLoop
         expr: |
-          max by (namespace, streamapp) (tailrace_streamapp_condition{condition="Degraded", reason="CrashLoop"}) == 1
+          max by (namespace, streamapp) (tailrace_streamapp_degraded{reason="CrashLoop"})
           or sum by (namespace, streamapp) (increase(tailrace_worker_restarts_total[15m])) >= 3
         for: 2m
         labels: {severity: critical}
@@ -126,8 +126,7 @@ groups:
             in 15 minutes ({{ $labels.reason }}).
 
       - alert: TailraceRolledBack
-        expr: |
-          max by (namespace, streamapp) (tailrace_streamapp_condition{condition="Degraded", reason="RolledBack"}) == 1
+        expr: max by (namespace, streamapp) (tailrace_streamapp_degraded{reason="RolledBack"})
         for: 1m
         labels: {severity: warning}
         annotations:
@@ -136,15 +135,24 @@ groups:
             {{ $labels.namespace }}/{{ $labels.streamapp }} runs its last stable revision, not the one in its spec.
 
       - alert: TailraceUpgradeHeld
-        expr: |
-          max by (namespace, streamapp, reason) (
-            tailrace_streamapp_condition{condition="Degraded", reason=~"UpgradeHeld|RollbackHeld"}
-          ) == 1
+        expr: max by (namespace, streamapp, reason) (tailrace_streamapp_degraded{reason=~"UpgradeHeld|RollbackHeld"})
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: A change is held because it would lose state.
           description: "{{ $labels.namespace }}/{{ $labels.streamapp }} waits for a decision ({{ $labels.reason }})."
+
+      # Every reason that has no alert of its own, so also any that is added later. A short gap does not restart the count.
+      - alert: TailraceDegraded
+        expr: |
+          max by (namespace, streamapp, reason) (max_over_time(tailrace_streamapp_degraded{
+            reason!~"CrashLoop|RolledBack|UpgradeHeld|RollbackHeld|OpenTransaction|StandbysMissing"
+          }[2m]))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A StreamApp needs a person.
+          description: "{{ $labels.namespace }}/{{ $labels.streamapp }} has been degraded for 15 minutes ({{ $labels.reason }})."
 
       - alert: TailraceAppDown
         expr: |
@@ -159,6 +167,14 @@ groups:
 
   - name: tailrace-operator
     rules:
+      - alert: TailraceReconcileFailing
+        expr: sum by (namespace, streamapp) (increase(tailrace_streamapp_reconciles_total{result="error"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The operator keeps failing on a StreamApp.
+          description: Edits to {{ $labels.namespace }}/{{ $labels.streamapp }} may not be applied, and its status may be stale.
+
       - alert: TailraceOperatorDown
         expr: absent(tailrace_operator_leader == 1)
         for: 10m

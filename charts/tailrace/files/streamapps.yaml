@@ -1414,11 +1414,11 @@ spec:
                 description: The generation of the spec that the operator last acted on; -1 before it has.
                 type: integer
               conditions:
-                description: '`Ready`, `Progressing` and `Degraded`.'
+                description: '`Ready`, `Progressing`, `Degraded` and `Stable`.'
                 items:
                   properties:
                     type:
-                      description: '`Ready`, `Progressing` or `Degraded`.'
+                      description: '`Ready`, `Progressing`, `Degraded` or `Stable`.'
                       type: string
                     status:
                       description: '`True` or `False`.'
@@ -1447,6 +1447,14 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              degradedReasons:
+                items:
+                  type: string
+                type: array
+                description: Every reason for which the app is degraded. The condition's own is the first.
+              sourceVersion:
+                type: string
+                description: The `resourceVersion` of the source ConfigMap that this describes.
               replicas:
                 description: Pods that exist.
                 type: integer
@@ -1509,7 +1517,8 @@ spec:
                     description: The revision that the spec describes.
                     type: string
                   attempt:
-                    description: Changes with the revision, the upgrade policy and the reset. A failed attempt is never repeated.
+                    description: Changes with the revision, the upgrade policy and the reset. One that fails by its own fault
+                      is final.
                     type: string
                   phase:
                     description: '`Rolling`, `Soaking`, `Stable`, `Failed`, `Held`, `RollingBack`, `RolledBack` or `RollbackHeld`.'
@@ -1537,6 +1546,27 @@ spec:
                   restarts:
                     description: Restarts of the new revision's containers and workers.
                     type: integer
+                  hasStarted:
+                    type: boolean
+                    description: Whether a pod of the revision has been ready.
+                  hasCommitted:
+                    type: boolean
+                    description: Whether one has committed.
+                  waitTime:
+                    format: date-time
+                    type: string
+                    description: Since when it has waited for something that is not the revision's fault. No deadline runs
+                      meanwhile.
+                  fault:
+                    type: string
+                    description: The reason, and any record, for which it was rolled back.
+                  isFaultShared:
+                    type: boolean
+                    description: Whether the revision that took over has that fault too. If so, this one is tried again once
+                      it is over.
+                  retries:
+                    type: integer
+                    description: How often it has been tried again.
                 required:
                 - revision
                 - attempt

@@ -22,7 +22,7 @@
   verbs: [get, list, watch, create, patch, delete]  # changing an object's owner takes delete
 - apiGroups: [""]
   resources: [pods]
-  verbs: [list, watch, delete]
+  verbs: [list, watch, patch, delete]  # patch is for the cluster autoscaler's annotation
 - apiGroups: [""]
   resources: [persistentvolumeclaims]
   verbs: [list, watch, patch, delete]

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, cast
@@ -23,6 +23,11 @@ FIELD_MANAGER = "tailrace"
 _TIMEOUT = (3, 10)  # to connect, and to answer
 _PAGE = 200
 _REFUSALS = (400, 403, 404, 413, 422)
+_MISFIT = (
+    "failed to create typed patch object"  # server-side apply's 500 for a field that is unknown, or of the wrong type
+)
+_ONLY_METADATA = "application/json;as={};g=meta.k8s.io;v=v1"
+_WATCH_SECONDS = 300
 
 
 class ApiError(TailraceError):
@@ -35,7 +40,7 @@ class ApiError(TailraceError):
     @property
     def is_refusal(self) -> bool:
         """Whether the same request would get the same answer until somebody changes something."""
-        return self.code in _REFUSALS
+        return self.code in _REFUSALS or (self.code == 500 and str(self).startswith(_MISFIT))
 
 
 def _load_configuration() -> Any:
@@ -83,6 +88,28 @@ class Api:
                 see({**item, **kind.header()})
             if not (token := page["metadata"].get("continue")):
                 return int(page["metadata"]["resourceVersion"])
+
+    def changes(self, kind: Kind, namespace: str | None) -> Iterator[tuple[str, str]]:
+        """The namespace and name of each object that changes in the next few minutes. It blocks, so give it a thread.
+
+        Only metadata is sent, which kopf cannot ask for. That makes it cheap to follow objects that are not ours.
+        """
+        get = partial(self._client.get, self._resources[kind], None, namespace, serialize=False)
+        try:
+            accept = {"Accept": _ONLY_METADATA.format("PartialObjectMetadataList")}
+            present = json.loads(get(limit=1, header_params=accept, _request_timeout=_TIMEOUT).data)
+            events = get(
+                watch=True,
+                resource_version=present["metadata"]["resourceVersion"],
+                timeout_seconds=_WATCH_SECONDS,
+                header_params={"Accept": _ONLY_METADATA.format("PartialObjectMetadata")},
+                _request_timeout=(_TIMEOUT[0], _WATCH_SECONDS + 30),
+            )
+            for event in map(json.loads, events):
+                if event["type"] != "ERROR":  # which ends the watch
+                    yield event["object"]["metadata"]["namespace"], event["object"]["metadata"]["name"]
+        except (kubernetes.client.ApiException, urllib3.exceptions.HTTPError, OSError, ValueError) as error:
+            raise ApiError(0, f"Cannot watch {kind.plural}: {error}") from None
 
     async def create(self, body: Object) -> Object:
         return await self._write("POST", self._client.create, body)
@@ -160,8 +187,8 @@ def watch(
     settings.scanning.disabled = True  # so that a Role is enough
     settings.posting.enabled = False
     settings.watching.chunk_size = _PAGE
-    settings.watching.server_timeout = 300
-    settings.watching.client_timeout = 330
+    settings.watching.server_timeout = _WATCH_SECONDS
+    settings.watching.client_timeout = _WATCH_SECONDS + 30
     settings.watching.connect_timeout = settings.networking.connect_timeout = _TIMEOUT[1]
     settings.queueing.idle_timeout = 0.1
     settings.process.ultimate_exiting_timeout = None

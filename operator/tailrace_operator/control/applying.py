@@ -10,7 +10,18 @@ from tailrace_operator import names
 from tailrace_operator.control.api import FIELD_MANAGER, Api, ApiError
 from tailrace_operator.control.cache import Cache
 from tailrace_operator.names import Kind, Object
-from tailrace_operator.plan.actions import Action, Apply, Create, Delete, EnsureToken, Grow, Note, Plan, SetFinalizer
+from tailrace_operator.plan.actions import (
+    Action,
+    Annotate,
+    Apply,
+    Create,
+    Delete,
+    EnsureToken,
+    Grow,
+    Note,
+    Plan,
+    SetFinalizer,
+)
 
 _FIRST_RETRY = 2.0
 _LAST_RETRY = 300.0
@@ -100,6 +111,10 @@ class Applier:
             case Grow():
                 changes = {"spec": {"resources": {"requests": {"storage": action.size}}}}
                 self._cache.see(await self._api.patch(body, changes))
+            case Annotate():
+                if key not in self._fruitless:
+                    await self._annotate(action)
+                    self._fruitless[key] = ""
             case Delete():
                 await self._delete(action)
             case SetFinalizer():
@@ -138,6 +153,14 @@ class Applier:
             if error.code == 409:
                 return None
             raise
+
+    async def _annotate(self, action: Annotate) -> None:
+        try:
+            self._cache.see(await self._api.patch(action.body, {"metadata": {"annotations": action.annotations}}))
+        except ApiError as error:
+            if not error.is_refusal:
+                raise
+            log.warning("%s %s was not annotated: %s", action.kind, action.name, error)
 
     async def _delete(self, action: Delete) -> None:
         is_job = action.kind == Kind.JOB.title  # it has to stay in sight until its pods have stopped

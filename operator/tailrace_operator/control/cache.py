@@ -81,8 +81,13 @@ def _slim(body: Object) -> Object:
     """Without the bulk that no plan reads."""
     metadata = {name: value for name, value in body["metadata"].items() if name != "managedFields"}
     slim = {**body, "metadata": metadata}
-    if body["kind"] in (Kind.POD.title, Kind.JOB.title):
+    if body["kind"] == Kind.JOB.title:
         del slim["spec"]
+    elif body["kind"] == Kind.POD.title:
+        slim["spec"] = {
+            kind: [{"name": each["name"], "resources": each.get("resources", {})} for each in body["spec"][kind]]
+            for kind in body["spec"].keys() & {"initContainers", "containers"}
+        }
     elif body["kind"] == Kind.CONFIG_MAP.title and names.is_source(
         metadata["labels"][names.APP_LABEL], metadata["name"]
     ):

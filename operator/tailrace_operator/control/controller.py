@@ -28,7 +28,7 @@ WATCHED = {Kind.STREAM_APP: ""} | dict.fromkeys(
     (Kind.STATEFUL_SET, Kind.POD, Kind.CLAIM, Kind.CONFIG_MAP, Kind.SERVICE, Kind.BUDGET, Kind.JOB), names.MANAGED
 )
 
-_SOURCE_SECONDS = 10.0  # a source ConfigMap has no label of ours to watch it by, so it is read this often
+_SOURCE_SECONDS = 10.0  # a source ConfigMap is read this often, in case its watch has missed an edit
 _RELIST_SECONDS = 300.0
 _STUCK_SECONDS = 300.0
 
@@ -43,8 +43,11 @@ class _Tracked:
     applier: Applier
     poller: Poller
     interval: float = MOVING
+    source_name: str | None = None
     source: Object | None = None
+    source_version: str | None = None
     source_generation: int | None = None
+    """The app's, when the source was read. None if it has been edited since."""
     source_read_at: float = 0.0
 
 
@@ -55,6 +58,7 @@ class Controller:
         self._api = api
         self._metrics = metrics
         self._namespaces = namespaces
+        self._scopes: Sequence[str | None] = namespaces or (None,)
         self._runtime_image = runtime_image
         self._tracked: dict[AppKey, _Tracked] = {}
 
@@ -68,6 +72,7 @@ class Controller:
         async with open_session() as self._session, asyncio.TaskGroup() as tasks:
             tasks.create_task(self._watch())
             await self._list()  # until then, an object that the cache lacks might still exist
+            self._watch_sources()
             log.info("Reconciling %d StreamApps", len(self.cache.apps))
             for _ in range(WORKERS):
                 tasks.create_task(self._work())
@@ -95,9 +100,35 @@ class Controller:
             stop.set()
         raise ApiError(0, "the watches have ended")
 
+    def _watch_sources(self) -> None:
+        """An edit to a source changes no generation, so the status is true of the new code only once we have seen it.
+
+        A source has no label of ours, so these watches hear of every ConfigMap. They end with the process.
+        """
+        loop = asyncio.get_running_loop()
+
+        def follow(namespace: str | None) -> None:
+            while not loop.is_closed():
+                try:
+                    for changed in self._api.changes(Kind.CONFIG_MAP, namespace):
+                        loop.call_soon_threadsafe(self._reread_source, *changed)
+                except ApiError as error:
+                    log.warning("%s", error)
+                    time.sleep(_SOURCE_SECONDS)
+                except RuntimeError:  # the loop has closed
+                    return
+
+        for namespace in self._scopes:
+            threading.Thread(target=follow, args=(namespace,), name="sources", daemon=True).start()
+
+    def _reread_source(self, namespace: str, name: str) -> None:
+        for key, tracked in self._tracked.items():
+            if (key[0], tracked.source_name) == (namespace, name):
+                tracked.source_generation = None
+                self.queue.add(key, Urgency.EDIT)
+
     async def _list(self) -> None:
-        scopes: Sequence[str | None] = self._namespaces or (None,)
-        for namespace in scopes:
+        for namespace in self._scopes:
             for kind, labels in WATCHED.items():
                 listed: set[str] = set()
                 try:
@@ -166,6 +197,7 @@ class Controller:
             reports=tracked.poller.reports,
             samples=list(tracked.poller.samples),
             source=source,
+            source_version=None if source is None else tracked.source_version,
             refusals=tracked.applier.refusals,
         )
         tracked.poller.poll(seen.pods, interval=0.9 * tracked.interval, window=seen.stored.load_window_seconds)
@@ -180,9 +212,16 @@ class Controller:
             return None
         patience = MOVING if tracked.source is None else _SOURCE_SECONDS
         if tracked.source_generation != app.generation or time.monotonic() - tracked.source_read_at > patience:
-            found = await self._api.get(Kind.CONFIG_MAP, app.namespace, name)
+            # Set first, so that an edit during the read is not taken for one that has been read.
+            tracked.source_name, tracked.source_generation = name, app.generation
+            try:
+                found = await self._api.get(Kind.CONFIG_MAP, app.namespace, name)
+            except ApiError:
+                tracked.source_generation = None
+                raise
             tracked.source = (
                 None if found is None else {key: found[key] for key in ("data", "binaryData") if key in found}
             )
-            tracked.source_generation, tracked.source_read_at = app.generation, time.monotonic()
+            tracked.source_version = None if found is None else found["metadata"]["resourceVersion"]
+            tracked.source_read_at = time.monotonic()
         return tracked.source

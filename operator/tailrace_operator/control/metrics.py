@@ -61,6 +61,7 @@ class _Apps(Collector):
             return GaugeMetricFamily(f"tailrace_streamapp_{name}", description, labels=(*_APP, *labels))
 
         conditions = family("condition", "1 if the condition is true, 0 if not.", "condition", "reason")
+        degraded = family("degraded", "1 for each reason for which the app is degraded now.", "reason")
         lag = family("lag_records", "Input records not yet processed. Absent while unknown.")
         restoring = family("restoration_remaining_records", "Changelog records still to restore. Absent while unknown.")
         replicas = family("replicas", "Pods that are desired, ready and updated.", "state")
@@ -68,6 +69,8 @@ class _Apps(Collector):
             status = AppStatus.of(resource)
             for condition in status.conditions:
                 conditions.add_metric((*key, condition.type, condition.reason), condition.status == "True")
+            for reason in status.degraded_reasons or ():
+                degraded.add_metric((*key, reason), 1)
             if status.lag is not None:
                 lag.add_metric(key, status.lag)
             if status.restoration is None and status.lag is not None:
@@ -79,4 +82,4 @@ class _Apps(Collector):
             for state, count in counts.items():
                 if count is not None:
                     replicas.add_metric((*key, state), count)
-        return conditions, lag, restoring, replicas
+        return conditions, degraded, lag, restoring, replicas

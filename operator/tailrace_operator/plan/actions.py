@@ -85,11 +85,18 @@ class Grow(_Step):
 
 
 @dataclass(frozen=True)
+class Annotate(_Step):
+    """Adds annotations to a live object. Nothing depends on them, so a refusal is only logged."""
+
+    annotations: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class SetFinalizer(_Step):
     present: bool = True
 
 
-Action = Apply | Create | EnsureToken | Delete | Grow | SetFinalizer
+Action = Apply | Create | EnsureToken | Delete | Grow | Annotate | SetFinalizer
 
 
 @dataclass

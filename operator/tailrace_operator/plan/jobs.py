@@ -14,7 +14,7 @@ def job_trouble(seen: Observation, job: Job) -> str | None:
     """Why the Job's latest attempt failed, or cannot start."""
     for pod in sorted(_attempts(seen, job), key=lambda pod: pod.created, reverse=True):
         if pod.phase == "Failed" and pod.containers:
-            return last_words(pod.containers[-1]).rstrip(".")
+            return last_words(pod, pod.containers[-1]).rstrip(".")
         if (fault := cannot_start(pod)) is not None:
             return fault.message
     return job.condition("Failed").message

@@ -33,6 +33,8 @@ class Observation:
     samples: Sequence[Sample] = ()
     source: Object | None = None
     """The files in `spec.source`'s ConfigMap, if it exists."""
+    source_version: str | None = None
+    """That ConfigMap's resource version."""
     rival: str | None = None
     """A StreamApp with a prior claim to the same application id."""
     refusals: Mapping[str, Note] = field(default_factory=dict)

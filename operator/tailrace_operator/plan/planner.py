@@ -7,12 +7,13 @@ from tailrace.errors import ConfigError
 from tailrace.spec.app import StreamApp
 from tailrace.spec.manifest import parse_app
 from tailrace.spec.plain_secrets import plain_secrets
+from tailrace.spec.status import Reason
 from tailrace_operator import names
 from tailrace_operator.names import Kind
-from tailrace_operator.objects import workload
+from tailrace_operator.objects import scratch, workload
 from tailrace_operator.objects.pod import allowing_state_loss
 from tailrace_operator.plan import deletion, volumes
-from tailrace_operator.plan.actions import Action, Apply, Delete, EnsureToken, Grow, Note, Plan
+from tailrace_operator.plan.actions import Action, Annotate, Apply, Delete, EnsureToken, Grow, Note, Plan
 from tailrace_operator.plan.goal import Goal, set_goal
 from tailrace_operator.plan.observation import Observation
 from tailrace_operator.plan.pods import Pod
@@ -24,6 +25,7 @@ from tailrace_operator.plan.scaling import next_size
 from tailrace_operator.status import Phase
 
 _SLOW_START = timedelta(seconds=20)
+_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 _SETBACKS = {
     Phase.HELD: "UpgradeHeld",
     Phase.ROLLING_BACK: "RollingBack",
@@ -90,12 +92,15 @@ class _Pass:
             *self._ensure_budget(),
             *prune_revisions(seen, goal.described, goal.course),
             *goal.described.trial.actions,
+            *self._allow_eviction(),
         ]
         self._report_spec()
         self._report_refusals(actions)
         self._report_reset()
         self._report_rollout()
+        self._report_stability()
         self._report_pods()
+        self._report_standbys()
         self._report_volumes()
         self._report_scaling()
         return conclude(seen, goal.recorded_in(seen.status), self._found, actions)
@@ -140,6 +145,14 @@ class _Pass:
             return self._seen.ensure(workload.disruption_budget(self._seen.name))
         return [Delete(budget.body) for budget in self._seen.children(Kind.BUDGET)]
 
+    def _allow_eviction(self) -> list[Action]:
+        """Tells the cluster autoscaler that an emptyDir for `/tmp` may go. In the template it would need a restart."""
+        unmarked = [pod for pod in self._seen.pods if _SAFE_TO_EVICT not in pod.annotations and not pod.leaving]
+        revisions = filter(None, map(self._seen.revision, {pod.revision for pod in unmarked}))
+        concerned = {each.name for each in revisions if scratch.EMPTY_DIR in each.template["spec"]["volumes"]}
+        marks = {_SAFE_TO_EVICT: scratch.VOLUME}
+        return [Annotate(pod.body, annotations=marks) for pod in unmarked if pod.revision in concerned]
+
     def _report_spec(self) -> None:
         found, spec, described = self._found, self._app.spec, self._goal.described
         found.errors += filter(None, [described.error])
@@ -178,11 +191,40 @@ class _Pass:
         elif rollout.phase == Phase.SOAKING and self._goal.pods > 0:
             message = f"revision {rollout.revision} is stable once it has committed and run through its soak period"
             found.background.append(Note("Soaking", message))
+        excuse, deadline = self._goal.course.excuse, timedelta(seconds=self._app.spec.upgrade.deadline_seconds)
+        if excuse is not None and self._seen.now - (rollout.wait_time or self._seen.now) > deadline:
+            message = f"revision {rollout.revision} is not at fault, and waits with no deadline, since {excuse}"
+            found.warnings.append(Note("RolloutWaiting", message))
+
+    def _report_stability(self) -> None:
+        found, course = self._found, self._goal.course
+        rollout = course.rollout
+        if self._goal.described.error is not None or self._goal.described.trial.candidate is not None:
+            return  # this rollout is that of an earlier revision
+        if course.is_idle and rollout.phase == Phase.SOAKING:
+            found.stability = (
+                True,
+                Note("Idle", f"revision {rollout.revision} has run well, and has had no input to commit"),
+            )
+        elif rollout.phase == Phase.STABLE:
+            found.stability = True, Note(Phase.STABLE, f"revision {rollout.revision} is stable")
+        else:
+            found.stability = False, Note(rollout.phase, rollout.message or f"revision {rollout.revision} is on trial")
 
     def _report_pods(self) -> None:
         replacing = self._replacement.progress if self._goal.pods > 0 else None
         applying = None if self._is_applied else Note("Applying", "the StatefulSet is being updated")
         self._found.changes += filter(None, [replacing, self._wrong_count() or self._unready_pods(), applying])
+        if paused := [pod.name for pod in self._seen.pods if pod.is_paused]:
+            message = f"processing is paused on {', '.join(paused)}, until each gets POST /admin/resume"
+            self._found.stopped = self._found.stopped or Note("Paused", message)
+
+    def _report_standbys(self) -> None:
+        """Pods miss a standby whenever one of them is replaced. That needs a person only if the count is too low."""
+        spec, pods = self._app.spec, self._goal.pods
+        standbys = str(spec.standby_replicas or spec.config.get("num.standby.replicas", 0)).strip()
+        if pods == 0 or (standbys.isdecimal() and pods > int(standbys)):
+            self._found.expected.add(Reason.STANDBYS_MISSING)
 
     def _report_volumes(self) -> None:
         self._found.background += filter(None, [self._growth.progress])

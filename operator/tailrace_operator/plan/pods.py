@@ -4,13 +4,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from tailrace.spec.status import Holdup, PodStatus, Problem, Reason, Restoration, Severity, TaskState, known_sum
+from tailrace.spec.status import (
+    Failure,
+    Holdup,
+    PodStatus,
+    Problem,
+    Reason,
+    Restoration,
+    Severity,
+    State,
+    TaskState,
+    known_sum,
+)
 from tailrace_operator import names
 from tailrace_operator.plan.actions import Note
 from tailrace_operator.plan.views import Container, PodView
 
 _STARTING = ("ContainerCreating", "PodInitializing")
 _PATIENCE = timedelta(seconds=30)
+CRASHES = 3
+"""So many restarts are a crash loop."""
+_CRASH_SHOWN = timedelta(minutes=10)  # as long as kubelet takes to forgive one
+_KILL_SHOWN = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -31,6 +46,14 @@ class Pod(PodView):
     def ready(self) -> bool:
         """Kubernetes' view is some seconds old, so the pod's own word counts too."""
         return self.condition("Ready").is_true and not self.leaving and (self.report is None or self.report.ready)
+
+    @property
+    def is_paused(self) -> bool:
+        return self.report is not None and any(worker.state == State.PAUSED for worker in self.report.workers)
+
+    @property
+    def is_well(self) -> bool:
+        return self.ready and self.fault is None and not self.is_paused
 
     @property
     def restarts(self) -> int:
@@ -71,10 +94,46 @@ class Pod(PodView):
         return any(each.waiting_reason in _STARTING for each in self.containers)
 
     @property
-    def fault(self) -> Note | None:
+    def faults(self) -> list[Note]:
         """What stops it, or some of its tasks, from working."""
-        errors = (self.describe(each) for each in self.problems if each.severity == Severity.ERROR)
-        return None if self.leaving else next(errors, None) or cannot_start(self)
+        errors = [self.describe(each) for each in self.problems if each.severity == Severity.ERROR]
+        return errors or list(filter(None, [cannot_start(self)]))
+
+    @property
+    def fault(self) -> Note | None:
+        return next(iter(self.faults), None)
+
+    @property
+    def fault_keys(self) -> list[str]:
+        """Its faults in a form that is equal for the same fault under another revision."""
+        failures = [(each.reason, each.failure) for each in self.problems if each.severity == Severity.ERROR]
+        return [
+            reason if failure is None or failure.offset is None else f"{reason} on {_record(failure)}"
+            for reason, failure in failures
+        ] or [fault.reason for fault in self.faults]
+
+    def warnings(self, now: datetime) -> list[Note]:
+        """What needs a person, although it goes on working."""
+        reported = [self.describe(each) for each in self.problems if each.severity != Severity.ERROR]
+        crashes = (self._recent_crash(container, now) for container in self.containers if not self.leaving)
+        return [*filter(None, crashes), *reported]
+
+    def last_crash(self) -> str | None:
+        """Why a container or a worker last had to start again."""
+        ended = (f"{self.name}: {last_words(self, each)}" for each in self.containers if each.last_exit is not None)
+        died = (self.describe(each).message for each in self.problems if each.reason == Reason.WORKER_CRASHED)
+        return next(died, None) or next(ended, None)
+
+    def _recent_crash(self, container: Container, now: datetime) -> Note | None:
+        """Kubernetes calls a container that has started again healthy, however often it has been killed."""
+        if (ended := container.last_exit) is None or ended.code == 0:
+            return None
+        age = now - (ended.time or now)
+        if ended.reason == "OOMKilled" and age < _KILL_SHOWN:
+            return Note("OutOfMemory", f"{self.name}: {last_words(self, container)}", warning=True)
+        if container.restarts >= CRASHES and age < _CRASH_SHOWN:
+            return Note("CrashLoop", f"{self.name}: {last_words(self, container)}", warning=True)
+        return None
 
     def broken(self, now: datetime) -> bool:
         """Whether it does no work and shows no sign of starting to, so that replacing it costs nothing."""
@@ -88,7 +147,14 @@ class Pod(PodView):
 
     def describe(self, problem: Problem) -> Note:
         failure = "" if problem.failure is None or problem.failure.type in problem.message else f" ({problem.failure})"
-        return Note(problem.reason, f"{self.name}: {problem.message}{failure}", warning=True)
+        # Where the kernel kills only the worker, the container shows nothing, and the pod knows only the signal.
+        limit = self.memory_limit(names.CONTAINER) if "(SIGKILL)" in problem.message else None
+        memory = "" if limit is None else f" The memory limit is {limit}."
+        return Note(problem.reason, f"{self.name}: {problem.message}{failure}{memory}", warning=True)
+
+
+def _record(failure: Failure) -> str:
+    return f"{failure.topic}/{failure.partition}@{failure.offset}"
 
 
 def _is_first_releases_refusal(problem: Problem) -> bool:
@@ -108,21 +174,30 @@ def cannot_start(pod: PodView) -> Note | None:
     for container in pod.containers:
         reason = container.waiting_reason
         if reason == "CrashLoopBackOff" or (container.exit is not None and container.exit.code != 0):
-            return Note("CrashLoop", f"{pod.name}: {last_words(container)}", warning=True)
+            word = "InstallFailed" if container.name == names.INSTALLER else "CrashLoop"
+            return Note(word, f"{pod.name}: {last_words(pod, container)}", warning=True)
         if reason is not None and reason not in _STARTING:
             word = "ImageUnavailable" if "Image" in reason else "ContainerNotCreated"
             return Note(word, f"{pod.name}: {container.waiting_message or reason}", warning=True)
     return None
 
 
-def last_words(container: Container) -> str:
+def last_words(pod: PodView, container: Container) -> str:
     ended = container.last_exit
     if ended is None:
-        return "exited with code unknown"
+        return "exited"
     if ended.reason == "OOMKilled":
-        return "ran out of memory: raise spec.resources.limits.memory"
+        return _out_of_memory(pod, container)
     said = ended.message.strip().rpartition("\n")[2]
     return f"exited with code {ended.code}" + (f": {said}" if said else "")
+
+
+def _out_of_memory(pod: PodView, container: Container) -> str:
+    limit, is_app = pod.memory_limit(container.name), container.name == names.CONTAINER
+    who, setting = ("", "spec.resources.limits.memory") if is_app else (f"container {container.name} ", "its limit")
+    if limit is None:
+        return f"{who}ran out of memory on its node, with no limit of its own: set {setting}"
+    return f"{who}ran out of memory at its limit of {limit}: raise {setting}"
 
 
 def reports(pods: Sequence[Pod]) -> list[PodStatus]:
@@ -131,6 +206,8 @@ def reports(pods: Sequence[Pod]) -> list[PodStatus]:
 
 def total_lag(pods: Sequence[Pod]) -> int | None:
     """Unknown unless every task of the app is accounted for."""
+    if any(worker.is_cut_off for report in reports(pods) for worker in report.workers):
+        return None  # Tailrace 0.1.0 goes on giving the last lag that it knew
     tasks = {task.id: task for report in reports(pods) for task in report.active_tasks}
     count = task_count(pods)
     if count is None or len(tasks) < count or not all(task.inputs for task in tasks.values()):

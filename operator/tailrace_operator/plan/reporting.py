@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from tailrace.spec.status import Reason, Severity, TaskState, WaitReason
+from tailrace.spec.status import Reason, TaskState, WaitReason
 from tailrace_operator import names
 from tailrace_operator.plan.actions import MOVING, RESTING, SAMPLING, Action, Note, Plan
 from tailrace_operator.plan.observation import Observation
@@ -13,6 +13,7 @@ from tailrace_operator.plan.pods import Pod, holdups, reports, total_lag, total_
 from tailrace_operator.status import AppStatus, Condition, Phase, Restoring
 
 _MAX_MESSAGE = 2000
+_MAX_REASONS = 20  # each is a series in the metrics, and a pod can report any
 _NOTABLE_WAIT, _TROUBLING_WAIT = timedelta(seconds=10), timedelta(minutes=1)
 
 
@@ -32,6 +33,10 @@ class Findings:
     """Progressing."""
     stopped: Note | None = None
     """Not Ready, on purpose."""
+    stability: tuple[bool, Note] | None = None
+    """Whether the revision that the spec describes is Stable, and why. None if its rollout has yet to begin."""
+    expected: set[str] = field(default_factory=set)
+    """Reasons of pods' warnings that need nobody now."""
     decisions: list[Note] = field(default_factory=list)
     """Events."""
 
@@ -39,10 +44,11 @@ class Findings:
 def conclude(seen: Observation, status: AppStatus, found: Findings, actions: list[Action]) -> Plan:
     """`status` has the pass's decisions; this adds what was observed."""
     pods, revision = seen.pods, None if status.rollout is None else status.rollout.revision
-    errors = [*found.errors, *(pod.fault for pod in pods if pod.fault is not None)]
-    warnings = [pod.describe(each) for pod in pods for each in pod.problems if each.severity != Severity.ERROR]
+    errors = [*found.errors, *(fault for pod in pods for fault in pod.faults)]
+    warnings = [each for pod in pods for each in pod.warnings(seen.now) if each.reason not in found.expected]
     warnings.sort(key=lambda note: note.reason == Reason.LATE_RECORDS)  # it may stand for weeks, so others go first
-    degraded = _worst([*errors, *found.warnings, *_stuck(pods), *warnings, *found.advice])
+    troubles = [*errors, *found.warnings, *_stuck(pods), *warnings, *found.advice]
+    degraded = _worst(troubles)
     progressing = next(iter([*found.changes, *found.background]), None)
     unready = next(iter([*errors, *found.changes]), found.stopped)
     running = Note("Running", f"{len(pods)} of {len(pods)} pods are ready") if pods else Note("ScaledToZero", "")
@@ -52,7 +58,10 @@ def conclude(seen: Observation, status: AppStatus, found: Findings, actions: lis
             _condition(seen, "Ready", unready is None, unready or running),
             _condition(seen, "Progressing", progressing is not None, progressing or Note("Settled", "")),
             _condition(seen, "Degraded", degraded is not None, degraded or Note("Healthy", "")),
+            _condition(seen, "Stable", *(found.stability or (False, unready or running))),
         ],
+        "degraded_reasons": list(dict.fromkeys(note.reason for note in troubles))[:_MAX_REASONS] or None,
+        "source_version": seen.source_version,
         "replicas": len(pods),
         "ready_replicas": sum(pod.ready for pod in pods),
         "updated_replicas": sum(pod.revision == revision for pod in pods),

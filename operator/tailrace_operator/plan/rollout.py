@@ -3,12 +3,15 @@
     Rolling -> Soaking -> Stable      every pod runs it; then it has committed, and run well for the soak period
     Rolling -> Held                   a new pod finds that it would orphan or misread state: back to the previous one
     Rolling, Soaking -> RollingBack   it keeps crashing, or the deadline passes with no progress
-                     -> Failed        the same, with nothing to go back to, or autoRollback off; it may yet recover
+                     -> Failed        the same, with nothing to go back to, or autoRollback off
+    Failed -> Soaking                 its pods have recovered
     RollingBack -> RolledBack
+                -> Rolling            the old revision had the very same fault, and that is over
                 -> RollbackHeld       the old revision would orphan or misread what the new one wrote: forward again
     any -> RollbackHeld               the revision to go back to cannot read the plan: no pod is started with it
 
-A new attempt starts only when the revision, the upgrade policy or the reset changes. The spec is never rewritten.
+No deadline runs while what holds a rollout up is not the revision's fault, which `blame.py` decides. A new attempt
+starts only when the revision, the upgrade policy or the reset changes. The spec is never rewritten.
 """
 
 from dataclasses import dataclass, replace
@@ -17,13 +20,14 @@ from datetime import timedelta
 from tailrace.spec.app import StreamApp
 from tailrace_operator import names
 from tailrace_operator.plan.actions import Note
+from tailrace_operator.plan.blame import Blame
 from tailrace_operator.plan.observation import Observation
-from tailrace_operator.plan.pods import Pod, reports, total_lag, total_restoration, unrest
+from tailrace_operator.plan.pods import CRASHES, Pod, reports, total_lag, total_restoration, unrest
 from tailrace_operator.plan.scaling import next_size
 from tailrace_operator.plan.versions import PlanVersions
 from tailrace_operator.status import Phase, Rollout
 
-_CRASHES = 3
+_RETRIES = 3
 _COMMIT_SILENCE = timedelta(minutes=5)
 UNFINISHED = (Phase.ROLLING, Phase.ROLLING_BACK)
 
@@ -35,6 +39,10 @@ class Course:
     """The revision that pods are started with."""
     stable: str | None
     note: Note | None = None
+    excuse: str | None = None
+    """What it waits for, with no deadline running."""
+    is_idle: bool = False
+    """It has run well through its soak period, and only lacks input to commit."""
 
     @property
     def is_going_back(self) -> bool:
@@ -46,7 +54,8 @@ class Course:
 
     def enter(self, phase: Phase, note: Note, target: str | None = None) -> "Course":
         message = note.message if note.warning else None
-        return replace(self.at(phase=phase, message=message, soak_time=None), note=note, target=target or self.target)
+        entered = self.at(phase=phase, message=message, soak_time=None, wait_time=None)
+        return replace(entered, note=note, target=target or self.target)
 
 
 def steer(seen: Observation, app: StreamApp, revision: str, replicas: int, versions: PlanVersions) -> Course:
@@ -61,9 +70,9 @@ def _advance(seen: Observation, app: StreamApp, course: Course, replicas: int) -
     if phase in (Phase.STABLE, Phase.HELD, Phase.ROLLBACK_HELD):
         return course
     if course.stable == revision and all(pod.revision == revision for pod in seen.pods):
-        return course.at(phase=Phase.STABLE, message=None, progress_time=None)
+        return course.at(phase=Phase.STABLE, message=None, progress_time=None, wait_time=None)
     if replicas == 0:
-        return course.at(progress_time=None, soak_time=None)
+        return course.at(progress_time=None, soak_time=None, wait_time=None)
     return _judge(seen, app, course, replicas)
 
 
@@ -121,58 +130,80 @@ def _judge(seen: Observation, app: StreamApp, course: Course, replicas: int) -> 
     restarts = sum(pod.restarts for pod in new)
     has_restarted = restarts > course.rollout.restarts
     course = _note_progress(seen, course, new, replicas).at(restarts=max(restarts, course.rollout.restarts))
-    if len(new) == len(seen.pods) >= replicas and all(_is_well(pod) for pod in new) and not has_restarted:
+    course = _note_evidence(course, new)
+    if len(new) == len(seen.pods) >= replicas and all(pod.is_well for pod in new) and not has_restarted:
         course = _soak(seen, app, course)
         if course.rollout.progress_time is None or not _has_soaked(seen, app, course.rollout):
-            return course
+            return course.at(wait_time=None)
     else:
         course = course.at(soak_time=None, progress_time=course.rollout.progress_time or seen.now)
-    if course.rollout.phase == Phase.FAILED or (failure := _failure(seen, app, course.rollout, new)) is None:
-        return course
+    return course if course.rollout.phase == Phase.FAILED else _hold_to_deadline(seen, app, course, new, replicas)
+
+
+def _hold_to_deadline(seen: Observation, app: StreamApp, course: Course, new: list[Pod], replicas: int) -> Course:
+    revision = course.target
     fallback = _usable(seen, revision, course.stable or course.rollout.previous_revision)
-    if fallback is None or not upgrade.auto_rollback:
+    blame = Blame(seen, course.rollout, fallback)
+    if (excuse := blame.excuse(replicas)) is not None:
+        return replace(course.at(progress_time=None, wait_time=course.rollout.wait_time or seen.now), excuse=excuse)
+    culprits = [pod for pod in new if not pod.is_well and blame.excuse_of(pod) is None]
+    if (failure := _failure(seen, app, course.rollout, culprits)) is None:
+        return course.at(wait_time=None)
+    if fallback is None or not app.spec.upgrade.auto_rollback:
         return course.enter(Phase.FAILED, Note("RolloutFailed", f"revision {revision} {failure}", warning=True))
     note = Note("RollingBack", f"revision {revision} gives way to {fallback}: it {failure}", warning=True)
-    return course.enter(Phase.ROLLING_BACK, note, fallback)
+    fault = next((key for pod in culprits for key in pod.fault_keys), None)
+    return course.enter(Phase.ROLLING_BACK, note, fallback).at(fault=fault)
 
 
 def _usable(seen: Observation, failed: str, fallback: str | None) -> str | None:
     return fallback if fallback != failed and seen.revision(fallback) is not None else None
 
 
-def _is_well(pod: Pod) -> bool:
-    return pod.ready and pod.fault is None
+def _note_evidence(course: Course, new: list[Pod]) -> Course:
+    """What the revision has shown that it can do, which a later fault cannot take from it."""
+    rollout = course.rollout
+    has_started = rollout.has_started or any(pod.is_well for pod in new)
+    has_committed = rollout.has_committed or any(report.commits > 0 for report in reports(new))
+    return course.at(has_started=has_started or None, has_committed=has_committed or None)
 
 
 def _note_progress(seen: Observation, course: Course, new: list[Pod], replicas: int) -> Course:
     rollout = course.rollout
-    steps = len(new) + sum(_is_well(pod) for pod in new)
+    steps = len(new) + sum(pod.is_well for pod in new)
     restoration = total_restoration(seen.pods)
     restored = rollout.restored_records if restoration is None else restoration.done
     is_timed = rollout.progress_time is not None or rollout.soak_time is not None
-    # Neither of these is the revision's doing, so each gives it its time again.
+    # A scale-in that comes first is not the revision's doing, so each step of it gives the revision its time again.
     size = 0 if seen.stateful_set is None else seen.stateful_set.replicas
     scales_in = next_size(seen, replicas)[0] < size and not seen.refusals
-    is_evicted = rollout.soak_time is not None and any(pod.leaving for pod in seen.pods)
-    if is_timed and steps <= rollout.steps and restored == rollout.restored_records and not (scales_in or is_evicted):
+    if is_timed and steps <= rollout.steps and restored == rollout.restored_records and not scales_in:
         return course
     return course.at(progress_time=seen.now, steps=max(steps, rollout.steps), restored_records=restored)
 
 
 def _soak(seen: Observation, app: StreamApp, course: Course) -> Course:
-    revision = course.target
-    if course.rollout.phase == Phase.ROLLING:
+    revision, since = course.target, course.rollout.soak_time or seen.now
+    if course.rollout.phase == Phase.ROLLING or _has_recovered(seen, app, course.rollout):
         course = course.enter(Phase.SOAKING, Note("RolloutComplete", f"every pod runs revision {revision}"))
-    course = course.at(soak_time=course.rollout.soak_time or seen.now)
+        course = course.at(progress_time=seen.now)
+    course = course.at(soak_time=since)
     if not _has_soaked(seen, app, course.rollout):
         return course
     if len(reports(seen.pods)) == len(seen.pods) and _commits(seen):
         stable = course.enter(Phase.STABLE, Note("RevisionStable", f"revision {revision} is stable"))
         return replace(stable.at(progress_time=None), stable=revision)
     # With no input a revision proves nothing either way, so it stays on trial with no deadline running.
-    if not total_lag(seen.pods) or any(pod.restoring for pod in seen.pods):
-        return course.at(progress_time=None)
+    if not (lag := total_lag(seen.pods)) or any(pod.restoring for pod in seen.pods):
+        return replace(course.at(progress_time=None), is_idle=lag == 0)
     return course.at(progress_time=course.rollout.progress_time or seen.now)
+
+
+def _has_recovered(seen: Observation, app: StreamApp, rollout: Rollout) -> bool:
+    """Given that its pods are well now. Pods that crash are well between crashes, so they must stay so for a while."""
+    if rollout.phase != Phase.FAILED or (rollout.restarts > 0 and not _has_soaked(seen, app, rollout)):
+        return False
+    return total_lag(seen.pods) == 0 or _commits(seen)
 
 
 def _has_soaked(seen: Observation, app: StreamApp, rollout: Rollout) -> bool:
@@ -187,9 +218,11 @@ def _commits(seen: Observation) -> bool:
     return any(is_caught_up or (worker.last_commit_at or 0) >= recently for worker in workers)
 
 
-def _failure(seen: Observation, app: StreamApp, rollout: Rollout, new: list[Pod]) -> str | None:
-    cause = next((pod.fault.message for pod in new if pod.fault is not None), None)
-    if any(pod.restarts >= _CRASHES and not _is_well(pod) for pod in new):
+def _failure(seen: Observation, app: StreamApp, rollout: Rollout, culprits: list[Pod]) -> str | None:
+    """`culprits` are the revision's pods that are not well, and have no excuse."""
+    cause = next((pod.fault.message for pod in culprits if pod.fault is not None), None)
+    cause = cause or next(filter(None, (pod.last_crash() for pod in culprits)), None)
+    if any(pod.restarts >= CRASHES for pod in culprits):
         return f"keeps crashing. {cause or ''}".rstrip()
     upgrade = app.spec.upgrade
     since = max(rollout.progress_time or seen.now, seen.watching_since)
@@ -208,6 +241,33 @@ def _watch_rollback(seen: Observation, course: Course, replicas: int) -> Course:
     if refusal is not None:
         message = f"revision {rollout.revision} failed, but {course.target} cannot take its state back. {refusal}"
         return course.enter(Phase.ROLLBACK_HELD, Note("RollbackHeld", message, warning=True), rollout.revision)
+    if rollout.is_fault_shared and old and len(old) == len(seen.pods) and _is_fault_over(old):
+        retries = (rollout.retries or 0) + 1
+        again = Rollout(
+            revision=rollout.revision, attempt=rollout.attempt, previous_revision=course.target, retries=retries
+        )
+        return Course(again, rollout.revision, course.stable, _rolling_out(rollout.revision))
+    if _shares_the_fault(rollout, old):
+        why = f"Revision {course.target} has the same fault, so {rollout.revision} is tried again once that is over."
+        return course.at(is_fault_shared=True, message=f"{(rollout.message or '').rstrip('.')}. {why}")
     if rollout.phase == Phase.ROLLING_BACK and len(old) == len(seen.pods) >= replicas and all(p.ready for p in old):
         return replace(course.at(phase=Phase.ROLLED_BACK), note=Note("RolledBack", rollout.message or "", warning=True))
     return course
+
+
+def _shares_the_fault(rollout: Rollout, old: list[Pod]) -> bool:
+    """Whether the rollback has just shown that the fault was not the revision's.
+
+    Once the rollback is done, only a failure on the very same record shows that: any other is a new fault.
+    """
+    if rollout.fault is None or rollout.is_fault_shared or (rollout.retries or 0) >= _RETRIES:
+        return False
+    names_a_record = "@" in rollout.fault
+    is_telling = rollout.phase == Phase.ROLLING_BACK or names_a_record
+    return is_telling and any(rollout.fault in pod.fault_keys for pod in old)
+
+
+def _is_fault_over(old: list[Pod]) -> bool:
+    """A task that has moved is well for a moment, until it comes to the record again; so it must have committed."""
+    is_at_work = total_lag(old) == 0 or all(report.commits > 0 for report in reports(old))
+    return all(pod.is_well for pod in old) and unrest(old) is None and is_at_work

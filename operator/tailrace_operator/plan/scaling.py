@@ -21,6 +21,7 @@ def desired_replicas(seen: Observation, app: StreamApp, disturbance: str | None)
         return replicas, None
     pods = seen.pods
     faults = (pod.fault.message for pod in pods if pod.fault is not None)
+    paused = next((f"{pod.name} is paused" for pod in pods if pod.is_paused), None)
     resizing = None if len(pods) == replicas else f"waiting until there are {replicas} pods"
     situation = Situation(
         now=seen.now,
@@ -29,7 +30,7 @@ def desired_replicas(seen: Observation, app: StreamApp, disturbance: str | None)
         tasks=task_count(pods),
         load=Load.over(timedelta(seconds=policy.window_seconds), seen.samples, pods),
         restore_seconds=max((report.restore_seconds or 0 for report in reports(pods)), default=0),
-        disturbance=disturbance or resizing or unrest(pods) or next(faults, None),
+        disturbance=disturbance or resizing or unrest(pods) or paused or next(faults, None),
     )
     return autoscale(policy, situation, seen.status.autoscaling)
 

@@ -194,6 +194,7 @@ class Exit:
     code: int | None
     reason: str | None
     message: str
+    time: datetime | None
 
 
 @dataclass(frozen=True)
@@ -201,6 +202,10 @@ class Container:
     """A container's status."""
 
     body: Object
+
+    @property
+    def name(self) -> str | None:
+        return self.body.get("name")
 
     @property
     def restarts(self) -> int:
@@ -232,7 +237,11 @@ class Container:
 
     def _exit(self, state: str) -> Exit | None:
         ended = self.body.get(state, {}).get("terminated")
-        return None if ended is None else Exit(ended.get("exitCode"), ended.get("reason"), ended.get("message", ""))
+        if ended is None:
+            return None
+        return Exit(
+            ended.get("exitCode"), ended.get("reason"), ended.get("message", ""), _time(ended.get("finishedAt"))
+        )
 
 
 class PodView(View):
@@ -252,6 +261,22 @@ class PodView(View):
         """Those that prepare the pod come first."""
         kinds = ("initContainerStatuses", "containerStatuses")
         return [Container(each) for kind in kinds for each in self._status.get(kind, [])]
+
+    @property
+    def is_disrupted(self) -> bool:
+        """It is being preempted or evicted, or its node has gone silent."""
+        ready = self.condition("Ready")
+        # Kubernetes marks a silent node's pods as not ready, and leaves what kubelet last said of their containers.
+        is_overruled = self.condition("ContainersReady").is_true and not ready.is_true
+        has_lost_its_node = is_overruled and ready.reason != "ReadinessGatesNotReady"
+        return has_lost_its_node or self.condition("DisruptionTarget").is_true
+
+    def memory_limit(self, container: str | None) -> str | None:
+        spec = self.body.get("spec", {})
+        containers = (*spec.get("initContainers", []), *spec.get("containers", []))
+        found: Object = next((each for each in containers if each["name"] == container), {})
+        limit: str | None = found.get("resources", {}).get("limits", {}).get("memory")
+        return limit
 
 
 def _requested(claim: Object) -> str:

@@ -106,6 +106,23 @@ def state_given(problems: list[Problem], otherwise: str) -> str:
     return State.FAILED if any(reason in _NEEDS_A_PERSON for reason in blocking) else State.WAITING
 
 
+def without_stale_lags(worker: WorkerStatus) -> WorkerStatus:
+    """Lags go by the last ends that Kafka gave. While it gives none, any amount may be piling up."""
+    if not worker.is_cut_off:
+        return worker
+    replace = msgspec.structs.replace
+    tasks = [
+        replace(
+            task,
+            inputs=[replace(each, lag=None, lag_seconds=None) for each in task.inputs],
+            changelog_lag=None,
+            event_time_lag_seconds=None,
+        )
+        for task in worker.tasks
+    ]
+    return replace(worker, tasks=tasks)
+
+
 def assignment_problems(assignment: Assignment) -> Iterator[Problem]:
     if assignment.refusal is not None:
         yield Problem(reason=_REFUSALS[assignment.refusal.reason], message=assignment.refusal.message)

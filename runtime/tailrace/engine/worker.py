@@ -170,7 +170,7 @@ class Worker:
         plan = None if assignment is None else assignment.plan
         layout = None if plan is None else plan.layout
         refusal = None if assignment is None else assignment.refusal
-        return replace(
+        current = replace(
             published,
             state=state,
             problems=problems,
@@ -186,6 +186,7 @@ class Worker:
                 refused=refusal is not None and refusal.reason == "IncompatibleTopology",
             ),
         )
+        return reporting.without_stale_lags(current)
 
     def placement(self) -> dict[TaskId, Placement]:
         """Where the plan puts each of the application's tasks."""

@@ -359,6 +359,12 @@ class WorkerStatus(Struct, kw_only=True):
     memory_bytes: int | None = None
     cpu_seconds: float | None = None
 
+    @property
+    def is_cut_off(self) -> bool:
+        """From Kafka, so that it cannot know how much input there is."""
+        cutting = (Reason.BROKER_UNREACHABLE, Reason.AUTHENTICATION_FAILED)
+        return any(each.reason in cutting and each.severity == Severity.ERROR for each in self.problems)
+
 
 class Disk(Struct, kw_only=True):
     """The volume that holds the state directory."""

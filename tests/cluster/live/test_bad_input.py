@@ -23,6 +23,7 @@ def apps(cluster):
         deploy(cluster, "unreachable", kafka={"bootstrapServers": "kafka-0.kafka:9"}),
         deploy(cluster, "mismatched"),
         deploy(cluster, "undecodable"),
+        deploy(cluster, "hungry", f"HOARD = b'x' * 2**30\n{CODE}", resources={"limits": {"memory": "200Mi"}}),
     ]
     yield {app.name: app for app in deployed}
     for app in deployed:
@@ -73,6 +74,12 @@ def test_an_undecodable_record_parks_its_task_and_nothing_from_it_on_is_committe
     eventually(lambda: cluster.kafka.counts("undecodable-out") == {"before": 1, "elsewhere": 1})
     assert cluster.kafka.committed(app.application_id)["undecodable-in", 1] == 1
     assert restarts(app) == 0
+
+
+def test_running_out_of_memory_names_the_limit(apps):
+    """Under cgroup v1 the kernel kills only the worker, and under v2 the whole container."""
+    message = eventually(lambda: apps["hungry"].conditions().get("Degraded", {}).get("message"))
+    assert all(part in message for part in ("out of memory", "200Mi")), message
 
 
 def test_an_unreachable_broker_is_waited_for(apps):

@@ -1,5 +1,6 @@
 """What is done to an app between upgrades: failover, scaling, draining, growing, suspending and resetting."""
 
+import base64
 import json
 import time
 from datetime import UTC, datetime
@@ -97,7 +98,7 @@ def test_a_node_drain_hands_the_tasks_over_and_the_budget_guards_the_last_pod(cl
 
     traffic.start_timing()
     try:
-        cluster.kubectl("drain", nodes[evicted], f"--pod-{app.selector[2:]}", "--delete-emptydir-data")
+        cluster.kubectl("drain", nodes[evicted], f"--pod-{app.selector[2:]}")
         eventually(lambda: len(app.report(app.pods()[last]).active_tasks) == 12)
         measured("node drain, longest gap in output", traffic.longest_gap())
         # Its volume ties the evicted pod to its node, so it cannot come back meanwhile.
@@ -108,6 +109,40 @@ def test_a_node_drain_hands_the_tasks_over_and_the_budget_guards_the_last_pod(cl
     finally:
         cluster.kubectl("uncordon", nodes[evicted])
     app.wait_until_settled(replicas=2)
+    traffic.assert_exact()
+
+
+def test_a_pause_shows_in_kubectl_get(cluster, app, traffic):
+    token = base64.b64decode(cluster.get("secret", f"{app.name}-token")["data"]["token"]).decode()
+    address = app.pods()[f"{app.name}-1"]["status"]["podIP"]
+
+    def order(what):
+        fetch(f"http://{address}:8080/admin/{what}", {"Authorization": f"Bearer {token}"}, data=b"")
+
+    order("pause")
+    assert f"{app.name}-1" in app.wait_for("Ready", "Paused")
+    assert app.columns()["STATE"] == "Paused"
+    order("resume")
+    app.wait_for("Ready", "Running")
+    traffic.assert_exact()
+
+
+def test_an_ordinary_roll_warns_of_nothing_and_gives_each_pod_an_empty_tmp(cluster, app, traffic):
+    def warnings():
+        about_it = f"--field-selector=involvedObject.kind=StreamApp,involvedObject.name={app.name},type=Warning"
+        return [event["message"] for event in cluster.list("events", about_it)]
+
+    def in_a_pod(command):
+        return cluster.kubectl("exec", f"{app.name}-0", "--", "python3", "-c", f"import glob; {command}")
+
+    before = warnings()
+    in_a_pod("open('/tmp/left-behind', 'w')")
+    assert "left-behind" in in_a_pod("print(glob.glob('/var/lib/tailrace/*/left-behind'))")
+    app.plugin("restart")
+    cluster.kubectl("wait", "--for=condition=Stable", f"streamapp/{app.name}", f"--timeout={PATIENCE:.0f}s")
+    assert app.status()["updatedReplicas"] == 2
+    assert warnings() == before
+    assert in_a_pod("print(glob.glob('/tmp/left-behind'), glob.glob('/var/lib/tailrace/*/left-behind'))") == "[] []\n"
     traffic.assert_exact()
 
 

@@ -2,14 +2,14 @@
 
 import json
 import re
-import shutil
 from typing import NamedTuple
 
 import pytest
 
+from tailrace.spec.status import Reason
 from tests.harness.cluster import programs
 from tests.harness.dashboards import RULES, alerts
-from tests.harness.optional import leave_out
+from tools import ROOT
 
 APP = {"namespace": "shop", "streamapp": "orders"}
 MINUTES = 40  # of history, with a sample a minute
@@ -25,7 +25,7 @@ def flat(value):
 
 
 def degraded(reason, values="1+0x40"):
-    return series("streamapp_condition", values, condition="Degraded", reason=reason)
+    return series("streamapp_degraded", values, reason=reason)
 
 
 def disk(available):
@@ -147,8 +147,8 @@ CASES = [
     Case("TailraceDiskFilling", "a restoration filling an empty disk", disk("1000-10x40")),
     Case(
         "TailraceCrashLoop",
-        "of pods",
-        [degraded("CrashLoop")],
+        "of pods, under a standing rollback",
+        [degraded("RolledBack"), degraded("CrashLoop")],
         "Pods or workers of shop/orders restart again and again.",
     ),
     Case(
@@ -180,7 +180,7 @@ CASES = [
         [degraded("RolledBack")],
         "shop/orders runs its last stable revision, not the one in its spec.",
     ),
-    Case("TailraceRolledBack", "fixed since", [degraded("RolledBack", "1+0x30 0+0x9")]),
+    Case("TailraceRolledBack", "fixed since", [degraded("RolledBack", "1+0x30 stale")]),
     Case(
         "TailraceUpgradeHeld",
         "held",
@@ -189,6 +189,29 @@ CASES = [
         {**APP, "reason": "RollbackHeld"},
     ),
     Case("TailraceUpgradeHeld", "degraded for another reason", [degraded("RolledBack")]),
+    Case(
+        "TailraceDegraded",
+        "with a gap, and some pods ready",
+        [degraded("Unschedulable", "1+0x30 stale 1+0x8"), degraded("RolledBack"), *pods(flat(1), 2)],
+        "shop/orders has been degraded for 15 minutes (Unschedulable).",
+        {**APP, "reason": "Unschedulable"},
+    ),
+    Case("TailraceDegraded", "for a few minutes", [degraded("Unschedulable", "_x35 1+0x5")]),
+    Case("TailraceDegraded", "mended since", [degraded("Refused", "1+0x30 stale")]),
+    Case(
+        "TailraceReconcileFailing",
+        "every minute",
+        [series("streamapp_reconciles_total", "0+1x40", result="error")],
+        "Edits to shop/orders may not be applied, and its status may be stale.",
+    ),
+    Case(
+        "TailraceReconcileFailing",
+        "a few times",
+        [
+            series("streamapp_reconciles_total", "0+0x30 3+0x9", result="error"),
+            series("streamapp_reconciles_total", "0+9x40", result="success"),
+        ],
+    ),
     Case("TailraceAppDown", "down", pods(flat(0), 2), "shop/orders has had no ready pod for 10 minutes."),
     Case("TailraceAppDown", "starting", pods("_x35 0+0x5", 2)),
     Case("TailraceAppDown", "suspended", pods(flat(0), 0)),
@@ -208,13 +231,6 @@ CASES = [
 ]
 
 
-@pytest.fixture(scope="module")
-def promtool():
-    if not shutil.which("promtool") and not shutil.which("apt-get"):
-        leave_out("the alerts' tests", "this machine has no promtool")
-    return programs.promtool()
-
-
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.alert}-{re.sub(r'[^a-z]+', '-', case.story)}")
 def test_alert(promtool, tmp_path, case):
     rule = alerts()[case.alert]
@@ -222,6 +238,28 @@ def test_alert(promtool, tmp_path, case):
     expected = [{"exp_labels": case.labels | rule["labels"], "exp_annotations": annotations}]
     check = {"alertname": case.alert, "eval_time": f"{MINUTES}m", "exp_alerts": expected if case.description else []}
     test = {"interval": "1m", "input_series": case.history, "alert_rule_test": [check]}
+    (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": [str(RULES)], "tests": [test]}))
+    assert "SUCCESS" in programs.run(promtool, "test", "rules", tmp_path / "test.yaml")
+
+
+def test_every_reason_for_being_degraded_reaches_an_alert(promtool, tmp_path):
+    """The manual's table has all of the operator's own reasons, as a test of that page shows."""
+    rows = re.findall(r"^\| `Degraded`, by .*?\|(.*)", (ROOT / "docs/operating.md").read_text(), re.MULTILINE)
+    reasons = {*re.findall(r"`([A-Z]\w+)`", " ".join(rows)), *Reason, "AddedByALaterRelease"}
+    assert {"RolloutFailed", "InvalidSpec", "Refused", "Unschedulable", "ImageUnavailable"} < reasons
+
+    history = [series("streamapp_degraded", flat(1), streamapp=each, reason=each) for each in reasons]
+    history += [series("problems", flat(1), streamapp=each, reason=each) for each in Reason]
+    silent = 'tailrace_streamapp_degraded unless on (streamapp) ALERTS{alertstate="firing"}'
+    checks = [
+        {"expr": silent, "eval_time": f"{MINUTES}m", "exp_samples": []},
+        {
+            "expr": "count(tailrace_streamapp_degraded)",
+            "eval_time": f"{MINUTES}m",
+            "exp_samples": [{"value": len(reasons)}],
+        },
+    ]
+    test = {"interval": "1m", "input_series": history, "promql_expr_test": checks}
     (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": [str(RULES)], "tests": [test]}))
     assert "SUCCESS" in programs.run(promtool, "test", "rules", tmp_path / "test.yaml")
 

@@ -12,8 +12,8 @@ from tests.harness.waiting import wait_until
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def fetch(url, headers=None):
-    with _DIRECT.open(urllib.request.Request(url, headers=headers or {}), timeout=30) as response:
+def fetch(url, headers=None, data=None):
+    with _DIRECT.open(urllib.request.Request(url, data, headers=headers or {}), timeout=30) as response:
         return response.read()
 
 
@@ -132,7 +132,9 @@ class StreamApp:
         def settled():
             conditions = self.conditions()
             verdicts = {name: each["status"] for name, each in conditions.items()}
-            assert verdicts == {"Ready": "True", "Progressing": "False", "Degraded": "False"}, conditions
+            assert verdicts == {"Ready": "True", "Progressing": "False", "Degraded": "False", "Stable": "True"}, (
+                conditions
+            )
             return self.pods_at_rest(replicas)
 
         return eventually(settled, f"{self.name} to settle")

@@ -111,8 +111,12 @@ def test_an_absent_broker_is_named_and_waited_for(tmp_path):
             kafka.produce("in", [("a", "1")])
             wait_for_value(lambda: kafka.counts("out"), {"a": 120_060}, timeout=120, ignoring=(Exception,))
             pod.wait_for(lambda status: status.ready and not status.problems and status.workers[0].restarts == 0)
+            pod.wait_for(lambda status: status.lag == 0)
 
             broker.nodes[0].kill()
+            pod.wait_for_problem("BrokerUnreachable")
+            assert pod.status().active_tasks and pod.status().lag is None
+            assert "tailrace_lag_" not in str(pod.get("/metrics"))
             pod.stop()
 
 

@@ -3,7 +3,10 @@
 import pytest
 
 from tailrace.spec.scratch import delete_earlier_scratch
+from tailrace_operator.plan.actions import Annotate
 from tests.harness.planner_world import World
+
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 
 
 def pod_of(**spec):
@@ -50,3 +53,17 @@ def test_a_pod_deletes_only_the_temporary_files_of_earlier_pods(tmp_path, monkey
     monkeypatch.setenv("TAILRACE_POD_UID", uid)
     delete_earlier_scratch(tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == left
+
+
+def test_pods_that_an_earlier_operator_made_are_marked_for_the_autoscaler_and_not_restarted(monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("tailrace_operator.objects.scratch.move_to_state_volume", lambda *_: None)
+        earlier.setattr("tailrace_operator.plan.planner._Pass._allow_eviction", lambda _: [])
+        world = World(replicas=2).settle()
+    world.done.clear()
+    assert [(type(action), action.name) for action in world.run(30).done] == [(Annotate, "app-0"), (Annotate, "app-1")]
+    assert [pod["metadata"]["annotations"][SAFE_TO_EVICT] for pod in world.all("Pod")] == ["tmp", "tmp"]
+
+    world.edit(restartNonce=1)
+    assert "emptyDir" not in str(world.settle().all("Pod"))
+    assert SAFE_TO_EVICT not in str(world.all("Pod"))

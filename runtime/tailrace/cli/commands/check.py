@@ -13,6 +13,7 @@ from tailrace.config import Config
 from tailrace.engine.blueprints import written_topics
 from tailrace.errors import ConfigError, TailraceError
 from tailrace.spec.plain_secrets import plain_secrets
+from tailrace.spec.pod_fields import wrong_pod_fields
 from tailrace.spec.properties import app_properties
 from tailrace.topology import Blueprint
 from tailrace.topology.differences import differences, unchecked_stores
@@ -39,6 +40,8 @@ def check(
         settings = found.offline_config(given.properties())
     elif (exposed := plain_secrets(found.manifest.spec)) is not None:
         raise ConfigError(f"{app} is not a valid StreamApp: {exposed}")
+    elif wrong := wrong_pod_fields(found.manifest.spec):
+        raise ConfigError(f"{app} is not a valid StreamApp: " + "\n  ".join(wrong))
     else:
         settings = Config.parse(app_properties(found.manifest) | given.properties())
     blueprint = found.blueprint(settings)
