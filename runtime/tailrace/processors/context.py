@@ -109,6 +109,8 @@ class TaskContext:
         """By topic."""
         self.folded: list[dict[Any, Any]] = []
         """The steps' delayed updates, by which the task tells how much memory they hold."""
+        self.large_totals_bytes = 0
+        """What the large ones among those take."""
         self.commit_requested = False
         self.drops = TaskDrops()
         self.sent: list[tuple[str, list[int]]] = []
@@ -140,6 +142,10 @@ class TaskContext:
         idle = len(self.hooks["idle"])
         for place, hook in enumerate(self.time_hooks()[first:], first):
             hook(*([elapsed] if place < idle else []))
+
+    def note_large_total(self, size: int) -> None:
+        self.large_totals_bytes += size
+        self.turn.spend(size)
 
     def notify(self, event: Event, *arguments: int) -> None:
         for hook in self.hooks[event]:

@@ -6,6 +6,7 @@ are used again first. That is close to least-recently-used, and a hit costs one 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from tailrace.records import Headers
@@ -17,6 +18,7 @@ from tailrace.times import UNKNOWN
 ROW_OVERHEAD = 330
 DECODED_GROWTH = 6
 """Roughly what a cached row costs: a fixed part, its key, and its value's bytes this many times over."""
+_LARGE_ROW = DECODED_GROWTH * 4096
 
 
 class Row:
@@ -42,6 +44,8 @@ class RowCache:
         self.lookups = 0
         self.misses = 0
         self.in_use = False
+        self.note_large: Callable[[int], None] | None = None
+        """Is told the size of each large row that is loaded, for a step that keeps rows after they are evicted."""
         self._old: dict[bytes, Row] = {}
         self._room = 0
         self._store = store
@@ -61,7 +65,9 @@ class RowCache:
         if row is None:
             self.misses += 1
             row = self.fetch(key)
-        self.charge(ROW_OVERHEAD + len(key) + self.size_of(row))
+        self.charge(ROW_OVERHEAD + len(key) + (size := self.size_of(row)))
+        if size > _LARGE_ROW and self.note_large is not None:
+            self.note_large(size)
         self.young[key] = row
         return row
 

@@ -71,6 +71,55 @@ def test_large_results_or_rows_end_a_batch(stepped, keep):
     assert worker.worker.counters.records_in == {"in": 140}
 
 
+@pytest.mark.slow
+def test_large_totals_that_are_held_for_folding_end_a_batch_too(stepped):
+    touched, builder = [], StreamsBuilder()
+
+    def add(_key, value, total):
+        touched.append(bool(total))
+        return total or value * 900_000
+
+    builder.stream("in", key=str, value=bytes).group_by_key().aggregate(bytes, add, name="totals", value=bytes)
+    app = stepped(builder)
+    app.start()
+    for number in range(40):
+        app.send("in", number, "x")
+        app.settle()
+    for key in ["small"] * 100 + list(range(40)):
+        app.send("in", key, "")
+    most = 0
+    while (before := sum(touched)) < 40:
+        app.step()
+        most = max(most, sum(touched) - before)
+    assert most * 900_000 < app.config.memory.sending
+
+
+def test_a_generator_that_has_handed_its_error_to_a_record_goes_on(stepped):
+    def parse():
+        outcome = None
+        while True:
+            text = yield outcome
+            try:
+                outcome = int(text)
+            except ValueError as error:
+                outcome = error
+
+    def call(value):
+        if isinstance(outcome := parser.send(value), Exception):
+            raise outcome
+        return str(outcome)
+
+    builder, parser = StreamsBuilder(on_error="skip"), parse()
+    next(parser)
+    builder.stream("in", key=str, value=str).map_values(call).to("out", value=str)
+    app = stepped(builder)
+    for value in "1", "bad", "2":
+        app.send("in", "k", value)
+    app.start()
+    app.settle()
+    assert app.read() == [("k", "1"), ("k", "2")]
+
+
 class Large:
     pass
 

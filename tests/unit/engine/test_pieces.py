@@ -247,3 +247,22 @@ def test_the_first_release_may_not_run_a_foreign_key_join_even_with_ordering_off
     builder = StreamsBuilder()
     foreign_key(builder).to("out", value=str)
     assert stepped(builder, {"tailrace.repartition.ordered": False}).blueprint.lock().plan_version == 2
+
+
+@pytest.mark.slow
+def test_a_record_whose_release_is_cut_short_still_ends_idle_time(stepped):
+    builder = StreamsBuilder()
+    closed(source(builder, idle=ms(5000)), TimeWindows(ms(60_000), grace=ms(0))).to("out", value=str)
+    app = stepped(builder, FOUR_RESULTS)
+
+    def wait(seconds):
+        until = app.cluster.clock.monotonic() + seconds
+        app.run_until(lambda: app.cluster.clock.monotonic() > until)
+
+    for key in KEYS:
+        app.send("in", key, "v", T)
+    app.start()
+    wait(7)
+    app.send("in", "last", "v", T + 119_000)
+    wait(4)
+    assert list(dict(app.read())) == KEYS

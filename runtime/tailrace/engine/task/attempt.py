@@ -209,8 +209,8 @@ class Attempt:
 
     @property
     def uncommitted_bytes(self) -> int:
-        folded = sum(map(len, self.context.folded))
-        return 2 * ROW_OVERHEAD * folded + sum(store.buffered_bytes for store in self._state.stores.values())
+        folded = 2 * ROW_OVERHEAD * sum(map(len, self.context.folded)) + self.context.large_totals_bytes
+        return folded + sum(store.buffered_bytes for store in self._state.stores.values())
 
     @property
     def has_results(self) -> bool:
@@ -229,6 +229,7 @@ class Attempt:
         for store in self._state.stores.values():
             store.flush()
         self.context.failures.flushes -= 1
+        self.context.large_totals_bytes = 0
 
     def reached(self) -> dict[str, int]:
         """By topic, the offset after the last record that has been begun."""

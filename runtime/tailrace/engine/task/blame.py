@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import sysconfig
+from contextlib import suppress
 from dataclasses import replace
-from traceback import clear_frames, walk_tb
+from traceback import walk_tb
 from types import FrameType
 
 from tailrace.engine.rejections import with_clients_remedy
@@ -16,6 +18,7 @@ from tailrace.state.backend import BackendError
 from tailrace.topology.graph import PACKAGE
 
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 def is_no_records_fault(error: BaseException | None, output: Output) -> bool:
@@ -51,18 +54,20 @@ def _explained(error: Exception) -> Exception:
     return with_clients_remedy(error) if _is_ours(error) else error
 
 
-def drop_locals(error: BaseException | None) -> None:
+def drop_locals(error: BaseException) -> None:
     """A traceback keeps every variable of its frames, such as a total or a batch. Its text needs none of them."""
-    errors, seen = [error], set()
+    errors: list[BaseException | None] = [error]
+    seen = set()
     while errors:
-        if (each := errors.pop()) is not None and id(each) not in seen:
-            seen.add(id(each))
-            clear_frames(each.__traceback__)
-            errors += (
-                each.__cause__,
-                each.__context__,
-                *(each.exceptions if isinstance(each, BaseExceptionGroup) else ()),
-            )
+        if (each := errors.pop()) is None or id(each) in seen:
+            continue
+        seen.add(id(each))
+        errors += each.__cause__, each.__context__, *(each.exceptions if isinstance(each, BaseExceptionGroup) else ())
+        for frame, _ in walk_tb(each.__traceback__):
+            # A generator or a coroutine may have caught the error and gone on, and clearing its frame would close it.
+            if not frame.f_code.co_flags & _RESUMABLE:
+                with suppress(RuntimeError):  # it is still running
+                    frame.clear()
 
 
 def failing_line(error: BaseException) -> Line | None:

@@ -340,6 +340,8 @@ class StreamTask:
             deferral.poll()
         attempt.settle_stream_time()
         attempt.leave_record()
+        if took_records:
+            attempt.idle.interrupt()
         if self.is_releasing:
             return
         if waits := self._failures.clocks_wait_for:
@@ -352,7 +354,7 @@ class StreamTask:
             return
         waiting = context.pending > 0 or any(q or q.is_holding or q.lag != 0 for q in attempt.inputs.values())
         upstream_lag = self.upstream_lag if self._subtopology.upstream else 0
-        if took_records or waiting or upstream_lag:
+        if waiting or upstream_lag:
             attempt.idle.interrupt()
         if (
             not waiting

@@ -39,8 +39,13 @@ class Totals:
             self._flush_rows = self._fuse_flush()
             step.context.folded.append(self._changed)
             step.at_flush(self.settle)
+            store.cache.note_large = step.context.note_large_total
+            step.at_close(self._stop_noting)
         elif self._forwards:
             self._updates = Updates(step, store.schema)
+
+    def _stop_noting(self) -> None:
+        self._store.cache.note_large = None
 
     def update(self, code: Code, row_key: str, record: Names) -> None:
         """Writes the code that adds a record to a row."""
