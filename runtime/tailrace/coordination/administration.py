@@ -337,9 +337,11 @@ def _foresee(
         else moved(old.get(p), target, topics[p[0]].id, consumed_before=p in consumed)
         for p, target in targets.items()
     }
-    offsets |= _internal_offsets(app, plan) if fenced else {}
+    internal = _internal_offsets(app, plan) if fenced else {}
+    offsets |= internal
     if any(goes_back(old.get(p), target, topics[p[0]].id) for p, target in targets.items()):
-        offsets = {partition: without_sort_times(each) for partition, each in offsets.items()}
+        ends = admin.end_offsets(internal)
+        offsets = {partition: without_sort_times(each, ends.get(partition, 0)) for partition, each in offsets.items()}
     changes = tuple(OffsetChange(*p, old[p].offset if p in old else None, targets[p]) for p in sorted(targets))
     return ResetOutcome(False, changes, tuple(sorted(_to_delete(app, plan, uses)))), offsets
 

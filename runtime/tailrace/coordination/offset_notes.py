@@ -77,6 +77,10 @@ class Ordering(Struct, frozen=True, array_like=True):
     is_parked: bool = False
     owed_at: tuple[int, ...] = ()
     """The sort time of each release that the task is part way through. Until they end, the input is not consumed."""
+    unpaced_to: int = UNKNOWN
+    """If it is an ordered topic, an earlier and higher `released`, for as long as its reader is behind."""
+    replayed_from: int = 0
+    """If it is an ordered topic, the offset below which its unread records are from before a replay."""
 
 
 class Notes(Struct, frozen=True, array_like=True):

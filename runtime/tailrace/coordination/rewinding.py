@@ -53,16 +53,17 @@ def goes_back(old: Committed | None, offset: int, topic_id: str) -> bool:
     return notes is not None and (notes.topic != tag(topic_id) or offset < notes.offset)
 
 
-def without_sort_times(committed: Committed) -> Committed:
+def without_sort_times(committed: Committed, end: int) -> Committed:
     """Sort times never fall, so unless every task forgets its own, a replay would all sort at the time of the reset.
 
-    The readers of ordered topics then treat what is left unread as if it had been written with ordering off.
+    `end` is that of a repartition topic, and 0 for any other. Its reader takes what is below that first.
     """
     notes = notes_of(committed)
     if notes is None or notes.ordering is None:
         return committed
-    notes = replace(notes, ordering=Ordering(notes.ordering.marks))
-    return Committed(committed.offset, with_notes(committed.metadata, notes))
+    replayed_from = end if committed.offset < end else 0
+    ordering = Ordering(notes.ordering.marks, notes.ordering.unsorted_to, replayed_from=replayed_from)
+    return Committed(committed.offset, with_notes(committed.metadata, replace(notes, ordering=ordering)))
 
 
 def staying(old: Committed | None, topic_id: str, *, as_processed: bool) -> int | None:

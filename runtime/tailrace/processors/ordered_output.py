@@ -4,12 +4,26 @@ from __future__ import annotations
 
 from typing import Final
 
+from tailrace.processors.in_hand import Message
 from tailrace.processors.own_headers import ORDER, order_header
 from tailrace.records import Headers
 
 RECORD_OVERHEAD: Final = 450
 """What a record takes in a reader's memory, beside its bytes."""
 _HEADER_OVERHEAD = 100
+
+
+def size_of(message: Message) -> int:
+    """What a record takes in a reader's memory."""
+    own = len(message.key() or b"") + len(message.value() or b"")
+    return RECORD_OVERHEAD + own + _size_of_headers(message.headers())
+
+
+def _size_of_headers(headers: Headers | None) -> int:
+    size = 0
+    for _, value in headers or ():
+        size += _HEADER_OVERHEAD + len(value or b"")
+    return size
 
 
 class OrderedOutput:
@@ -25,6 +39,5 @@ class OrderedOutput:
         """With the sort time, unless the reader can take the timestamp for it. `limit` is that of the clocks."""
         if timestamp != self.time or (headers and headers[-1][0] == ORDER):
             headers = [*(headers or ()), order_header(self.time, is_ahead=timestamp > limit)]
-        for _, value in headers or ():
-            self.size += _HEADER_OVERHEAD + len(value or b"")
+        self.size += _size_of_headers(headers)
         return headers

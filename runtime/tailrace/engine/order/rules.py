@@ -16,7 +16,8 @@ can still send an earlier one, and so take them in the order that one partition 
 5. Other inputs. A reader's other records pass the same test, and its inputs are compared by sort time. They take none
    of the topic's records along, since a table may be dated far later than a stream.
 6. Pacing. A writer pauses while what it has sent, and its readers have not committed, is over its share of memory.
-   The earliest writer's records can always leave, so it always goes on.
+   The earliest writer's records can always leave, so it always goes on. A record counts as committed if it sorts no
+   later than its readers had come, so a reader that is behind lets such records go early rather than hold too many.
 7. Marks. A reader commits the offset of the first record that it still holds, and marks that tell which of the later
    ones it has taken.
 8. Held results. A writer's progress stops where its earliest held result is due, once any writer is past that. It lets
@@ -25,8 +26,10 @@ can still send an earlier one, and so take them in the order that one partition 
 9. Cycles. Nothing else waits for a topic whose writers depend on its reader, and that topic waits only for them.
 10. Records from before the topic was ordered have no sort times, and no writer adds to them until every reader has
     noted where they end. Before windows and joins by time they go by their timestamps, as far as memory allows.
-    Elsewhere a writer's own order matters more, so they go first, as they lie. So do those from before a replay.
+    Elsewhere a writer's own order matters more, so they go first, as they lie.
 11. Pieces. A writer that is part way through a release has come no further than that, and has not consumed its inputs.
+12. Replays. A reset that goes back and keeps the state makes tasks forget their sort times, and notes each topic's end.
+    The records below that go first, by their own sort times, and their results sort before all of the replay's.
 """
 
 from __future__ import annotations

@@ -8,14 +8,14 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Sequence
-from itertools import chain
 from operator import itemgetter, methodcaller
 from typing import NamedTuple, TypeAlias
 
-from tailrace.coordination.offset_notes import Mark
+from tailrace.coordination.offset_notes import Mark, Ordering
 from tailrace.engine.order.rules import bounded_horizon, with_mark
 from tailrace.engine.task.partition_group import RecordQueue
 from tailrace.processors.in_hand import Message
+from tailrace.processors.ordered_output import size_of
 from tailrace.processors.own_headers import sort_times
 from tailrace.times import NEVER, UNKNOWN
 
@@ -25,6 +25,12 @@ _Entry: TypeAlias = tuple[int, int, Message]
 _TIME, _OFFSET, _MESSAGE = itemgetter(0), itemgetter(1), itemgetter(2)
 _offset_of = methodcaller("offset")
 _MOST_GRANTS = 32
+
+# A record from before a replay is given a time that is lower by `_SETBACK`, and so below any that Kafka can carry.
+# Such records thus go before all others, and keep their order among themselves. Marks have the true times.
+_SETBACK = 1 << 64
+_LAST_SET_BACK = -(1 << 63) - 1
+_BEFORE_ALL = -2 * _SETBACK
 
 
 class Grant(NamedTuple):
@@ -44,16 +50,16 @@ class Grant(NamedTuple):
 class OrderedQueue(RecordQueue):
     """Records below `in_order_to` are taken as they lie.
 
-    Those below `unsorted_to` have no sort times. Nobody paced their writers, so no more than `most_unsorted` are held.
+    Of the records that nobody has paced, it holds no more than take `memory` bytes.
     """
 
-    def __init__(
-        self, topic: str, position: int, time: int, *, in_order_to: int, unsorted_to: int, most_unsorted: int
-    ) -> None:
+    def __init__(self, topic: str, position: int, time: int, noted: Ordering, *, in_order_to: int, memory: int) -> None:
         super().__init__(topic, position, time)
         self.grant = Grant()
-        self.unsorted_to = unsorted_to
-        self._in_order_to, self._most_unsorted = in_order_to, most_unsorted
+        self.unsorted_to, self.replayed_from = noted.unsorted_to or 0, noted.replayed_from
+        self._unpaced_to = max(noted.unpaced_to, noted.released)
+        self._in_order_to, self._memory = in_order_to, memory
+        self._record_bytes = 0  # roughly, of the latest that were held
         self._grants: deque[Grant] = deque()
         self._fresh: list[_Entry] = []
         self._runs: list[list[_Entry]] = []  # each is sorted, and they are merged only as their records leave
@@ -64,6 +70,8 @@ class OrderedQueue(RecordQueue):
 
     @property
     def horizon(self) -> int:
+        if (self.fetched_to or 0) < self.replayed_from and self.lag != 0:
+            return _BEFORE_ALL
         return max(self.grant.horizon, min(self.grant.gate, self._earliest - 1))
 
     @property
@@ -86,7 +94,7 @@ class OrderedQueue(RecordQueue):
 
     @property
     def earliest_waiting(self) -> int:
-        return self.stamps()[self.head] if self else self._earliest
+        return max(self.stamps()[self.head] if self else self._earliest, UNKNOWN)
 
     @property
     def released(self) -> int:
@@ -100,6 +108,17 @@ class OrderedQueue(RecordQueue):
             held = (min(map(_OFFSET, run)) for run in (*self._runs, self._fresh[:1]) if run)
             self._position = min([min(self._offsets[self.head :], default=self.fetched_to or 0), *held])
         return self._position
+
+    def note(self) -> Ordering:
+        """Its part of what a commit notes."""
+        is_up_to_date = self.grant != Grant() and not self._grants
+        self._unpaced_to = self.released if is_up_to_date else max(self._unpaced_to, self.released)
+        return Ordering(
+            unsorted_to=self.unsorted_to,
+            released=self.released,
+            unpaced_to=self._unpaced_to if self._unpaced_to > self.released else UNKNOWN,
+            replayed_from=self.replayed_from if self.position < self.replayed_from else 0,
+        )
 
     def unread(self) -> list[Message]:
         held = (entry for run in (*self._runs, self._fresh) for entry in run)
@@ -117,7 +136,7 @@ class OrderedQueue(RecordQueue):
             return len(self.messages)
 
     def place_of(self, message: Message) -> int:
-        return UNKNOWN if message.offset() < self._in_order_to else sort_times([message])[0]
+        return _BEFORE_ALL if message.offset() < self._in_order_to else self._times_of([message])[0]
 
     def note_position(self, position: int | None, lag: int | None, *, passable: bool = False) -> None:
         super().note_position(position, lag, passable=passable)
@@ -133,10 +152,21 @@ class OrderedQueue(RecordQueue):
         fetched_to = self.fetched_to or 0
         while self._grants and self._grants[0].end <= fetched_to:
             self.grant = self._grants.popleft()
-        if self or not self.is_holding or self._earliest > (horizon := max(self.grant.horizon, self._overflow())):
+        if self or not self.is_holding:
             return
-        horizon = bounded_horizon(self.marks, horizon)
-        batch = self._cut(horizon)
+        is_before_replay = self._earliest <= _LAST_SET_BACK
+        if is_before_replay:
+            horizon = _LAST_SET_BACK if fetched_to >= self.replayed_from else self._overflow()
+        else:
+            horizon = max(self.grant.horizon, self._overflow())
+        if self._earliest > horizon:
+            return
+        if is_before_replay:
+            batch, fetched_to = self._cut(horizon), min(fetched_to, self.replayed_from)
+            horizon = batch[-1][0] + _SETBACK
+        else:
+            horizon = bounded_horizon(self.marks, horizon)
+            batch = self._cut(horizon)
         self.messages, self.head = list(map(_MESSAGE, batch)), 0
         self._stamps, self._offsets = list(map(_TIME, batch)), list(map(_OFFSET, batch))
         self._batch = Mark(fetched_to, horizon, fetched_to)
@@ -146,8 +176,9 @@ class OrderedQueue(RecordQueue):
             return
         is_last = index == len(self.messages)
         if (batch := self._batch) is not None:
-            taken = batch if is_last else Mark(batch.fetched_to, self._stamps[index - 1], self._offsets[index - 1])
-            self.marks = with_mark(self.marks, taken)
+            time, offset = self._stamps[index - 1], self._offsets[index - 1]
+            time += _SETBACK if offset < self.replayed_from else 0
+            self.marks = with_mark(self.marks, batch if is_last else Mark(batch.fetched_to, time, offset))
         super().advance_to(index)
         del self._offsets[: len(self._offsets) - len(self.messages)]
         self._position = None
@@ -157,7 +188,7 @@ class OrderedQueue(RecordQueue):
 
     def stamps(self) -> list[int]:
         if (known := len(self._stamps)) < len(self.messages):
-            self._stamps += sort_times(self.messages[known:])
+            self._stamps += self._times_of(self.messages[known:])
         return self._stamps
 
     def _add(self, messages: Sequence[Message]) -> None:
@@ -167,17 +198,27 @@ class OrderedQueue(RecordQueue):
             self._offsets += offsets[:in_order]
             messages, offsets = messages[in_order:], offsets[in_order:]
         if messages:
-            times = sort_times(messages)
+            times, size = self._times_of(messages), size_of(messages[0])
+            self._record_bytes = (3 * (self._record_bytes or size) + size) // 4
             self._fresh += zip(times, offsets, messages, strict=True)
             self._earliest, self._latest = min(self._earliest, *times), max(self._latest, *times)
 
+    def _times_of(self, messages: Sequence[Message]) -> list[int]:
+        """They must be in the order of their offsets."""
+        times = sort_times(messages)
+        if messages[0].offset() < self.replayed_from:
+            before = bisect_left(messages, self.replayed_from, key=_offset_of)
+            times[:before] = [time - _SETBACK for time in times[:before]]
+        return times
+
     def _overflow(self) -> int:
-        """If it holds too many records with no sort times, the timestamp up to which half of them go."""
-        runs = (*self._runs, self._fresh)
-        if (self.fetched_to or 0) >= self.unsorted_to or sum(map(len, runs)) <= self._most_unsorted:
-            return UNKNOWN
-        times: list[int] = sorted(chain.from_iterable(map(_TIME, run) for run in runs))
-        return times[len(times) // 2]
+        """If it holds too many records that nobody has paced, the time up to which half of them go."""
+        runs, most = (*self._runs, self._fresh), self._memory // self._record_bytes
+        latest = NEVER if (self.fetched_to or 0) < max(self.unsorted_to, self.replayed_from) else self._unpaced_to
+        if self._earliest > latest or sum(map(len, runs)) <= most:
+            return _BEFORE_ALL
+        times: list[int] = sorted(time for run in runs for time in map(_TIME, run) if time <= latest)
+        return times[len(times) // 2] if len(times) > most else _BEFORE_ALL
 
     def _cut(self, horizon: int) -> list[_Entry]:
         """Removes the held records that sort up to a time, and gives them in order."""

@@ -46,6 +46,8 @@ class RecordQueue:
         """Which records beyond its position have been taken. They count even if the topic is no longer ordered."""
         self.sort_time = UNKNOWN
         """That of its latest record's results, if the task writes an ordered topic."""
+        self.replayed_from = 0
+        """Its records below this offset are from before a replay, and their results go before the replay's."""
         self.latest_believed = NEVER
         """A later stamp is that of a record which was fetched since the last turn, and has yet to be judged."""
         self._stamps: list[int] = []

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from tailrace.coordination.offset_notes import Ordering, Progress, Sent, tag
 from tailrace.engine.order.rules import Commit, Route, Standing, with_commit
 from tailrace.engine.task.ordered_queue import Grant, OrderedQueue
 from tailrace.engine.task.partition_group import PartitionGroup, RecordQueue
 from tailrace.processors.context import Holder, TaskContext
-from tailrace.processors.ordered_output import RECORD_OVERHEAD, OrderedOutput
+from tailrace.processors.ordered_output import OrderedOutput
 from tailrace.times import NEVER, UNKNOWN
 from tailrace.topology import Blueprint, TaskId
 
@@ -105,11 +107,9 @@ class TaskOrder:
         if (route := self._read.get(topic)) is None:
             queue = RecordQueue(topic, offset, time)
         else:
-            unsorted_to, most = noted.unsorted_to or 0, self._memory // RECORD_OVERHEAD * 2 // route.partitions
-            in_order_to = NEVER if route.writers <= 1 else 0 if self._topics[topic].goes_by_timestamps else unsorted_to
-            queue = OrderedQueue(
-                topic, offset, time, in_order_to=in_order_to, unsorted_to=unsorted_to, most_unsorted=most
-            )
+            as_they_lie = 0 if self._topics[topic].goes_by_timestamps else noted.unsorted_to or 0
+            in_order_to, memory = NEVER if route.writers <= 1 else as_they_lie, 2 * self._memory // route.partitions
+            queue = OrderedQueue(topic, offset, time, noted, in_order_to=in_order_to, memory=memory)
             self._ordered.append(queue)
             (group.unbound if route.closes_cycle else group.gates).add(queue)
         queue.marks, queue.sort_time = noted.marks, noted.sort_time
@@ -271,12 +271,12 @@ class TaskOrder:
         notes, owed_at = {}, tuple(job.sort_time for job in self._context.pieces.owed)
         for topic, queue in self._queues.items():
             queue.marks = tuple(mark for mark in queue.marks if mark.fetched_to > (queue.position or 0))
-            released, unsorted_to = UNKNOWN, None
-            if isinstance(queue, OrderedQueue):
-                released, unsorted_to = queue.released, queue.unsorted_to
+            own = queue.note() if isinstance(queue, OrderedQueue) else _NOTHING
             fed = {tag(each.route.topic): progress[each] for each in self._outputs if topic in each.route.feeders}
             if self.takes_part or queue.marks:
-                notes[topic] = Ordering(queue.marks, unsorted_to, released, queue.sort_time, fed, is_parked, owed_at)
+                notes[topic] = replace(
+                    own, marks=queue.marks, sort_time=queue.sort_time, progress=fed, is_parked=is_parked, owed_at=owed_at
+                )
         self._prepared = notes
         return notes
 

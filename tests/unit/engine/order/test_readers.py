@@ -1,5 +1,7 @@
 """What the reader of an ordered repartition takes, and when."""
 
+from functools import partial
+
 import pytest
 
 from tailrace import StreamsBuilder
@@ -21,6 +23,7 @@ from tests.unit.engine.order.programs import (
     values,
     withhold,
 )
+from tests.unit.engine.order.test_writers import LARGE, LITTLE_MEMORY, SHARE
 
 pytestmark = pytest.mark.slow
 
@@ -367,6 +370,80 @@ def test_a_reset_that_keeps_the_state_orders_the_replay_though_an_offset_of_the_
     app.reset("again", state="keep")
     app.run_until(lambda: len(app.read()) == 80)
     assert taken(app) == 2 * list(range(40))
+
+
+def two_in_a_row(builder, **first):
+    stream = builder.stream("in", key=str, value=str).select_key(lambda _key, value: value, key=str)
+    return (
+        stream.repartition(name="first", **first)
+        .select_key(lambda _key, _value: "all", key=str)
+        .repartition(name="all")
+    )
+
+
+def two_side_by_side(builder):
+    even = builder.stream("in", key=str, value=str).select_key(lambda _key, _value: "all", key=str)
+    odd = even.filter(lambda _key, value: int(value) % 2 == 1).repartition(name="first")
+    return odd.merge(even.filter(lambda _key, value: int(value) % 2 == 0).repartition(name="all"))
+
+
+@pytest.mark.parametrize(
+    ("topology", "partitions", "unread_in"),
+    [
+        (gathered, 2, "all"),
+        (two_in_a_row, 2, "first"),
+        (partial(two_in_a_row, partitions=3), 1, "first"),
+        (two_side_by_side, 2, "first"),
+    ],
+    ids=["one", "a chain", "a chain with one first writer", "a merge"],
+)
+def test_records_that_are_unread_at_a_reset_go_before_the_replay_and_do_not_disorder_it(
+    stepped, topology, partitions, unread_in
+):
+    builder = StreamsBuilder()
+    logged(topology(builder))
+    app = stepped(builder, IN_SMALL_STEPS, partitions=partitions)
+    app.start()
+    app.settle()
+    topic = f"app-{unread_in}-repartition"
+    for partition in range(3):
+        withhold(app, partition, topic)
+    for time in range(40):
+        send(app, time // 3 % partitions, time)
+    run_for(app, 3)
+    assert unread(app, topic) >= 20
+    app.reset("again", state="keep")
+    restart(app)
+    app.run_until(lambda: len(app.read()) > 1)
+    restart(app)
+    app.run_until(lambda: len(app.read()) == 80)
+    before, replay = taken(app)[:40], taken(app)[40:]
+    assert replay == list(range(40))
+    # Their own order is kept as far as their first reader.
+    assert (before if topology in (gathered, two_side_by_side) else sorted(before)) == replay
+
+
+def test_a_reader_that_starts_again_does_not_hold_all_that_nobody_paced_while_it_was_stopped(stepped):
+    app = stepped(in_order_taken(), LITTLE_MEMORY, partitions=2)
+    send(app, 0, 1000)
+    worker = app.start()
+    app.settle()
+    for partition in (0, 1):
+        withhold(app, partition, TOPIC)
+        send(app, partition, *range(partition, 400, 2), headers=LARGE)
+    app.run_until(lambda: unread(app) == 400)
+    worker = restart(app)
+    held = []
+
+    def has_taken_all():
+        tasks = (each.task for each in worker.session.tasks.held.values() if each.task is not None)
+        held.extend(len(task._attempt.inputs[TOPIC].unread()) for task in tasks if TOPIC in task.topics)
+        return len(app.read()) == 401
+
+    app.run_until(has_taken_all)
+    assert max(held) <= 2 * SHARE + 8
+    for partition in (0, 1):
+        assert [time for time in taken(app)[1:] if time % 2 == partition] == list(range(partition, 400, 2))
 
 
 def test_after_a_reset_to_the_end_a_writers_records_do_not_overtake_those_that_are_still_unread(stepped):

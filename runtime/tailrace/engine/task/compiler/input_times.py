@@ -48,6 +48,7 @@ class SortTime:
 
     def __init__(self, code: Code, queue: RecordQueue, *, is_repartition: bool) -> None:
         self._code, self._queue, self._is_repartition = code, code.constant("queue", queue), is_repartition
+        self._replayed_from = queue.replayed_from
 
     def before_loop(self) -> None:
         self._code.line(f"sort_time = {self._queue}.sort_time")
@@ -57,6 +58,8 @@ class SortTime:
         if self._is_repartition:
             sent_with = code.constant("sort_time_in", sort_time_in)
             time = code.assign("time", f"{sent_with}(headers, {time}) if headers else {time}")
+        if self._replayed_from > 0:
+            time = code.assign("time", f"{time} if message.offset() >= {self._replayed_from} else sort_time")
         code.line(f"in_hand.sort_time = {time} if {time} > sort_time else sort_time")
 
     def after_record(self) -> None:
