@@ -192,7 +192,9 @@ class OrderedQueue(RecordQueue):
         return self._stamps
 
     def _add(self, messages: Sequence[Message]) -> None:
-        offsets, self._position = list(map(_offset_of, messages)), None
+        if not messages:
+            return
+        offsets, self._position = list(map(type(messages[0]).offset, messages)), None
         if in_order := bisect_left(offsets, self._in_order_to):
             self.messages += messages[:in_order]
             self._offsets += offsets[:in_order]
@@ -221,8 +223,11 @@ class OrderedQueue(RecordQueue):
         return times[len(times) // 2] if len(times) > most else _BEFORE_ALL
 
     def _cut(self, horizon: int) -> list[_Entry]:
-        """Removes the held records that sort up to a time, and gives them in order."""
-        self._fresh.sort()
+        """Removes the held records that sort up to a time, and gives them in order.
+
+        The runs are in the order of their offsets and sorting is stable, so it need not compare offsets.
+        """
+        self._fresh.sort(key=_TIME)
         runs, self._runs, self._fresh = [*self._runs, self._fresh], [], []
         batch: list[_Entry] = []
         for run in runs:
@@ -232,10 +237,10 @@ class OrderedQueue(RecordQueue):
             # A run joins the one before it unless that is far longer, which keeps their number logarithmic.
             while run and self._runs and len(self._runs[-1]) <= 2 * len(run):
                 run[:0] = self._runs.pop()
-                run.sort()
+                run.sort(key=_TIME)
             if run:
                 self._runs.append(run)
         self._earliest = min((run[0][0] for run in self._runs), default=NEVER)
         self._latest = max((run[-1][0] for run in self._runs), default=UNKNOWN)
-        batch.sort()
+        batch.sort(key=_TIME)
         return batch
