@@ -275,7 +275,12 @@ class TaskOrder:
             fed = {tag(each.route.topic): progress[each] for each in self._outputs if topic in each.route.feeders}
             if self.takes_part or queue.marks:
                 notes[topic] = replace(
-                    own, marks=queue.marks, sort_time=queue.sort_time, progress=fed, is_parked=is_parked, owed_at=owed_at
+                    own,
+                    marks=queue.marks,
+                    sort_time=queue.sort_time,
+                    progress=fed,
+                    is_parked=is_parked,
+                    owed_at=owed_at,
                 )
         self._prepared = notes
         return notes
