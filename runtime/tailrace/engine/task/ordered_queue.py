@@ -50,7 +50,7 @@ class Grant(NamedTuple):
 class OrderedQueue(RecordQueue):
     """Records below `in_order_to` are taken as they lie.
 
-    Of the records that nobody has paced, it holds no more than take `memory` bytes.
+    It holds no more than `memory` bytes of records that nobody has paced.
     """
 
     def __init__(self, topic: str, position: int, time: int, noted: Ordering, *, in_order_to: int, memory: int) -> None:
@@ -192,9 +192,8 @@ class OrderedQueue(RecordQueue):
         return self._stamps
 
     def _add(self, messages: Sequence[Message]) -> None:
-        if not messages:
-            return
-        offsets, self._position = list(map(type(messages[0]).offset, messages)), None
+        self._position = None
+        offsets = list(map(type(messages[0]).offset, messages)) if messages else []
         if in_order := bisect_left(offsets, self._in_order_to):
             self.messages += messages[:in_order]
             self._offsets += offsets[:in_order]
