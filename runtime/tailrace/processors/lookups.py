@@ -50,9 +50,11 @@ class Lookup:
         """What a join calls with a row's value and data, if its function has returned that very value."""
         return row_offerer(step.context.in_hand, (step.store(name).schema.values for name in self.stores))
 
-    def inline(self, step: Step, code: Code, record: Names) -> str:
-        """Code for the value of the record's key as of its timestamp."""
-        return f"{code.constant('read', self.bind_for_stream(step))}({record.key}, {record.timestamp}).value"
+    def inline(self, step: Step, code: Code, record: Names) -> tuple[str, str]:
+        """Code for the value of the record's key as of its timestamp, and for the row's data."""
+        read = code.constant("read", self.bind_for_stream(step))
+        row = code.assign("row", f"{read}({record.key}, {record.timestamp})")
+        return f"{row}.value", f"{row}.data"
 
 
 @dataclass(frozen=True)
@@ -79,14 +81,14 @@ class ByKey(InStore):
 
         return self._or_oldest(step, read)
 
-    def inline(self, step: Step, code: Code, record: Names) -> str:
+    def inline(self, step: Step, code: Code, record: Names) -> tuple[str, str]:
         if backlog_of(step) is not None:
             return super().inline(step, code, record)
         store = step.store(self.store)
         cache, key = code.constant("cache", store.cache), code.encode_key(store.schema.keys, record)
         code.line(f"{cache}.lookups += 1")
         row = code.assign("row", f"{code.constant('cached', store.cache.young.get)}({key}) or {cache}.load({key})")
-        return code.own_value(store.values, row)
+        return code.own_value(store.values, row), f"{row}.data"
 
 
 class ByVersion(InStore):

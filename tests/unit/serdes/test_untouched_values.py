@@ -11,6 +11,8 @@ from tailrace.errors import SerdeError
 from tailrace.processors.read_only import only_reads
 from tailrace.testing import TopologyTestDriver
 from tests.harness.driving import ms
+from tests.harness.foreign import deploy, put
+from tests.harness.stepped import stepped  # noqa: F401
 
 CAME = b'{"amount": 1.234567890123456789, "price": 2.50, "n": 1, "tags": [], "name": "\\u00e5", "id": "x"}'
 REGISTRY = {"schema.registry.url": "mock://untouched"}
@@ -37,6 +39,22 @@ def second(_left, right):
     return right
 
 
+async def same(value):
+    return value
+
+
+def with_one_key(_key, _value):
+    return "a"
+
+
+def windowed(stream):
+    return stream.group_by_key().windowed_by(TimeWindows(ms(10), grace=ms(0)))
+
+
+def unwindowed(table):
+    return table.to_stream().select_key(lambda window, _value: window.key)
+
+
 PATHS = {
     "nothing": lambda b, s: s,
     "a filter that only reads": lambda b, s: s.filter(lambda _key, value: value.get("n") is not None),
@@ -61,6 +79,21 @@ PATHS = {
     "a join with no partner": lambda b, s: s.left_join(b.stream("other"), first, window=WINDOW),
     "a join's own half": lambda b, s: s.join(b.stream("early"), first, window=WINDOW),
     "a join's stored half": lambda b, s: b.stream("late").join(s, second, window=WINDOW),
+    "a table join's row": lambda b, s: b.stream("late").join(s.to_table(), second),
+    "a patient table join's row": lambda b, s: b.stream("late").join(
+        s.to_table(name="rows", versioned=ms(1000)), second, grace=ms(0)
+    ),
+    "a join of tables' own half": lambda b, s: s.to_table().join(b.table("early"), first).to_stream(),
+    "a join of tables' stored half": lambda b, s: b.table("late").join(s.to_table(), second).to_stream(),
+    "a foreign key's left row": lambda b, s: s.to_table().join(b.table("early"), first, on=with_one_key).to_stream(),
+    "a foreign key's old row": lambda b, s: b.table("late").join(s.to_table(), second, on=with_one_key).to_stream(),
+    "a foreign key's new row": lambda b, s: b.table("early").join(s.to_table(), second, on=with_one_key).to_stream(),
+    "map_async": lambda b, s: s.map_async(same).filter(yes),
+    "map_batch": lambda b, s: s.map_batch(list).to_table(name="rows").to_stream(),
+    "reduce": lambda b, s: s.group_by_key().reduce(second).to_stream().filter(yes),
+    "aggregate": lambda b, s: s.group_by_key().aggregate(dict, lambda _key, value, _total: value).to_stream(),
+    "a window": lambda b, s: unwindowed(windowed(s).reduce(second)),
+    "a closed window": lambda b, s: unwindowed(windowed(s).reduce(second, emit="close")),
 }
 
 
@@ -106,6 +139,53 @@ def test_every_kind_of_change_shows(change):
     change(expected := json.loads(CAME))
 
     assert through("nothing", change).decode() == json.dumps(expected, separators=(",", ":"), ensure_ascii=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("on_error", "is_folded"), [("fail", True), ("fail", False), ("skip", False)])
+@pytest.mark.parametrize(
+    ("reducer", "kept"),
+    [
+        (first, 0),
+        (second, 3),
+        (lambda total, value: max(total, value, key=lambda each: each["n"]), 1),
+        (lambda total, value: total.update(n=total["n"] + value["n"]) or total, None),
+    ],
+)
+def test_a_reduce_keeps_the_digits_of_the_very_value_that_it_chose(stepped, reducer, kept, on_error, is_folded):  # noqa: F811
+    values = [b'{"amount": 1.23456789012345678%d, "n": %d}' % each for each in enumerate([1, 5, 1, 5])]
+    builder = StreamsBuilder(on_error)
+    totals = builder.stream("in").group_by_key().reduce(reducer, name="totals").to_stream()
+    (totals if is_folded else totals.peek(yes)).to("out")
+    app = stepped(builder)
+    app.start()
+    for part in (values[:3], values[3:]):
+        for value in part:
+            put(app, "in", "a", value)
+        app.settle()
+        deploy(app, builder)
+    assert app.read(value=bytes)[-1][1] == (b'{"amount":1.2345678901234567,"n":12}' if kept is None else values[kept])
+
+
+@pytest.mark.parametrize("form", [b"%b", b'{"schema":{"type":"struct","fields":[]},"payload":%b}'])
+@pytest.mark.parametrize("path", ["nothing", "any filter", "a table"])
+def test_connects_untyped_payload_keeps_its_digits(path, form):
+    payload = b'{"amount":1.234567890123456789,"price":2.50}'
+
+    assert through(path, came=form % payload, value=serdes.connect_json()) == payload
+    assert b'"n":1' in through(path, lambda value: value.update(n=1), form % payload, value=serdes.connect_json())
+
+
+@pytest.mark.parametrize("is_enveloped", [False, True])
+def test_a_global_tables_row_keeps_its_digits(is_enveloped):
+    builder, row = StreamsBuilder(), b'{"amount":1.234567890123456789}'
+    rows = builder.global_table("rows", value=serdes.connect_json() if is_enveloped else None)
+    builder.stream("in").join(rows, second, on=with_one_key).to("out")
+
+    with TopologyTestDriver(builder.build()) as driver:
+        driver.input("rows").pipe("a", b'{"schema":null,"payload":%b}' % row if is_enveloped else row)
+        driver.input("in").pipe("b", 1)
+        assert [each.value for each in driver.output("out", value=bytes).read()] == [row]
 
 
 def test_a_change_by_the_timestamp_function_or_to_nan_is_not_missed():

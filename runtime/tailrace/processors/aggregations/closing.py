@@ -12,6 +12,7 @@ from itertools import islice
 from typing import Protocol
 
 from tailrace.processors.advancing import Advancer
+from tailrace.processors.originals import Originals
 from tailrace.processors.step import Step
 from tailrace.records import Windowed
 from tailrace.state.keys import TIME_BYTES, time_at
@@ -49,6 +50,7 @@ class Closer:
         self._clock, self._advancer = step.clock(operator.clock_name), operator.advancer(step)
         self._closed, self._given = step.clock(f"{name} closed"), step.clock(f"{name} given")
         self._release, self._failures = step.releaser(), step.context.failures
+        self._originals = Originals.of(step.context.in_hand, store.values)
         self._wait_ms = operator.lifetime_ms + 1
         self._job = step.job(name if operator.leads else step.name, self._give_closed)
         self._seen = UNKNOWN  # the clock's time when it last looked
@@ -94,7 +96,10 @@ class Closer:
             row = store.get(row_key)
             assert row is not None
             key = Windowed(store.schema.keys.decode(row_key[: -layout.suffix_bytes]), *operator.bounds(row_key))
-            self._release(key, store.decode_value(row), None, operator.result_time(row_key, row), time + self._wait_ms)
+            total = store.decode_value(row)
+            if self._originals is not None:
+                self._originals.offer(total, row[TIME_BYTES:])
+            self._release(key, total, None, operator.result_time(row_key, row), time + self._wait_ms)
         self._closed.time, self._given.time = latest, UNKNOWN
         if self._was_owed:
             self._catch_up()

@@ -42,7 +42,7 @@ class WindowAggregate(Operator, Generic[W]):
     leads: bool
     """False for all but one input of a cogroup, which share a store and a clock."""
 
-    gives_changes = True
+    gives_changes = passes_original = True
 
     def __post_init__(self) -> None:
         self.forwards_updates, self.releases = not self.on_close, self.on_close

@@ -25,6 +25,8 @@ class Waiting(NamedTuple):
     """On the monotonic clock."""
     limit: int
     """How far it could move the clocks when it came."""
+    original: bytes | None
+    """The untyped JSON that its value was read from."""
 
 
 class WaitingRecords:
@@ -53,11 +55,15 @@ class WaitingRecords:
     def hold(self, key: Any, value: Any, timestamp: int) -> None:
         in_hand = self._in_hand
         at_hand = in_hand.message, in_hand.topic, in_hand.headers, in_hand.sort_time, self._failures.release
-        self.waiting.append(Waiting(key, value, timestamp, at_hand, self._clocks.monotonic, self._clocks.limit))
+        original = in_hand.original[1] if value is in_hand.original[0] else None
+        self.waiting.append(
+            Waiting(key, value, timestamp, at_hand, self._clocks.monotonic, self._clocks.limit, original)
+        )
 
-    def deliver(self, result: Any = None, error: BaseException | None = None) -> None:
-        """Settles the record that has waited longest."""
+    def deliver(self, result: Any = None, error: BaseException | None = None, *, is_value: bool = True) -> None:
+        """Settles the record that has waited longest. `is_value` is False if the result is surely a new object."""
         in_hand, failures, record = self._in_hand, self._failures, self.waiting.popleft()
+        record = record if is_value or record.original is None else record._replace(original=None)
         at_hand = in_hand.message, in_hand.topic, in_hand.headers, in_hand.sort_time, failures.release
         in_hand.message, in_hand.topic, in_hand.headers, in_hand.sort_time, failures.release = record.at_hand
         limit, self._clocks.limit = self._clocks.limit, record.limit
@@ -76,7 +82,7 @@ class WaitingRecords:
         if self.step.traits.lends_value:
             result = private_copy(result)  # the function may give one object for many records, as from a cache
         if not self.step.traits.carries_time:
-            self._forward(record.key, result, record.timestamp)
+            self._send(record, result)
             return
         clocks, context = self._clocks, self.step.context
         if context.pieces.cut and context.has_time_hooks:
@@ -87,9 +93,14 @@ class WaitingRecords:
         is_within_hooks = release is not None and release.is_by_time
         if not is_within_hooks:
             context.notify("before_record")
-        self._forward(record.key, result, record.timestamp)
+        self._send(record, result)
         if not is_within_hooks:
             context.notify("after_record")
+
+    def _send(self, record: Waiting, result: Any) -> None:
+        # The function may have been given a copy, so only what the result says can tell that it is still the value.
+        self._in_hand.original = result, record.original, True
+        self._forward(record.key, result, record.timestamp)
 
 
 def _raise(error: BaseException) -> None:

@@ -30,7 +30,7 @@ class MapAsync(Operator):
     timeout_ms: int
     attempts: int
 
-    stateless = defers = passes_key = True
+    stateless = defers = passes_key = passes_original = True
 
     def __post_init__(self) -> None:
         self.longest_call_ms = self.timeout_ms * self.attempts

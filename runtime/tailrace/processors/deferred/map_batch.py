@@ -21,7 +21,7 @@ class MapBatch(Operator):
     size: int
     wait_ms: int
 
-    stateless = defers = passes_key = True
+    stateless = defers = passes_key = passes_original = True
 
     def bind(self, step: Step) -> Forward:
         return _Batch(step, self).take
@@ -50,6 +50,7 @@ class _Batch(WaitingRecords):
         """The first `count` waiting records."""
         # If the call fails, its halves need the values as they were.
         values = [private_copy(record.value) for record in islice(self.waiting, count)]
+        given = tuple(values)  # the function may change its list
         try:
             results = list(self._call(values))
             if len(results) != count:
@@ -60,8 +61,8 @@ class _Batch(WaitingRecords):
             self._settle(count // 2)
             self._settle(count - count // 2)
             return
-        for result in results:
-            self.deliver(result)
+        for value, result in zip(given, results, strict=True):
+            self.deliver(result, is_value=result is value)
 
 
 class MisalignedBatchError(ProcessingError):

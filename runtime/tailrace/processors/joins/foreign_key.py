@@ -19,12 +19,14 @@ from tailrace.processors.context import Forward
 from tailrace.processors.holding import as_held
 from tailrace.processors.lookups import NO_ROW, Lookup
 from tailrace.processors.operator import Operator
+from tailrace.processors.originals import row_offerer
 from tailrace.processors.sink import Sink
 from tailrace.processors.step import Step
 from tailrace.processors.tables import SUPERSEDED
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
 from tailrace.serdes.losses import is_plain
+from tailrace.serdes.originals import as_it_came, untyped_json
 from tailrace.serdes.subscriptions import Answer, Instruction, Subscription, SubscriptionSerde, fingerprint
 from tailrace.state.cache import Row
 from tailrace.state.held import Held
@@ -68,12 +70,13 @@ class ForeignKeyJoin:
     """The subscriptions, by foreign key and then by primary key."""
 
 
-def _answer_bytes(value: Any, values: Codec) -> bytes | None:
+def _answer_bytes(value: Any, original: bytes | None, values: Codec) -> bytes | None:
     """A right row reaches the joiner through a topic, and a table with no store has not yet been checked for that."""
     data = values.encode(value)
     if values.loose and not is_plain(value):
         values.check_types(value, values.decode(data), "the last step of the right table")
-    return data
+    is_untyped = untyped_json(values.serde) is not None
+    return as_it_came(data, original) if is_untyped and data is not None and original is not None else data
 
 
 def _fingerprint(value: Any, row: Row, values: Codec) -> bytes | None:
@@ -137,6 +140,7 @@ class Register(Operator):
     def bind(self, step: Step) -> Forward:
         store, forward = step.store(self.join.store), step.forward()
         read, (_, values) = self.join.right.table.bind(step), self.join.right.codecs(step)
+        is_stored_untyped = self.join.right.table.offerer(step) is not None
 
         def register(foreign_key: Any, subscription: Subscription, timestamp: int) -> None:
             instruction, row = subscription.instruction, NO_ROW
@@ -148,7 +152,7 @@ class Register(Operator):
                     return
                 row = read(foreign_key, NEVER)
             if row.value is not None or instruction is not Instruction.ANSWER_IF_FOUND:
-                value = None if leaves else _answer_bytes(row.value, values)
+                value = None if leaves else _answer_bytes(row.value, row.data if is_stored_untyped else None, values)
                 answer = Answer(subscription.fingerprint, value, subscription.partition)
                 forward(subscription.key, answer, max(timestamp, row.timestamp))
 
@@ -161,7 +165,7 @@ class Notify(Operator):
 
     join: ForeignKeyJoin
 
-    takes_changes = releases = True
+    takes_changes = releases = passes_original = True
 
     def bind(self, step: Step) -> Forward:
         return _FanOut(step, self.join).notify
@@ -177,12 +181,14 @@ class _FanOut:
 
     def notify(self, key: Any, new: Any, old: Any, timestamp: int) -> None:
         step, store = self._step, self._store
+        read, original, _ = step.context.in_hand.original
         if old is SUPERSEDED:
             step.drop("out_of_order")
             return
         if step.context.pieces.cut:
             step.context.pieces.finish_before((step.name,))
-        prefix, value = ROWS + SubscriptionLayout.prefix(store.encode_key(key)), _answer_bytes(new, self._values)
+        prefix = ROWS + SubscriptionLayout.prefix(store.encode_key(key))
+        value = _answer_bytes(new, original if new is read else None, self._values)
         end = after_prefix(prefix)
         if (rest := self._answer(prefix, end, value, timestamp, self._forward)) is not None:
             owed = as_held(step.context, timestamp, rest)._replace(old=end)
@@ -223,12 +229,14 @@ class Resolve(Operator):
     join: ForeignKeyJoin
     subscriptions: Sink
 
-    makes_value = True
+    makes_value = passes_original = True
 
     def bind(self, step: Step) -> Forward:
         join, forward, subscribe = self.join, step.forward(), self.subscriptions.sender(step)
         on, joiner, read = join.on, join.joiner, join.left.table.bind(step)
         (keys, left_values), (_, right_values) = join.left.codecs(step), join.right.codecs(step)
+
+        offer_left, offer_right = join.left.table.offerer(step), row_offerer(step.context.in_hand, [right_values])
 
         def ask_again(key: Any, encoded: bytes, row: Row, hashed: bytes | None, timestamp: int) -> None:
             target = None if row.value is None else on(key, read(key, NEVER).value)
@@ -250,7 +258,12 @@ class Resolve(Operator):
             elif retracts or row.value is None:
                 forward(key, None, timestamp)
             else:
-                forward(key, joiner(row.value, right_values.decode(answer.value)), timestamp)
+                joined = joiner(row.value, right := right_values.decode(answer.value))
+                if joined is row.value and offer_left is not None:
+                    offer_left(joined, row.data)
+                elif joined is right and offer_right is not None:
+                    offer_right(joined, answer.value)
+                forward(key, joined, timestamp)
 
         return resolve
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
-from tailrace.processors.code import Code, Names, Next
+from tailrace.processors.code import Code, Names, Next, Original
 from tailrace.processors.context import Forward
 from tailrace.processors.holding import as_held, hold_until
-from tailrace.processors.lookups import Lookup
+from tailrace.processors.lookups import NO_ROW, Lookup
 from tailrace.processors.operator import InlineOperator, Operator
 from tailrace.processors.originals import Originals, encoder
 from tailrace.processors.step import Step
@@ -49,16 +50,23 @@ class LookupJoin(InlineOperator):
                 if not self.joins_null_keys:
                     code.line(f"{drop}('null_key')")
             with code.block("else"):
-                code.line(f"{row} = {self.table.inline(step, code, wanted)}")
+                value, data = self.table.inline(step, code, wanted)
+                code.line(f"{row} = {value}")
                 if (check := step.application.key_check(step.name)) is not None:
                     with code.block(f"if {row} is None"):
                         check.write(code, wanted)
-            joined = f"{code.constant('joiner', self.joiner)}({record.value}, {row})"
-            if self.joins_null_keys:
-                forward(record.with_value(code.assign("value", joined)))
-            else:
-                with code.block(f"if {row} is not None"):
-                    forward(record.with_value(code.assign("value", joined)))
+            with nullcontext() if self.joins_null_keys else code.block(f"if {row} is not None"):
+                forward(self._joined(step, code, record, row, data))
+
+    def _joined(self, step: Step, code: Code, record: Names, row: str, data: str) -> Names:
+        joined = code.assign("value", f"{code.constant('joiner', self.joiner)}({record.value}, {row})")
+        if (offer := self.table.offerer(step)) is None:
+            return record.with_value(joined)
+        original = code.assign("original", code.original_data(record.with_value(joined)))
+        with code.block(f"if {joined} is {row} and {row} is not None"):
+            code.line(f"{code.constant('offer', offer)}({row}, {data})")
+            code.line(f"{original} = in_hand.original[1]")
+        return replace(record.with_value(joined), original=Original(joined, original, "True"))
 
 
 @dataclass
@@ -86,12 +94,14 @@ class PatientLookupJoin(Operator):
         read, joiner, forward = self.table.bind_for_stream(step), self.joiner, step.forward()
         index, keeps_unmatched, clocks = store.indexes[0], self.joins_null_keys, step.context.clocks
         originals = Originals.of(step.context.in_hand, store.schema.values)
-        encode = encoder(originals, store.encode_value)
+        encode, offer = encoder(originals, store.encode_value), self.table.offerer(step)
 
         def join(key: Any, value: Any, timestamp: int) -> None:
-            row = None if key is None else read(key, timestamp).value
-            if row is not None or keeps_unmatched:
-                forward(key, joiner(value, row), timestamp)
+            row = NO_ROW if key is None else read(key, timestamp)
+            if row.value is not None or keeps_unmatched:
+                if (joined := joiner(value, row.value)) is row.value and offer is not None:
+                    offer(joined, row.data)
+                forward(key, joined, timestamp)
 
         def hold(key: Any, value: Any, timestamp: int) -> None:
             encoded = store.encode_key(key)
