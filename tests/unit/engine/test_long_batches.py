@@ -33,7 +33,7 @@ def run_slowly(stepped, define, records, milliseconds):
     return app.read()
 
 
-@pytest.mark.parametrize(("count", "milliseconds"), [(200, 100), (6, 4000)])
+@pytest.mark.parametrize(("count", "milliseconds"), [pytest.param(200, 100, marks=pytest.mark.slow), (6, 4000)])
 def test_a_run_of_slow_records_after_quick_ones(stepped, count, milliseconds):
     records = [("k", "quick")] * 100 + [("k", "slow")] * count + [("done", "quick")]
     assert run_slowly(stepped, lambda stream: stream, records, milliseconds) == records
@@ -49,6 +49,7 @@ def test_slow_results_of_one_record(stepped):
     assert run_slowly(stepped, define, records, 100) == [(key, "slow") for key in keys]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keep", [lambda stream: stream.to("out"), lambda stream: stream.to_table(name="rows")])
 def test_large_results_or_rows_end_a_batch(stepped, keep):
     made, builder = [], StreamsBuilder()
