@@ -266,3 +266,18 @@ def test_a_record_whose_release_is_cut_short_still_ends_idle_time(stepped):
     app.send("in", "last", "v", T + 119_000)
     wait(4)
     assert list(dict(app.read())) == KEYS
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("asked_at", [T + 300_000, T + 900_000])
+def test_a_readers_other_input_waits_for_an_only_writer_that_is_part_way_through(stepped, asked_at):
+    builder = StreamsBuilder()
+    counts = windows(builder).repartition(value=str).to_table(name="rows", value=str)
+    source(builder, "side").left_join(counts, lambda _question, count: str(count)).to("out", value=str)
+    app = stepped(builder, FOUR_RESULTS)
+    for key in KEYS:
+        app.send("in", key, "v", T)
+    app.send("in", "last", "v", T + 600_000)
+    app.send("side", KEYS[-1], "?", asked_at)
+    app.start()
+    assert app.run_until(app.read) == [(KEYS[-1], "counts 1")]
