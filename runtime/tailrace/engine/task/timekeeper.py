@@ -215,7 +215,8 @@ class InputTime:
         if queue.stamp is None or queue.messages[start].timestamp()[0] != LOG_APPEND_TIME:
             return False
         written = (message.timestamp()[1] for message in queue.messages[start:])
-        return max(map(sub, queue.stamps()[start:], written)) > self._allowance
+        lead: int = max(map(sub, queue.stamps()[start:], written))
+        return lead > self._allowance
 
     def _rule(self, message: Message, timestamp: int, latest: int) -> int | None:
         """None while it waits for witnesses."""
