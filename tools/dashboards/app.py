@@ -234,6 +234,15 @@ def _tasks_and_pods() -> list[Line]:
             graph("CPU", "Cores used by each worker.", {WORKER: rate("worker_cpu_seconds_total")}),
             graph("Memory", "Each worker's resident memory.", {WORKER: series("worker_memory_bytes")}, unit="bytes"),
             graph(
+                "Where the memory is",
+                "All workers together. The rest is Python, the Kafka clients and your own code.",
+                {"{{use}}": f"sum by (use) ({series('worker_memory_use_bytes')})"},
+                unit="bytes",
+                stacked=True,
+            ),
+        ],
+        [
+            graph(
                 "Queries",
                 "Interactive queries answered, by HTTP status.",
                 {"{{code}}": f"sum by (code) ({rate('queries_total')})"},

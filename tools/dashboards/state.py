@@ -148,9 +148,9 @@ def _disks() -> list[Line]:
             ),
         ],
         [
-            figure("Compactions running", "In all stores.", total("running_compactions")),
+            figure("Compactions running", "In all tasks.", total("running_compactions")),
             figure(
-                "Stores with writes stopped",
+                "Tasks with writes stopped",
                 "RocksDB stops writes when compaction cannot keep up: the disk is too slow.",
                 total("write_stopped"),
                 colours=RED_UNLESS_ZERO,

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from tailrace.cli.output.terminal import counted
 from tailrace.config import Config
+from tailrace.config.open_files import raise_open_file_limit
 from tailrace.engine.restore.state_directory import StateDirectory
 from tailrace.errors import StateError
 from tailrace.kafka.admin import Admin
@@ -66,6 +67,7 @@ def from_directory(
     if not directories:
         what = f"store {schema.name}" if only is None else f"partition {only} of store {schema.name}"
         raise StateError(f"{config.state_dir} does not hold {what}. Leave --state-dir out, to read the changelog.")
+    raise_open_file_limit()
     budget, copies = MemoryBudget(), {}
     with _explaining_damage(), ExitStack() as opened:
         for number, directory in directories.items():
@@ -106,6 +108,7 @@ def from_changelog(
     count = partition_counts(Admin(Clients(config)), [topic])[topic]
     if only is not None and only >= count:
         raise StateError(f"Store {schema.name} has no partition {only}: its last is {count - 1}.")
+    raise_open_file_limit()
     budget = MemoryBudget()
     with ExitStack() as opened:
         copies = {}

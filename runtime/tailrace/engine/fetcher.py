@@ -32,6 +32,13 @@ class Fetcher:
     def has_lag(self) -> bool:
         return any(cursor.fetchable for cursor in self.source.cursors.values())
 
+    @property
+    def held_bytes(self) -> int:
+        """Roughly what the records that wait in the tasks take."""
+        return sum(
+            task.held(topic) * self._sizes.get((topic, number), 0) for (topic, number), task in self._owners.items()
+        )
+
     def reader_of(self, partition: Partition) -> StreamTask | None:
         return self._owners.get(partition)
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping
 from functools import partial
+from math import inf
 
 from tailrace.coordination.assignment import Holdings
 from tailrace.coordination.formats import Copy
@@ -27,6 +28,8 @@ from tailrace.topology import TaskId
 
 log = logging.getLogger("tailrace.worker")
 
+_REST = 10  # publishing takes at most one part in this many of the time
+
 
 class Housekeeping:
     def __init__(
@@ -48,6 +51,7 @@ class Housekeeping:
         self._stalls: dict[RecordSource, tuple[StallWatch[Partition], int]] = {}
         self._late_records = LateRecordWatch(counters.drops, self._clock.monotonic())
         self._last_commit_at: int | None = None
+        self._is_status_stale, self._rested_at = False, -inf
         self._failures_logged: dict[TaskId, object] = {}
 
     def do(self) -> None:
@@ -58,13 +62,18 @@ class Housekeeping:
             self._watch_for_stalls(now)
             self._clean_up(now)
             self._on_disk = self._directory.summaries()
-        publish = self._publishing.due(now) or changed
-        if publish or (self._reporting.due(now) and tasks.catching_up):
+        is_due = self._publishing.due(now) or changed
+        if is_due or (self._reporting.due(now) and tasks.catching_up):
             self.report()
-        if publish:
+        self._is_status_stale |= is_due
+        if self._is_status_stale and now >= self._rested_at:
+            began = self._clock.monotonic()
             self.exchange_with_monitor()
             self._log_failures()
             self.publish()
+            # While hundreds of tasks start, every turn changes something, and this would take most of the time.
+            self._rested_at = began + min(_REST * (self._clock.monotonic() - began), 1.0)
+            self._is_status_stale = False
 
     def report(self, *, finished: bool = False) -> None:
         # A lost incarnation's commit may still land, so it must never be heard to have given its tasks up.

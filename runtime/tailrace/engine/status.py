@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
+from tailrace.config.open_files import open_file_limit
 from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Layout, Plan
 from tailrace.engine.connection import Connection
@@ -72,6 +73,18 @@ def snapshot(
         counted_at=now_ms,
         last_commit_at=last_commit_at,
         restore_seconds=tasks.restore_seconds,
+        memory=_memory(tasks),
+    )
+
+
+def _memory(tasks: TaskManager) -> status.Memory:
+    managers = [tasks.globals, *(managed.state_manager for managed in tasks.held.values())]
+    return status.Memory(
+        fetches=0 if tasks.pipeline is None else tasks.pipeline.executor.fetcher.held_bytes,
+        write_buffer=sum(managed.task.uncommitted_bytes for managed in tasks.held.values() if managed.task is not None),
+        caches=tasks.budget.cached_bytes,
+        rocksdb=tasks.budget.rocksdb_bytes,
+        in_memory_stores=sum(store.in_memory_bytes for manager in managers for store in manager.stores.values()),
     )
 
 
@@ -89,6 +102,7 @@ def _state(tasks: TaskManager, assignment: Assignment | None) -> State:
 def _problems(connection: Connection, tasks: TaskManager, stalled: Iterable[Partition]) -> Iterator[Problem]:
     for managed in tasks.held.values():
         yield from _task_problems(managed, connection.clock.monotonic())
+    yield from tasks.footprint.problems(connection.config, open_file_limit())
     if (halt := tasks.globals.halt) is not None:
         yield Problem(reason=halt.reason, message=halt.message)
     if (pipeline := tasks.pipeline) is not None:

@@ -13,6 +13,7 @@ from tailrace.config import Config
 from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Plan
 from tailrace.engine.collector import RecordCollector
+from tailrace.engine.footprint import Footprint
 from tailrace.engine.halts import Halt
 from tailrace.engine.notes.writer import latest_checkpoint
 from tailrace.engine.pipeline import Pipeline
@@ -71,12 +72,13 @@ class TaskManager:
     ) -> None:
         self._config, self._blueprint, self._options = config, blueprint, options
         self._directory, self._clock, self._counters = directory, clock, counters
-        self._budget = MemoryBudget(
+        self.budget = MemoryBudget(
             config.memory.stores, cache_bytes=config.cache_bytes or None, uncommitted_bytes=config.uncommitted_bytes
         )
         self.held: Mapping[TaskId, ManagedTask] = {}  # replaced whole, since queries read it
+        self.footprint = Footprint()
         self.globals = StateManager(
-            "global", directory.of_global_stores(slot), blueprint.global_stores, self._budget, None, clock
+            "global", directory.of_global_stores(slot), blueprint.global_stores, self.budget, None, clock
         )
         self.pipeline: Pipeline | None = None
         """Replace it only after `stop_all`."""
@@ -142,7 +144,7 @@ class TaskManager:
         for task in sorted((assignment.active | assignment.standby) - held.keys()):
             stores = self._blueprint.subtopologies[task.subtopology].stores
             manager = StateManager(
-                str(task), self._directory.of_task(task), stores, self._budget, task.partition, self._clock
+                str(task), self._directory.of_task(task), stores, self.budget, task.partition, self._clock
             )
             held[task] = ManagedTask(task, manager)
         for task, managed in list(held.items()):
@@ -155,6 +157,8 @@ class TaskManager:
             elif managed.task is not None:
                 self._apply_skips(managed.task)
         self.held, self.changed = held, True
+        self.footprint = Footprint.of(self._blueprint.subtopologies[task.subtopology].stores for task in held)
+        self.budget.set_aside(self.footprint.memory_bytes)
 
     def lose_tasks(self) -> None:
         """Drop every active task with its buffers. The stores hold committed data only, so they stay."""

@@ -36,6 +36,7 @@ METRICS = (
     _metric("worker_busy_seconds_total", "worker", "Time processing and committing; its rate is the busy fraction."),
     _metric("worker_cpu_seconds_total", "worker", "CPU time of the worker's process."),
     _metric("worker_memory_bytes", "worker", "Resident memory of the worker's process."),
+    _metric("worker_memory_use_bytes", "worker use", "That memory, by what it is used for."),
     _metric("records_in_total", "worker topic", "Input records processed and committed."),
     _metric("records_out_total", "worker topic", "Records written and committed."),
     _metric("records_dropped_total", "worker reason", "Records dropped, skipped or sent to a dead-letter topic."),

@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import asdict
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
@@ -60,6 +61,8 @@ def _worker(number: int, worker: WorkerStatus) -> Iterator[_Figure]:
     yield "tailrace_worker_busy_seconds_total", labels, counters.busy_seconds
     yield "tailrace_worker_cpu_seconds_total", labels, worker.cpu_seconds
     yield "tailrace_worker_memory_bytes", labels, worker.memory_bytes
+    for use, size in ({} if worker.memory is None else asdict(worker.memory)).items():
+        yield "tailrace_worker_memory_use_bytes", (number, use), size
     yield "tailrace_commits_total", labels, counters.commits
     yield "tailrace_aborts_total", labels, counters.aborts
     yield "tailrace_restored_records_total", labels, counters.restored_records

@@ -121,6 +121,7 @@ class Slot:
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(status.pid)
             status.memory_bytes = process.memory_info().rss
+            status.memory = None if status.memory is None else status.memory.within(status.memory_bytes)
             status.cpu_seconds = sum(process.cpu_times()[:2])
 
     def _add_silence(self, status: WorkerStatus) -> None:

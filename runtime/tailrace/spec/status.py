@@ -15,6 +15,7 @@ from enum import StrEnum
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from tailrace.errors import MALFORMED
 
@@ -98,6 +99,7 @@ class Reason(StrEnum):
     STANDBYS_MISSING = "StandbysMissing"
     DISK_NEARLY_FULL = "DiskNearlyFull"
     DISK_FULL = "DiskFull"
+    LIMITS_TOO_LOW = "LimitsTooLow"
     STALLED = "Stalled"
     OPEN_TRANSACTION = "OpenTransaction"
     THREAD_DIED = "ThreadDied"
@@ -337,6 +339,21 @@ class Placement(Struct, kw_only=True):
     standbys: list[str] = []
 
 
+class Memory(Struct, kw_only=True):
+    """Where a worker's memory is, in bytes. RocksDB counts its own, and the others are estimates."""
+
+    fetches: int = 0  # records that wait in tasks
+    write_buffer: int = 0
+    caches: int = 0  # of decoded rows
+    rocksdb: int = 0  # memtables and the block cache
+    in_memory_stores: int = 0
+    rest: int | None = None  # of the resident memory; filled in by the supervisor
+
+    def within(self, resident_bytes: int) -> "Memory":
+        known = self.fetches + self.write_buffer + self.caches + self.rocksdb + self.in_memory_stores
+        return replace(self, rest=max(resident_bytes - known, 0))
+
+
 class WorkerStatus(Struct, kw_only=True):
     id: str
     state: str = State.STARTING
@@ -354,6 +371,7 @@ class WorkerStatus(Struct, kw_only=True):
     settled: bool | None = None  # every task of the application has an owner, and none is being moved
     last_commit_at: int | None = None
     restore_seconds: float | None = None  # how long the last restoration or warm-up of a whole task took
+    memory: Memory | None = None
     pid: int | None = None  # this and the rest are filled in by the supervisor
     restarts: int = 0
     memory_bytes: int | None = None

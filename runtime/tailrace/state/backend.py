@@ -18,6 +18,8 @@ Range: TypeAlias = tuple[bytes, bytes]
 
 T = TypeVar("T")
 
+_ROW_OVERHEAD = 130  # of a row in memory: two bytes objects, a dict slot and a place in the sorted keys
+
 
 class BackendError(StateError):
     """A store cannot be read or written, through no fault of any record."""
@@ -140,6 +142,10 @@ class MemoryBackend:
 
     def size_bytes(self) -> int:
         return self._bytes
+
+    @property
+    def held_bytes(self) -> int:
+        return self._bytes + _ROW_OVERHEAD * len(self._rows)
 
     def properties(self) -> dict[str, int]:
         return {}

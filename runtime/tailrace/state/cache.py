@@ -47,7 +47,8 @@ class RowCache:
         self.note_large: Callable[[int], None] | None = None
         """Is told the size of each large row that is loaded, for a step that keeps rows after they are evicted."""
         self._old: dict[bytes, Row] = {}
-        self._room = 0
+        self._room = self._generation_bytes = 0
+        self._old_row_bytes = 0.0
         self._store = store
         self._budget = budget
         self._values = store.values
@@ -55,6 +56,10 @@ class RowCache:
     @property
     def hits(self) -> int:
         return max(0, self.lookups - self.misses)
+
+    @property
+    def held_bytes(self) -> int:
+        return self._generation_bytes - self._room + int(self._old_row_bytes * len(self._old))
 
     def row(self, key: bytes) -> Row:
         self.lookups += 1
@@ -109,9 +114,10 @@ class RowCache:
         if self._room < 0:
             if not self.in_use:
                 self.in_use = True
-                self._budget.open_caches += 1
+                self._budget.caches.add(self)
+            self._old_row_bytes = (self._generation_bytes - self._room) / max(len(self.young), 1)
             self.rotate()
-            self._room = self._budget.bytes_per_cache // 2
+            self._room = self._generation_bytes = self._budget.bytes_per_cache // 2
 
     def rotate(self) -> None:
         self._old = self.young.copy()
@@ -120,7 +126,7 @@ class RowCache:
     def clear(self) -> None:
         self.young.clear()
         self._old = {}
-        self._room = 0
+        self._room = self._generation_bytes = 0
         if self.in_use:
             self.in_use = False
-            self._budget.open_caches -= 1
+            self._budget.caches.remove(self)

@@ -84,6 +84,7 @@ class LoggedStore(Rows):
         self._copies_held = 2 if self._folds_by_key else 1  # a folded value stays in memory beside its row
         self._logged_to: int | None = None
         self._entries: tuple[float, int] | None = None
+        self._is_counted = False
         self._open_if_sound()
 
     @property
@@ -101,6 +102,10 @@ class LoggedStore(Rows):
     @property
     def buffered_bytes(self) -> int:
         return self._writer.size
+
+    @property
+    def in_memory_bytes(self) -> int:
+        return self.backend.held_bytes if isinstance(self.backend, MemoryBackend) else 0
 
     @property
     def is_full(self) -> bool:
@@ -204,7 +209,7 @@ class LoggedStore(Rows):
 
     def forget_time(self) -> None:
         """Its time starts again from the next record. Call it while nothing is uncommitted."""
-        self.committed.time = UNKNOWN
+        self.committed.time, self._is_counted = UNKNOWN, False
         self.rollback()
 
     def _too_large(self, size: int) -> StateError:
@@ -351,7 +356,7 @@ class LoggedStore(Rows):
     def _note_written(self, positions: dict[int, int], written_to: int) -> None:
         """The positions become its own only once the rows are on disk, or `save` could store them without the rows."""
         self.committed.furthest, self.committed.time = self.furthest, self.time
-        self.positions, self.written_to = positions, written_to
+        self.positions, self.written_to, self._is_counted = positions, written_to, False
         self._clear_buffer()
 
     def _clear_buffer(self) -> None:
@@ -403,11 +408,12 @@ class LoggedStore(Rows):
 
     def _paced_count(self) -> int:
         """Counting again waits so long that all the tasks' copies of a store take a 300th of the time, or less."""
-        if self._entries is None or monotonic() >= self._entries[0]:
+        if self._entries is None or (not self._is_counted and monotonic() >= self._entries[0]):
             started = thread_time()  # on a busy machine, the wall clock would also count the wait for a core
             entries = self.committed.count()
             patience = (3000 if entries > EXACT_COUNT_LIMIT else 300) * max(self.budget.open_tasks, 3)
             self._entries = (monotonic() + patience * (thread_time() - started), entries)
+            self._is_counted = True
         # Above the limit, a scan would only find again that it has to estimate.
         return self._estimate() if self._entries[1] > EXACT_COUNT_LIMIT else self._entries[1]
 

@@ -11,7 +11,6 @@ whole batches, and as each batch holds its changelog positions, restoration read
 from __future__ import annotations
 
 import threading
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from operator import countOf
@@ -285,10 +284,10 @@ class RocksBackend:
     def properties(self) -> dict[str, int]:
         with self._lock:
             self._check_open()
-            found = Counter(self._database.shared_properties(self._store))
-            if not self._prefix:
-                found.update({name: self._property(name) for name in _FAMILY_PROPERTIES})
-            return dict(found)
+            found = self._database.shared_properties(self._store)
+            for name in () if self._prefix else _FAMILY_PROPERTIES:
+                found[name] = found.get(name, 0) + self._property(name)
+            return found
 
     def _property(self, name: str) -> int:
         self._check_open()

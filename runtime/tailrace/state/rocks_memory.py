@@ -41,6 +41,9 @@ class RocksMemory:
     def used_bytes(self) -> int:
         return self._block_cache.get_usage() + self._memtables.get_usage()
 
+    def resize_block_cache(self, size: int) -> None:
+        self._block_cache.set_capacity(size)
+
     def tuning(self, *, is_shared: bool) -> Tuning:
         """For the family that a task's small stores share, or for one large store's."""
         size = min(2 * MIB, self._largest_memtable) if is_shared else self._largest_memtable

@@ -2,8 +2,8 @@ import io
 
 from rich.console import Console
 
-from tailrace.cli.output.status_view import render
-from tailrace.spec.status import Counters, Drops, PodStatus, Problem, Restoration, Task, WorkerStatus
+from tailrace.cli.output.status_view import memory, render
+from tailrace.spec.status import Counters, Drops, Memory, PodStatus, Problem, Restoration, Task, WorkerStatus
 
 
 def screen(*pods):
@@ -39,3 +39,14 @@ def test_a_problem_is_shown_once_whole_and_escaped():
 
     assert shown.count("Later: \\x1b[2J[red]") == 1
     assert "Remedy." in shown
+
+
+def test_memory_is_summed_over_a_pods_workers():
+    uses = Memory(fetches=1 << 20, write_buffer=2 << 20, caches=3 << 20, rocksdb=4 << 20).within(100 << 20)
+    pods = [
+        PodStatus(pod="shop-0", workers=[WorkerStatus(id=name, memory=uses) for name in "ab"]),
+        PodStatus(pod="new"),
+    ]
+    console = Console(file=io.StringIO(), width=100)
+    console.print(memory(pods))
+    assert console.file.getvalue().splitlines()[-1].split() == ["shop-0", "2", "4", "6", "8", "0", "180"]

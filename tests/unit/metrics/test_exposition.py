@@ -40,6 +40,7 @@ def test_a_busy_pod_exports_exactly_the_catalogue():
     )
     counters = s.Counters(records_out={"out": 1}, drops={"count": s.Drops(timed_records=1)})
     worker = s.WorkerStatus(id="w", tasks=[task], counters=counters, task_count=1, memory_bytes=1, cpu_seconds=1)
+    worker.memory = s.Memory()
     exported = {
         re.sub("_(bucket|count|sum)$", "", sample.name): set(sample.labels) - {"le"} for sample in scrape(pod(worker))
     }

@@ -7,7 +7,7 @@ from rich.live import Live
 from rich.text import Text
 
 from tailrace.cli.options import AsJson
-from tailrace.cli.output.status_view import problems, render
+from tailrace.cli.output.status_view import memory, problems, render
 from tailrace.cli.output.terminal import out, print_json, printable
 from tailrace.cli.pods import PodAddress
 from tailrace.server.client import Client, Pods, Unreachable
@@ -22,7 +22,7 @@ def status(
     *,
     pod: PodAddress,
 ) -> None:
-    """Show a running app's tasks, lag, restoration and problems. Exits with 3 if some processing has stopped.
+    """Show a running app's tasks, lag, restoration, memory and problems. Exits with 3 if some processing has stopped.
 
     Example:
 
@@ -58,4 +58,5 @@ def _watch(client: Client, as_json: bool) -> None:
 
 
 def _render(found: Pods) -> RenderableType:
-    return Group(render(found.pods), *(Text(f"{printable(pod)} does not answer.", "red") for pod in found.unreachable))
+    shown = render(found.pods, memory(found.pods))
+    return Group(shown, *(Text(f"{printable(pod)} does not answer.", "red") for pod in found.unreachable))

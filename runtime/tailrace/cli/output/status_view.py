@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
 
+from msgspec.structs import astuple
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from tailrace.cli.output.terminal import duration, plural, printable, table
+from tailrace.config.memory import MIB
 from tailrace.spec.status import (
     Holdup,
     PodStatus,
@@ -25,8 +27,8 @@ from tailrace.spec.status import (
 _COLOURS: dict[str, str] = {State.RUNNING: "green", State.FAILED: "red", TaskState.PARKED: "red"}
 
 
-def render(pods: Sequence[PodStatus]) -> RenderableType:
-    tables = [each for each in (_tasks(pods), drops(pods)) if each.row_count]
+def render(pods: Sequence[PodStatus], *more: Table) -> RenderableType:
+    tables = [each for each in (_tasks(pods), drops(pods), *more) if each.row_count]
     return Group(headline(pods), *tables, *waits(pods), *map(problem_line, problems(pods)))
 
 
@@ -51,6 +53,19 @@ def drops(pods: Sequence[PodStatus]) -> Table:
         for step, dropped in worker.counters.drops.items():
             counts.update({(step, reason): count for reason, count in dropped.by_reason.items()})
     return table(("Dropped by", "Reason", "Records"), ((*place, count) for place, count in counts.most_common()))
+
+
+def memory(pods: Sequence[PodStatus]) -> Table:
+    """Each pod's workers together, in MiB."""
+    headings = ("Memory, MiB", "Fetches", "Write buffer", "Caches", "RocksDB", "In-memory stores", "Rest")
+    rows = []
+    for pod in pods:
+        if uses := [astuple(worker.memory) for worker in pod.workers if worker.memory is not None]:
+            sums = (known_sum(sizes) for sizes in zip(*uses, strict=True))
+            rows.append(
+                (pod.pod or pod.endpoint or "", *(None if size is None else round(size / MIB) for size in sums))
+            )
+    return table(headings, rows)
 
 
 def waits(pods: Sequence[PodStatus]) -> list[Text]:

@@ -84,6 +84,10 @@ class OrderedQueue(RecordQueue):
         return self.grant.is_drained and not (self or self.is_holding or self._grants) and self.lag == 0
 
     @property
+    def held(self) -> int:
+        return len(self) + len(self._fresh) + sum(map(len, self._runs))
+
+    @property
     def backlog(self) -> int:
         """Held records do not count while there is nothing else, since only fetching more can release them."""
         return len(self) + len(self._fresh) if self else 0

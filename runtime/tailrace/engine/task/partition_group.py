@@ -77,6 +77,10 @@ class RecordQueue:
         return NEVER
 
     @property
+    def held(self) -> int:
+        return len(self)
+
+    @property
     def backlog(self) -> int:
         """How many of its records count towards pausing its fetch."""
         return len(self)

@@ -183,6 +183,10 @@ class StreamTask:
         """How many records count towards pausing an input. None do while the task cannot go on without more."""
         return 0 if self._attempt.timekeeper.awaits(topic) else self._attempt.inputs[topic].backlog
 
+    def held(self, topic: str) -> int:
+        """How many records it has been given and has yet to take."""
+        return self._attempt.inputs[topic].held
+
     def position(self, topic: str) -> int | None:
         """The next offset to process."""
         return self._attempt.inputs[topic].position
@@ -427,6 +431,10 @@ class StreamTask:
         return self._attempt.has_results
 
     @property
+    def uncommitted_bytes(self) -> int:
+        return self._attempt.uncommitted_bytes
+
+    @property
     def wants_commit(self) -> bool:
         """Whether a step, or the handling of a failure, has asked for one before the interval is up."""
         return self._attempt.context.commit_requested
@@ -580,9 +588,7 @@ class StreamTask:
 
 def buffers_are_full(tasks: Sequence[StreamTask]) -> bool:
     """Whether the tasks of one transaction have spent their budget. Records come in long runs, so they share it."""
-    return (
-        bool(tasks) and sum(task._attempt.uncommitted_bytes for task in tasks) > tasks[0].state.budget.uncommitted_bytes
-    )
+    return bool(tasks) and sum(task.uncommitted_bytes for task in tasks) > tasks[0].state.budget.uncommitted_bytes
 
 
 def pool_counts(tasks: Iterable[StreamTask]) -> None:
