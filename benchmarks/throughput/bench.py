@@ -159,7 +159,7 @@ class Bench:
             for deletion in self.kafka.admin.delete_topics(ours).values():
                 deletion.result()
             # A broker goes on listing them for a moment, and deleting one twice is an error.
-            wait_until(lambda: self.kafka.topics().isdisjoint(ours), "the deletion of a run's topics")
+            wait_until(lambda: self.kafka.topics().isdisjoint(ours), "the deletion of a run's topics", timeout=300)
 
 
 def pairs_of(messages: list[Message]) -> Iterator[Pair]:
