@@ -147,3 +147,14 @@ PLAIN_SECRETS = {
     "spec.kafka.schemaRegistry.url": manifest(kafka="schemaRegistry: {url: 'https://app:hunter2@registry'}"),
 }
 """By the field that a refusal must name. These can be read, since stored ones must keep running."""
+
+AWKWARD_FILES = {
+    "shop/app.py": b"import os\n",
+    "shop.app.py": b"a path with the same key",
+    "shop/__init__.py": b"",
+    "shop/données 1.txt": "é 商店 🎉  \r\n\tend".encode(),
+    "shop/marked.py": "x = 1\n".encode("utf-8-sig"),
+    "shop/breaks.txt": "a\x85b\u2028c\x7f".encode(),
+    "shop/model.bin": bytes(range(256)),
+}
+"""Source files whose names a ConfigMap's key cannot hold, or whose bytes YAML could change."""

@@ -31,7 +31,7 @@ class PackageIndex:
     def __init__(self):
         self.url = None
         self.wheels = {}
-        self.requests = []
+        self.clients = []  # the program that made each request
 
     def publish(self, name, version, code="", *, requires=(), python=None, tag="py3-none-any"):
         """Returns the line that pins it."""
@@ -40,7 +40,6 @@ class PackageIndex:
         return f"{name}=={version} --hash=sha256:{hashlib.sha256(content).hexdigest()}"
 
     def answer(self, path, authorization):
-        self.requests.append(path)
         if authorization != f"Basic {base64.b64encode(f'{USERNAME}:{PASSWORD}'.encode()).decode()}":
             return HTTPStatus.UNAUTHORIZED, b""
         name = path.strip("/").rpartition("/")[2]
@@ -60,6 +59,7 @@ def package_index(host="127.0.0.1"):
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
+            index.clients.append(self.headers["User-Agent"].partition("/")[0])
             status, body = index.answer(self.path, self.headers["Authorization"])
             self.send_response(status)
             self.send_header("Content-Type", "application/octet-stream" if self.path.endswith(".whl") else "text/html")

@@ -1,6 +1,7 @@
-"""One StreamApp and its pods, as kubectl reaches them."""
+"""kubectl, and one StreamApp and its pods as it reaches them."""
 
 import contextlib
+import itertools
 import json
 import re
 import subprocess
@@ -8,41 +9,76 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import IO
+from typing import IO, Annotated
 
+import typer
+
+from tailrace.cli.program import OptionGroup
 from tailrace.errors import TailraceError
 from tailrace.spec import status
 from tailrace_operator import names
 from tailrace_operator.names import Object
 from tailrace_operator.plan.pods import Pod
 
-_RESOURCE = "streamapps.tailrace.dev"
+RESOURCE = "streamapps.tailrace.dev"
 _FORWARD_SECONDS = 30
+_PANEL = "As for kubectl"
 
 
 class KubectlError(TailraceError):
     """kubectl is missing, or it failed."""
 
 
+@dataclass(frozen=True)
+class Kubectl(OptionGroup):
+    namespace: Annotated[str | None, typer.Option("--namespace", "-n", metavar="NAME", rich_help_panel=_PANEL)] = None
+    context: Annotated[str | None, typer.Option(metavar="NAME", rich_help_panel=_PANEL)] = None
+    kubeconfig: Annotated[Path | None, typer.Option(metavar="FILE", rich_help_panel=_PANEL)] = None
+
+    def run(self, *arguments: str, input: str = "") -> str:
+        with self.start(list(arguments), stderr=subprocess.PIPE) as process:
+            printed, errors = process.communicate(input)
+        if process.returncode != 0:
+            raise KubectlError(_cause(errors))
+        return printed
+
+    def start(self, arguments: list[str], stderr: int | IO[str]) -> subprocess.Popen[str]:
+        options = {"namespace": self.namespace, "context": self.context, "kubeconfig": self.kubeconfig}
+        command = ["kubectl", *(f"--{flag}={value}" for flag, value in options.items() if value is not None)]
+        # Only what reads a manifest gets a pipe. Otherwise a credential plugin could not ask at the terminal.
+        stdin = subprocess.PIPE if "--filename=-" in arguments else None
+        try:
+            return subprocess.Popen(
+                [*command, *arguments], stdin=stdin, stdout=subprocess.PIPE, stderr=stderr, encoding="utf-8"
+            )
+        except FileNotFoundError:
+            raise KubectlError("kubectl is not on the PATH. Install it: this command works through it.") from None
+
+
 class RemoteApp:
-    def __init__(self, name: str, namespace: str | None, context: str | None, kubeconfig: Path | None) -> None:
+    def __init__(self, name: str, kubectl: Kubectl) -> None:
         self.name = name.rpartition("/")[2]  # `streamapp/wordcount`, as kubectl prints it
         if re.fullmatch("[a-z0-9][-a-z0-9]*", self.name) is None:
             raise KubectlError(f"{name!r} is not a StreamApp's name. `kubectl get streamapps` lists them.")
-        options = {"namespace": namespace, "context": context, "kubeconfig": kubeconfig}
-        self._kubectl = ["kubectl", *(f"--{flag}={value}" for flag, value in options.items() if value is not None)]
+        self._kubectl = kubectl
 
     def resource(self) -> Object:
-        resource: Object = json.loads(self._run("get", _RESOURCE, self.name, "--output=json"))
+        resource: Object = json.loads(self._kubectl.run("get", RESOURCE, self.name, "--output=json"))
         return resource
 
     def set_spec(self, **fields: object) -> None:
-        self._run("patch", _RESOURCE, self.name, "--type=merge", f"--patch={json.dumps({'spec': fields})}")
+        self._kubectl.run("patch", RESOURCE, self.name, "--type=merge", f"--patch={json.dumps({'spec': fields})}")
+
+    def restart(self) -> None:
+        self.set_spec(restartNonce=timestamp())
 
     def pods(self) -> list[Pod]:
-        listed = json.loads(self._run("get", "pods", f"--selector={names.selector(self.name)}", "--output=json"))
+        listed = json.loads(
+            self._kubectl.run("get", "pods", f"--selector={names.selector(self.name)}", "--output=json")
+        )
         ordinals = ((body, names.pod_ordinal(self.name, body["metadata"]["name"])) for body in listed["items"])
         return sorted((Pod(body, n) for body, n in ordinals if n is not None), key=lambda pod: pod.ordinal)
 
@@ -53,7 +89,9 @@ class RemoteApp:
         def ask(pod: Pod) -> Pod:
             path = f"/api/v1/namespaces/{pod.body['metadata']['namespace']}/pods/{pod.name}:{names.PORT}/proxy/status"
             try:
-                return replace(pod, report=status.decode(self._run("get", f"--raw={path}", "--request-timeout=5s")))
+                return replace(
+                    pod, report=status.decode(self._kubectl.run("get", f"--raw={path}", "--request-timeout=5s"))
+                )
             except (KubectlError, ValueError) as error:
                 silent[pod.name] = str(error)
                 return pod
@@ -78,7 +116,7 @@ class RemoteApp:
     def forward(self, pod: Pod, port: int | None = None) -> Iterator[tuple[str, subprocess.Popen[str]]]:
         """A local URL for the pod. Requests reach its loopback, so the right to forward stands in for the token."""
         command = ["port-forward", f"pod/{pod.name}", f"{port or ''}:{names.PORT}", "--address=127.0.0.1"]
-        with tempfile.TemporaryFile("w+") as errors, self._start(command, stderr=errors) as process:
+        with tempfile.TemporaryFile("w+") as errors, self._kubectl.start(command, stderr=errors) as process:
             assert process.stdout is not None
             deadline = threading.Timer(_FORWARD_SECONDS, process.kill)
             deadline.start()
@@ -95,21 +133,13 @@ class RemoteApp:
                 deadline.cancel()
                 process.kill()
 
-    def _run(self, *arguments: str) -> str:
-        with self._start(list(arguments), stderr=subprocess.PIPE) as process:
-            printed, errors = process.communicate()
-        if process.returncode != 0:
-            raise KubectlError(_cause(errors))
-        return printed
 
-    def _start(self, arguments: list[str], stderr: int | IO[str]) -> subprocess.Popen[str]:
-        try:
-            return subprocess.Popen(
-                [*self._kubectl, *arguments], stdout=subprocess.PIPE, stderr=stderr, encoding="utf-8"
-            )
-        except FileNotFoundError:
-            raise KubectlError("kubectl is not on the PATH. Install it: this command works through it.") from None
+def timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 def _cause(errors: str) -> str:
-    return errors.strip().rpartition("\n")[2].removeprefix("error: ") or "kubectl gave no answer in time."
+    """kubectl's last line, or every item if it ends in a list of what is wrong with an object."""
+    lines = errors.strip().splitlines() or ["kubectl gave no answer in time."]
+    items = list(itertools.takewhile(lambda line: line.startswith("* "), reversed(lines)))
+    return "\n".join(lines[-len(items) - 1 :]).removeprefix("error: ")

@@ -5,8 +5,6 @@ import sys
 import time
 import webbrowser
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -19,29 +17,23 @@ from tailrace.cli.main import application
 from tailrace.cli.options import AsJson, ResetOptions, StateChoice
 from tailrace.cli.output.failures import as_exit_status
 from tailrace.cli.output.terminal import err, out, print_json, printable
-from tailrace.cli.program import OptionGroup, add_command, program
+from tailrace.cli.program import add_command, program
 from tailrace.server.client import Client
-from tailrace_operator.plugin.kubectl import KubectlError, RemoteApp
+from tailrace_operator.plugin.deploy.command import deploy
+from tailrace_operator.plugin.kubectl import Kubectl, KubectlError, RemoteApp, timestamp
 from tailrace_operator.plugin.view import render
 from tailrace_operator.status import AppStatus
 
 DEGRADED = 3
 _REFRESH_SECONDS = 2
 
-_AS_KUBECTL = "As for kubectl"
 
-
-@dataclass(frozen=True)
-class Target(OptionGroup):
+@dataclass(frozen=True, kw_only=True)
+class Target(Kubectl):
     name: Annotated[str, typer.Argument(metavar="APP", help="The StreamApp's name.")]
-    namespace: Annotated[str | None, typer.Option("--namespace", "-n", metavar="NAME", rich_help_panel=_AS_KUBECTL)] = (
-        None
-    )
-    context: Annotated[str | None, typer.Option(metavar="NAME", rich_help_panel=_AS_KUBECTL)] = None
-    kubeconfig: Annotated[Path | None, typer.Option(metavar="FILE", rich_help_panel=_AS_KUBECTL)] = None
 
     def app(self) -> RemoteApp:
-        return RemoteApp(self.name, self.namespace, self.context, self.kubeconfig)
+        return RemoteApp(self.name, self)
 
 
 def status(
@@ -90,7 +82,7 @@ def restart(target: Target) -> None:
         kubectl tailrace restart wordcount
     """
     app = target.app()
-    app.set_spec(restartNonce=_timestamp())
+    app.restart()
     _announce(app, "is restarting")
 
 
@@ -107,7 +99,7 @@ def reset(target: Target, wanted: ResetOptions, yes: Yes = False) -> None:
     where = "{namespace}/{name}".format(**app.resource()["metadata"])
     if not yes:
         confirm(f"Reset {where} to {printable(wanted.to)}? {stores}")
-    app.set_spec(reset={"id": wanted.id or _timestamp(), "to": wanted.to, "state": wanted.state})
+    app.set_spec(reset={"id": wanted.id or timestamp(), "to": wanted.to, "state": wanted.state})
     _announce(app, "is being reset")
 
 
@@ -192,16 +184,12 @@ def console(
         time.sleep(_REFRESH_SECONDS)
 
 
-def _timestamp() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-
-
 def _announce(app: RemoteApp, doing: str) -> None:
     out.print(f"{app.name} {doing}. `kubectl tailrace status {app.name} --watch` follows it.")
 
 
 def _kubectl_tailrace() -> None:
-    """See and repair StreamApps.
+    """Deploy, see and repair StreamApps.
 
     Example:
 
@@ -210,7 +198,7 @@ def _kubectl_tailrace() -> None:
 
 
 commands = program(_kubectl_tailrace)
-for _command in (status, console, restart, reset, rebuild, skip):
+for _command in (deploy, status, console, restart, reset, rebuild, skip):
     add_command(commands, _command)
 add_command(commands, query, context_settings={"ignore_unknown_options": True})
 

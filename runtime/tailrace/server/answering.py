@@ -21,7 +21,7 @@ from tailrace.errors import TailraceError
 from tailrace.metrics.families import collect_user_metrics
 from tailrace.server.frames import FrameSplitter, frame
 from tailrace.server.graph_builder import graph_of
-from tailrace.server.messages import GetGraph, GetReport, GetUserMetrics, Report, Request, SetPaused, Skip
+from tailrace.server.messages import GetGraph, GetLock, GetReport, GetUserMetrics, Report, Request, SetPaused, Skip
 from tailrace.server.queries.allowance import Allowance
 from tailrace.server.queries.model import Locate, Read
 from tailrace.server.queries.reading import Reader
@@ -99,6 +99,8 @@ def _serve(request: Request, worker: Worker, config: Config) -> object:
             return Report(worker.status(), {str(task): where for task, where in worker.placement().items()})
         case GetGraph():
             return graph_of(worker.blueprint)
+        case GetLock():
+            return worker.blueprint.lock()
         case GetUserMetrics():
             return collect_user_metrics()
         case SetPaused(paused):

@@ -59,6 +59,9 @@ class Client:
         """The status of every pod that holds a task."""
         return self._call("/pods", Pods)
 
+    def lock(self) -> dict[str, Any]:
+        return self._call("/lock", dict[str, Any])
+
     def stores(self) -> list[dict[str, Any]]:
         return self._call("/stores", dict[str, list[dict[str, Any]]])["stores"]
 

@@ -23,6 +23,10 @@ class GetGraph(Struct, tag=True):
     """Answered with a `Graph`."""
 
 
+class GetLock(Struct, tag=True):
+    """Answered with the topology's lock."""
+
+
 class GetUserMetrics(Struct, tag=True):
     """Answered with a list of `Family`."""
 
@@ -37,7 +41,7 @@ class Skip(Struct, tag=True, forbid_unknown_fields=True):
     offset: int
 
 
-Request = GetReport | GetGraph | GetUserMetrics | SetPaused | Skip
+Request = GetReport | GetGraph | GetLock | GetUserMetrics | SetPaused | Skip
 
 
 class Report(Struct):

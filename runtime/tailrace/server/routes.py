@@ -17,7 +17,7 @@ from tailrace.metrics.families import Family, merge
 from tailrace.server import health
 from tailrace.server.access import Access
 from tailrace.server.graph import Graph
-from tailrace.server.messages import GetGraph, GetUserMetrics, Skip
+from tailrace.server.messages import GetGraph, GetLock, GetUserMetrics, Skip
 from tailrace.server.peers import Peers
 from tailrace.server.pod import Pod
 from tailrace.server.queries.handlers import QueryHandlers
@@ -91,6 +91,7 @@ def make_application(pod: Pod) -> web.Application:
             web.get("/metrics", handlers.metrics),
             web.get("/pods", handlers.pods),
             web.get("/topology", handlers.topology),
+            web.get("/lock", handlers.lock),
             web.get("/stores", handlers.stores),
             web.get("/stores/{store}/keys", queries.keys),
             web.get(r"/stores/{store}/keys/{key:[\s\S]*}", queries.keys),
@@ -156,6 +157,9 @@ class _Handlers:
 
     async def topology(self, _: web.Request) -> web.Response:
         return json_response(await self._pod.ask_any(GetGraph(), Graph))
+
+    async def lock(self, _: web.Request) -> web.Response:
+        return json_response(await self._pod.ask_any(GetLock(), dict[str, object]))
 
     async def stores(self, _: web.Request) -> web.Response:
         return json_response({"stores": (await self._pod.ask_any(GetGraph(), Graph)).stores})

@@ -50,9 +50,9 @@ def test_an_install_is_kept_so_that_a_restart_and_a_rollback_need_no_index(insta
     install("money==3 " + HASH, status=1)
     assert evaluated(here, "money.RATE") == "2"
 
-    index.requests.clear()
+    index.clients.clear()
     install(first)
-    assert (evaluated(here, "money.RATE"), index.requests) == ("1", [])
+    assert (evaluated(here, "money.RATE"), index.clients) == ("1", [])
 
 
 @pytest.mark.slow

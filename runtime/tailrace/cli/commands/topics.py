@@ -46,8 +46,8 @@ def topics(
     admin = Admin(Clients(settings))
     if create:
         existing = admin.describe(uses)
-        known = {name: topic.partitions for name, topic in (*declared.items(), *existing.items())}
-        inputs = [known[name] for name in blueprint.input_topics if name in known]
+        known = declared | existing
+        inputs = [known[name].partitions for name in blueprint.input_topics if name in known]
         count = partitions or max(inputs, default=_DEFAULT_PARTITIONS)
         missing = [declared.get(name, DeclaredTopic(name, count)) for name in uses if name not in existing]
         admin.create([topic_spec(blueprint, topic) for topic in missing], inputs=blueprint.input_topics)

@@ -1,0 +1,1 @@
+"""`kubectl tailrace deploy`: from a folder to a running app. `command.py` lists the steps."""
