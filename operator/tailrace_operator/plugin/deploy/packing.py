@@ -34,7 +34,7 @@ def pack(folder: Path, topology: str) -> Files:
     """In a project with a `src` layout, that directory is what is packed."""
     package = re.split("[.:]", topology)[0]
     root = folder / "src" if _has_module(folder / "src", package) and not _has_module(folder, package) else folder
-    found = {path.relative_to(root).as_posix(): path for path in _unignored(root)}
+    found = {path.relative_to(root).as_posix(): path for path in _unignored(folder) if path.is_relative_to(root)}
     wanted = {name: path for name, path in sorted(found.items()) if _is_wanted(name, path, package)}
     for name, path in wanted.items():
         _refuse_odd(name, path, wanted)
