@@ -19,8 +19,8 @@ demo: SHELL := bash
 demo: $(VENV)/.dev ## count the words of the docs, or of TEXT=path [ENCODING=name], on a real Kafka
 	@set -o pipefail; \
 	if [ -n "$$TEXT" ]; then texts=("$${TEXT/#\~\//$$HOME/}"); else texts=(README.md docs/*.md); fi; \
-	$(PY) -m tailrace dev examples/wordcount/streamapp.yaml --once --json $${ENCODING:+--encoding "$$ENCODING"} \
-		"$${texts[@]/#/--input=text-input=}" | $(PY) examples/wordcount/top.py
+	$(PY) -m tailrace dev examples/wordcount/streamapp.yaml --once --json --partitions 1 \
+		$${ENCODING:+--encoding "$$ENCODING"} "$${texts[@]/#/--input=text-input=}" | $(PY) examples/wordcount/top.py
 
 # The cluster tier often waits, so all that only computes runs beside it.
 test: $(VENV)/.test ## every check and every tier of tests

@@ -124,8 +124,9 @@ def _streamapp_page(schema: Schema) -> str:
     return f"""<!-- {NOTICE} -->
 # The StreamApp
 
-A StreamApp is one Tailrace application on Kubernetes. [Operating](operating.md) says what the operator does with it,
-and lists the reasons in its conditions. `tailrace dev` runs the same file on your machine.
+A StreamApp is one Tailrace application on Kubernetes. [Deploying](deploying.md) puts one there.
+[Operating](operating.md) says what the operator does with it, and lists the reasons in its conditions. `tailrace dev`
+runs the same file on your machine.
 
 ```yaml
 apiVersion: tailrace.dev/v1

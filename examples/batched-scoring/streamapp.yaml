@@ -1,4 +1,4 @@
-# kubectl create configmap batched-scoring-code --from-file=examples/batched-scoring/batched_scoring.py
+# kubectl tailrace deploy examples/batched-scoring
 apiVersion: tailrace.dev/v1
 kind: StreamApp
 metadata:

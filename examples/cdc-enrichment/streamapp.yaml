@@ -1,4 +1,4 @@
-# kubectl create configmap cdc-enrichment-code --from-file=examples/cdc-enrichment/cdc_enrichment.py
+# kubectl tailrace deploy examples/cdc-enrichment
 apiVersion: tailrace.dev/v1
 kind: StreamApp
 metadata:

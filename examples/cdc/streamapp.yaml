@@ -1,4 +1,4 @@
-# kubectl create configmap cdc-code --from-file=examples/cdc/cdc.py
+# kubectl tailrace deploy examples/cdc
 apiVersion: tailrace.dev/v1
 kind: StreamApp
 metadata:

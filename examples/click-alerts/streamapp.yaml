@@ -1,4 +1,4 @@
-# kubectl create configmap click-alerts-code --from-file=examples/click-alerts/click_alerts.py
+# kubectl tailrace deploy examples/click-alerts
 apiVersion: tailrace.dev/v1
 kind: StreamApp
 metadata:

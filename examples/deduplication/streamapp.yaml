@@ -1,4 +1,4 @@
-# kubectl create configmap deduplication-code --from-file=examples/deduplication/deduplication.py
+# kubectl tailrace deploy examples/deduplication
 apiVersion: tailrace.dev/v1
 kind: StreamApp
 metadata:

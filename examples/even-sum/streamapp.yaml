@@ -1,4 +1,4 @@
-# kubectl create configmap even-sum-code --from-file=examples/even-sum/even_sum.py
+# kubectl tailrace deploy examples/even-sum
 apiVersion: tailrace.dev/v1
 kind: StreamApp
 metadata:

@@ -1,4 +1,4 @@
-# kubectl create configmap fraud-alerts-code --from-file=examples/fraud-alerts/fraud_alerts.py
+# kubectl tailrace deploy examples/fraud-alerts
 apiVersion: tailrace.dev/v1
 kind: StreamApp
 metadata:

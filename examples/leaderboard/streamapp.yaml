@@ -1,4 +1,4 @@
-# kubectl create configmap leaderboard-code --from-file=examples/leaderboard/leaderboard.py
+# kubectl tailrace deploy examples/leaderboard
 apiVersion: tailrace.dev/v1
 kind: StreamApp
 metadata:

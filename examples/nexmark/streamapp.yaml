@@ -1,4 +1,4 @@
-# kubectl create configmap nexmark-code --from-file=examples/nexmark/nexmark.py
+# kubectl tailrace deploy examples/nexmark
 apiVersion: tailrace.dev/v1
 kind: StreamApp
 metadata:

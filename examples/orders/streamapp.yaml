@@ -1,4 +1,4 @@
-# kubectl create configmap orders-code --from-file=examples/orders/orders.py
+# kubectl tailrace deploy examples/orders
 apiVersion: tailrace.dev/v1
 kind: StreamApp
 metadata:

@@ -1,4 +1,4 @@
-# kubectl create configmap page-views-code --from-file=examples/page-views/page_views.py
+# kubectl tailrace deploy examples/page-views
 apiVersion: tailrace.dev/v1
 kind: StreamApp
 metadata:

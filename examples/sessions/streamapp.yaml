@@ -1,4 +1,4 @@
-# kubectl create configmap sessions-code --from-file=examples/sessions/sessions.py
+# kubectl tailrace deploy examples/sessions
 apiVersion: tailrace.dev/v1
 kind: StreamApp
 metadata:

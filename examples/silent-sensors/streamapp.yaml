@@ -1,4 +1,4 @@
-# kubectl create configmap silent-sensors-code --from-file=examples/silent-sensors/silent_sensors.py
+# kubectl tailrace deploy examples/silent-sensors
 apiVersion: tailrace.dev/v1
 kind: StreamApp
 metadata:

@@ -1,4 +1,4 @@
-# kubectl create configmap windowed-wordcount-code --from-file=examples/windowed-wordcount/windowed_wordcount.py
+# kubectl tailrace deploy examples/windowed-wordcount
 apiVersion: tailrace.dev/v1
 kind: StreamApp
 metadata:

@@ -1,4 +1,4 @@
-# kubectl create configmap wordcount-code --from-file=examples/wordcount/wordcount.py
+# kubectl tailrace deploy examples/wordcount
 apiVersion: tailrace.dev/v1
 kind: StreamApp
 metadata:
@@ -7,6 +7,9 @@ spec:
   topology: wordcount:builder
   source:
     configMap: wordcount-code
+  topics:
+    - {name: text-input, partitions: 6}
+    - {name: word-count-output, partitions: 6}
   replicas: 2
   standbyReplicas: 1
   kafka:

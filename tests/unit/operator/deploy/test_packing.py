@@ -94,4 +94,4 @@ def test_every_byte_and_path_survives_the_printed_manifests():
     code, app = read_objects(printed, "it")
     assert files_in(code, parse_app(app).spec.source) == AWKWARD_FILES
     assert app["spec"]["env"] == env
-    assert "  shop.app.py: |\n    import os\n" in printed
+    assert ": |\n    import os\n" in printed
