@@ -123,7 +123,7 @@ class Total:
     payment: Payment
 
 builder = StreamsBuilder()
-builder.stream("in", value=Total).to_table(name="totals")
+builder.stream("orders", value=Total).to_table(name="totals").to_stream().to("spending-by-customer")
 """
 
 
