@@ -48,7 +48,8 @@ def trial_job(app: StreamApp, revision: Revision) -> Object:
     """Only installs the revision's requirements. It runs beside the app's pods, so it does not keep away from them."""
     template = _template(app, revision, [])
     template["spec"]["containers"] = [_take_installer(template)]
-    template["spec"].get("affinity", {}).pop("podAntiAffinity", None)
+    if isinstance(affinity := template["spec"].get("affinity"), dict):  # the API server explains any other form
+        affinity.pop("podAntiAffinity", None)
     evicted = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
     name = names.job(app.metadata.name, "trial", revision.name)
     return {

@@ -252,8 +252,8 @@ def test_acls_as_data_and_as_a_script(tailrace, app):
     listed = {acl["name"]: acl["operations"] for acl in json.loads(tailrace("acls", "--json").out)}
     script = tailrace("acls", "--principal", "User:CN=a b").out
 
-    assert listed["orders"] == ["Read"]
-    assert "--add --allow-principal 'User:CN=a b' --topic orders --operation Read\n" in script
+    assert listed["orders"] == ["Read", "Create"], "since it is in spec.topics"
+    assert "--add --allow-principal 'User:CN=a b' --topic orders --operation Read --operation Create\n" in script
     assert script.count("--add") == len(listed)
     assert "Create" in tailrace("acls").out
     assert "Create" not in tailrace("acls", "--no-create-topics").out

@@ -118,6 +118,15 @@ def test_a_trial_that_cannot_start_says_why():
     assert 'secret "pypi" not found' in world.run(12).message("Progressing")
 
 
+def test_a_trial_may_share_a_node_with_the_apps_pods():
+    apart = {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "kubernetes.io/hostname"}]}
+    world = running(affinity={"podAntiAffinity": apart}, nodeSelector={"disk": "ssd"})
+    change(world, pins="money==2")
+
+    pod = world.run(2).all("Job")[0]["spec"]["template"]["spec"]
+    assert (pod["affinity"], pod["nodeSelector"]) == ({}, {"disk": "ssd"})
+
+
 def test_code_alone_needs_no_trial_but_another_image_does():
     world = running()
     change(world, pins="money==1", code="v2")

@@ -56,4 +56,4 @@ def check(app: Object, code: Package | Path, running_lock: Object | None) -> Non
     said = done.stdout.replace(f"{copy}/", "").replace(str(copy), "the packed files")
     err.print(printable_lines(said.replace(str(scratch / "lock"), "the running app").rstrip()))
     if done.returncode != 0:
-        raise TailraceError("The check failed, so nothing was changed.")
+        raise TailraceError("The check failed, so nothing was changed. If it imports only in a pod, pass --no-check.")

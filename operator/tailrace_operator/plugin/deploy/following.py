@@ -39,8 +39,10 @@ def follow(app: RemoteApp, applied: Object, until: Until, seconds: int) -> Outco
     while True:
         try:
             resource = app.resource()
-        except KubectlError as error:  # the rollout goes on without us, so a lost connection is no verdict
+        except KubectlError as error:
             line = str(error)
+            if "(NotFound)" in line:  # any other error is no verdict, since the rollout goes on without us
+                return Outcome(Exit.FAILED, f"{app.name} was deleted before this rollout had ended.")
         else:
             if _deployed_part(resource) != _deployed_part(applied) or StoredApp(resource).leaving:
                 return Outcome(Exit.FAILED, f"Somebody else changed {app.name} before this rollout had ended.")

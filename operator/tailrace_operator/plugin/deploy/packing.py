@@ -19,7 +19,7 @@ _PRIVATE_OR_BUILT = re.compile(r"\..*|.*\.env|__pycache__|.*\.py[co]|.*\.egg-inf
 # These are left out so that an edit to one restarts no pod.
 _BESIDE_THE_APP = re.compile(
     r"(samples|tests|docs)/.*|(.*/)?(test_[^/]*|conftest)\.py"
-    r"|Dockerfile|README(\.\w+)?|pyproject\.toml|(uv|poetry)\.lock|requirements[^/]*\.(txt|in)"
+    r"|Dockerfile|README(\.\w+)?|pyproject\.toml|(uv|poetry)\.lock|requirements[^/]*\.(txt|in|lock)"
 )
 _STREAM_APP = re.compile(rb"^kind: *[\"']?StreamApp\b", re.MULTILINE)
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(\s|\\n)+[A-Za-z0-9+/]{20}")

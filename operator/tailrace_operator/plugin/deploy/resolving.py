@@ -1,7 +1,6 @@
 """Pins a project's dependencies with uv, for a Python and a platform that need not be this machine's."""
 
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -50,7 +49,7 @@ def find_requirements(folder: Path, named: str | None) -> Path | None:
 def _lists_any(path: Path) -> bool:
     text = read_text(path, "the requirements in")
     if path.name != "pyproject.toml":
-        return re.search(r"^\s*[^#\s]", text, re.MULTILINE) is not None
+        return any(line.partition("#")[0].strip() for line in text.splitlines())
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:

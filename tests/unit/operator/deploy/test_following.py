@@ -2,7 +2,8 @@
 
 import pytest
 
-from tailrace_operator.plugin.deploy.following import Exit, Until, has_failed, outcome
+from tailrace_operator.plugin.deploy.following import Exit, Until, follow, has_failed, outcome
+from tailrace_operator.plugin.kubectl import KubectlError
 from tests.harness.planner_world import World
 
 SOURCE = {"configMap": "code", "requirements": "pins"}
@@ -58,3 +59,32 @@ def test_a_trial_is_not_judged_by_how_the_rollout_before_it_ended(before):
     world.end_job("Failed", said="no wheel")
     ended = outcome(world.run(1).resource, Until.STABLE)
     assert (ended.exit, "no wheel" in ended.message, has_failed(world.resource)) == (Exit.FAILED, True, True)
+
+
+class Answers:
+    """Stands for the app in a cluster, and gives these answers in turn."""
+
+    name = "app"
+
+    def __init__(self, *answers):
+        self._answers = iter(answers)
+
+    def resource(self):
+        if isinstance(answer := next(self._answers), str):
+            raise KubectlError(answer)
+        return answer
+
+
+def test_a_lost_connection_and_a_scaling_are_ridden_out_but_not_another_deploy_or_a_deletion(monkeypatch):
+    monkeypatch.setattr("tailrace_operator.plugin.deploy.following._POLL_SECONDS", 0)
+    applied = World().settle().resource
+
+    def ending(*answers):
+        return follow(Answers(*answers), applied, Until.STABLE, 600)
+
+    def changed(**fields):
+        return {**applied, "spec": applied["spec"] | fields}
+
+    assert ending("Unable to connect to the server", changed(replicas=5)).exit == Exit.DONE
+    assert "Somebody else changed app" in ending(changed(image="good:2")).message
+    assert "was deleted" in ending('Error from server (NotFound): streamapps "app" not found').message

@@ -106,7 +106,7 @@ def test_a_failure_has_its_cause_and_no_password(index, pin, tmp_path, line, pas
     ("project", "requirements", "found"),
     [
         (PROJECT, "money", "pyproject.toml"),
-        ("[tool.ruff]", "money", "requirements.txt"),
+        ("[tool.ruff]", "# with a lone carriage return\rmoney", "requirements.txt"),
         ('[project]\ndynamic = ["dependencies"]', "money", "requirements.txt"),
         ("[tool.ruff]", "# none yet\n\n", None),
     ],
