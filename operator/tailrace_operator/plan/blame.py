@@ -64,9 +64,8 @@ class Blame:
             return f"{pod.name} has lost its node"
         if faults := pod.faults:
             reasons = {fault.reason for fault in faults}
-            if Reason.BROKER_UNREACHABLE in reasons:
-                reasons -= _FOLLOW_AN_OUTAGE
-            return faults[0].message if all(map(self._is_outside, reasons)) else None
+            causes = reasons - _SYMPTOMS or reasons
+            return faults[0].message if all(map(self._is_outside, causes)) else None
         if pod.is_paused:
             return f"{pod.name} is paused"
         is_with_kubernetes = pod.being_created or not pod.containers
@@ -133,7 +132,8 @@ RULES: dict[str, Callable[[Blame], bool]] = {
 }
 """For each reason that need not be the revision's fault, when it is not."""
 
-_FOLLOW_AN_OUTAGE = {Reason.STALLED, Reason.COMMIT_FAILING, "NoProgress"}
+_SYMPTOMS = {Reason.STALLED, Reason.COMMIT_FAILING, "NoProgress"}
+"""Any other fault of the same pod would explain these."""
 
 
 def _connection(revision: Revision) -> object:

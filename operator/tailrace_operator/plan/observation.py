@@ -39,6 +39,8 @@ class Observation:
     """A StreamApp with a prior claim to the same application id."""
     refusals: Mapping[str, Note] = field(default_factory=dict)
     """What the API server said to earlier actions, by their keys."""
+    _revisions: dict[str, Revision | None] = field(default_factory=dict, init=False, repr=False)
+    """Those read so far, since a pass asks for each several times."""
 
     @cached_property
     def stored(self) -> StoredApp:
@@ -53,20 +55,19 @@ class Observation:
         return AppStatus.of(self.resource)
 
     def all(self, kind: Kind) -> list[View]:
-        return self._by_kind.get(kind.title, [])
+        title = kind.title
+        return [View(body) for body in self.labelled if body["kind"] == title]
 
     def children(self, kind: Kind) -> list[View]:
-        return [each for each in self.all(kind) if each.controller_uid == self.stored.uid]
+        return [child for (title, _), child in self._children.items() if title == kind.title]
 
     def child(self, kind: Kind, name: str) -> View | None:
-        return next((each for each in self.children(kind) if each.name == name), None)
+        return self._children.get((kind.title, name))
 
     @cached_property
-    def _by_kind(self) -> dict[str, list[View]]:
-        views: dict[str, list[View]] = {}
-        for view in map(View, self.labelled):
-            views.setdefault(view.kind, []).append(view)
-        return views
+    def _children(self) -> dict[tuple[str, str], View]:
+        uid = self.stored.uid
+        return {(each.kind, each.name): each for each in map(View, self.labelled) if each.controller_uid == uid}
 
     @cached_property
     def stateful_set(self) -> StatefulSet | None:
@@ -104,8 +105,12 @@ class Observation:
         return [job for job in self.jobs if names.TRIAL_ANNOTATION in job.annotations]
 
     def revision(self, name: str | None) -> Revision | None:
-        stored = None if name is None else self.child(Kind.CONFIG_MAP, names.revision_config_map(self.name, name))
-        return None if name is None or stored is None else Revision.read(name, stored.body)
+        if name is None:
+            return None
+        if name not in self._revisions:
+            stored = self.child(Kind.CONFIG_MAP, names.revision_config_map(self.name, name))
+            self._revisions[name] = None if stored is None else Revision.read(name, stored.body)
+        return self._revisions[name]
 
     def ensure(self, body: Object, note: Note | None = None) -> list[Action]:
         """The action that makes this a child of the StreamApp, unless it is one already."""

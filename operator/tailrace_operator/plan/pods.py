@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from tailrace.spec.status import (
     Failure,
@@ -42,7 +43,7 @@ class Pod(PodView):
     def allows_state_loss(self) -> bool:
         return names.STATE_LOSS_ANNOTATION in self.annotations
 
-    @property
+    @cached_property
     def ready(self) -> bool:
         """Kubernetes' view is some seconds old, so the pod's own word counts too."""
         return self.condition("Ready").is_true and not self.leaving and (self.report is None or self.report.ready)
@@ -93,7 +94,7 @@ class Pod(PodView):
     def being_created(self) -> bool:
         return any(each.waiting_reason in _STARTING for each in self.containers)
 
-    @property
+    @cached_property
     def faults(self) -> list[Note]:
         """What stops it, or some of its tasks, from working."""
         errors = [self.describe(each) for each in self.problems if each.severity == Severity.ERROR]

@@ -50,6 +50,8 @@ class Course:
         return self.target != self.rollout.revision
 
     def at(self, **changes: object) -> "Course":
+        if all(getattr(self.rollout, name) == value for name, value in changes.items()):
+            return self  # as in most passes, which this spares two copies
         return replace(self, rollout=self.rollout.model_copy(update=changes))
 
     def enter(self, phase: Phase, note: Note, target: str | None = None) -> "Course":

@@ -14,12 +14,13 @@ from tailrace_operator.names import Object
 
 @dataclass(frozen=True)
 class Condition:
-    """One that an object lacks is neither true nor has a reason."""
-
     is_true: bool
     reason: str | None
     message: str | None
     since: datetime | None
+
+
+_ABSENT = Condition(False, None, None, None)
 
 
 @dataclass(frozen=True)
@@ -79,9 +80,11 @@ class View:
         return "deletionTimestamp" in self._metadata
 
     def condition(self, name: str) -> Condition:
-        found: Object = next((each for each in self._status.get("conditions", []) if each["type"] == name), {})
-        since = _time(found.get("lastTransitionTime"))
-        return Condition(found.get("status") == "True", found.get("reason"), found.get("message"), since)
+        for each in self._status.get("conditions", ()):
+            if each["type"] == name:
+                since = _time(each.get("lastTransitionTime"))
+                return Condition(each.get("status") == "True", each.get("reason"), each.get("message"), since)
+        return _ABSENT
 
     @property
     def _metadata(self) -> Object:

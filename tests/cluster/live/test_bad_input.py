@@ -23,7 +23,6 @@ def apps(cluster):
         deploy(cluster, "unreachable", kafka={"bootstrapServers": "kafka-0.kafka:9"}),
         deploy(cluster, "mismatched"),
         deploy(cluster, "undecodable"),
-        deploy(cluster, "hungry", f"HOARD = b'x' * 2**30\n{CODE}", resources={"limits": {"memory": "200Mi"}}),
     ]
     yield {app.name: app for app in deployed}
     for app in deployed:
@@ -76,9 +75,11 @@ def test_an_undecodable_record_parks_its_task_and_nothing_from_it_on_is_committe
     assert restarts(app) == 0
 
 
-def test_running_out_of_memory_names_the_limit(apps):
+def test_running_out_of_memory_names_the_limit(cluster, request):
     """Under cgroup v1 the kernel kills only the worker, and under v2 the whole container."""
-    message = eventually(lambda: apps["hungry"].conditions().get("Degraded", {}).get("message"))
+    app = deploy(cluster, "hungry", f"HOARD = b'x' * 2**30\n{CODE}", resources={"limits": {"memory": "200Mi"}})
+    request.addfinalizer(app.delete)
+    message = eventually(lambda: app.conditions().get("Degraded", {}).get("message"))
     assert all(part in message for part in ("out of memory", "200Mi")), message
 
 

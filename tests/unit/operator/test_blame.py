@@ -83,6 +83,13 @@ def test_a_producers_open_transaction_fails_no_rollout():
     assert_waits_and_then_succeeds(world, "OpenTransaction")
 
 
+@pytest.mark.parametrize(("cause", "phase"), [(["ServiceUnavailable"], "Soaking"), ([], "RolledBack")])
+def test_a_stall_is_the_revisions_fault_unless_something_else_explains_it(cause, phase):
+    world = upgrading("Soaking", replicas=1)
+    world.touch_up = lambda pod, report: [ail(report, each) for each in [*cause, "NoProgress"] if is_new(pod)]
+    assert world.run(90, step=3).phase == phase
+
+
 @pytest.mark.slow
 def test_a_pause_fails_no_rollout():
     world = upgrading("Soaking")

@@ -95,8 +95,9 @@ def test_a_failed_install_takes_no_pod_down_and_the_app_is_still_looked_after(re
     world = running(replicas=replicas)
     before = world.status["revision"]
     change(world, pins="money==3")
-    world.run(2).end_job("Failed", said=f"Collecting money==3\nerror: {NO_WHEEL}")
-    world.run(400, step=10)
+    assert world.run(2).condition("Stable") == (False, "TryingInstall")
+    world.end_job("Failed", said=f"Collecting money==3\nerror: {NO_WHEEL}")
+    assert world.run(400, step=10).condition("Stable") == (False, "InstallFailed")
 
     assert world.condition("Degraded") == (True, "InstallFailed")
     assert NO_WHEEL in world.message("Degraded")
