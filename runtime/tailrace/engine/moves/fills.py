@@ -18,7 +18,7 @@ from tailrace.engine.task.compiler import Compiler
 from tailrace.engine.task.partition_group import RecordQueue
 from tailrace.engine.task.scratch_tables import Fields, PlainMessage
 from tailrace.errors import UnavailableError
-from tailrace.ports import Message, TransactionFailed, partition_of
+from tailrace.ports import TransactionFailed, partition_of
 from tailrace.processors.context import Forward, Output, TaskContext
 from tailrace.processors.operator import Operator
 from tailrace.processors.originals import Originals
@@ -105,7 +105,7 @@ def _steps_up_to(move: Move, store: SplicedStore, last: Operator) -> RecordQueue
     return queue
 
 
-def _records_taken(move: Move, topic: str, steps: RecordQueue) -> Iterator[tuple[str, Message]]:
+def _records_taken(move: Move, topic: str, steps: RecordQueue) -> Iterator[tuple[str, PlainMessage]]:
     """Each with its place. Partitions keep their order, and are merged by time, since two may have one key."""
     committed, times = move.committed(topic), dict.fromkeys(move.partitions(topic), UNKNOWN)
     spans = {
