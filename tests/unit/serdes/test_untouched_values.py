@@ -188,6 +188,17 @@ def test_a_global_tables_row_keeps_its_digits(is_enveloped):
         assert [each.value for each in driver.output("out", value=bytes).read()] == [row]
 
 
+def test_a_value_that_waits_for_a_free_call_leaves_as_it_came(stepped):  # noqa: F811
+    builder = StreamsBuilder()
+    builder.stream("in").map_async(same, concurrency=1).to("out")
+    app = stepped(builder)
+    for _ in range(5):
+        put(app, "in", "a", CAME)
+    app.start()
+    app.settle()
+    assert [value for _, value in app.read(value=bytes)] == [CAME] * 5
+
+
 def test_a_change_by_the_timestamp_function_or_to_nan_is_not_missed():
     assert b'"n"' not in through("nothing", timestamp=lambda record: record.value.pop("n"))
     with pytest.raises(SerdeError, match="NaN"):

@@ -99,8 +99,9 @@ class WaitingRecords:
 
     def _send(self, record: Waiting, result: Any) -> None:
         # The function may have been given a copy, so only what the result says can tell that it is still the value.
-        self._in_hand.original = result, record.original, True
+        waiting, self._in_hand.original = self._in_hand.original, (result, record.original, True)
         self._forward(record.key, result, record.timestamp)
+        self._in_hand.original = waiting  # of a record that is yet to be held
 
 
 def _raise(error: BaseException) -> None:
