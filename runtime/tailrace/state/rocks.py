@@ -26,7 +26,9 @@ _SHARED = "default"
 _OWN = "store:"
 
 LARGE_BYTES = MIB // 2
-_MEASURE_AT_BYTES = 4 * LARGE_BYTES
+_ROW_BYTES = 64
+"""What each row counts for beside its key and value, so that a move of tiny rows is short too."""
+_MEASURE_AT_BYTES = 3 * LARGE_BYTES
 """A write may only replace rows, so a small store's size is a bound. Measuring it late keeps the scans rare."""
 
 _FAMILY_PROPERTIES = (
@@ -139,6 +141,9 @@ class RocksDatabase:
         self._add(batch, store, b"", rows, ())
         self._add(batch, store, _prefix(store), {}, [(b"", END_OF_KEYS)])
         self._write(batch)
+        if rows:  # until it is flushed, the shared memtable keeps them, and the other stores' reads pass over them
+            with suppress(Exception):  # the next write meets the same error, and reports it
+                self._db.flush(wait=False)
         return self._families[name]
 
     def _add(
@@ -255,10 +260,10 @@ class RocksBackend:
 
     def _grow_by(self, rows: Mapping[bytes, bytes | None]) -> None:
         (count, size), added = self._measured(), _bytes_of(rows)
-        if size + added > _MEASURE_AT_BYTES:
+        if size + added + _ROW_BYTES * (count + len(rows)) > _MEASURE_AT_BYTES:
             present = dict(self.scan(b"", END_OF_KEYS))
             count, size = len(present), _bytes_of(present)
-            if size + added > LARGE_BYTES:
+            if size + added + _ROW_BYTES * max(count, len(rows)) > LARGE_BYTES:
                 with self._lock:
                     self._family = self._database.move_out(self._store, present)
                     self._get = self._family.get

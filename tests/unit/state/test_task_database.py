@@ -154,7 +154,7 @@ def test_a_store_that_only_replaces_its_rows_stays_small(tmp_path):
     with opened(tmp_path, "s") as state:
         for _ in range(20):
             commit(state, s=noise(LARGE_BYTES // 3))
-        assert state.stores["s"].backend.size_bytes() <= 4 * LARGE_BYTES
+        assert state.stores["s"].backend.size_bytes() <= 3 * LARGE_BYTES
     assert "store:s" not in (tmp_path / DATABASE / "LOG").read_text()
 
 
