@@ -81,3 +81,14 @@ def test_a_service_that_was_unavailable_is_asked_again():
             pipe(driver, "k=1")
         driver.advance_wall_clock(ms(1000))
         assert values(driver) == [1]
+
+
+def test_a_value_keeps_its_digits_though_it_had_to_wait_for_earlier_calls():
+    async def echo(value):
+        return value
+
+    builder, amounts = StreamsBuilder(), [f"[{number}.234567890123456789]" for number in range(6)]
+    builder.stream("in").map_async(echo, concurrency=1).to("out")
+    with TopologyTestDriver(builder) as driver:
+        as_one_batch(driver, " ".join(f"k={amount}" for amount in amounts))
+        assert [record.value.decode() for record in driver.output("out").read(raw=True)] == amounts

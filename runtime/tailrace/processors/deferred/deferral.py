@@ -67,13 +67,14 @@ class WaitingRecords:
         at_hand = in_hand.message, in_hand.topic, in_hand.headers, in_hand.sort_time, failures.release
         in_hand.message, in_hand.topic, in_hand.headers, in_hand.sort_time, failures.release = record.at_hand
         limit, self._clocks.limit = self._clocks.limit, record.limit
+        original = in_hand.original  # of a record that may be about to wait too
         failures.deliveries += 1
         if failures.release is None:
             self._pass_on(record, result, error)
         else:
             failures.attempt(failures.release, self._pass_on, (record, result, error))
         failures.deliveries -= 1
-        self._clocks.limit = limit
+        self._clocks.limit, in_hand.original = limit, original
         in_hand.message, in_hand.topic, in_hand.headers, in_hand.sort_time, failures.release = at_hand
 
     def _pass_on(self, record: Waiting, result: Any, error: BaseException | None) -> None:
