@@ -104,3 +104,12 @@ def test_an_engine_that_does_nothing_does_not_pass(monkeypatch):
 def test_a_timer_that_is_set_before_the_task_has_a_time_is_the_same_row_on_a_standby():
     pipelines, inputs = ((Step("by_hand", {}),),), (Input("d", 6, 40, side=False, flaw="ahead"),)
     run(Case(pipelines, inputs, (), properties={"num.standby.replicas": 1}, on_error="skip", workers=2, seed=2321))
+
+
+@pytest.mark.slow
+def test_a_reset_is_not_judged_by_timers_that_were_committed_ahead_of_a_record_which_it_passes_over():
+    pipelines, events = ((Step("process", {"timers": True}),),), (Event("reset_elsewhere", {"state": "keep"}, 6, 1),)
+    inputs = tuple(Input(key, 1, tick) for key, tick in zip("abababab", (1, 2, 10, 11, 20, 21, 30, 31), strict=True))
+    for seed in range(12):
+        world = run(Case(pipelines, inputs, events, on_error="fail", partitions=1, workers=1, seed=seed, turn_bytes=1))
+        assert world.happened["reset_elsewhere"] == 1

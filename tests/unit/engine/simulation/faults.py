@@ -295,6 +295,9 @@ def reset_elsewhere(world, machine, struck, to, state, interrupted):
     rereads_a_table = state == "keep" and to != "latest" and "preloaded" in world.program.topics.values()
     if world.program.may_start_anywhere and not rereads_a_table:
         time = FIRST_TIMESTAMP + world.rng.choice(world.case.inputs).tick * TICK_MS
+        if state == "keep" and world.may_commit_ahead_of_records:
+            # What such a record has released stays, and the reference run could not have that without the record.
+            world.run_until(lambda: world.committed() == world.offsets_at("latest"))
         _reset(world, time if to == "a time" else to, state, interrupted)
         struck()
 

@@ -11,6 +11,7 @@ from tailrace.coordination.offset_notes import is_owing
 from tailrace.engine.task.attempt import TaskOptions
 from tailrace.engine.task.lifecycle import State
 from tailrace.ports import Ports
+from tailrace.state.held import UnmatchedLayout
 from tailrace.state.key_value import ExpiringLayout
 from tailrace.state.offset_metadata import decode_metadata
 from tailrace.testing.memory import MemoryCluster, MemoryKafka, SimulatedClock, SteppedWorker
@@ -149,6 +150,19 @@ class World:
     @property
     def has_moved_a_task(self):
         return any(len(set(starts.values())) > 1 for starts in self._task_starts.values())
+
+    @property
+    def may_commit_ahead_of_records(self):
+        """Whether the timers, expiries or unmatched records that a record releases can be committed before it is."""
+        if self.case.on_error != "fail":
+            return False
+        has_little_room = self.case.turn_bytes is not None or "statestore.uncommitted.max.bytes" in self.case.properties
+        graph = self.blueprint.graph
+        operators = [node.operator for node in graph.nodes.values()]
+        return has_little_room and (
+            any(getattr(operator, "timer_store", None) for operator in operators)
+            or any(isinstance(store.layout, ExpiringLayout | UnmatchedLayout) for store in graph.stores.values())
+        )
 
     def _reach(self, point, *details):
         if (machine := self._stepping) is None:
