@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, Protocol, TypeAlias
 
 from tailrace.processors.context import TaskContext
@@ -199,6 +199,9 @@ class Code:
         """As `row_reader`: an expression for a cached row's value that the code may change."""
         if values.frozen:
             return f"{row}.value"
+        if values.flat:
+            value = self.assign("value", f"{row}.value")
+            return f"None if {value} is None else {value}.__copy__()"
         if values.native:
             return self.decode(values, self.assign("data", f"{row}.data"), "own")
         return f"{self.constant('own', row_reader(values))}({row})"
@@ -278,7 +281,9 @@ class Code:
         if len(self._lines) == 1:
             self.line("pass")
         exec(_compile("".join(f"{line.text}  # {line.step.name!r}\n" for line in self._lines)), self._globals)
-        function: Callable[..., Any] = self._globals.pop("fused")
+        function: FunctionType = self._globals.pop("fused")
+        # Python tunes a code object to the globals that it runs with, so tasks that shared one would undo each other's.
+        function.__code__ = function.__code__.replace()
         return function
 
 

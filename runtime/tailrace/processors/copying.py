@@ -89,6 +89,9 @@ def row_reader(values: Codec) -> Callable[[Row], Any]:
     if values.frozen:
         return attrgetter("value")
 
+    if values.flat:
+        return lambda row: None if row.value is None else row.value.__copy__()
+
     def decode_again(row: Row) -> Any:
         if row.data is None:
             return None

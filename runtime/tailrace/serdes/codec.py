@@ -9,7 +9,7 @@ from tailrace.errors import SerdeError, UnavailableError
 from tailrace.serdes.base import NativeSerde, Serde, SerdeContext, bind, format_of
 from tailrace.serdes.changes import ChangeSerde
 from tailrace.serdes.inequality import why_unequal
-from tailrace.serdes.kinds import is_frozen, is_loose
+from tailrace.serdes.kinds import is_flat_struct, is_frozen, is_loose
 from tailrace.serdes.losses import LostTypeError, find_loss
 from tailrace.serdes.spelling import canonicalizer
 from tailrace.serdes.typed_json import JsonSerde
@@ -38,6 +38,8 @@ class Codec:
         self.native = native is not None
         self.frozen = self.exact or (isinstance(self.serde, JsonSerde) and is_frozen(self.serde.kind))
         """Whether what it reads cannot be changed, so that one object may be given to many steps."""
+        self.flat = isinstance(self.serde, JsonSerde) and is_flat_struct(self.serde.kind)
+        """Whether `__copy__` gives a private copy of what it reads."""
         inner = self.serde.inner if isinstance(self.serde, ChangeSerde) else self.serde
         self.loose = isinstance(inner, JsonSerde) and is_loose(inner.kind)
         """Whether it writes values that it cannot read back as they were, so that `check_types` has work to do."""

@@ -37,6 +37,14 @@ def is_frozen(kind: Any) -> bool:
     return all(map(_cannot_change, parts_of(kind)))
 
 
+def is_flat_struct(kind: Any) -> bool:
+    """Whether it is a Struct that holds nothing which can be changed, so that a shallow copy is a whole one."""
+    if not isinstance(info := inspect.type_info(kind), inspect.StructType):
+        return False
+    may_hold_more = info.cls.__struct_config__.dict or hasattr(info.cls, "__post_init__")
+    return not may_hold_more and all(map(_cannot_change, _parts_within(info.fields)))
+
+
 def is_loose(kind: Any) -> bool:
     """Whether some part of it takes values that are read back as another type, as `Any` does a Decimal."""
     return any(isinstance(part, inspect.AnyType | inspect.DictType | inspect.CustomType) for part in parts_of(kind))
@@ -66,8 +74,12 @@ def _cannot_change(part: inspect.Type) -> bool:
 
 def parts_of(kind: Any) -> list[inspect.Type]:
     """The type, and every type within it. A type may hold itself, so each is visited once."""
+    return _parts_within(inspect.type_info(kind))
+
+
+def _parts_within(start: object) -> list[inspect.Type]:
     found: dict[int, inspect.Type] = {}
-    pending: list[object] = [inspect.type_info(kind)]
+    pending = [start]
     while pending:
         item = pending.pop()
         if isinstance(item, tuple):

@@ -28,6 +28,12 @@ class WriteBuffer:
         self.writes.clear()
         self._sorted.clear()
 
+    def remember(self, size: int) -> None:
+        """Its writes, of about `size` bytes, are now in the backend. A subclass may keep them at hand."""
+
+    def forget(self) -> None:
+        """What it has kept at hand may no longer be what the backend has."""
+
     def scan(self, low: bytes, high: bytes, reverse: bool = False, *, lazy: bool = False) -> Iterator[Item]:
         """Rows deleted or changed during a scan are seen so. Only a `lazy` one may meet rows added during it.
 

@@ -43,6 +43,8 @@ class RowCache:
         """Always the same dict, so that the hot path may look here itself and call `load` when it misses."""
         self.lookups = 0
         self.misses = 0
+        self.evictions = 0
+        """How often its rows have begun to leave it for lack of room."""
         self.in_use = False
         self.note_large: Callable[[int], None] | None = None
         """Is told the size of each large row that is loaded, for a step that keeps rows after they are evicted."""
@@ -74,6 +76,13 @@ class RowCache:
         if size > _LARGE_ROW and self.note_large is not None:
             self.note_large(size)
         self.young[key] = row
+        return row
+
+    def add_empty(self, key: bytes) -> Row:
+        """As `load`, for a key that is known to be neither here nor in the store."""
+        self.misses += 1
+        self.charge(ROW_OVERHEAD + len(key))
+        row = self.young[key] = Row(None, UNKNOWN, None)
         return row
 
     def fetch(self, key: bytes) -> Row:
@@ -120,6 +129,7 @@ class RowCache:
             self._room = self._generation_bytes = self._budget.bytes_per_cache // 2
 
     def rotate(self) -> None:
+        self.evictions += bool(self.young)
         self._old = self.young.copy()
         self.young.clear()
 

@@ -43,6 +43,7 @@ class JoinSideLayout(SegmentedLayout):
     kind = "join_window"
     suffix_bytes = shortest_key = _SUFFIX_BYTES
     cleanup_policy = "delete"
+    is_read_soon = True
     folds_by_key = False  # no key is written twice
 
     def decode_changelog(self, keys: Codec, values: Codec, key: bytes, value: bytes | None) -> tuple[object, object]:

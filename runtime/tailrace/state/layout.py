@@ -44,6 +44,8 @@ class Layout:
     """Whether its step goes by the task's clocks."""
     has_own_time: ClassVar[bool] = False
     """Whether its rows expire by the time of the latest among them."""
+    is_read_soon: ClassVar[bool] = False
+    """Whether its step reads rows, with no cache of its own, mostly within a few commits of writing them."""
     cleanup_policy: ClassVar[str] = "compact"
     """Its changelog's. With `delete` in it, the task trims the changelog, and the broker's retention is off."""
 

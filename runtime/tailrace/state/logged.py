@@ -25,6 +25,7 @@ from tailrace.state.due import DueIndex
 from tailrace.state.header import FORMAT_VERSION, Checkpoint, Header, Provenance, read_header
 from tailrace.state.keys import META
 from tailrace.state.layout import EXACT_COUNT_LIMIT, ChangelogRecord
+from tailrace.state.recent import RememberingBuffer
 from tailrace.state.respelling import respell_rows, respelt_changes
 from tailrace.state.rows import LocalRows, Rows
 from tailrace.state.schema import StoreSchema
@@ -280,6 +281,10 @@ class LoggedStore(Rows):
         return has_changed
 
     def finish_commit(self) -> None:
+        if self._layout.expired(self.committed.time, self.time):
+            self._buffer.forget()
+        else:
+            self._buffer.remember(self._writer.size)
         self._note_written(*self._commit_positions())
 
     def _commit_positions(self) -> tuple[dict[int, int], int]:
@@ -294,7 +299,7 @@ class LoggedStore(Rows):
         self.local: LocalRows = self._writer
         """Its rows until the next rollback, for a reader that would notice the cost of `time`, `row` and `scan`."""
         self._clear_buffer()
-        self.cache.clear()
+        self._drop_cached_rows()
 
     def detach(self) -> None:
         """Makes this a mere copy again."""
@@ -391,20 +396,27 @@ class LoggedStore(Rows):
             yield from respell_rows(self.schema, self.backend)
 
     def _start_from(self, header: Header) -> None:
-        self._buffer, self._is_respelt = WriteBuffer(self.backend), header.is_respelt
+        remembers = self._layout.is_read_soon and not self.schema.spec.in_memory
+        self._buffer = RememberingBuffer(self.backend, self.budget) if remembers else WriteBuffer(self.backend)
+        self._is_respelt = header.is_respelt
         self.positions, self.provenance, self.committed.time = header.positions, header.provenance, header.time
         self.committed.furthest = max(header.furthest, header.time)
         self.written_to, self.checkpoint, self._entries = header.written_to, header.checkpoint, None
         self.rollback()
 
     def wipe(self) -> None:
+        self._drop_cached_rows()
         if not self.schema.spec.in_memory:
             self._disk.wipe(self.name)
         self._open()
         self.damage = None
 
     def close(self) -> None:
+        self._drop_cached_rows()
+
+    def _drop_cached_rows(self) -> None:
         self.cache.clear()
+        self._buffer.forget()
 
     def _paced_count(self) -> int:
         """Counting again waits so long that all the tasks' copies of a store take a 300th of the time, or less."""

@@ -1,11 +1,14 @@
 """Updates are folded only where nothing could tell, and a cached value is never shared."""
 
+import random
+from collections import Counter
 from dataclasses import dataclass
 
 import pytest
 from msgspec import Struct
 
 from tailrace import DELETE, SessionWindows, StreamsBuilder, TimeWindows
+from tailrace.state.logged import LoggedStore
 from tailrace.testing import TopologyTestDriver
 from tests.harness.driving import FOLDING, as_one_batch, ms, pairs, pipe, values, windows
 
@@ -113,6 +116,53 @@ def test_totals_stay_right_when_the_cache_holds_almost_nothing():
         for _ in range(3):
             as_one_batch(driver, "a b c a b a")
         assert dict(pairs(driver)) == {"a": 9, "b": 6, "c": 3}
+
+
+@pytest.mark.parametrize("cache_bytes", [1, 3000, 10_000_000])
+def test_windows_stay_right_whatever_the_cache_has_lost_or_never_had(cache_bytes):
+    builder, rng = StreamsBuilder(), random.Random(1)
+    builder.stream("in").group_by_key().windowed_by(TimeWindows(ms(10), grace=ms(100))).count().to_stream().to("out")
+    records = [(rng.choice("abcdef"), time // 4 + rng.randrange(10)) for time in range(240)]
+
+    with TopologyTestDriver(builder, {"statestore.cache.max.bytes": cache_bytes}) as driver:
+        for start in range(0, 240, 30):
+            as_one_batch(driver, " ".join(f"{key}@{time}" for key, time in records[start : start + 30]))
+            if start == 120:
+                driver.restart()
+        counts = {(key, start): count for key, start, _, count in windows(driver)}
+    assert counts == Counter((key, time // 10 * 10) for key, time in records)
+
+
+def test_the_store_is_not_asked_for_the_rows_of_a_window_that_has_just_begun(monkeypatch):
+    builder, asked = StreamsBuilder(), []
+    builder.stream("in").group_by_key().windowed_by(TimeWindows(ms(10))).count().to_stream().to("out")
+    monkeypatch.setattr(LoggedStore, "get", lambda _store, key: asked.append(key))
+
+    with TopologyTestDriver(builder, FOLDING) as driver:
+        as_one_batch(driver, "a@1 b@2 a@11")
+        as_one_batch(driver, "c@3 a@12")
+        assert (windows(driver)[-2:], asked) == ([("c", 0, 10, 1), ("a", 10, 20, 2)], [])
+
+
+@pytest.mark.parametrize("cache_bytes", [1, 10_000_000])
+def test_folded_sessions_end_as_those_that_are_written_through(cache_bytes):
+    def add(_key, value, total):
+        return DELETE if value == 0 else [*total, value]
+
+    def last_sessions(config):
+        builder, rng = StreamsBuilder(), random.Random(1)
+        grouped = builder.stream("in").group_by_key().windowed_by(SessionWindows(ms(4), grace=ms(3)))
+        grouped.aggregate(list, add, merger=lambda _key, one, other: one + other).to_stream().to("out")
+        script = [f"{rng.choice('aaabbc')}={rng.randrange(9)}@{time + rng.randrange(10)}" for time in range(300)]
+        with TopologyTestDriver(builder, config) as driver:
+            for start in range(0, 300, 50):
+                as_one_batch(driver, " ".join(script[start : start + 50]))
+            last = {session[:3]: session[3] for session in windows(driver)}
+        return {session: total for session, total in last.items() if total is not None}
+
+    written_through = last_sessions({})
+    assert len(written_through) > 20
+    assert last_sessions({"statestore.cache.max.bytes": cache_bytes}) == written_through
 
 
 def test_the_tasks_of_one_transaction_send_a_key_once():

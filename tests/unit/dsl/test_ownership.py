@@ -15,6 +15,7 @@ from tailrace import (
     StreamsBuilder,
     TimeWindows,
 )
+from tailrace.serdes.kinds import is_flat_struct
 from tailrace.testing import TopologyTestDriver
 from tests.harness.driving import FOLDING, as_one_batch, ms, pairs, pipe, values
 
@@ -112,6 +113,43 @@ def test_a_frozen_record_with_a_list_in_it_is_still_copied(kind):
         pipe(driver, "a={}", "rows")
         pipe(driver, "a a")
         assert (values(driver, "copies"), values(driver)) == ([kind()], [1, 1])
+
+
+class Stock(Struct):
+    count: int = 0
+
+
+class Crate(Struct):
+    stock: Stock
+
+
+class Tagged(Struct):
+    stock: int
+
+    def __post_init__(self):
+        self.stock = Stock(self.stock) if isinstance(self.stock, int) else self.stock
+
+
+@pytest.mark.parametrize("derived", [False, True], ids=["stored", "derived"])
+@pytest.mark.parametrize(("kind", "row"), [(Stock, "{}"), (Crate, '{"stock":{}}')])
+def test_a_joiner_may_change_a_struct_at_any_depth(kind, row, derived):
+    def take_one(_order, value):
+        stock = getattr(value, "stock", value)
+        stock.count -= 1
+        return stock.count
+
+    builder = StreamsBuilder()
+    rows = builder.table("rows", value=kind)
+    builder.stream("in").join(rows.filter(lambda *_: True) if derived else rows, take_one).to("out")
+
+    with TopologyTestDriver(builder) as driver:
+        pipe(driver, f"a={row}", "rows")
+        pipe(driver, "a b a")
+        assert values(driver) == [-1, -1]
+
+
+def test_a_struct_that_may_hold_more_than_its_fields_say_is_not_copied_shallowly():
+    assert [is_flat_struct(kind) for kind in (Stock, Crate, Tagged, dict)] == [True, False, False, False]
 
 
 def test_a_row_that_nothing_could_change_is_not_copied():

@@ -12,7 +12,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import accumulate, compress, count
-from operator import itemgetter, methodcaller
+from operator import methodcaller
 
 from tailrace.coordination.offset_notes import Mark
 from tailrace.engine.order.rules import is_taken
@@ -20,7 +20,6 @@ from tailrace.processors.in_hand import Message
 from tailrace.processors.own_headers import sort_times
 from tailrace.times import NEVER, UNKNOWN
 
-_own_timestamp = methodcaller("timestamp")
 _offset = methodcaller("offset")
 _LOOKAHEAD = 200
 
@@ -142,8 +141,7 @@ class RecordQueue:
         known = len(self._stamps)
         if known < len(self.messages):
             fresh = self.messages[known:]
-            own = map(itemgetter(1), map(_own_timestamp, fresh))
-            self._stamps += own if self.stamp is None else map(self.stamp, fresh)
+            self._stamps += [each.timestamp()[1] for each in fresh] if self.stamp is None else map(self.stamp, fresh)
         return self._stamps
 
 

@@ -11,8 +11,10 @@ from tailrace.processors.advancing import Advancer
 from tailrace.processors.aggregations.rules import COUNT
 from tailrace.processors.aggregations.windowing import WindowAggregate
 from tailrace.processors.clocks import Clock
+from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.context import Forward
 from tailrace.processors.copying import private_copy
+from tailrace.processors.operator import InlineOperator
 from tailrace.processors.step import Step
 from tailrace.records import Windowed
 from tailrace.state.cache import DECODED_GROWTH, Row, RowCache
@@ -20,13 +22,15 @@ from tailrace.state.keys import TIME_BYTES
 from tailrace.state.layout import ChangelogRecord
 from tailrace.state.logged import LoggedStore
 from tailrace.state.session import END_AND_START, SessionLayout, bounds_of
-from tailrace.times import NEVER, UNKNOWN
+from tailrace.times import NEVER
 from tailrace.windows import SessionWindows
 
 _SESSION_BYTES = 200
 
 
-class SessionAggregate(WindowAggregate[SessionWindows]):
+class SessionAggregate(WindowAggregate[SessionWindows], InlineOperator):
+    stateless = False
+
     @classmethod
     def layout(cls, windows: SessionWindows, retention_ms: int, *, on_close: bool) -> SessionLayout:
         # The oldest record that is still taken can reach one gap further back.
@@ -45,8 +49,12 @@ class SessionAggregate(WindowAggregate[SessionWindows]):
     def last_closed_by_java(self, mark: int) -> int:
         return mark - 1  # for sessions, Java has also taken the gap off
 
-    def bind(self, step: Step) -> Forward:
-        return (_Folding if step.traits.folds else _WritingThrough)(self, step).take
+    def prepare(self, step: Step) -> _Sessions:
+        return (_Folding if step.traits.folds else _WritingThrough)(self, step)
+
+    def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
+        with self.admitting(step, code, record) as key:
+            code.line(f"{code.constant('take', step.prepared.take)}({key}, {record})")
 
 
 class _Session:
@@ -79,25 +87,13 @@ class _Sessions:
         self.initializer, self.counts = operator.rule.starter(), operator.rule is COUNT
         self.update = operator.rule.function(step)
         self.merge = operator.merger
-        self.drop_late, self.drops, self.clocks = operator.dropper(step), step.drops, step.context.clocks
+        self.drop_late = operator.dropper(step)
         self.clock, self.close = operator.clock(step, self.store, self.flush)
         self.earliest, self.advancer = operator.earliest_open(step), operator.advancer(step)
 
-    def take(self, key: Any, value: Any, timestamp: int) -> None:
-        if key is None:
-            self.step.drop("null_key")
-            return
-        try:
-            encoded = self.keys.quick_encode(key)
-        except Exception:
-            encoded = self.keys.encode_present(key)
-        self.drops.records += 1
+    def take(self, encoded: bytes, key: Any, value: Any, timestamp: int) -> None:
+        """The clock has already moved on to the record."""
         clock = self.clock
-        if timestamp > clock.time:
-            if timestamp <= self.clocks.limit and self.advancer.ahead == UNKNOWN:  # as `advance` does, without the call
-                clock.time = timestamp
-            else:
-                self.advancer.advance(timestamp)
         earliest_end, latest_start = timestamp - self.gap, timestamp + self.gap
         if earliest_end < clock.time - self.reach:
             earliest_end = clock.time - self.reach
@@ -234,7 +230,9 @@ class _SessionCache(RowCache):
         return Row([], self._evicted_at + 1, None) if held is None else held[0]
 
     def size_of(self, row: Row) -> int:
-        return _SESSION_BYTES * max(len(row.value), 1) + DECODED_GROWTH * sum(len(s.stored or b"") for s in row.value)
+        if not row.value:
+            return _SESSION_BYTES
+        return _SESSION_BYTES * len(row.value) + DECODED_GROWTH * sum(len(s.stored or b"") for s in row.value)
 
     def rotate(self) -> None:
         latest = max(self._retired_at, self._clock.time, self._advancer.ahead)
@@ -252,9 +250,34 @@ class _Folding(_Sessions):
         self._retracted: dict[bytes, list[_Session]] = {}
         self._cache = _SessionCache(self.store, self.clock, self.advancer, self._changed)
         self._row = Row([], NEVER, None)
+        self._may_stay_apart = self.max_length is not None or self.on_close
+        """Whether a record within the gap of a session may yet not join it."""
         step.context.folded.append(self._changed)
         step.at_flush(self.flush)
         step.at_close(self._cache.clear)
+
+    def take(self, encoded: bytes, key: Any, value: Any, timestamp: int) -> None:
+        """Most records only lengthen their key's last session, which was made since the last flush.
+
+        The record that made it has merged all the others that were within the gap, so it is changed in place.
+        """
+        row = self._cache.young.get(encoded)
+        if (
+            row is None
+            or not row.value
+            or (last := row.value[-1]).stored is not None
+            or not last.end <= timestamp <= last.end + self.gap
+            or last.end < self.clock.time - self.lifetime
+            or self._may_stay_apart
+        ):
+            _Sessions.take(self, encoded, key, value, timestamp)
+            return
+        last.total = self.update(key, value, last.total) if self.counts else self.total(key, value, [last])
+        last.end = last.changed_at = timestamp
+        if last.total is None:
+            row.value.pop()
+        del self._changed[encoded]  # so that keys leave in the order of their last updates
+        self._changed[encoded] = row, key, timestamp
 
     def sessions(self, encoded: bytes, earliest_end: int) -> list[_Session]:
         row = self._row = self._cache.young.get(encoded) or self._cache.load(encoded)
@@ -275,35 +298,50 @@ class _Folding(_Sessions):
         self._changed[encoded] = self._row, key, timestamp
 
     def flush(self) -> None:
-        in_hand, forward, pack = self.in_hand, self._forward, END_AND_START.pack
+        in_hand, forward, pack, round_trip = self.in_hand, self._forward, END_AND_START.pack, self.values.round_trip
+        retracted, gives_old = self._retracted, self.step.traits.gives_old
         changes: list[ChangelogRecord] = []
         growth = 0
         at_hand, in_hand.headers = in_hand.headers, None
         forgotten_before = self.clock.time - self.lifetime - self.gap
         for encoded, (row, key, timestamp) in self._changed.items():
+            sessions = row.value
             replaced: dict[int, _Session] = {}
-            for gone in self._retracted.get(encoded, ()):
+            for gone in retracted.get(encoded, ()):
+                start, end = gone.start, gone.end
                 growth -= len(gone.stored or b"")
                 # As without folding, a session of a single instant is updated in place.
-                if gone.start == gone.end and any(each.start == each.end == gone.end for each in row.value):
-                    replaced[gone.end] = gone
+                if start == end and _has_instant(sessions, end):
+                    replaced[end] = gone
                     continue
-                changes.append((encoded + pack(gone.end, gone.start), None, timestamp))
+                changes.append((encoded + pack(end, start), None, timestamp))
                 if forward is not None:
-                    forward(Windowed(key, gone.start, gone.end), None, self.old_total(gone), gone.end)
-            for session in row.value:
+                    forward(Windowed(key, start, end), None, self.old_total(gone) if gives_old else None, end)
+            for session in sessions:
                 if session.stored is None:
-                    session.stored, copy = self.values.round_trip(session.total)
-                    growth += len(session.stored)
-                    changes.append((encoded + pack(session.end, session.start), session.stored, session.changed_at))
+                    start, end, (data, copy) = session.start, session.end, round_trip(session.total)
+                    session.stored = data
+                    growth += len(data)
+                    changes.append((encoded + pack(end, start), data, session.changed_at))
                     if forward is not None:
-                        old = self.old_total(replaced[session.end]) if session.end in replaced else None
-                        forward(Windowed(key, session.start, session.end), copy, old, session.end)
-            if row.value and row.value[0].end < forgotten_before:
-                row.value[:] = [session for session in row.value if session.end >= forgotten_before]
+                        old = self.old_total(replaced[end]) if end in replaced else None
+                        forward(Windowed(key, start, end), copy, old, end)
+            if sessions and sessions[0].end < forgotten_before:
+                sessions[:] = _ending_from(sessions, forgotten_before)
                 row.timestamp = max(row.timestamp, forgotten_before)
         self.store.write_back(changes)
         self._cache.charge(DECODED_GROWTH * growth)
         self._changed.clear()
-        self._retracted.clear()
+        retracted.clear()
         in_hand.headers = at_hand
+
+
+def _has_instant(sessions: list[_Session], at: int) -> bool:
+    for session in sessions:  # noqa: SIM110  (a generator would cost more than the search)
+        if session.start == session.end == at:
+            return True
+    return False
+
+
+def _ending_from(sessions: list[_Session], earliest_end: int) -> list[_Session]:
+    return [session for session in sessions if session.end >= earliest_end]

@@ -46,13 +46,7 @@ class TimeWindowAggregate(WindowAggregate[TimeWindows], InlineOperator):
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         state: _Open = step.prepared
         now, windows, clock = record.timestamp, code.constant("windows", state), code.constant("clock", state.clock)
-        with code.block(f"if {record.key} is None"):
-            code.line(f"{code.constant('drop', step.drop)}('null_key')")
-        with code.block("else"):
-            key = code.encode_key(step.store(self.store).schema.keys, record)
-            code.note_effect()
-            code.line(f"{code.constant('drops', step.drops)}.records += 1")
-            self.advancer(step).inline(code, now)
+        with self.admitting(step, code, record) as key:
             # Most records fall in the same windows as the one before, all of them still open.
             with code.block(
                 f"if not {windows}.since <= {now} < {windows}.until or {clock}.time > {windows}.open_until"

@@ -13,6 +13,7 @@ from itertools import islice
 from tailrace.processors.aggregations.kept_values import KeptValues
 from tailrace.processors.aggregations.rules import UpdateRule, unseen
 from tailrace.processors.aggregations.updates import Updates
+from tailrace.processors.aggregations.window_rows import WindowRows
 from tailrace.processors.code import Code, Names
 from tailrace.processors.step import Step
 from tailrace.records import Windowed
@@ -35,6 +36,8 @@ class Totals:
         self._forwards, self._window_ms = forwards and bool(step.children), window_ms
         self._changed: dict[bytes, Row] = {}
         self._kept = KeptValues.of(step, store.values, rule)
+        # A step that folds is its store's only user.
+        self._load = WindowRows(store).load if step.traits.folds and window_ms is not None else store.cache.load
         if step.traits.folds:
             self._flush_rows = self._fuse_flush()
             step.context.folded.append(self._changed)
@@ -52,7 +55,7 @@ class Totals:
         code.note_effect()
         cache = self._store.cache
         code.line(f"{code.constant('cache', cache)}.lookups += 1")
-        young, load = code.constant("cached", cache.young), code.constant("load", cache.load)
+        young, load = code.constant("cached", cache.young), code.constant("load", self._load)
         write = self._write_folded if self._step.traits.folds else self._write_through
         write(code, row_key, f"{young}.get({row_key}) or {load}({row_key})", record)
 

@@ -7,7 +7,8 @@ forwarded as it closes. T and how far closing has got are committed with the off
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -16,6 +17,7 @@ from tailrace.processors.aggregations.closing import Closer
 from tailrace.processors.aggregations.rules import UpdateRule
 from tailrace.processors.aggregations.updates import Announce, Updates
 from tailrace.processors.clocks import Clock
+from tailrace.processors.code import Code, Names
 from tailrace.processors.context import Forward
 from tailrace.processors.holding import follow_idle_time, hold_until
 from tailrace.processors.operator import Operator
@@ -112,6 +114,21 @@ class WindowAggregate(Operator, Generic[W]):
 
     def advancer(self, step: Step) -> Advancer:
         return Advancer.of(step, step.clock(self.clock_name), [step.store(self.store)])
+
+    @contextmanager
+    def admitting(self, step: Step, code: Code, record: Names) -> Iterator[str]:
+        """Writes the code that drops a record with no key, and moves the clock on to any other.
+
+        What is written within it runs for those others. It gives the variable with the key's bytes.
+        """
+        with code.block(f"if {record.key} is None"):
+            code.line(f"{code.constant('drop', step.drop)}('null_key')")
+        with code.block("else"):
+            key = code.encode_key(step.store(self.store).schema.keys, record)
+            code.note_effect()
+            code.line(f"{code.constant('drops', step.drops)}.records += 1")
+            self.advancer(step).inline(code, record.timestamp)
+            yield key
 
     def earliest_open(self, step: Step) -> int:
         """A window that closed under a shorter grace stays closed, since its total may be gone or already final."""
