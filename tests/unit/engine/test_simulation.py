@@ -113,3 +113,8 @@ def test_a_reset_is_not_judged_by_timers_that_were_committed_ahead_of_a_record_w
     for seed in range(12):
         world = run(Case(pipelines, inputs, events, on_error="fail", partitions=1, workers=1, seed=seed, turn_bytes=1))
         assert world.happened["reset_elsewhere"] == 1
+
+
+def test_a_reducer_that_changes_nothing_keeps_its_value_as_it_came_in_both_runs():
+    pipelines, inputs = ((Step("window", {"total": "reduce"}),),), (Input("a", 4, 31), Input("a", 0, 31))
+    assert run(Case(pipelines, inputs, (), partitions=1, workers=1, seed=1)).happened["results"] > 0

@@ -176,6 +176,8 @@ def add_up(program, flow, grouped, total, shares, kind, **options):
             return so_far + number(value)
         if flow.is_ordered and number(value) == 2:
             return value
+        if number(value) == 0:
+            return so_far  # in the reference run too, since a copy of untyped JSON would be written anew
         return with_n(program.changeable(so_far), number(so_far) + number(value))
 
     def aggregate(_key, value, so_far):
