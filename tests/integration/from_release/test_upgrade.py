@@ -154,7 +154,7 @@ def test_a_plain_count_runs_beside_the_release_and_can_go_back_to_it(shop):
     upgraded(new)
     shop.wait_for_totals(5000)
     assert "Converted store" in new.log
-    assert new.status().counters.restored_records == 0
+    assert new.status().workers[0].counters.restored_records == 0
     assert {plan["version"] for plan in shop.plans()} == {1}
 
 
