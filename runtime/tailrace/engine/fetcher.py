@@ -19,13 +19,13 @@ class Fetcher:
         self.blocks, self._overtaking = BlockWatch(blueprint, config), Overtaking(blueprint)
         self.record_bytes = _MESSAGE_OVERHEAD
         """Roughly what one of the latest records takes in memory."""
-        self._batch = config.max_poll_records
+        self._batch, self._batch_bytes = config.max_poll_records, config.memory.fetching
         self._pressure: Backpressure[Partition] = Backpressure(2 * config.memory.fetching, config.buffered_records)
         self._owners: dict[Partition, StreamTask] = {}
         self._sizes: dict[Partition, int] = {}
         self._backlogged: set[StreamTask] = set()
         self._paused: set[Partition] = set()
-        self._buffered = 0
+        self._buffered = self._buffered_bytes = 0
         self._fetched_at = 0.0
 
     @property
@@ -65,11 +65,12 @@ class Fetcher:
             self._note_positions(partitions)
         self._paused.clear()
         self._backlogged.clear()
-        self._buffered = 0
+        self._buffered = self._buffered_bytes = 0
 
     def is_well_ahead(self, now: float) -> bool:
         """Whether the tasks have a whole batch waiting, so that a fetch can be left out."""
-        return self._buffered >= self._batch and now < self._fetched_at + _LONGEST_WITHOUT_FETCH
+        has_batch = self._buffered >= self._batch or self._buffered_bytes >= self._batch_bytes
+        return has_batch and now < self._fetched_at + _LONGEST_WITHOUT_FETCH
 
     def fetch(self, now: float, timeout: float) -> list[StreamTask]:
         """Returns the tasks that have new records, or news of their inputs' ends."""
@@ -94,7 +95,9 @@ class Fetcher:
         self._backlogged = {self._owners[backlog.key] for backlog in backlogs}
         moving = [backlog for backlog in backlogs if self._owners[backlog.key].failure is None]
         waiting = {task for task in self._backlogged if task.wait is not None}  # only a fetch can end their waits
-        self._buffered = sum(backlog.records for backlog in moving if self._owners[backlog.key] not in waiting)
+        takeable = [backlog for backlog in moving if self._owners[backlog.key] not in waiting]
+        self._buffered = sum(backlog.records for backlog in takeable)
+        self._buffered_bytes = sum(backlog.records * backlog.record_bytes for backlog in takeable)
         parked = {backlog.key for backlog in backlogs} - {backlog.key for backlog in moving}
         wanted = (parked | self._pressure.paused(moving)) & self.source.cursors.keys()
         for partition in wanted - self._paused:

@@ -32,9 +32,12 @@ SETTINGS = {"enable.partition.eof": True, "metadata.max.age.ms": _METADATA_SECON
 
 
 class Feed:
-    def __init__(self, consumer: Consumer, topics: Iterable[str]) -> None:
-        """`topics` are those that it may be given. Looking one up later would wait behind a fetch."""
-        self._consumer = consumer
+    def __init__(self, consumer: Consumer, topics: Iterable[str], *, arrival_seconds: float = _ARRIVAL_SECONDS) -> None:
+        """`topics` are those that it may be given. Looking one up later would wait behind a fetch.
+
+        `arrival_seconds` is for how long committed records may trail the news that their partition's end has moved.
+        """
+        self._consumer, self._arrival_seconds = consumer, arrival_seconds
         self.cursors: dict[Partition, Cursor] = {}
         self._handles: dict[Partition, TopicPartition] = {}  # in the same order
         self.drains = 0  # how often everything prefetched has been taken
@@ -79,6 +82,16 @@ class Feed:
     def refetch(self, partitions: Iterable[Partition]) -> None:
         """Start afresh from the present positions. This ends a pause at once, where `resume` takes up to a second."""
         self.restart({partition: self.cursors[partition].position for partition in partitions})
+
+    def hand_over(self, partitions: Iterable[Partition], other: "Feed") -> None:
+        """The other goes on from their present positions, with the same cursors."""
+        cursors = {partition: self.cursors[partition] for partition in partitions}
+        self.remove(cursors)
+        other._assign(cursors)
+        for partition, cursor in cursors.items():
+            cursor.last_record, cursor.end_when_drained = cursor.position - 1, None
+            if cursor.paused:
+                other.pause(partition)
 
     def fetch(self, limit: int, timeout: float = 0) -> Fetched:
         """What has been prefetched, waiting up to `timeout` only if that is nothing."""
@@ -200,7 +213,7 @@ class Feed:
         """Whether the end has moved on and brought no record. Kafka reports each last stable offset only once."""
         if cursor.paused or self._stable_ends.get(partition) != cursor.position:
             return False
-        return self._looked_at >= self._expected_by.setdefault(partition, self._looked_at + _ARRIVAL_SECONDS)
+        return self._looked_at >= self._expected_by.setdefault(partition, self._looked_at + self._arrival_seconds)
 
     def _note_assignment(self) -> None:
         self._one_topic = len({topic for topic, _ in self.cursors}) <= 1

@@ -15,6 +15,7 @@ from tailrace.kafka.fencing import fence
 from tailrace.kafka.incarnation import Incarnation, outcome_of
 from tailrace.kafka.plan_log import PlanReader, PlanWriter
 from tailrace.kafka.sampling import read_ranges
+from tailrace.kafka.two_feeds import NARROW, NARROW_ARRIVAL_SECONDS, TwoFeeds
 from tailrace.ports import AbortNeeded, Message, Partition, TransactionFailed, plan_topic
 
 
@@ -31,8 +32,12 @@ class ConfluentKafka:
     def admin(self, *, timeout: float = 30, cancelled: Event | None = None) -> Admin:
         return Admin(self.clients, timeout=timeout, cancelled=cancelled)
 
-    def source(self, role: Role, topics: Iterable[str]) -> feed.Feed:
-        return feed.Feed(self.clients.consumer(role, feed.SETTINGS), topics)
+    def source(self, role: Role, topics: Iterable[str]) -> TwoFeeds:
+        def open_narrow() -> feed.Feed:
+            consumer = self.clients.consumer(role, feed.SETTINGS | NARROW)
+            return feed.Feed(consumer, (), arrival_seconds=NARROW_ARRIVAL_SECONDS)
+
+        return TwoFeeds(feed.Feed(self.clients.consumer(role, feed.SETTINGS), topics), open_narrow)
 
     def producer(self, transactional_id: str, keep_waiting: Callable[[], bool]) -> Incarnation:
         if self._has_opened_producer:

@@ -16,6 +16,7 @@ from tailrace.errors import MALFORMED
 from tailrace.metrics.families import Family, merge
 from tailrace.server import health
 from tailrace.server.access import Access
+from tailrace.server.deliveries import delivering
 from tailrace.server.graph import Graph
 from tailrace.server.messages import GetGraph, GetLock, GetUserMetrics, Skip
 from tailrace.server.peers import Peers
@@ -80,7 +81,7 @@ def make_application(pod: Pod) -> web.Application:
 
     # Room for a URL well over the limit, so that it is refused in our words.
     limits = {"max_line_size": 4 * LONGEST_URL}
-    application = web.Application(middlewares=[guard], client_max_size=LARGEST_BODY, handler_args=limits)
+    application = web.Application(middlewares=[delivering(), guard], client_max_size=LARGEST_BODY, handler_args=limits)
     application.on_response_prepare.append(add_headers)
     application.cleanup_ctx.append(close_peers)
     application.add_routes(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from aiohttp import web
 
+from tailrace.server.deliveries import limit_kernel_buffers
 from tailrace.server.pod import Pod
 from tailrace.server.routes import make_application
 
@@ -30,6 +31,7 @@ async def _serve(pod: Pod, listener: socket.socket, early_signals: Sequence[int]
     runner = web.AppRunner(make_application(pod), access_log=None, shutdown_timeout=1, keepalive_timeout=75)
     await runner.setup()
     assert runner.server is not None
+    limit_kernel_buffers(listener)
     server = await loop.create_server(_bounded(runner.server), sock=listener, backlog=_ACCEPTED_AT_ONCE)
     listener.listen(_BACKLOG)
     try:

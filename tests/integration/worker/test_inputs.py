@@ -188,7 +188,9 @@ def test_a_partition_that_stops_fetching_is_fetched_afresh(kafka, instances, mon
     instance = job.start()
     wait_until(lambda: len(tasks(instance)) == 2)
     # Behind the worker's back, as a fault in the client would.
-    instance._worker._session.tasks.pipeline.executor.fetcher.source._consumer.pause([TopicPartition(job.input, 1)])
+    instance._worker._session.tasks.pipeline.executor.fetcher.source.wide._consumer.pause(
+        [TopicPartition(job.input, 1)]
+    )
     job.send("a", partition=0)
     job.send("b", partition=1)
     job.expect(a=1, b=1)

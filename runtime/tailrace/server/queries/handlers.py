@@ -13,7 +13,7 @@ from tailrace.errors import MALFORMED
 from tailrace.server.queries.model import Part, Query, Read, merge
 from tailrace.server.queries.routing import Router
 from tailrace.server.refusals import Refused, bad_request
-from tailrace.server.responses import deliver, json_response, refusal_response
+from tailrace.server.responses import json_response, refusal_response
 from tailrace.spec.status import Histogram
 
 MOST_LOOKUPS = 512
@@ -35,7 +35,6 @@ class QueryHandlers:
             query = Query.parse(request.match_info["store"], [*in_path, *request.query.items()])
             with self._admitted(query):
                 response = await self._answer(query, bare=bool(in_path))
-                await deliver(request, response)
         except Refused as refused:
             response = refusal_response(refused)
         self.answered[response.status] += 1
