@@ -1,6 +1,8 @@
 """The supervisor's event loop: the HTTP server and the signals, around a pod's life."""
 
 import asyncio
+import ctypes
+import platform
 import resource
 import signal
 import socket
@@ -15,11 +17,19 @@ from tailrace.server.routes import make_application
 MOST_CONNECTIONS = 1024
 _ACCEPTED_AT_ONCE = 32
 _BACKLOG = 1024
+_M_MMAP_THRESHOLD = -3
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def serve(pod: Pod, listener: socket.socket, early_signals: Sequence[int]) -> int:
+    _keep_large_blocks_off_the_heap()
     return asyncio.run(_serve(pod, listener, early_signals))
+
+
+def _keep_large_blocks_off_the_heap() -> None:
+    """Once glibc has freed a large block it puts such blocks on its heap, where answers then leave holes that stay."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 17)
 
 
 async def _serve(pod: Pod, listener: socket.socket, early_signals: Sequence[int]) -> int:
