@@ -7,6 +7,7 @@ import pytest
 
 from tailrace.config import Config
 from tailrace.kafka.supplier import ConfluentKafka
+from tailrace.kafka.two_feeds import NARROW
 from tests.harness.waiting import wait_until
 
 TIGHT = b"0" * 200_000
@@ -73,3 +74,17 @@ def test_a_live_topic_whose_records_turn_tight_moves_over_whole_and_keeps_its_pa
         assert source.narrow.cursors.keys() == {first, second}
     source.refetch([second])
     assert read(source, 1)[0] == {second: [0]}
+
+
+@pytest.mark.parametrize("is_tight", [True, False])
+def test_a_range_is_read_whole_and_with_wide_fetches_only_if_it_is_not_tight(kafka, monkeypatch, is_tight):
+    topic, count, opened = kafka.create_topic(partitions=2), 3000, []
+    for partition in (0, 1):
+        write(kafka, topic, [TIGHT[:5000] if is_tight else b"%d" % number for number in range(count)], partition)
+    supplier = ConfluentKafka(Config.parse({"application.id": kafka.unique(), "bootstrap.servers": kafka.bootstrap}))
+    consumer = supplier.clients.consumer
+    monkeypatch.setattr(supplier.clients, "consumer", lambda role, own: opened.append(own) or consumer(role, own))
+    ranges = {(topic, 0): (0, count), (topic, 1): (5, count - 5)}
+    places = [(message.partition(), message.offset()) for message in supplier.read_ranges(ranges)]
+    assert sorted(places) == [(number, offset) for (_, number), span in ranges.items() for offset in range(*span)]
+    assert [NARROW.items() <= settings.items() for settings in opened] == ([True] if is_tight else [True, False])
