@@ -8,8 +8,10 @@ from math import inf
 from tailrace.coordination.assignment import Holdings
 from tailrace.coordination.formats import Copy
 from tailrace.engine.connection import Connection
+from tailrace.engine.deaths.watch import WorkerDied
 from tailrace.engine.late_records import LateRecordWatch
 from tailrace.engine.loop import DataLoop
+from tailrace.engine.no_progress import NoProgressWatch
 from tailrace.engine.pacing import Every
 from tailrace.engine.restore.cleanup import Cleanup
 from tailrace.engine.restore.lookups import Question
@@ -50,6 +52,7 @@ class Housekeeping:
         self._reporting, self._publishing, self._tidying = Every(0.05), Every(1.0), Every(3.0)
         self._stalls: dict[RecordSource, tuple[StallWatch[Partition], int]] = {}
         self._late_records = LateRecordWatch(counters.drops, self._clock.monotonic())
+        self._no_progress = NoProgressWatch(self._config)
         self._last_commit_at: int | None = None
         self._is_status_stale, self._rested_at = False, -inf
         self._failures_logged: dict[TaskId, object] = {}
@@ -102,6 +105,10 @@ class Housekeeping:
         acted_on = self._loop.acted_on
         status = snapshot(self._connection, self._tasks, acted_on, self._counters, stalled, self._last_commit_at)
         status.problems += self._late_records.problems(self._clock.monotonic())
+        if self._loop.is_paused or self._connection.trouble is not None:  # which the status says by itself
+            self._no_progress.start_again()
+        else:
+            status.problems += list(self._no_progress.problems(self._clock.monotonic(), self._tasks, status))
         self.status = status
 
     def _log_failures(self) -> None:
@@ -113,7 +120,7 @@ class Housekeeping:
                 if logged.get(task) != self._failures_logged[task]:
                     # Our own errors say it all. A traceback helps only where the user's code raised.
                     theirs = not isinstance(failure.error, TailraceError) or failure.stage == "processing"
-                    cause = failure.error if theirs else None
+                    cause = failure.error if theirs and not isinstance(failure.error, WorkerDied) else None
                     log.error("In task %s, %s", task, failure, exc_info=cause, extra={"task": str(task)})
 
     def exchange_with_monitor(self) -> None:

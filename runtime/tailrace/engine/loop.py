@@ -17,6 +17,7 @@ from typing import TypeVar
 from tailrace.coordination.assignment import Assignment
 from tailrace.engine.collector import RecordCollector
 from tailrace.engine.connection import Connection
+from tailrace.engine.task.blame import running_line
 from tailrace.engine.task.frames import frame_of
 from tailrace.engine.task.verdicts import ReplayNeeded
 from tailrace.engine.task_manager import TaskManager
@@ -107,11 +108,21 @@ class DataLoop:
         )
         return Problem(reason=Reason.COMMIT_FAILING, message=message)
 
+    @property
+    def is_paused(self) -> bool:
+        return self._controls.paused
+
     def whereabouts(self) -> str:
-        """The innermost line outside Python's own library that the loop's thread is on."""
-        frames = traceback.extract_stack(frame_of(self._thread))
+        """The innermost line outside Python's own library that the loop's thread is on, with its step and record."""
+        innermost = frame_of(self._thread)
+        frames = traceback.extract_stack(innermost)
         own = [frame for frame in frames if not frame.filename.startswith((_STANDARD_LIBRARY, "<"))] or frames
-        return f"{own[-1].filename}:{own[-1].lineno}"
+        place = f"{own[-1].filename}:{own[-1].lineno}"
+        if (line := running_line(innermost)) is None:
+            return place
+        (subtopology, partition), in_hand = line.step.context.task_id, line.step.context.in_hand
+        record = "" if (message := in_hand.message) is None else f" on {in_hand.topic}/{partition}@{message.offset()}"
+        return f"{place} in step {line.step.name} of task {subtopology}_{partition}{record}"
 
     def drained(self) -> bool:
         """Whether a worker that has been asked to stop has nothing more to wait for."""

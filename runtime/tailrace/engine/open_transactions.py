@@ -102,3 +102,7 @@ class BlockWatch:
             for (partition, offset), since in self._since.items()
             if now - since >= (self._own_timeout if partition[0] in self._internal else self._timeout)
         ]
+
+    def is_blocked(self, partition: Partition) -> bool:
+        """As of the last look, whether or not it is overdue yet."""
+        return any(blocked == partition for blocked, _ in self._since)

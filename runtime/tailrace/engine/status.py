@@ -11,6 +11,7 @@ from tailrace.config.open_files import open_file_limit
 from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Layout, Plan
 from tailrace.engine.connection import Connection
+from tailrace.engine.deaths.watch import WorkerDied
 from tailrace.engine.fetcher import Fetcher
 from tailrace.engine.pipeline import Pipeline
 from tailrace.engine.rejections import RecordRejected
@@ -309,6 +310,12 @@ def _record_problem(task: StreamTask) -> Problem:
     if task.retry_at is not None:
         reason = Reason.SERVICE_UNAVAILABLE
         message = f"Task {task.id} is waiting for a service that it depends on: {where}. The log names it."
+    elif isinstance(failure.error, WorkerDied):
+        reason = Reason.RECORD_FAILED
+        message = (
+            f"Task {task.id} is parked, because its worker kept dying at one record: {where}. It may crash a library, "
+            "exit, hang or need too much memory. Skip the record, or correct the cause and restart to try it again."
+        )
     else:
         reason = Reason.RECORD_FAILED
         remedy = "Correct the code" + ("" if failure.offset is None else ", skip the record, or set on_error")

@@ -1,5 +1,6 @@
 """One worker: a data loop on the thread that calls `run`, and what other threads may ask of it meanwhile."""
 
+import dataclasses
 import gc
 import logging
 import os
@@ -17,8 +18,10 @@ from tailrace.coordination.neighbours import program_of
 from tailrace.engine import status as reporting
 from tailrace.engine.blueprints import blueprint_for
 from tailrace.engine.connection import Connection, Coordinate
+from tailrace.engine.deaths.trail import keep_trail
 from tailrace.engine.housekeeping import Housekeeping
 from tailrace.engine.loop import Controls, DataLoop
+from tailrace.engine.no_progress import patience_of
 from tailrace.engine.notes.size import check_metadata_size
 from tailrace.engine.pacing import Every
 from tailrace.engine.restore.cleanup import Cleanup
@@ -66,8 +69,8 @@ class Session:
 class Worker:
     """`slot` tells apart the workers that share a state directory.
 
-    `run` takes the calling thread. So do `claim` and `session`, which are its two halves, for a caller that makes the
-    turns itself. Every other method is for any thread.
+    `run` takes the calling thread. So do `claim`, `leaving_trail` and `session`, which are its parts, for a caller that
+    makes the turns itself. Every other method is for any thread.
     """
 
     def __init__(
@@ -104,7 +107,7 @@ class Worker:
         """Work until `stop`. Raises only for what waiting cannot mend."""
         sampler = StepSampler(lambda: (session := self._session) is None or session.loop.idle)
         try:
-            with closing(sampler), self.claim() as identity, _rare_collections():
+            with closing(sampler), self.claim() as identity, self.leaving_trail(identity), _rare_collections():
                 while self._controls.stop_asked_at is None:
                     self._run_session(identity)
                     gc.collect()  # a producer or an admin client keeps its threads until it is collected
@@ -119,6 +122,13 @@ class Worker:
         """Hold this worker's slot in the state directory."""
         with self._directory.claim(self._slot, self._ports.random_id) as (worker, pod):
             yield self._identity(worker, pod)
+
+    @contextmanager
+    def leaving_trail(self, identity: Identity) -> Iterator[None]:
+        """Within `claim`, have the sessions find any record that kills this worker."""
+        with keep_trail(self._directory.path, self._slot, identity.revision) as trail:
+            self._options = dataclasses.replace(self._options, trail=trail)
+            yield
 
     @contextmanager
     def session(self, identity: Identity) -> Iterator[Session]:
@@ -268,12 +278,19 @@ class Worker:
             yield problem
         yield from connection.monitor.problems
         yield from () if assignment is None else reporting.assignment_problems(assignment)
-        if self._clock.monotonic() - session.loop.turned_at > self.config.max_poll_interval_ms / 1000:
+        stuck_for = self._clock.monotonic() - session.loop.turned_at
+        if stuck_for > self.config.max_poll_interval_ms / 1000:
             message = (
                 f"The data loop has been stuck for max.poll.interval.ms, at {session.loop.whereabouts()}. "
                 "Give that call a timeout, or raise the property if it is meant to take so long."
             )
             yield Problem(reason=Reason.STALLED, message=message)
+        elif stuck_for >= patience_of(self.config):
+            message = (
+                f"No task here has made progress for task.timeout.ms. "
+                f"The data loop is at {session.loop.whereabouts()}. Give that call a timeout."
+            )
+            yield Problem(reason=Reason.NO_PROGRESS, message=message)
 
     def _log_news(self, problems: list[Problem]) -> None:
         with self._logging:

@@ -8,9 +8,13 @@ import sys
 log = logging.getLogger(__name__)
 
 
+def is_debuggable() -> bool:
+    """A debugger that `PYTHONBREAKPOINT` names needs no terminal, since it may listen on a port."""
+    return os.isatty(0) or bool(os.environ.get("PYTHONBREAKPOINT"))
+
+
 def pass_over_unless_debuggable() -> None:
-    """A debugger that `PYTHONBREAKPOINT` names is left alone, since it may listen on a port."""
-    if not os.isatty(0) and not os.environ.get("PYTHONBREAKPOINT"):
+    if not is_debuggable():
         sys.breakpointhook = _pass_over
 
 

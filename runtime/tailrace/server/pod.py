@@ -17,7 +17,7 @@ import msgspec
 from tailrace import logs
 from tailrace.config import Config
 from tailrace.errors import ConfigError, TailraceError
-from tailrace.server import health
+from tailrace.server import breakpoints, health
 from tailrace.server.credentials import CredentialWatch
 from tailrace.server.messages import LastWords, Launch, Request, SetPaused
 from tailrace.server.refusals import Refused, unavailable
@@ -178,6 +178,9 @@ class Pod:
                 log.error("/healthz now fails. %s", problem.message)
                 self._leave_termination_message(problem)
             alive = status.alive
+            if not breakpoints.is_debuggable():  # a worker may stand at a breakpoint for any time
+                for slot, worker in zip(self.slots, status.workers, strict=True):
+                    slot.end_if_stuck(next(filter(health.is_deadly, worker.problems), None))
 
     def _drain(self) -> None:
         for slot in self.slots:

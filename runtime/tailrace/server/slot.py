@@ -25,6 +25,7 @@ STEADY_SECONDS = 60.0  # a worker that has run this long is no longer in a crash
 LONGEST_DELAY_SECONDS = 30.0
 SILENT_SECONDS = 5.0  # after this, what a worker last said about its lag is no longer believed
 SLOW_IMPORT_SECONDS = 60.0
+LONGEST_STUCK_SECONDS = 60.0  # once /healthz fails, which leaves whatever probes it the time to act first
 
 
 class Slot:
@@ -41,6 +42,8 @@ class Slot:
         self._plan_version: int | None = None  # the last that an earlier process saw, which decides on a rollback
         self._started_at = time.monotonic()
         self._silent_since: float | None = None
+        self._stuck_since: float | None = None
+        self._ended_for: Problem | None = None
 
     @property
     def tasks(self) -> set[str]:
@@ -81,6 +84,16 @@ class Slot:
     def kill(self) -> None:
         self._stopping.set()
         self._spawned.process.kill()
+
+    def end_if_stuck(self, problem: Problem | None) -> None:
+        """`problem` is one that only a restart mends. Outside Kubernetes nothing else would restart the worker."""
+        if problem is None or self.report.status.id == "":
+            self._stuck_since = None
+        elif self._stuck_since is None:
+            self._stuck_since = time.monotonic()
+        elif time.monotonic() > self._stuck_since + min(2 * self._stall_seconds, LONGEST_STUCK_SECONDS):
+            self._ended_for = problem
+            self._spawned.process.kill()
 
     def reopen(self) -> None:
         """Undo `stop`, once `run` has returned."""
@@ -176,6 +189,10 @@ class Slot:
         self._control = self._queries = self._silent_since = None
         self._plan_version = self.report.status.plan_version or self._plan_version
         self.report = self._blank_report()
+        stuck, self._ended_for = self._ended_for, None
+        if stuck is not None:
+            message = f"Worker {self.launch.slot} was killed, since it was stuck. {stuck.message}"
+            return LastWords(Problem(reason=Reason.WORKER_CRASHED, message=message), crashed=True)
         if control.unasked is not None:
             return msgspec.msgpack.decode(control.unasked, type=LastWords)
         # A worker that is still importing holds nothing, and lets SIGTERM end it.

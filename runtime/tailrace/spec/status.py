@@ -101,6 +101,7 @@ class Reason(StrEnum):
     DISK_FULL = "DiskFull"
     LIMITS_TOO_LOW = "LimitsTooLow"
     STALLED = "Stalled"
+    NO_PROGRESS = "NoProgress"
     OPEN_TRANSACTION = "OpenTransaction"
     THREAD_DIED = "ThreadDied"
     WORKER_CRASHED = "WorkerCrashed"

@@ -3,6 +3,7 @@
 <state.dir>/<application.id>/
     pod.id                 tells this directory from every other
     worker-<slot>.id       a worker's id; locked while it runs
+    worker-<slot>.trail    with `.deaths`, what it was doing if it has died: see `engine/deaths`
     <task>/@stores/        a task's database
     <task>/.summary.json   roughly how far they have come, readable while a sibling has them open
     global-<slot>/@stores/

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from tailrace.config import Config
+from tailrace.engine.deaths.trail import Trail
 from tailrace.engine.notes.writer import Offsets
 from tailrace.engine.task.compiler import Compiler
 from tailrace.engine.task.idling import IdleClock
@@ -55,6 +56,8 @@ class TaskOptions:
     """How much one turn may send and store, and so the size of a piece of a release."""
     quiet_ms: int = 1000
     """For how long a writer must have had nothing to do before it lets held results go for the others' sake."""
+    trail: Trail | None = None
+    """Where tasks leave word of their records, in case one of them kills the worker."""
 
     @classmethod
     def of(cls, config: Config, start_call: StartCall) -> TaskOptions:

@@ -18,6 +18,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NoReturn
 
+from tailrace.engine.deaths.watch import DeathWatch
 from tailrace.engine.notes.writer import NoteWriter, Offsets
 from tailrace.engine.task.attempt import Attempt, TaskOptions
 from tailrace.engine.task.blame import drop_locals, is_no_records_fault
@@ -107,8 +108,15 @@ class StreamTask:
         self._committed, self._order = dict(start.offsets), start.order
         self.last_took_at: int | None = None
         """On the monotonic clock, when it last took a record, or else had its first turn."""
-        self._failures = FailureHandler(Verdicts(blueprint.topology.on_error, options.dead_letter_topic))
-        self._unfolded_until: Mapping[str, int] | None = None
+        self.advances = 0
+        """How many of its commits have got further through its input."""
+        verdicts = Verdicts(blueprint.topology.on_error, options.dead_letter_topic)
+        self._failures = FailureHandler(verdicts)
+        starts = {topic: offset for topic, (offset, _) in start.offsets.items()}
+        starts |= {} if start.preload is None else {topic: span.start for topic, span in start.preload.streams.items()}
+        self._death_watch = DeathWatch(options.trail, start.notes.topic_ids, task_id.partition, starts)
+        self._death_watch.park_at_fatal_records(verdicts)
+        self._unfolded_until: Mapping[str, int] | None = self._death_watch.unfolded_until or None
         self._was_handed_over = bool(start.saved)
         self._prepared: tuple[Offsets, Mapping[str, Committed]] = {}, {}
         self._counts = Counts()
@@ -172,6 +180,7 @@ class StreamTask:
         for topic, span in streams.items():
             self._committed[topic] = span.start, ""
             self._attempt.add_input(topic, span.start, "")
+        self._death_watch.cover(self._attempt.inputs, self._attempt.context)
         self.request_offsets()
         return {topic: span.end for topic, span in streams.items()}
 
@@ -369,7 +378,7 @@ class StreamTask:
             attempt.move_time_on(elapsed)
 
     def _has_reached(self, offsets: Mapping[str, int]) -> bool:
-        return all((self.position(topic) or 0) >= offset for topic, offset in offsets.items())
+        return all(topic in self.topics and (self.position(topic) or 0) >= offset for topic, offset in offsets.items())
 
     @property
     def _folds(self) -> bool:
@@ -482,7 +491,9 @@ class StreamTask:
     def post_commit(self) -> None:
         """The transaction has committed."""
         offsets, noted = self._prepared
+        self.advances += self._has_moved
         self._committed |= offsets
+        self._death_watch.note_commit(self._committed)
         self.order.note_commit()
         self._attempt.context.pieces.note_commit()
         self.saved = self.saved.union(offsets)
@@ -522,6 +533,7 @@ class StreamTask:
     def _begin_attempt(self) -> None:
         self._attempt = self._new_attempt(self._committed, self._order, self._options, folding=self._folds)
         self._failures.watch(self._attempt)
+        self._death_watch.cover(self._attempt.inputs, self._attempt.context)
 
     def _enqueue_missed_tombstones(self) -> None:
         for topic, tombstones in self.notes.missed(self.committed_offset):

@@ -24,6 +24,7 @@ class SteppedWorker:
         self, cluster: MemoryCluster, topology: Topology, config: Config, options: TaskOptions | None = None
     ) -> None:
         self.faults = Faults()
+        self.leaves_trail = False
         self.calls = SteppedCalls()
         self.background = SteppedBackground(cluster.clock)
         connect = partial(MemoryKafka, cluster, faults=self.faults)
@@ -48,6 +49,8 @@ class SteppedWorker:
         if self._was_stopped:
             self.worker, self._was_stopped = self._new_worker(), False
         self.identity = self._running.enter_context(self.worker.claim())
+        if self.leaves_trail:
+            self._running.enter_context(self.worker.leaving_trail(self.identity))
         self.session = self._running.enter_context(self.worker.session(self.identity))
         coordinator = self.session.connection.coordinator
         assert isinstance(coordinator, SteppedCoordinator)
