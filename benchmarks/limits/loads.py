@@ -84,7 +84,7 @@ def packed(trial: Trial, count: int) -> None:
 
 
 def clients(trial: Trial, count: int) -> None:
-    table = {key.decode(): key.decode() * 125 for key in _keys(2000)}
+    table = {key.decode(): key.decode() * 2500 for key in _keys(200)}
     trial.create_topics(1)
     trial.bench.kafka.produce(trial.input, table.items())
     trial.start()
