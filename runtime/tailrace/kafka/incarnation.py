@@ -45,6 +45,7 @@ _REJECTIONS: dict[int, Rejection] = {
 }
 _SLICE = 0.5
 _OFFSETS_TIMEOUT = 15.0
+_DELIVERY_BEFORE_ABORT = 2.0
 
 
 def outcome_of(exception: KafkaException) -> TransactionFailed:
@@ -140,9 +141,18 @@ class Incarnation:
                 self.outputs.purge(in_flight=False)
                 self._drain(self.outputs, 0)
                 self._undelivered = None
+            self._deliver_before_abort()
             self._end(self.transactional.abort_transaction)
         except AbortNeeded as failure:
             raise failure.as_lost() from None
+
+    def _deliver_before_abort(self) -> None:
+        """librdkafka's abort drops requests that already have their sequence numbers, and the broker then refuses the
+        next transaction for the gap. So the records are first given a moment to go out.
+        """
+        deadline = time.monotonic() + _DELIVERY_BEFORE_ABORT
+        while len(self.transactional) > 0 and time.monotonic() < deadline:
+            self._attempt(self.transactional.flush, _SLICE)
 
     def wait_for_queue(self, limit: int) -> None:
         """Serve delivery reports, and wait until no producer holds more than `limit` records."""
