@@ -11,7 +11,7 @@ from benchmarks.soak.records import BURST, KEYS, count_at, group_of, is_good, ke
 from benchmarks.throughput.bench import pairs_of
 
 PATIENCE = 600
-"""Seconds for the last results to come out."""
+"""Seconds for the last results to come out, from when the pods last got further with their input."""
 
 _OPEN_TAIL = 3000  # the last 30 s of event time, whose windows and timers may still be open
 _WINDOW = 1000  # records
@@ -21,10 +21,12 @@ _UPDATES = ("totals", "grouped")  # tables, which may leave out any update but a
 
 def wait_until_exact(fleet: Fleet, sent: int) -> tuple[int, list[str]]:
     """How many results were compared, and what is still wrong with them once the pods have had their time."""
-    deadline = time.monotonic() + PATIENCE
+    least_lag, deadline = sent, time.monotonic() + PATIENCE
     while True:
+        if (lag := fleet.input_lag()) is not None and lag < least_lag:
+            least_lag, deadline = lag, time.monotonic() + PATIENCE
         is_last_chance = time.monotonic() > deadline or bool(fleet.troubles())
-        if fleet.is_caught_up() or is_last_chance:
+        if lag == 0 or is_last_chance:
             compared, surplus, missing = _compare(fleet, sent)
             if surplus or not missing or is_last_chance:
                 return compared, [*_told("wrong or repeated", surplus), *_told("missing", missing)]

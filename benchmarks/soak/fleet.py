@@ -9,10 +9,11 @@ from benchmarks.throughput.bench import Bench
 from benchmarks.throughput.report import ROOT
 from benchmarks.usage import MB
 from tailrace.dev.broker import Broker
-from tailrace.spec.status import PodStatus, Reason
+from tailrace.spec.status import PodStatus, Reason, known_sum
 from tests.harness.workers import App
 
 BUDGET_MB = 256
+PARTITIONS = 2
 SESSION_SECONDS = 10
 PROPERTIES = {
     "tailrace.memory.bytes": BUDGET_MB * MB,
@@ -25,7 +26,7 @@ PROPERTIES = {
 class Fleet:
     def __init__(self, broker: Broker, bench: Bench, directory: Path) -> None:
         self.broker, self.bench = broker, bench
-        self.input, self.output, names, groups = (bench.kafka.create_topic(partitions=2) for _ in range(4))
+        self.input, self.output, names, groups = (bench.kafka.create_topic(partitions=PARTITIONS) for _ in range(4))
         for table in (names, groups):
             bench.kafka.produce(table, [(group_of(n), group_of(n).upper(), START - 1) for n in range(GROUPS)])
         topics = {"INPUT": self.input, "OUTPUT": self.output, "NAMES": names, "GROUPS": groups}
@@ -56,13 +57,13 @@ class Fleet:
                 found.append(f"The worker of {status.pod} has died by itself")
         return found
 
-    def is_caught_up(self) -> bool:
-        """With the input. An ordered repartition may go on holding its last records."""
+    def input_lag(self) -> int | None:
+        """None while it is unknown, as when a task is moving."""
         statuses = self._statuses()
         lags = [
             each.lag for s in statuses for task in s.active_tasks for each in task.inputs if each.topic == self.input
         ]
-        return lags == [0, 0]
+        return known_sum(lags) if len(lags) == PARTITIONS else None
 
     def _statuses(self) -> list[PodStatus]:
         statuses = []

@@ -66,6 +66,8 @@ class NoProgressWatch:
 def _has_lag(managed: ManagedTask, shown: status.Task) -> bool:
     """Records that have been taken count until they are committed. Lag that is unknown may be any."""
     task = managed.task
+    if task is not None and task.is_releasing:
+        return True
     return any(
         each.lag != 0
         or (task is not None and each.topic in task.topics and each.offset != task.committed_offset(each.topic))

@@ -109,7 +109,7 @@ class StreamTask:
         self.last_took_at: int | None = None
         """On the monotonic clock, when it last took a record, or else had its first turn."""
         self.advances = 0
-        """How many of its commits have got further through its input."""
+        """How many of its commits have got further through its input, or through a release."""
         verdicts = Verdicts(blueprint.topology.on_error, options.dead_letter_topic)
         self._failures = FailureHandler(verdicts)
         starts = {topic: offset for topic, (offset, _) in start.offsets.items()}
@@ -491,7 +491,7 @@ class StreamTask:
     def post_commit(self) -> None:
         """The transaction has committed."""
         offsets, noted = self._prepared
-        self.advances += self._has_moved
+        self.advances += self._has_moved or self.is_releasing
         self._committed |= offsets
         self._death_watch.note_commit(self._committed)
         self.order.note_commit()
