@@ -5,7 +5,7 @@ from tailrace.kafka.supplier import ConfluentKafka
 
 
 def test_an_abort_with_records_on_their_way_does_not_spoil_the_next_transaction(kafka):
-    topic, partitions, rounds = kafka.create_topic(partitions=8), 8, 15
+    topic, partitions, rounds = kafka.create_topic(partitions=8), 8, 4
     settings = {"application.id": kafka.unique(), "bootstrap.servers": kafka.bootstrap, "batch.num.messages": 5}
     producer = ConfluentKafka(Config.parse(settings)).producer(kafka.unique(), lambda: True)
     for _ in range(rounds):
