@@ -56,7 +56,7 @@ integration: $(VENV)/.test browser ## tests on a real Kafka
 cluster: $(VENV)/.test ## tests on a real Kubernetes
 	$(PYTEST) -q -rs tests/cluster
 
-bench: $(VENV)/.test ## BENCH=throughput (the default), ordering, limits, failover, queries or operator, with ARGS=...
+bench: $(VENV)/.test ## BENCH=throughput (the default), ordering, limits, soak, failover, queries or operator, with ARGS=...
 	$(PY) -m benchmarks.$(BENCH) $(ARGS)
 
 images: $(VENV)/.dev ## the runtime and operator images, with docker, podman or buildah
