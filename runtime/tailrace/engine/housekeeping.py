@@ -8,7 +8,6 @@ from math import inf
 from tailrace.coordination.assignment import Holdings
 from tailrace.coordination.formats import Copy
 from tailrace.engine.connection import Connection
-from tailrace.engine.deaths.watch import WorkerDied
 from tailrace.engine.late_records import LateRecordWatch
 from tailrace.engine.loop import DataLoop
 from tailrace.engine.no_progress import NoProgressWatch
@@ -19,6 +18,7 @@ from tailrace.engine.restore.state_directory import StateDirectory
 from tailrace.engine.restore.state_manager import RestoreContext
 from tailrace.engine.stalls import StallWatch
 from tailrace.engine.status import snapshot
+from tailrace.engine.task.death_watch import WorkerDied
 from tailrace.engine.task.stream_task import StreamTask
 from tailrace.engine.task_manager import TaskManager
 from tailrace.engine.topics.assessment import Setup

@@ -11,11 +11,11 @@ from tailrace.config.open_files import open_file_limit
 from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Layout, Plan
 from tailrace.engine.connection import Connection
-from tailrace.engine.deaths.watch import WorkerDied
 from tailrace.engine.fetcher import Fetcher
 from tailrace.engine.pipeline import Pipeline
 from tailrace.engine.rejections import RecordRejected
 from tailrace.engine.restore.state_manager import StateManager
+from tailrace.engine.task.death_watch import WorkerDied
 from tailrace.engine.task.stream_task import StreamTask
 from tailrace.engine.task_manager import ManagedTask, TaskManager
 from tailrace.errors import StateError

@@ -11,5 +11,6 @@ beforehand, and the next worker in the same slot reads it.
     4. After a second death, its task parks there. `on_error` is not asked, since the deaths may have had another cause.
 
 A worker keeps its evidence while the task is elsewhere, so a task that moves after each death still comes to rest. A
-clean stop, or another revision, drops the evidence: the record is then tried again.
+clean stop, or another revision, drops the evidence: the record is then tried again. `task/death_watch.py` applies
+these rules to a task.
 """

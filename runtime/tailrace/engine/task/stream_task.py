@@ -18,10 +18,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NoReturn
 
-from tailrace.engine.deaths.watch import DeathWatch
 from tailrace.engine.notes.writer import NoteWriter, Offsets
 from tailrace.engine.task.attempt import Attempt, TaskOptions
 from tailrace.engine.task.blame import drop_locals, is_no_records_fault
+from tailrace.engine.task.death_watch import DeathWatch
 from tailrace.engine.task.failures import FailureHandler
 from tailrace.engine.task.lifecycle import Event, Lifecycle, State
 from tailrace.engine.task.partition_group import RecordQueue

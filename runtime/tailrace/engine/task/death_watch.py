@@ -1,4 +1,4 @@
-"""One task's part: it stands between the task's inputs and their compiled code, until the task has got well away."""
+"""A task's part in `engine/deaths`. It stands between the inputs and their compiled code for the first few commits."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
