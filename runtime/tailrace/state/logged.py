@@ -227,7 +227,8 @@ class LoggedStore(Rows):
         share = self.budget.cache_bytes // max(self.budget.open_tasks, 1) // _FILTER_SHARE
         self._writer.filter_bytes = min(share, _LARGEST_FILTER_BYTES)
         if self.schema.changelog is not None:
-            self._send, self._largest_record = send, largest_record
+            self._send = send
+            self._largest_record = self._large = largest_record
 
     def report_large(self, size: int, note: Callable[[int], None]) -> None:
         """Has `note` told the memory taken by each row of more than `size` bytes that is put. Call after `attach`."""
