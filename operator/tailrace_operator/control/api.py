@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -118,7 +119,9 @@ class Api:
         return await self._write("PUT", self._client.replace, body)
 
     async def apply(self, body: Object) -> Object:
-        return await self._write("PATCH", self._client.server_side_apply, body, force_conflicts=True)
+        arguments = (self._resources[Kind.of(body)], _as_yaml(body), *_name_and_namespace(body))
+        options = {"field_manager": FIELD_MANAGER, "force_conflicts": True}
+        return await self._call("PATCH", self._client.server_side_apply, *arguments, **options)
 
     async def patch(self, body: Object, changes: Object) -> Object:
         """Fails with 409 if the object has changed since `body` was read."""
@@ -242,6 +245,12 @@ def _resource(kind: Kind) -> Any:
 
 def _name_and_namespace(body: Object) -> tuple[str, str]:
     return body["metadata"]["name"], body["metadata"]["namespace"]
+
+
+def _as_yaml(body: Object) -> bytes:
+    """An apply is read as YAML. That takes JSON, except for the pair of escapes by which it writes an emoji."""
+    text = json.dumps(body, ensure_ascii=False)
+    return re.sub(r"[\x7f-\uffff]", lambda found: f"\\u{ord(found[0]):04x}", text).encode()
 
 
 def _message(data: bytes) -> str:

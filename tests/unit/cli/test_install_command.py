@@ -18,6 +18,7 @@ def index(monkeypatch):
     for name in [name for name in os.environ if name.startswith("PIP_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_NO_INDEX", "true")  # as in an image that installs only from its own wheels
     monkeypatch.setenv("TAILRACE_INDEX_USERNAME", USERNAME)
     monkeypatch.setenv("TAILRACE_INDEX_PASSWORD", f"{PASSWORD}\n")
     monkeypatch.setattr(os, "sync", lambda: None)  # it would wait for all that other tests have written
