@@ -1,38 +1,35 @@
-"""The README's word count, from `kubectl apply` to its deletion. The tests share the app, and the last one ends it."""
+"""The README's word count, from its deploy to its deletion. The tests share the app, and the last one ends it."""
 
 import contextlib
 
 import pytest
 
 from tests.cluster.live.wordcount import changelog_of, pour_until, replacement_held, restoration_held
+from tests.harness.cluster import readme
 from tests.harness.cluster.installation import OPERATOR_NAMESPACE, PATIENCE, RELEASE
 from tests.harness.cluster.streamapp import StreamApp, eventually
 from tests.harness.cluster.traffic import Traffic
 from tests.harness.dashboards import CHART
-from tools import ROOT
-
-EXAMPLE = ROOT / "examples" / "wordcount"
 
 
 @pytest.fixture(scope="module")
-def traffic(cluster):
-    with Traffic(cluster.kafka, "text-input", "word-count-output") as traffic:
-        yield traffic
-
-
-@pytest.fixture(scope="module")
-def app(cluster, traffic):
-    cluster.kubectl("create", "configmap", "wordcount-code", f"--from-file={EXAMPLE}/wordcount.py")
-    apply_example(cluster)
-    traffic.flow()
+def app(cluster):
+    deploy_example(cluster)
     app = StreamApp(cluster, "wordcount")
     yield app
     app.delete()
 
 
-def apply_example(cluster):
-    cluster.kubectl("apply", "--filename", EXAMPLE / "streamapp.yaml")
-    cluster.kubectl("wait", "streamapp/wordcount", "--for=condition=Ready", f"--timeout={PATIENCE}s")
+@pytest.fixture(scope="module")
+def traffic(cluster, app):
+    """On the topics that the app has made."""
+    with Traffic(cluster.kafka, "text-input", "word-count-output") as traffic:
+        traffic.flow()
+        yield traffic
+
+
+def deploy_example(cluster):
+    readme.paste(readme.steps()[1], cluster.environment)
 
 
 def wait_until_at_rest(app):
@@ -121,7 +118,7 @@ def test_deletion_keeps_all_data_unless_the_policy_says_otherwise(cluster, app, 
     eventually(lambda: not app.pods())
     assert (set(app.claims()), internal_topics()) == (claims, topics)
 
-    apply_example(cluster)
+    deploy_example(cluster)
     traffic.assert_exact()
 
     lookalike = cluster.kafka.create_topic(f"{prefix}other-app-changelog")

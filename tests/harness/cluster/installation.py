@@ -6,11 +6,11 @@ import shlex
 import sys
 import time
 
+from tests.harness.cluster import readme
 from tests.harness.cluster.client import Kubernetes
 from tests.harness.cluster.programs import ProgramError, run
 from tests.harness.kafka import Kafka, unique
 from tests.harness.waiting import wait_until
-from tools import ROOT
 from tools.images import find_container_tool
 
 NAMESPACE = "tailrace-test"  # for the broker and the apps
@@ -54,13 +54,19 @@ class Installation(Kubernetes):
 
     def set_up(self):
         self.kubectl("label", "namespace", NAMESPACE, "pod-security.kubernetes.io/enforce=restricted")
-        self.kubectl("apply", "--filename", ROOT / "examples/kafka/kafka.yaml")
-        environment = os.environ | self.site.build_environment | {"REGISTRY": self.site.registry, "TAG": self.tag}
-        printed = run(sys.executable, "-m", "tools.images", "push", env=environment, cwd=ROOT)
-        self.install_command = shlex.split(printed.splitlines()[-1])
-        run(*self.install_command, env=self.environment, cwd=ROOT)
-        self.kubectl("rollout", "status", "statefulset/kafka", f"--timeout={PATIENCE}s")
+        search_path = os.pathsep.join([self.environment["PATH"], self.site.build_environment.get("PATH", "")])
+        variables = {"REGISTRY": self.site.registry, "TAG": self.tag, "PATH": search_path, "VENV": str(self._venv())}
+        printed = readme.paste(readme.steps()[0], self.environment | self.site.build_environment | variables)
+        self.install_command = next(shlex.split(line) for line in printed.splitlines() if line.startswith("helm "))
         self.kafka = Kafka(f"{self.get('service', 'kafka')['spec']['clusterIP']}:9092")
+
+    def _venv(self):
+        """One that `make` finds ready, since it could not install anything from the cluster's network."""
+        venv = self.kubeconfig.with_name("venv")
+        (venv / "bin").mkdir(parents=True)
+        (venv / "bin/python").symlink_to(sys.executable)
+        (venv / ".dev").touch()
+        return venv
 
     def publish(self, name, context, *options):
         """Build the Dockerfile in `context`, push it, and return the image's name."""

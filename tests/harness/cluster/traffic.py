@@ -21,8 +21,9 @@ class Traffic:
 
     def __init__(self, kafka, source, sink):
         self.kafka = kafka
-        self.source = kafka.create_topic(source, PARTITIONS)
-        self.sink = kafka.create_topic(sink, PARTITIONS)
+        self.source, self.sink = source, sink
+        for missing in {source, sink} - kafka.topics():
+            kafka.create_topic(missing, PARTITIONS)
         self.counted = {}  # the last committed count of each word
         self._sent = []  # (timestamp, words) of each line
         self._counted_since = 0

@@ -74,7 +74,7 @@ def outcome(resource: Object, until: Until) -> Outcome | None:
     if ready.status != "True" and ready.reason != "Paused":
         return None
     if (stable := _if_true(status, "Stable")) is not None:
-        idle = ", though it has had no input yet" if stable.reason == "Idle" else ""
+        idle = ", which has had no input yet" if stable.reason == "Idle" else ""
         return Outcome(Exit.DONE, f"{name} is stable on revision {status.revision}{idle}.")
     return Outcome(Exit.DONE, f"{name} is ready on revision {status.revision}.") if until is Until.READY else None
 
