@@ -67,7 +67,7 @@ def main() -> int:
         Broker(properties=TEST_BROKER_PROPERTIES) as broker,
         closing(Bench(broker.bootstrap, 1)) as bench,
         tempfile.TemporaryDirectory(prefix="tailrace-soak-") as directory,
-        Fleet(broker, bench, Path(directory)) as fleet,
+        Fleet(bench, Path(directory)) as fleet,
     ):
         outcome = soak(fleet, options)
         if outcome.failures:

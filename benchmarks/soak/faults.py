@@ -1,4 +1,7 @@
-"""The faults, which take turns. Each is over when it returns, though the pods have yet to recover."""
+"""The faults, which take turns. Each is over when it returns, though the pods have yet to recover.
+
+The broker is left alone: a cluster of one node can come back from a restart with a transaction that hangs for good.
+"""
 
 import time
 from contextlib import suppress
@@ -40,11 +43,6 @@ def freeze_victim(fleet: Fleet) -> None:
     _freeze(fleet.victim)
 
 
-def restart_broker(fleet: Fleet) -> None:
-    fleet.broker.nodes[0].stop()
-    fleet.broker.nodes[0].start()
-
-
 def _freeze(pod: Pod) -> None:
     """For long enough that it is fenced, and loses its tasks."""
     pod.freeze()
@@ -52,4 +50,4 @@ def _freeze(pod: Pod) -> None:
     pod.thaw()
 
 
-FAULTS = [kill_pod, freeze_survivor, kill_worker, lose_disk, restart_pod, freeze_victim, restart_broker]
+FAULTS = [kill_pod, freeze_survivor, kill_worker, lose_disk, restart_pod, freeze_victim]

@@ -8,7 +8,6 @@ from benchmarks.soak.records import GROUPS, START, group_of
 from benchmarks.throughput.bench import Bench
 from benchmarks.throughput.report import ROOT
 from benchmarks.usage import MB
-from tailrace.dev.broker import Broker
 from tailrace.spec.status import PodStatus, Reason, known_sum
 from tests.harness.workers import App
 
@@ -24,13 +23,13 @@ PROPERTIES = {
 
 
 class Fleet:
-    def __init__(self, broker: Broker, bench: Bench, directory: Path) -> None:
-        self.broker, self.bench = broker, bench
+    def __init__(self, bench: Bench, directory: Path) -> None:
+        self.bench = bench
         self.input, self.output, names, groups = (bench.kafka.create_topic(partitions=PARTITIONS) for _ in range(4))
         for table in (names, groups):
             bench.kafka.produce(table, [(group_of(n), group_of(n).upper(), START - 1) for n in range(GROUPS)])
         topics = {"INPUT": self.input, "OUTPUT": self.output, "NAMES": names, "GROUPS": groups}
-        app = App(broker.bootstrap, directory, "benchmarks.soak.program", PROPERTIES, search_path=[ROOT], **topics)
+        app = App(bench.kafka.bootstrap, directory, "benchmarks.soak.program", PROPERTIES, search_path=[ROOT], **topics)
         self.dead_letters = f"{app.id}-dead-letters"
         self.pods = self.survivor, self.victim = app.pod(), app.pod()
 
