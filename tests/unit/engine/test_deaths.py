@@ -130,6 +130,26 @@ def test_deaths_that_fall_on_one_record_after_another_park_nothing_and_lose_noth
     assert (fleet.deaths, fleet.parked_at()) == (4, None)
 
 
+@pytest.mark.slow
+def test_a_record_that_was_in_hand_at_one_death_keeps_its_place_among_the_other_inputs(stepped, tmp_path):
+    kills = [Killed]
+
+    def once(_value, row):
+        if kills:
+            raise kills.pop()
+        return row
+
+    def program(builder):
+        records = builder.stream("in", value=str, timestamp=lambda record: START_MS + int(record.value))
+        records.join(builder.table("other", value=str, name="rows"), once).to("out", value=str)
+
+    fleet = Fleet(stepped, tmp_path, program, values=[])
+    for time, row in enumerate(["earlier", "current", "later"]):
+        fleet.app.send("other", "key", row, START_MS + 10 * time, partition=1)
+    fleet.app.send("in", "key", "15", START_MS, partition=1)
+    assert (fleet.run_until(fleet.results), fleet.deaths) == (["current"], 1)
+
+
 def test_a_record_that_was_blamed_wrongly_is_kept_and_a_clean_restart_takes_it(stepped, tmp_path):
     kills = [Killed, Killed]
 

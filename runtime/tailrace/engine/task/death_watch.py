@@ -20,6 +20,7 @@ from tailrace.processors.context import TaskContext
 from tailrace.processors.deferred.deferral import WaitingRecords
 from tailrace.processors.in_hand import Message
 from tailrace.times import UNKNOWN
+from tailrace.topology import SubTopology
 
 _WATCHED_COMMITS = 5
 
@@ -33,6 +34,7 @@ class WorkerDied(ProcessingError):
 
 class _Input(NamedTuple):
     trail: InputTrail
+    source: Place
     careful_to: int
     watched_to: int
     """The last offset that the evidence tells of."""
@@ -42,7 +44,12 @@ class DeathWatch:
     """`starts` has the offset from which each input is to be read. Without a `trail` it does nothing."""
 
     def __init__(
-        self, trail: Trail | None, topic_ids: Mapping[str, str], partition: int, starts: Mapping[str, int]
+        self,
+        trail: Trail | None,
+        subtopology: SubTopology,
+        topic_ids: Mapping[str, str],
+        partition: int,
+        starts: Mapping[str, int],
     ) -> None:
         self._trail, self._partition = trail, partition
         self._inputs: dict[str, _Input] = {}
@@ -52,7 +59,9 @@ class DeathWatch:
             if trail is not None and (found := trail.of_input(topic_ids[topic], partition, start)) is not None:
                 careful_to = found.evidence.careful_to(start)
                 ahead = [offset for offset in found.evidence.suspects if offset >= start]
-                self._inputs[topic] = _Input(found, careful_to, max([careful_to, *ahead]))
+                node = subtopology.source_node(topic)
+                source = Place() if node is None else Place(node.name, *node.origin or ())
+                self._inputs[topic] = _Input(found, source, careful_to, max([careful_to, *ahead]))
         self.unfolded_until = {
             topic: each.careful_to + 1 for topic, each in self._inputs.items() if each.careful_to >= starts[topic]
         }
@@ -73,7 +82,7 @@ class DeathWatch:
             if topic not in self._covered or self._covered[topic][0] is not queue:
                 self._covered[topic] = queue, queue.read, queue.stamp
                 queue.read = partial(self._read, watched, queue.read, context)
-                queue.stamp = queue.stamp and partial(self._stamp, watched.trail, queue.stamp)
+                queue.stamp = queue.stamp and partial(self._stamp, watched, queue.stamp)
 
     def note_commit(self, offsets: Offsets) -> None:
         """`offsets` lacks the streams that still wait for a table to be preloaded."""
@@ -114,12 +123,18 @@ class DeathWatch:
             if message.offset() <= watched.careful_to:
                 context.drain()
 
-    @staticmethod
-    def _stamp(trail: InputTrail, stamp: _Stamp, message: Message) -> int:
-        """`timestamp=` and the serdes also run ahead of a record's turn, to choose between inputs."""
-        if message.offset() in trail.evidence.suspects:
-            return UNKNOWN  # so that it is taken as soon as it is first, and traced then
-        with trail.looking_at(message.offset()):
+    def _stamp(self, watched: _Input, stamp: _Stamp, message: Message) -> int:
+        """`timestamp=` and the serdes also run ahead of a record's turn, to choose between inputs.
+
+        A suspect needs its true time, since it may be sound, and what it joins depends on when it is taken.
+        """
+        offset, evidence = message.offset(), watched.trail.evidence
+        if offset in evidence.suspects:
+            if evidence.is_fatal(offset):
+                return UNKNOWN  # it is never processed: the task parks as soon as it is first
+            assert self._trail is not None
+            self._trail.note_place(watched.source)
+        with watched.trail.looking_at(offset):
             return stamp(message)
 
     @contextmanager

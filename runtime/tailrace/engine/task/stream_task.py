@@ -114,7 +114,9 @@ class StreamTask:
         self._failures = FailureHandler(verdicts)
         starts = {topic: offset for topic, (offset, _) in start.offsets.items()}
         starts |= {} if start.preload is None else {topic: span.start for topic, span in start.preload.streams.items()}
-        self._death_watch = DeathWatch(options.trail, start.notes.topic_ids, task_id.partition, starts)
+        self._death_watch = DeathWatch(
+            options.trail, self._subtopology, start.notes.topic_ids, task_id.partition, starts
+        )
         self._death_watch.park_at_fatal_records(verdicts)
         self._unfolded_until: Mapping[str, int] | None = self._death_watch.unfolded_until or None
         self._was_handed_over = bool(start.saved)
