@@ -177,6 +177,21 @@ def test_json_that_is_nested_too_deeply_still_fails_by_itself():
         assert pairs(driver) == [("flat", [1])]
 
 
+DEEP_IN_A_THREAD = """from concurrent.futures import ThreadPoolExecutor
+import msgspec
+
+failure = ThreadPoolExecutor().submit(msgspec.json.decode, b'{"a":' * 100_000).exception()
+assert isinstance(failure, RecursionError)
+"""
+
+
+def test_another_thread_survives_such_json_where_threads_have_small_stacks():
+    """glibc gives a thread 2 MiB under `ulimit -s unlimited`, as under this limit. Queries decode in threads."""
+    program = APP.format(steps=999) + DEEP_IN_A_THREAD
+    command = ["sh", "-c", 'ulimit -c 0 && ulimit -s 2048 && exec "$@"', "sh", sys.executable, "-c", program]
+    assert subprocess.run(command, check=False).returncode == 0
+
+
 def test_a_topic_starts_a_new_chain():
     builder, stream = chain("map_values")
     stream.repartition(value=int).map_values(add_one).to("out", value=int)
