@@ -1,7 +1,7 @@
 """Notices a task that has input waiting and gets nowhere with it, whatever the cause. It only reads.
 
 Only what is committed counts as progress, so a task that is aborted over and over makes none. A restoring task makes
-progress while its stores do.
+progress while its stores do, and while they are converted.
 """
 
 from collections.abc import Iterator
@@ -51,13 +51,12 @@ class NoProgressWatch:
     def _is_overdue(self, now: float, tasks: TaskManager, managed: ManagedTask, shown: status.Task) -> bool:
         standing, task = self._tasks.setdefault(managed.id, _Standing(now, now)), managed.task
         committed = (id(task), task.advances) if task is not None and task.advances > 0 else standing.committed
-        stores = (
-            *managed.state_manager.stores.values(),
-            *(() if tasks.globals_loaded else tasks.globals.stores.values()),
-        )
+        managers = [managed.state_manager] if tasks.globals_loaded else [managed.state_manager, tasks.globals]
+        stores = (store for manager in managers for store in manager.stores.values())
         restored = None if task is not None else sum(sum(store.positions.values()) for store in stores)
         is_restoring = None not in (restored, standing.restored) and restored != standing.restored
-        if committed != standing.committed or is_restoring or not _has_lag(managed, shown):
+        is_converting = any(manager.is_converting for manager in managers)
+        if committed != standing.committed or is_restoring or is_converting or not _has_lag(managed, shown):
             standing.since = now
         standing.committed, standing.restored, standing.seen_at = committed, restored, now
         return now - standing.since >= self._patience

@@ -9,10 +9,11 @@ store can be in both places. The old directory is then the later one, and replac
 
 from __future__ import annotations
 
+import fcntl
 import logging
 import shutil
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from time import monotonic
 
@@ -28,6 +29,7 @@ log = logging.getLogger("tailrace.worker")
 PIECE_BYTES = MIB
 _ROW_OVERHEAD = 100  # so that a piece of tiny rows takes no longer than one of large rows
 _PROGRESS_SECONDS = 10.0
+_TURN_FILE = "conversion.lock"
 
 
 def convert(disk: TaskDisk, stores: Iterable[str]) -> Generator[None, None, None]:
@@ -36,9 +38,11 @@ def convert(disk: TaskDisk, stores: Iterable[str]) -> Generator[None, None, None
         old = disk.directory / store
         try:
             _drop_unfinished_copy(disk, store)
-            if old.is_dir():
-                yield from _convert(disk, store, old)
-            yield from deleting(old)
+            with ExitStack() as held:
+                if old.is_dir():
+                    yield from _wait_for_room(disk.directory.parent, held)
+                    yield from _convert(disk, store, old)
+                yield from deleting(old)
         except CorruptStoreError as error:
             # The rules for a start decide whether the changelog can replace it. Until then the files stay.
             if error.store is None:
@@ -53,6 +57,22 @@ def _drop_unfinished_copy(disk: TaskDisk, store: str) -> None:
     copy = disk.open(store)
     if copy.get(META) is None and any(copy.scan(b"", END_OF_KEYS)):
         disk.wipe(store)
+
+
+def _wait_for_room(shared: Path, held: ExitStack) -> Iterator[None]:
+    """Copies that are made side by side could fill the disk before any had freed its old directory.
+
+    So unless there is room for a second copy of everything, the tasks of all workers take turns, by a lock in `held`.
+    """
+    usage = shutil.disk_usage(shared)
+    if usage.free >= usage.used:
+        return
+    lock = held.enter_context((shared / _TURN_FILE).open("a"))
+    while True:
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        yield
 
 
 def _convert(disk: TaskDisk, store: str, old: Path) -> Iterator[None]:

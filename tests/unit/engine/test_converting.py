@@ -11,10 +11,10 @@ from tailrace.state.keys import END_OF_KEYS
 from tailrace.state.task_disk import DATABASE
 
 
-def test_a_worker_goes_on_turning_while_it_converts_and_restores_nothing(stepped, monkeypatch):
+def test_a_worker_goes_on_turning_while_it_converts_and_restores_nothing_and_has_no_problem(stepped, monkeypatch):
     builder = StreamsBuilder()
     builder.stream("in", key=str, value=str).group_by_key().count(name="n").to_stream().to("out")
-    app, keys = stepped(builder), [f"key{number}" for number in range(30)]
+    app, keys = stepped(builder, {"task.timeout.ms": 5000}), [f"key{number}" for number in range(30)]
     worker = app.start()
     for key in keys:
         app.send("in", key, "x")
@@ -30,8 +30,13 @@ def test_a_worker_goes_on_turning_while_it_converts_and_restores_nothing(stepped
     monkeypatch.setattr(conversion, "PIECE_BYTES", 1)
     worker.start()
     app.send("in", "key0", "x")
-    turns = []
-    app.run_until(lambda: turns.append((state.directory / DATABASE).exists()) or not (state.directory / "n").exists())
+    app.run_until((state.directory / DATABASE).exists)
+    seconds = 0
+    while (state.directory / "n").exists():
+        assert worker.worker.status().problems == []
+        app.cluster.clock.advance(500)
+        app.step()
+        seconds += 0.5
     app.settle()
-    assert sum(turns) > 5
+    assert seconds > 6
     assert (app.counts(), worker.worker.counters.restored_records) == (dict.fromkeys(keys, 1) | {"key0": 2}, 0)

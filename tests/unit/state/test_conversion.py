@@ -107,7 +107,7 @@ def files_limited_to(size):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("size", [0, 1000, 100_000, 1_500_000, 2_400_000])
+@pytest.mark.parametrize("size", [0, 1000, 100_000, 1_500_000, 2_000_000])
 def test_a_disk_that_fills_meanwhile_loses_nothing(task, size):
     with pytest.raises(StateError), files_limited_to(size):
         opened(task, *OLD)
@@ -116,9 +116,30 @@ def test_a_disk_that_fills_meanwhile_loses_nothing(task, size):
 
 def test_a_disk_with_too_little_room_is_told_how_much_it_takes(task, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(DiskFullError, match=r"takes 3 MiB .* has 1 MiB free"):
-        patch.setattr(conversion.shutil, "disk_usage", lambda _: SimpleNamespace(free=1 << 20))
+        patch.setattr(conversion.shutil, "disk_usage", lambda _: SimpleNamespace(used=0, free=1 << 20))
         opened(task, *OLD)
     assert_converted(task)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("used", "at_once"), [(60 << 20, 1), (40 << 20, 3)], ids=["over half full", "with room"])
+def test_tasks_take_turns_unless_the_disk_has_room_for_a_second_copy_of_all(tmp_path, monkeypatch, used, at_once):
+    monkeypatch.setattr(conversion.shutil, "disk_usage", lambda _: SimpleNamespace(used=used, free=50 << 20))
+    directories = [tmp_path / f"0_{number}" for number in range(3)]
+    for directory in directories:
+        write_old(directory / "large", LARGE)
+
+    def has_two_copies(state):
+        return any(state.directory.glob("large*")) and any(state._disk.open("large").scan(b"", END_OF_KEYS))
+
+    states = [TaskState(directory, schemas("large"), MemoryBudget(), stepwise=True) for directory in directories]
+    most = 0
+    while sum(state.open_further() for state in states) < len(states):
+        most = max(most, sum(map(has_two_copies, states)))
+    for state in states:
+        with closing(state):
+            assert contents(state) == {"large": LARGE}
+    assert most == at_once
 
 
 @pytest.mark.parametrize("pattern", ["MANIFEST-*", "*.sst"])

@@ -4,6 +4,7 @@
     pod.id                 tells this directory from every other
     worker-<slot>.id       a worker's id; locked while it runs
     worker-<slot>.trail    with `.deaths`, what it was doing if it has died: see `engine/deaths`
+    conversion.lock        locked while a store of release 0.1.0 is converted, if the disk is over half full
     <task>/@stores/        a task's database
     <task>/.summary.json   roughly how far they have come, readable while a sibling has them open
     global-<slot>/@stores/

@@ -104,6 +104,11 @@ class StateManager:
         return {} if state is None else state.stores
 
     @property
+    def is_converting(self) -> bool:
+        """Whether it is part way through opening the stores of release 0.1.0, or waits for its turn to."""
+        return self._opening is not None
+
+    @property
     def is_new(self) -> bool:
         """Whether it has only just been opened, as in a hand-over, which nothing that can wait should hold up."""
         return self._clock.monotonic() < self._opened_at + _NEW_SECONDS
@@ -138,6 +143,8 @@ class StateManager:
         self.trusted = False
 
     def stop_for(self, halt: Halt) -> None:
+        if self.is_converting:
+            self.close()  # other tasks may be waiting for their turn to convert
         self.restart()
         self.halt, self._retry_at = halt, self._clock.monotonic() + RETRY_SECONDS
 
