@@ -35,11 +35,19 @@ class Originals:
             return original, self._values.decode(original)
         return self.round_trip_from(value, original)
 
-    def round_trip_from(self, value: Any, original: bytes) -> tuple[bytes, Any]:
-        """For a value that was read from those bytes, and may have been changed since."""
+    def round_trip_from(self, value: Any, original: bytes | None) -> tuple[bytes, Any]:
+        """For a value that was read from those bytes, if any, and may have been changed since."""
         data, copy = self._values.round_trip(value)
+        if original is None:
+            return data, copy
         data = as_it_came(data, original)
         return data, self._values.decode(data) if self._is_framed else copy  # which had its keys sorted
+
+    def if_unchanged(self, value: Any, original: bytes | None) -> bytes | None:
+        """The bytes that a value was read from, unless it would be written otherwise by now or needs none of them."""
+        if original is None or (data := self._values.encode(value)) is None:
+            return None
+        return None if as_it_came(data, original) == data else original
 
     def encode(self, value: Any) -> bytes | None:
         return None if value is None else self.round_trip(value)[0]

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import pytest
 
-from tailrace import JoinWindows, StreamsBuilder, TimeWindows, serdes
+from tailrace import JoinWindows, SessionWindows, SlidingWindows, StreamsBuilder, TimeWindows, serdes
 from tailrace.errors import SerdeError
 from tailrace.processors.read_only import only_reads
 from tailrace.testing import TopologyTestDriver
 from tests.harness.driving import ms
 from tests.harness.foreign import deploy, put
-from tests.harness.stepped import stepped  # noqa: F401
+from tests.harness.stepped import START_MS, stepped  # noqa: F401
 
 CAME = b'{"amount": 1.234567890123456789, "price": 2.50, "n": 1, "tags": [], "name": "\\u00e5", "id": "x"}'
 REGISTRY = {"schema.registry.url": "mock://untouched"}
@@ -47,8 +47,8 @@ def with_one_key(_key, _value):
     return "a"
 
 
-def windowed(stream):
-    return stream.group_by_key().windowed_by(TimeWindows(ms(10), grace=ms(0)))
+def windowed(stream, kind=TimeWindows, size=10):
+    return stream.group_by_key().windowed_by(kind(ms(size), grace=ms(0)))
 
 
 def unwindowed(table):
@@ -94,6 +94,12 @@ PATHS = {
     "aggregate": lambda b, s: s.group_by_key().aggregate(dict, lambda _key, value, _total: value).to_stream(),
     "a window": lambda b, s: unwindowed(windowed(s).reduce(second)),
     "a closed window": lambda b, s: unwindowed(windowed(s).reduce(second, emit="close")),
+    "a session": lambda b, s: unwindowed(windowed(s, SessionWindows).reduce(second)),
+    "a closed session": lambda b, s: unwindowed(windowed(s, SessionWindows).reduce(second, emit="close")),
+    "a sliding window": lambda b, s: unwindowed(windowed(s, SlidingWindows).reduce(second)),
+    "a sliding aggregate": lambda b, s: unwindowed(
+        windowed(s, SlidingWindows).aggregate(dict, lambda _key, value, _total: value)
+    ),
 }
 
 
@@ -165,6 +171,42 @@ def test_a_reduce_keeps_the_digits_of_the_very_value_that_it_chose(stepped, redu
         app.settle()
         deploy(app, builder)
     assert app.read(value=bytes)[-1][1] == (b'{"amount":1.2345678901234567,"n":12}' if kept is None else values[kept])
+
+
+def add_in_place(total, value):
+    total["n"] += value["n"]
+    return total
+
+
+def add_to_value(total, value):
+    return add_in_place(total, value) if value["n"] < 0 else add_in_place(value, total)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [None, SessionWindows, SlidingWindows])
+@pytest.mark.parametrize(
+    ("reducer", "numbers", "kept"),
+    [
+        (add_in_place, [1, 5, -5], b'{"amount":1.2345678901234567,"n":1}'),
+        (add_to_value, [1, 5, -1], b'{"amount":1.2345678901234567,"n":5}'),
+        (add_in_place, [1, 0, 0], b'{"amount": 1.234567890123456780, "n": 1}'),
+        (first, [1, 2, 3], b'{"amount": 1.234567890123456780, "n": 1}'),
+        (second, [1, 2, 3], b'{"amount": 1.234567890123456782, "n": 3}'),
+    ],
+)
+def test_a_totals_digits_do_not_depend_on_where_commits_fall(stepped, kind, reducer, numbers, kept):  # noqa: F811
+    builder = StreamsBuilder()
+    stream = builder.stream("in")
+    totals = (stream.group_by_key() if kind is None else windowed(stream, kind, 100_000)).reduce(reducer, name="totals")
+    (totals.to_stream() if kind is None else unwindowed(totals)).to("out")
+    app = stepped(builder)
+    app.start()
+    for key in ("together", "apart"):
+        for each in enumerate(numbers):
+            put(app, "in", key, b'{"amount": 1.23456789012345678%d, "n": %d}' % each, timestamp=START_MS)
+            if key == "apart":
+                app.settle()
+    assert list(dict(app.read(value=bytes)).values()) == [kept, kept]
 
 
 @pytest.mark.parametrize("form", [b"%b", b'{"schema":{"type":"struct","fields":[]},"payload":%b}'])

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Final, TypeAlias
 
 from tailrace.errors import ProcessingError
@@ -35,9 +35,9 @@ class UpdateRule:
         """Writes the code that takes a record into the variable `total`, where `None` stands for no row."""
         raise NotImplementedError
 
-    def function(self, step: Step) -> Update:
+    def function(self, step: Step, seen: Callable[[Code, str], None] | None = None) -> Update:
         code = Code(step, "key, value, total")
-        self.write(step, code, "key", "value", "total")
+        self.write(step, code, "key", "value", "total", unseen if seen is None else partial(seen, code))
         code.line("return total")
         return code.build()
 

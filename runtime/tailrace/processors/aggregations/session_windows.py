@@ -8,6 +8,7 @@ from typing import Any
 
 from tailrace.errors import ProcessingError
 from tailrace.processors.advancing import Advancer
+from tailrace.processors.aggregations.kept_values import ChosenValues
 from tailrace.processors.aggregations.rules import COUNT
 from tailrace.processors.aggregations.windowing import WindowAggregate
 from tailrace.processors.clocks import Clock
@@ -54,18 +55,24 @@ class SessionAggregate(WindowAggregate[SessionWindows], InlineOperator):
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         with self.admitting(step, code, record) as key:
+            if step.prepared.chosen is not None:
+                code.line(f"{code.constant('sessions', step.prepared)}.read_from = {code.original_data(record)}")
             code.line(f"{code.constant('take', step.prepared.take)}({key}, {record})")
 
 
 class _Session:
-    """`stored` is the total's bytes as the store has them, if it has this session at all."""
+    """`stored` is the total's bytes as the store has them, if it has this session at all.
 
-    __slots__ = ("changed_at", "end", "start", "stored", "total")
+    `original` is those that it was read from, if it is untyped JSON that is to be written as it came.
+    """
+
+    __slots__ = ("changed_at", "end", "original", "start", "stored", "total")
     changed_at: int
     """The timestamp of the record that made it, while it is held back for folding."""
 
     def __init__(self, start: int, end: int, total: Any, stored: bytes | None = None) -> None:
         self.start, self.end, self.total, self.stored = start, end, total, stored
+        self.original = stored
 
 
 class _Sessions:
@@ -85,7 +92,10 @@ class _Sessions:
         self.reach = self.lifetime if operator.on_close else layout.retention_ms + self.gap
         self.on_close = operator.on_close
         self.initializer, self.counts = operator.rule.starter(), operator.rule is COUNT
-        self.update = operator.rule.function(step)
+        self.chosen = ChosenValues.of(step, self.values, operator.rule)
+        self.read_from: bytes | None = None
+        """The bytes of the value that is being taken, if `chosen` needs them."""
+        self.update = operator.rule.function(step) if self.chosen is None else self.chosen.update
         self.merge = operator.merger
         self.drop_late = operator.dropper(step)
         self.clock, self.close = operator.clock(step, self.store, self.flush)
@@ -123,6 +133,8 @@ class _Sessions:
             return
         merged = sessions[first:last]
         session = _Session(start, end, self.total(key, value, merged))
+        if self.chosen is not None:
+            session.original = self.original(session.total, value, merged)
         sessions[first:last] = () if session.total is None else (session,)
         self.replace(encoded, key, merged, session, timestamp)
 
@@ -137,6 +149,15 @@ class _Sessions:
             if total is None:
                 raise ProcessingError("the merger returned None: return the two totals as one")
         return self.update(key, value, total)
+
+    def original(self, total: Any, value: Any, merged: list[_Session]) -> bytes | None:
+        assert self.chosen is not None
+        return self.chosen.original(total, value, self.read_from, [(each.total, each.original) for each in merged])
+
+    def round_trip(self, session: _Session) -> tuple[bytes, Any]:
+        if self.chosen is None:
+            return self.values.round_trip(session.total)
+        return self.chosen.originals.round_trip_from(session.total, session.original)
 
     def load(self, encoded: bytes, earliest_end: int, latest_end: int = NEVER) -> list[_Session]:
         rows = self.layout.of_key(self.store.local, encoded, earliest_end, latest_end)
@@ -191,7 +212,7 @@ class _WritingThrough(_Sessions):
         return self.load(encoded, earliest_end)
 
     def replace(self, encoded: bytes, key: Any, merged: list[_Session], session: _Session, timestamp: int) -> None:
-        data, new = (None, None) if session.total is None else self.values.round_trip(session.total)
+        data, new = (None, None) if session.total is None else self.round_trip(session)
         old = None
         if session.start == session.end and merged:
             # As in Java, only a session of a single instant is updated in place. Any other is first retracted.
@@ -209,6 +230,8 @@ class _WritingThrough(_Sessions):
         row_key = encoded + END_AND_START.pack(session.end, session.start)
         self.store.put(row_key, data, timestamp)
         if self._announce is not None:
+            if self.chosen is not None:
+                self.chosen.originals.offer(new, data)
             self._announce(Windowed(key, session.start, session.end), new, old, session.end, row_key, data)
 
 
@@ -272,7 +295,13 @@ class _Folding(_Sessions):
         ):
             _Sessions.take(self, encoded, key, value, timestamp)
             return
-        last.total = self.update(key, value, last.total) if self.counts else self.total(key, value, [last])
+        if self.counts:
+            last.total = self.update(key, value, last.total)
+        else:
+            total = self.total(key, value, [last])
+            if self.chosen is not None:
+                last.original = self.original(total, value, [last])
+            last.total = total
         last.end = last.changed_at = timestamp
         if last.total is None:
             row.value.pop()
@@ -298,7 +327,7 @@ class _Folding(_Sessions):
         self._changed[encoded] = self._row, key, timestamp
 
     def flush(self) -> None:
-        in_hand, forward, pack, round_trip = self.in_hand, self._forward, END_AND_START.pack, self.values.round_trip
+        in_hand, forward, pack, round_trip = self.in_hand, self._forward, END_AND_START.pack, self.round_trip
         retracted, gives_old = self._retracted, self.step.traits.gives_old
         changes: list[ChangelogRecord] = []
         growth = 0
@@ -319,12 +348,14 @@ class _Folding(_Sessions):
                     forward(Windowed(key, start, end), None, self.old_total(gone) if gives_old else None, end)
             for session in sessions:
                 if session.stored is None:
-                    start, end, (data, copy) = session.start, session.end, round_trip(session.total)
+                    start, end, (data, copy) = session.start, session.end, round_trip(session)
                     session.stored = data
                     growth += len(data)
                     changes.append((encoded + pack(end, start), data, session.changed_at))
                     if forward is not None:
                         old = self.old_total(replaced[end]) if end in replaced else None
+                        if self.chosen is not None:
+                            self.chosen.originals.offer(copy, data)
                         forward(Windowed(key, start, end), copy, old, end)
             if sessions and sessions[0].end < forgotten_before:
                 sessions[:] = _ending_from(sessions, forgotten_before)

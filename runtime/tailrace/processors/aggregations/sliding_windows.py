@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from tailrace.processors.aggregations.kept_values import ChosenValues
 from tailrace.processors.aggregations.windowing import WindowAggregate
 from tailrace.processors.context import Forward
 from tailrace.processors.copying import private_copy
@@ -77,7 +78,8 @@ class SlidingAggregate(WindowAggregate[SlidingWindows]):
         layout, keys, values = store.schema.layout, store.schema.keys, store.schema.values
         assert isinstance(layout, WindowLayout)
         size, lifetime = self.windows.size_ms, self.lifetime_ms
-        update = self.rule.function(step)
+        chosen, in_hand = ChosenValues.of(step, values, self.rule), step.context.in_hand
+        update = self.rule.function(step) if chosen is None else chosen.update
         announce, drop_late, gives_old = self.announcer(step), self.dropper(step), step.traits.gives_old
         clock, close = self.clock(step, store, lambda: None)
         earliest, drops, advance = self.earliest_open(step), step.drops, self.advancer(step).advance
@@ -87,6 +89,7 @@ class SlidingAggregate(WindowAggregate[SlidingWindows]):
                 step.drop("null_key" if key is None else "null_value")
                 return
             encoded = keys.encode_present(key)
+            read_from = in_hand.original[1] if value is in_hand.original[0] else None
             drops.records += 1
             if timestamp > clock.time:
                 advance(timestamp)
@@ -105,23 +108,35 @@ class SlidingAggregate(WindowAggregate[SlidingWindows]):
             for change in _changes(existing, timestamp, size):
                 own = private_copy(value) if self.uses_value else value
                 is_open = change.start >= oldest_open
-                apply(encoded, private_copy(key), own, timestamp, change, existing.get(change.start), is_open)
+                apply(
+                    encoded, private_copy(key), own, read_from, timestamp, change, existing.get(change.start), is_open
+                )
 
         def apply(
             encoded: bytes,
             key: Any,
             value: Any,
+            read_from: bytes | None,
             timestamp: int,
             change: _WindowUpdate,
             old: _Total | None,
             is_open: bool,
         ) -> None:
             start, base, adds_record = change
-            total = None if base is None else values.decode(base.data)
+            original = None if base is None else base.data
+            total = former = values.decode(original)
             if adds_record:
-                total = update(key, value, total)
+                total = update(key, value, former)
+                if chosen is not None:
+                    original = chosen.original(total, value, read_from, [(former, original)])
             latest = timestamp if base is None else max(timestamp, base.latest)
-            data, new = (None, None) if total is None else values.round_trip(total)
+            if total is None:
+                data = new = None
+            elif chosen is None:
+                data, new = values.round_trip(total)
+            else:
+                data, new = chosen.originals.round_trip_from(total, original)
+                chosen.originals.offer(new, data)
             # A closed window is kept up to date in silence, since open ones may yet be made from it.
             store.put(row_key := encoded + window_suffix(start), data, latest)
             if announce is not None and is_open:

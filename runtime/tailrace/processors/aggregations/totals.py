@@ -90,7 +90,7 @@ class Totals:
         total = code.assign("total", former)
         with code.block(f"if {record.timestamp} > {row}.timestamp or {total} is None"):
             code.line(f"{row}.timestamp = {record.timestamp}")
-        seen = unseen if self._kept is None else self._kept.watch(code, row_key, total, record)
+        seen = unseen if self._kept is None else self._kept.watch(code, row_key, row, total, record)
         self._rule.write(self._step, code, record.key, record.value, total, seen)
         return total
 

@@ -63,6 +63,8 @@ class Updates:
             return self._isolated
         update = Names(old="old")
         code = Code(self._step, f"{update}, row_key, data")
+        if self._step.context.in_hand.carries_originals:
+            update = code.take_original(update).exposed()
         self.write(code, update, "row_key", "data")
         return code.build()
 
