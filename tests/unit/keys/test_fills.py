@@ -34,7 +34,8 @@ def shop(added=None, *, has_store=False, on_error="fail"):
 def stocked(stepped, **options):
     """Odd items have a later row under another spelling, and item 2 has been deleted."""
     app = stepped(shop(**options), partitions=4)
-    app.cluster.create_topic("out", 4)
+    if "added" not in options:
+        app.cluster.create_topic("out", 4)
     for item in ITEMS:
         put(app, "products", sku(item), item, timestamp=PAST)
     for item in ITEMS[1::2]:
@@ -109,16 +110,42 @@ def test_a_fill_whose_worker_is_killed_half_way_is_made_again(stepped, monkeypat
     assert [worker.is_alive for worker in app.workers].count(True) == 1
 
 
-def test_a_store_that_comes_back_after_a_rollback_is_given_what_it_has_missed(stepped):
-    app = stocked(stepped, has_store=True)
-    deploy(app, shop(same, has_store=True))
-    app.settle()
+def without_its_store(stepped):
+    """An upgrade has removed the store, whose changelog keeps its rows for a rollback."""
+    app = stocked(stepped, added=same, has_store=True)
+    app.cluster.topics["products"].settings |= {"cleanup.policy": "compact", "delete.retention.ms": "1"}
     deploy(app, shop(has_store=True), {"tailrace.allow.state.loss": True})
     put(app, "products", sku(0), "changed")
+    put(app, "products", sku(2), None)  # its first tombstone has another spelling, which compaction does not match
     put(app, "products", sku(4), None)
     app.settle()
+    assert any(log.read(0) for log in app.cluster.topics["app-added-changelog"].logs)
+    return app
+
+
+def looked_up_after_rollback(app):
     deploy(app, shop(same, has_store=True), {"tailrace.allow.state.loss": False})
-    assert looked_up(app) == LOOKED_UP | {0: "changed", 4: None}
+    return looked_up(app)
+
+
+def test_a_store_that_comes_back_after_a_rollback_is_given_what_it_has_missed(stepped):
+    assert looked_up_after_rollback(without_its_store(stepped)) == LOOKED_UP | {0: "changed", 4: None}
+
+
+def test_it_also_loses_a_row_whose_tombstone_was_compacted_away_meanwhile(stepped):
+    app = without_its_store(stepped)
+    for _ in range(2):
+        app.cluster.compact()
+        app.cluster.clock.advance(10)
+    assert sku(4) not in [each.key() for log in app.cluster.topics["products"].logs for each in log.read(0)]
+    assert looked_up_after_rollback(app) == LOOKED_UP | {0: "changed", 4: None}
+
+
+def test_but_it_keeps_the_rows_that_may_only_have_aged_out_of_the_topic(stepped):
+    app = without_its_store(stepped)
+    for log in app.cluster.topics["products"].logs:
+        log.delete_before(log.stable_end)
+    assert looked_up_after_rollback(app) == LOOKED_UP
 
 
 def test_an_old_row_that_a_new_step_fails_on_is_left_out_only_if_the_policy_allows(stepped):

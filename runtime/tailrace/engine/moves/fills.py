@@ -2,24 +2,27 @@
 
 The store's task cannot read the topic again by itself, since a key may lie in any partition of it. So this is part of
 the move that places the store's changelog. It reads up to the committed offsets, which stay put while no task runs, so
-a fill that was cut short is simply made again.
+a fill that was cut short is simply made again. A store that comes back after a rollback is filled in the same way.
 """
 
 import logging
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, cast
 
 import msgspec
 
+from tailrace.coordination.offset_notes import notes_of
 from tailrace.engine.moves import clocks
 from tailrace.engine.moves.move import ROWS_PER_TRANSACTION, Move, Obstacle
 from tailrace.engine.task.compiler import Compiler
 from tailrace.engine.task.partition_group import RecordQueue
 from tailrace.engine.task.scratch_tables import Fields, PlainMessage
-from tailrace.errors import UnavailableError
+from tailrace.errors import SerdeError, UnavailableError
 from tailrace.ports import TransactionFailed, partition_of
 from tailrace.processors.context import Forward, Output, TaskContext
+from tailrace.processors.custom import Custom
 from tailrace.processors.operator import Operator
 from tailrace.processors.originals import Originals
 from tailrace.processors.step import Step
@@ -55,6 +58,8 @@ def fill(move: Move, changelog: str, store: SplicedStore) -> None:
     def write_row(key: Any, data: bytes | None, timestamp: int) -> None:
         move.send((changelog, move.home(group, key, 0)), schema.keys.encode_present(key), data, timestamp, None)
 
+    if move.producer is not None and _has_only_its_topics_rows(move, store):
+        _delete_absent_rows(move, changelog, store)
     steps, count = _steps_up_to(move, store, _WriteRows(schema, write_row, store.writer.operator.takes_changes)), 0
     for count, (place, message) in enumerate(_records_taken(move, topic, steps), 1):
         try:
@@ -68,6 +73,41 @@ def fill(move: Move, changelog: str, store: SplicedStore) -> None:
     move.commit()
     if move.producer is not None:
         log.info("Filled store %s from %d records of %s", store.name, count, topic)
+
+
+def _has_only_its_topics_rows(move: Move, store: SplicedStore) -> bool:
+    """Whether a row whose key is no longer in the topic can only have been deleted."""
+    (topic,), nodes = store.source.topics, move.blueprint.graph.nodes.values()
+    has_aged_out = any(start > 0 for start, _ in move.spans(topic).values())
+    has_inherited = any(notes and notes.inherited for notes in map(notes_of, move.committed(topic).values()))
+    has_processor = any(isinstance(node.operator, Custom) and store.name in node.stores for node in nodes)
+    return not (has_aged_out or has_inherited or has_processor)
+
+
+def _delete_absent_rows(move: Move, changelog: str, store: SplicedStore) -> None:
+    """While the store was out of use, compaction may have removed a key's records and then its tombstone."""
+    spans, (topic,) = move.spans(changelog), store.source.topics
+    if not any(end for _, end in spans.values()):
+        return
+    theirs = move.blueprint.codec(store.source.key, topic, is_key=True, place=f"of topic {topic}")
+    ours = move.blueprint.stores[store.name].keys
+    with move.scratch() as database:
+        database.execute("CREATE TABLE rows (key, part, timestamp, PRIMARY KEY (key, part, timestamp))")
+        for message in move.read(spans):
+            if message.value() is not None:
+                row = message.key(), partition_of(message)[1], message.timestamp()[1]
+                database.execute("INSERT OR IGNORE INTO rows VALUES (?, ?, ?)", row)
+        # To the topic's end, since a record that is still unread may be what has replaced a key's earlier ones.
+        for message in move.read(move.spans(topic)):
+            with suppress(SerdeError):
+                if (key := theirs.decode(message.key())) is not None:
+                    database.execute("DELETE FROM rows WHERE key = ?", (ours.encode_present(key),))
+        absent = database.execute("SELECT key, part, max(timestamp) FROM rows GROUP BY key, part")
+        for count, (key, number, timestamp) in enumerate(absent, 1):
+            move.send((changelog, number), key, None, timestamp, None)
+            if count % ROWS_PER_TRANSACTION == 0:
+                move.commit()
+    move.commit()
 
 
 @dataclass
