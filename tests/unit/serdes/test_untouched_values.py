@@ -230,6 +230,21 @@ def test_a_global_tables_row_keeps_its_digits(is_enveloped):
         assert [each.value for each in driver.output("out", value=bytes).read()] == [row]
 
 
+@pytest.mark.parametrize("is_global", [False, True])
+def test_a_row_keeps_its_digits_though_the_other_side_has_a_type(is_global):
+    builder = StreamsBuilder()
+    if is_global:
+        joined = builder.stream("in", value=int).join(builder.global_table("rows"), second, on=with_one_key)
+    else:
+        joined = builder.table("in", value=int).join(builder.table("rows"), second, on=with_one_key).to_stream()
+    joined.to("out")
+
+    with TopologyTestDriver(builder.build()) as driver:
+        driver.input("rows").pipe("a", CAME)
+        driver.input("in").pipe("b", 1)
+        assert [each.value for each in driver.output("out", value=bytes).read()] == [CAME]
+
+
 def test_a_value_that_waits_for_a_free_call_leaves_as_it_came(stepped):  # noqa: F811
     builder = StreamsBuilder()
     builder.stream("in").map_async(same, concurrency=1).to("out")

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 from tailrace.engine.task.compiler.redating import must_redate, redated
 from tailrace.errors import ProcessingError
 from tailrace.processors.code import Code, Names
 from tailrace.processors.context import Forward, TaskContext
+from tailrace.processors.joins.foreign_key import Resolve
 from tailrace.processors.operator import InlineOperator, Operator
 from tailrace.processors.source import Source
 from tailrace.processors.stateless import BranchArm
 from tailrace.processors.step import Step
+from tailrace.serdes.base import Serde
 from tailrace.serdes.originals import may_be_untyped_json
 from tailrace.topology import Blueprint, SubTopology
 from tailrace.topology.chains import make_room_on_stack
@@ -39,8 +42,7 @@ class TaskWiring:
         self._entries: dict[Node, Forward] = {}
         self._forwards: dict[tuple[str, str | None], Forward] = {}
         self._inlined = 0  # how many steps in a row the function being written has taken in
-        sources = (node.operator for node in subtopology.nodes if isinstance(node.operator, Source))
-        self._has_originals = any(may_be_untyped_json(source.value) for source in sources)
+        self._has_originals = any(map(may_be_untyped_json, _incoming_values(blueprint, subtopology)))
         context.in_hand.carries_originals = self._has_originals
         make_room_on_stack(max((node.chain_length for node in subtopology.nodes), default=0))
 
@@ -136,6 +138,17 @@ class TaskWiring:
                 self._entries[node] = operator.bind(step)
             self._inlined = outer
         return self._entries[node]
+
+
+def _incoming_values(blueprint: Blueprint, subtopology: SubTopology) -> Iterator[Serde[Any]]:
+    """Those of its inputs, and of the rows that its joins get from elsewhere."""
+    graph = blueprint.graph
+    for node in subtopology.nodes:
+        if isinstance(node.operator, Source):
+            yield node.operator.value
+        elif isinstance(node.operator, Resolve):
+            yield node.operator.join.right.value
+        yield from (graph.stores[name].value for name in node.stores if name in graph.global_topics)
 
 
 def _after(operator: Operator, record: Names) -> Names:
