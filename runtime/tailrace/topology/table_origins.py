@@ -18,6 +18,7 @@ from tailrace.state.key_value import KeyValueLayout
 from tailrace.state.versioned import VersionedLayout
 from tailrace.topology.blueprint import Blueprint, SubTopology
 from tailrace.topology.graph import Node, reach
+from tailrace.topology.partitioning import Partitioning
 
 _TABLE_STEPS = (Materialize, TableJoinSide, Subscribe, Register, Notify, Resolve)
 
@@ -58,6 +59,16 @@ def table_meetings(blueprint: Blueprint, subtopology: SubTopology) -> list[Table
         if stores:
             meetings.append(TableMeeting(join, stream, by_time or stores, is_preloaded=not by_time))
     return meetings
+
+
+def topics_read(blueprint: Blueprint, partitioning: Partitioning, steps: Iterable[Node]) -> list[str]:
+    """By those of the steps that are sources."""
+    return [
+        topic
+        for node in steps
+        for topic in partitioning.inputs[blueprint.subtopology_of[node]]
+        if blueprint.subtopologies[blueprint.subtopology_of[node]].source_node(topic) is node
+    ]
 
 
 def keeping_oldest_rows(blueprint: Blueprint, nodes: Iterable[Node]) -> Blueprint:

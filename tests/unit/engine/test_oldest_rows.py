@@ -1,6 +1,7 @@
 """A backlog joins each key's oldest row where the table's topic cannot tell what the row was."""
 
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
@@ -220,11 +221,14 @@ def test_the_table_itself_gives_each_update_once_and_a_bad_row_fails_once():
         pytest.param("versioned", True, "first None last last", marks=pytest.mark.slow),
         pytest.param("joined and stored", True, "first None last last", marks=pytest.mark.slow),
         pytest.param("preloaded", True, "first None last last", marks=pytest.mark.slow),
+        pytest.param("repartitioned", True, "first None last last", marks=pytest.mark.slow),
+        pytest.param("rekeyed table", True, "first None last last", marks=pytest.mark.slow),
+        pytest.param("repartitioned", False, "first None None first", marks=pytest.mark.slow),
         pytest.param("plain", False, "first None None first", marks=pytest.mark.slow),
     ],
 )
 def test_after_an_outage_a_key_whose_rows_were_compacted_away_unread_still_joins(stepped, name, is_cleaned, expected):
-    tables = TABLES | {"preloaded": lambda builder: table(builder, preload=True)}
+    tables = TABLES | {"preloaded": partial(table, preload=True), "repartitioned": partial(table, repartition=True)}
     app = stepped(priced(tables[name]), {"max.poll.records": 1, "commit.interval.ms": 20}, partitions=2)
     app.cluster.topics["prices"].settings["cleanup.policy"] = "compact"
     for key in ("known", "new") if "stock" in app.cluster.topics else ():

@@ -59,6 +59,17 @@ class Lookups:
         ends, starts = self._admin.end_offsets(partitions, stable=True), self._admin.start_offsets(partitions)
         return {p: Span(min(starts[p], ends[p]), ends[p]) for p in partitions}
 
+    def spans_since(self, partitions: Collection[Partition], timestamp: int) -> dict[Partition, Span]:
+        """The records from that time on, and the offset before them, so that a gap there shows too. It blocks."""
+        spans, firsts = self.stable_spans(partitions), self._admin.offsets_at(partitions, timestamp)
+        return {p: Span(max(start, firsts[p] - 1), end) for p, (start, end) in spans.items() if firsts[p] < end}
+
+    def has_lag(self, partitions: Collection[Partition]) -> bool:
+        """Whether the application has yet to read some of them. It blocks."""
+        committed = self._admin.committed(self._group, partitions, stable=False)
+        spans = self.stable_spans(partitions)
+        return any((committed[p].offset if p in committed else start) < end for p, (start, end) in spans.items())
+
     def scan(self, work: Callable[[], T], *, is_short: bool = False) -> Future[T]:
         """A short one reads only a few records, so it need not wait for the others."""
         future = (self._pool if is_short else self.scans).submit(work)

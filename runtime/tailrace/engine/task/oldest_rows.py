@@ -14,11 +14,12 @@ import logging
 import struct
 import tempfile
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import islice
-from typing import IO, Any, TypeAlias, TypeVar
+from typing import IO, Any, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 
@@ -32,7 +33,7 @@ from tailrace.processors.oldest_rows import OldestCopy, OldestRows
 from tailrace.state import TaskState
 from tailrace.times import NEVER, UNKNOWN
 from tailrace.topology import Blueprint, TaskId
-from tailrace.topology.table_origins import Lineage, TableMeeting, keeping_oldest_rows
+from tailrace.topology.table_origins import Lineage, TableMeeting, keeping_oldest_rows, topics_read
 
 log = logging.getLogger("tailrace.worker")
 
@@ -47,11 +48,19 @@ _SIZE = struct.Struct(">I")
 _decode_piece = msgspec.msgpack.Decoder(list[tuple[str, Fields]]).decode
 
 
-class OldestRowsReader:
-    """`starts` has the offsets that the task starts from. Rows that are dated after `latest` are left out.
+class Outage(NamedTuple):
+    """Where compaction may have removed rows that the task has yet to take."""
 
-    After an outage, `unread` has what the task has yet to read of its compacted tables.
-    """
+    unread: Mapping[Partition, Span]
+    """Of the compacted tables that it reads itself."""
+    relayed: Collection[str]
+    """The compacted topics that reach it through a repartition."""
+    time: int
+    """The task's, which tells how much it has had of those. Their offsets do not, since other tasks move them on."""
+
+
+class OldestRowsReader:
+    """`starts` has the offsets that the task starts from. Rows that are dated after `latest` are left out."""
 
     def __init__(
         self,
@@ -64,7 +73,7 @@ class OldestRowsReader:
         latest: int,
         *,
         is_first_start: bool,
-        unread: Mapping[Partition, Span],
+        outage: Outage | None,
     ) -> None:
         self.backlog_end = UNKNOWN
         """Once it has finished: the latest timestamp in the tables, unless no join needs their oldest rows."""
@@ -72,7 +81,7 @@ class OldestRowsReader:
         """Whether it has work for the data loop at once."""
         self._task, self._blueprint, self._context, self._state = task, blueprint, context, state
         self._starts, self._meetings, self._latest, self._is_first_start = starts, meetings, latest, is_first_start
-        self._unread = unread
+        self._outage = outage
         self._tables = {name: table for meeting in meetings for name, table in meeting.stores.items()}
         self._copies: dict[str, OldestCopy] = {}
         self._cancelled, self._opened = threading.Event(), ExitStack()
@@ -99,7 +108,7 @@ class OldestRowsReader:
         self._opened.close()
 
     def _read(self) -> _Steps[None]:
-        if self._unread and not (yield from self._in_background(self._has_gaps)):
+        if self._outage is not None and not (yield from self._in_background(partial(self._has_gaps, self._outage))):
             return
         heads, spans = yield from self._in_background(self._find_heads, is_short=True)
         if not heads:
@@ -129,25 +138,26 @@ class OldestRowsReader:
 
     # Whether there is such a backlog
 
-    def _has_gaps(self) -> bool:
+    def _has_gaps(self, outage: Outage) -> bool:
         """Transactions leave gaps too, which cannot be told from those of compaction."""
-        return sum(1 for _ in self._records(self._unread)) < sum(end - start for start, end in self._unread.values())
+        unread, lookups = dict(outage.unread), self._context.lookups
+        if outage.relayed:
+            steps = {node for table in self._tables.values() for node in table.nodes}
+            on_the_way = topics_read(self._blueprint, self._context.setup.partitioning, steps)
+            if lookups.has_lag(self._all_partitions(*on_the_way)):  # or the task has only been idle
+                unread |= lookups.spans_since(self._all_partitions(*outage.relayed), outage.time + 1)
+        return sum(1 for _ in self._records(unread)) < sum(end - start for start, end in unread.values())
 
     def _topics(self, lineage: Lineage) -> list[str]:
-        inputs, blueprint = self._context.setup.partitioning.inputs, self._blueprint
-        return [
-            topic
-            for node in lineage.origins
-            for topic in inputs[blueprint.subtopology_of[node]]
-            if blueprint.subtopologies[blueprint.subtopology_of[node]].source_node(topic) is node
-        ]
+        return topics_read(self._blueprint, self._context.setup.partitioning, lineage.origins)
 
-    def _all_partitions(self, topic: str) -> list[Partition]:
-        return [(topic, number) for number in range(self._context.setup.partitioning.topics[topic])]
+    def _all_partitions(self, *topics: str) -> list[Partition]:
+        counts = self._context.setup.partitioning.topics
+        return [(topic, number) for topic in topics for number in range(counts[topic])]
 
     def _partitions(self, lineage: Lineage) -> list[Partition]:
         """Those whose records can reach this task."""
-        every = (partition for topic in self._topics(lineage) for partition in self._all_partitions(topic))
+        every = self._all_partitions(*self._topics(lineage))
         return [each for each in every if lineage.is_repartitioned or each[1] == self._task.partition]
 
     def _find_heads(self) -> tuple[dict[Partition, list[Message]], dict[Partition, Span]]:

@@ -23,7 +23,7 @@ from tailrace.engine.restore.lookups import Found
 from tailrace.engine.restore.rules import Policy, Span, Start, foreign_offset, input_start
 from tailrace.engine.restore.state_manager import RestoreContext, StateManager
 from tailrace.engine.task.future_clocks import FutureClocks, latest_credible
-from tailrace.engine.task.oldest_rows import OldestRowsReader
+from tailrace.engine.task.oldest_rows import OldestRowsReader, Outage
 from tailrace.engine.task.preload import Preload
 from tailrace.engine.task.stream_task import StartingPoint
 from tailrace.engine.task.task_order import OrderState
@@ -39,7 +39,7 @@ from tailrace.topology import Blueprint, TaskId
 from tailrace.topology.graph import Node, reach
 from tailrace.topology.key_groups import Placed
 from tailrace.topology.releases import FILLING_VERSION
-from tailrace.topology.table_origins import table_meetings
+from tailrace.topology.table_origins import TableMeeting, table_meetings, topics_read
 from tailrace.topology.table_sources import is_table, row_stores
 
 log = logging.getLogger("tailrace.worker")
@@ -340,16 +340,13 @@ class Startup:
         meetings = [each for each in meetings if not (each.is_preloaded and started.isdisjoint(each.stream.nodes))]
         under_way = [each for each in meetings if backlog_mark(each.join.name) in marks]
         new = [each for each in meetings if started.isdisjoint(each.stream.nodes)]
-        latest, unread = latest_credible(self.blueprint, subtopology, self.context.clock.wall_ms()), {}
+        latest, outage = latest_credible(self.blueprint, subtopology, self.context.clock.wall_ms()), None
         if under_way:
             meetings, latest = under_way, max(marks[backlog_mark(each.join.name)] for each in under_way)
         elif new:
             meetings = new
         else:
-            stale = {topic: each for topic, each in self._inputs.items() if self._was_long_unread(topic)}
-            unread = {(topic, self.id.partition): Span(each.start, each.span.end) for topic, each in stale.items()}
-            sources = {each.source for each in stale.values()}
-            meetings = [m for m in meetings if any(sources.intersection(table.nodes) for table in m.stores.values())]
+            meetings, outage = self._after_outage(meetings)
         self._new_joins = [] if under_way else [each.join.name for each in meetings]
         if not meetings:
             return None
@@ -365,8 +362,25 @@ class Startup:
             meetings,
             latest,
             is_first_start=is_first,
-            unread=unread,
+            outage=outage,
         )
+
+    def _after_outage(self, meetings: Sequence[TableMeeting]) -> tuple[list[TableMeeting], Outage]:
+        """Those whose tables may have been compacted beyond what the task has taken."""
+        stale = {topic: each for topic, each in self._inputs.items() if self._was_long_unread(topic)}
+        unread = {(topic, self.id.partition): Span(each.start, each.span.end) for topic, each in stale.items()}
+        sources, relayed = {each.source for each in stale.values()}, set[str]()
+        time = max((decode_metadata(each.metadata)[0] for each in self._inputs.values()), default=UNKNOWN)
+        if self.context.clock.wall_ms() - time > _LONG_OUTAGE_MS:
+            tables = (table for each in meetings for table in each.stores.values() if table.is_repartitioned)
+            for node, source in (origin for table in tables for origin in table.origins.items()):
+                topics = topics_read(self.blueprint, self.context.setup.partitioning, [node])
+                compacted = set(filter(self.context.is_compacted, topics))
+                if compacted and not callable(source.timestamp):  # Kafka finds offsets only by its own timestamps
+                    sources.add(node)
+                    relayed |= compacted
+        met = [each for each in meetings if any(sources.intersection(table.nodes) for table in each.stores.values())]
+        return met, Outage(unread, relayed, time)
 
     def _was_long_unread(self, topic: str) -> bool:
         """Whether a table's topic may have been compacted beyond the task's offset."""
