@@ -169,7 +169,7 @@ class Connection:
                 executor,
                 self._restoring(setup, "restore", setup.partitioning.topics.keys() - inputs),
                 self._restoring(setup, "global", setup.global_partitions) if setup.global_partitions else None,
-                self._background.repeat("turns", executor.watch_turns),
+                self._background.repeat("turns", executor.turn_watch.look),
             )
         return self._pipeline
 

@@ -13,7 +13,6 @@ A crash before 4 leaves nothing behind. After it, a disk is at worst one commit 
 The executor decides only when things happen. What a task has done, and what an abort takes back, is the task's own.
 """
 
-import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -27,14 +26,12 @@ from tailrace.engine.steady_clock import SteadyClock
 from tailrace.engine.task.stream_task import StreamTask, buffers_are_full, pool_counts
 from tailrace.engine.task.verdicts import ReplayNeeded
 from tailrace.engine.topics.input_check import InputCheck
+from tailrace.engine.turn_watch import TurnWatch
 from tailrace.ports import Committed, Partition, TransactionFailed
 from tailrace.processors.key_checks import MisplacedKeyError
-from tailrace.processors.turn import Turn
 from tailrace.spec.status import Counters
 
 _TURN_SECONDS = 0.02
-_LONGEST_BATCH_SECONDS = 0.1
-_LONGEST_PIECE_SECONDS = 1.0
 # Kafka expires the offsets of topics that a group does not subscribe to, which is all of ours, after seven days.
 _REFRESH_OFFSETS_SECONDS = 3600.0
 
@@ -75,9 +72,7 @@ class TaskExecutor:
         self._turns: dict[StreamTask, _Turns] = {}
         self._ready: dict[StreamTask, None] = {}  # a queue without repeats
         self._round_bytes = config.memory.sending // 2
-        self._longest_piece = min(_LONGEST_PIECE_SECONDS, config.transaction_timeout_ms / 1000 / 8)
-        self._under_way: tuple[Turn, float] | None = None  # with its start
-        self._turned_at = -math.inf
+        self.turn_watch = TurnWatch(clock, config.transaction_timeout_ms)
         self.result_bytes = 0
         """The size of the last round's large results, if it had any."""
 
@@ -163,32 +158,17 @@ class TaskExecutor:
             return 0
         turns, started = self._turns[task], self._clock.monotonic()
         turns.since_commit = True
-        self._under_way, self._turned_at = (task.turn, started), started
+        self.turn_watch.begin(task, started)
         try:
             taken = task.process(self._clock.monotonic_ms(), limit, self._clock.wall())
         finally:
-            self._under_way = None
+            self.turn_watch.end()
         turns.size.observe(taken, self._clock.monotonic() - started)
         turns.wakeup_ms = task.next_wakeup_ms
         if taken > 0 and task.has_records:
             self.wake(task)
         self._end_preload(task)
         return taken
-
-    def watch_turns(self) -> float:
-        """For a background thread: ends a turn that is taking too long. Returns the seconds until it is due again.
-
-        A batch's size goes by the records before it, so a run of slow ones would otherwise outlast the transaction.
-        """
-        now = self._clock.monotonic()
-        if (under_way := self._under_way) is None:
-            is_idle = now > self._turned_at + self._longest_piece
-            return self._longest_piece / 2 if is_idle else _LONGEST_BATCH_SECONDS / 2
-        turn, started = under_way
-        if now >= started + min(_LONGEST_BATCH_SECONDS, self._longest_piece):
-            turn.is_overdue = now >= started + self._longest_piece
-            turn.end()
-        return _LONGEST_BATCH_SECONDS / 2
 
     def _end_preload(self, task: StreamTask) -> None:
         if ends := task.end_preload():
@@ -273,7 +253,9 @@ class TaskExecutor:
         return tasks
 
     def _post_commit(self, task: StreamTask) -> None:
+        advances, had_results = task.advances, task.has_results
         task.post_commit()
+        self.turn_watch.note_commit(task.id, got_further=had_results or task.advances > advances)
         turns = self._turns[task]
         turns.since_commit, turns.wakeup_ms = False, task.next_wakeup_ms
         if task.order.has_results_due:

@@ -109,6 +109,15 @@ class DataLoop:
         return Problem(reason=Reason.COMMIT_FAILING, message=message)
 
     @property
+    def long_turns(self) -> list[Problem]:
+        """For any thread to ask. A task that has gone to another worker is left out."""
+        pipeline, assignment = self._tasks.pipeline, self._coordinator.assignment
+        if pipeline is None or assignment is None:
+            return []
+        problems = pipeline.executor.turn_watch.problems.copy()
+        return [problem for task, problem in problems.items() if task in assignment.active]
+
+    @property
     def is_paused(self) -> bool:
         return self._controls.paused
 
@@ -315,6 +324,8 @@ class DataLoop:
         self._failures += 1
         self._counters.errors["commit"] = self._counters.errors.get("commit", 0) + 1
         self._connection.monitor.hurry()
+        if self._tasks.pipeline is not None:
+            self._tasks.pipeline.executor.turn_watch.note_failed_transaction()
         if failure.problem is not None:
             self.problem = Problem(reason=failure.problem.reason, message=str(failure.problem))
         elif self._failures >= _FAILURES_BEFORE_PROBLEM:

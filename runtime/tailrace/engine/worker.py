@@ -276,6 +276,7 @@ class Worker:
             yield Problem(reason=trouble.reason, message=str(trouble))
         elif (problem := session.loop.problem or session.loop.long_wait) is not None:
             yield problem
+        yield from session.loop.long_turns
         yield from connection.monitor.problems
         yield from () if assignment is None else reporting.assignment_problems(assignment)
         stuck_for = self._clock.monotonic() - session.loop.turned_at

@@ -10,6 +10,7 @@ from tailrace.ports import StartCall, start_on_event_loop
 from tailrace.processors.clocks import Clocks
 from tailrace.processors.drops import TaskDrops
 from tailrace.processors.failure_state import FailureState
+from tailrace.processors.folded import FoldedUpdates
 from tailrace.processors.in_hand import RecordInHand
 from tailrace.processors.lasting import Lasting
 from tailrace.processors.ordered_output import OrderedOutput
@@ -107,14 +108,11 @@ class TaskContext:
         self.holders: list[Holder] = []
         self.ordered_outputs: dict[str, OrderedOutput] = {}
         """By topic."""
-        self.folded: list[dict[Any, Any]] = []
-        """The steps' delayed updates, by which the task tells how much memory they hold."""
-        self.large_totals_bytes = 0
-        """What the large ones among those take."""
         self.commit_requested = False
         self.drops = TaskDrops()
         self.sent: list[tuple[str, list[int]]] = []
         self.turn = Turn()
+        self.folded = FoldedUpdates(self.turn)
         self.pieces = Pieces(self)
         self._shared: dict[Hashable, Any] = {}
 
@@ -142,10 +140,6 @@ class TaskContext:
         idle = len(self.hooks["idle"])
         for place, hook in enumerate(self.time_hooks()[first:], first):
             hook(*([elapsed] if place < idle else []))
-
-    def note_large_total(self, size: int) -> None:
-        self.large_totals_bytes += size
-        self.turn.spend(size)
 
     def notify(self, event: Event, *arguments: int) -> None:
         for hook in self.hooks[event]:

@@ -43,7 +43,7 @@ class Tallies:
         # Equal texts have equal bytes, so a text key is encoded once a commit and not once a record.
         self._by_text = keys.native and keys.format == format_of(String)
         self._tallies: dict[Any, Tally] = {}
-        step.context.folded.append(self._tallies)
+        step.context.folded.by_step.append(self._tallies)
         flush = self._fuse_flush()
         step.at_flush(lambda: flush(self._tallies))
 

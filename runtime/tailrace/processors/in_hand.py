@@ -57,7 +57,8 @@ class RecordInHand:
     @property
     def place(self) -> tuple[str, int] | None:
         """The topic and offset of the record that results now come of, if they come of one."""
-        return self.released_by if self.message is None or self.topic is None else (self.topic, self.message.offset())
+        message, topic = self.message, self.topic  # read once, since another thread may be asking
+        return self.released_by if message is None or topic is None else (topic, message.offset())
 
     def as_sent(self, message: Message) -> tuple[bytes | None, Headers]:
         """A message's key and headers as the user's steps sent them, which is how a failure shows them."""

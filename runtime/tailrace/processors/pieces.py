@@ -22,7 +22,7 @@ from tailrace.processors.in_hand import RecordInHand
 from tailrace.processors.turn import Turn
 from tailrace.times import NEVER, UNKNOWN
 
-_RESULT_BYTES = 500  # its deleted row and its place in the producer's queue. Large values count for themselves
+_RESULT_BYTES = 500  # a result's deleted row and its place in the producer's queue. A large value is counted on top
 _OWED: Final = "owed "
 _JOB, _RECORD = f"{_OWED}job ", f"{_OWED}record "
 _STREAM_TIME, _LIMIT, _HOOK, _ELAPSED = (f"{_OWED}{name}" for name in ("clock", "limit", "hook", "elapsed"))
@@ -57,7 +57,10 @@ def is_owed_mark(name: str) -> bool:
 
 
 class Job:
-    """Its function asks `stops` before each result. One with no name is never owed, as a timer wakes it anyway."""
+    """Its function asks `stops` before each result.
+
+    A job with no name goes by the wall clock. It is never owed, since what it leaves is still due in the next turn.
+    """
 
     __slots__ = ("_pieces", "followers", "function", "may_stop", "name", "sort_time", "step")
 
@@ -74,7 +77,7 @@ class Job:
         self._pieces, self.name, self.function = pieces, name, function
         self.step, self.followers, self.may_stop = step, followers, may_stop
         self.sort_time = UNKNOWN
-        """What was in hand when it came to be owed."""
+        """That of the record in hand when the job came to be owed."""
         if name is not None:
             pieces.jobs[name] = self
 
@@ -86,7 +89,7 @@ class Job:
         """Call it when more has become due."""
         pieces = self._pieces
         if pieces.cut:
-            # It has one place in the line, so its new results cannot wait behind another job's.
+            # A job is in the line only once. If others are already behind it, its new results would overtake theirs.
             if self.may_stop and self not in pieces.cut[:-1]:
                 pieces.owe(self)
                 return
@@ -94,7 +97,7 @@ class Job:
         self.function()
 
     def run_ahead_of_record(self, *, is_untouched: bool = True) -> None:
-        """For results that go before the record's own. It can be put back only if it `is_untouched` so far."""
+        """For results that go before the record's own. Only a record that `is_untouched` so far can be put back."""
         self._pieces.run_ahead_of_record(self, is_untouched=is_untouched)
 
     def stops(self) -> bool:
@@ -108,18 +111,18 @@ class Job:
 
 
 class Pieces:
-    """One attempt's."""
+    """The jobs of one attempt of a task, and the line of those that are owed."""
 
     def __init__(self, context: Context) -> None:
         self.jobs: dict[str, Job] = {}
         self.cut: list[Job] = []
         """The jobs that have come to be owed since the last commit. Compiled code keeps this very list."""
         self.last_resort = NEVER
-        """How many bytes a turn may spend before a record that may yet be skipped."""
+        """The turn's allowance, in bytes, for a release that goes ahead of a record which `on_error` may yet skip."""
         self._context, self._turn = context, context.turn
         self._earlier: list[Job] = []  # those that were owed at the last commit, which come after `cut`
         self._at_hand: dict[str, int] = {}  # what the jobs need to know of the moment at which they were called
-        self._allowance: int | None = None  # in place of the turn's
+        self._allowance: int | None = None  # if set, it is used in place of the turn's
         self._hooks = Job(self, "hooks", lambda: context.run_time_hooks(self._next_hook, self._elapsed))
         self._next_hook = self._elapsed = 0
 
@@ -134,14 +137,15 @@ class Pieces:
     # Stopping
 
     def is_spent(self) -> bool:
-        """Counts the next result against the turn, unless there is no room for it. There always is for the first."""
+        """Whether the turn has no room for another result. If it has, as always for its first, that one is counted."""
         turn, context = self._turn, self._context
         if (allowance := self._allowance) is None:
             is_spent = turn.spent > turn.allowance or turn.is_used_up or turn.is_overdue
         else:
             is_spent = allowance != NEVER and (turn.spent > allowance or turn.is_overdue)
-        # Hooks run around each deferred result, and its record cannot be put back.
-        if is_spent and turn.spent > 0 and not (context.failures.deliveries and context.has_time_hooks):
+        # A deferred result's record cannot be put back, and the next result's hooks would overtake what is owed.
+        must_go_on = context.failures.deliveries > 0 and context.has_time_hooks
+        if is_spent and turn.spent > 0 and not must_go_on:
             return True
         turn.spent += _RESULT_BYTES
         return False

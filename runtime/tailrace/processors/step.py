@@ -219,6 +219,7 @@ class Step:
         in_hand = self.context.in_hand
         outer = in_hand.headers, in_hand.sort_time
         in_hand.headers, in_hand.sort_time = headers, min(in_hand.sort_time, due + self.traits.lead_ms)
+        self.context.turn.releasing_step = self.name
         release = TimedRelease(self.name, private_copy(key), private_copy(value), timestamp, twin)
         self.context.failures.attempt(release, action, arguments)
         in_hand.headers, in_hand.sort_time = outer

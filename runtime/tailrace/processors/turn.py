@@ -14,7 +14,7 @@ LARGE: Final = 512
 
 
 class Turn:
-    __slots__ = ("allowance", "batch", "is_over", "is_overdue", "is_used_up", "large_items", "spent")
+    __slots__ = ("allowance", "batch", "is_over", "is_overdue", "is_used_up", "large_items", "releasing_step", "spent")
 
     def __init__(self) -> None:
         self.allowance = NEVER
@@ -28,6 +28,9 @@ class Turn:
         self.is_over = False
         """Whether the record in hand is its last."""
         self.is_used_up = False
+        """Whether a commit is needed so soon that even a release must stop."""
+        self.releasing_step: str | None = None
+        """The last to have given a result that time released."""
         self.is_overdue = False
         """Whether it has lasted so long that even a release must stop, for the transaction's sake."""
 
@@ -39,7 +42,6 @@ class Turn:
             self.end()
 
     def use_up(self) -> None:
-        """Ends it, and has a release stop as well."""
         self.is_used_up = True
         self.end()
 

@@ -72,11 +72,14 @@ class RowCache:
         if row is None:
             self.misses += 1
             row = self.fetch(key)
-        self.charge(ROW_OVERHEAD + len(key) + (size := self.size_of(row)))
-        if size > _LARGE_ROW and self.note_large is not None:
-            self.note_large(size)
+        self.charge_loaded(row, ROW_OVERHEAD + len(key))
         self.young[key] = row
         return row
+
+    def charge_loaded(self, row: Row, overhead: int = 0) -> None:
+        self.charge(overhead + (size := self.size_of(row)))
+        if size > _LARGE_ROW and self.note_large is not None:
+            self.note_large(size)
 
     def add_empty(self, key: bytes) -> Row:
         """As `load`, for a key that is known to be neither here nor in the store."""

@@ -22,12 +22,12 @@ _ANY_TOPIC = "any topic"
 
 
 class Overtaking:
-    """Of one sub-topology."""
+    """For one sub-topology: which releases may be cut short, and before which steps they must then be finished."""
 
     def __init__(self, structure: Structure, nodes: Sequence[Node]) -> None:
         self._structure = structure
         self._routes_by_record = any(callable(sink.topic) for node in nodes for sink in _sinks(node))
-        # What waits in memory for the end of the record would not outlast a commit.
+        # A join with no store keeps one side's windows in memory until the record ends, where no commit saves them.
         self._waits_in_memory = any(
             isinstance(node.operator, ClosedWindowSide) and node.operator.join.store is None for node in nodes
         )

@@ -5,22 +5,28 @@ import weakref
 
 import pytest
 
-from tailrace import StreamsBuilder, TimeWindows
+from tailrace import Processor, Record, SessionWindows, StreamsBuilder, TimeWindows
+from tailrace.spec.status import Reason
 from tests.harness.driving import ms
 from tests.harness.stepped import START_MS
 
 TEN_SECONDS = {"transaction.timeout.ms": 10_000}
 
 
+def take_time(app, milliseconds):
+    """While the worker's other threads and the broker go on."""
+    app.cluster.clock.advance(milliseconds)
+    app.cluster.expire_transactions()
+    app.workers[0].coordinate()
+    app.workers[0].run_background()
+
+
 def run_slowly(stepped, define, records, milliseconds):
-    """Each value "slow" takes that long, while the worker's other threads and the broker go on."""
+    """Each value "slow" takes that long."""
 
     def work(_key, value):
         if value == "slow":
-            app.cluster.clock.advance(milliseconds)
-            app.cluster.expire_transactions()
-            worker.coordinate()
-            worker.run_background()
+            take_time(app, milliseconds)
 
     builder = StreamsBuilder()
     define(builder.stream("in", key=str, value=str)).peek(work).to("out", key=str, value=str)
@@ -72,15 +78,25 @@ def test_large_results_or_rows_end_a_batch(stepped, keep):
     assert worker.worker.counters.records_in == {"in": 140}
 
 
+def plain_totals(grouped, add):
+    return grouped.aggregate(bytes, add, name="totals", value=bytes)
+
+
+def session_totals(grouped, add):
+    sessions = grouped.windowed_by(SessionWindows(ms(3_600_000), grace=ms(0)))
+    return sessions.aggregate(bytes, add, merger=lambda _key, a, b: a + b, name="totals", value=bytes)
+
+
 @pytest.mark.slow
-def test_large_totals_that_are_held_for_folding_end_a_batch_too(stepped):
+@pytest.mark.parametrize("aggregate", [plain_totals, session_totals])
+def test_large_totals_that_are_held_for_folding_end_a_batch_too(stepped, aggregate):
     touched, builder = [], StreamsBuilder()
 
     def add(_key, value, total):
         touched.append(bool(total))
         return total or value * 900_000
 
-    builder.stream("in", key=str, value=bytes).group_by_key().aggregate(bytes, add, name="totals", value=bytes)
+    aggregate(builder.stream("in", key=str, value=bytes).group_by_key(), add)
     app = stepped(builder)
     app.start()
     for number in range(40):
@@ -93,6 +109,106 @@ def test_large_totals_that_are_held_for_folding_end_a_batch_too(stepped):
         app.step()
         most = max(most, sum(touched) - before)
     assert most * 900_000 < app.config.memory.sending
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("aggregate", [plain_totals, session_totals])
+@pytest.mark.parametrize("keeps_values", [True, False])
+def test_folded_totals_are_committed_early_only_if_they_grow(stepped, aggregate, keeps_values):
+    builder = StreamsBuilder()
+    grouped = builder.stream("in", key=str, value=bytes).group_by_key()
+    aggregate(grouped, lambda _key, value, total: total + value if keeps_values else b"small")
+    app = stepped(builder, {"commit.interval.ms": 20_000, "statestore.uncommitted.max.bytes": 300_000})
+    app.send("in", "first", "x" * 10_000)
+    worker = app.start()
+    app.settle()
+    before = worker.worker.counters.commits
+    for number in range(60):
+        app.send("in", number // 2, "x" * 10_000)
+        app.step()
+    commits = worker.worker.counters.commits - before
+    assert commits >= 6 if keeps_values else commits == 0
+
+
+@pytest.mark.parametrize("by", ["schedule", "timer"])
+def test_a_backlog_that_uses_up_every_turn_does_not_starve_the_wall_clock(stepped, by):
+    class Ticking(Processor):
+        def init(self, context):
+            if by == "schedule":
+                context.schedule(ms(2000), lambda now: self.on_timer("k", now), clock="wall")
+
+        def process(self, record):
+            take_time(app, 1500)
+            self.context.forward(record)
+            if by == "timer":
+                self.context.set_timer(record.key, self.context.wall_time + 2000, clock="wall")
+
+        def on_timer(self, key, timestamp):
+            self.context.forward(Record("tick", "", timestamp))
+
+    builder = StreamsBuilder()
+    builder.stream("in", key=str, value=str).process(Ticking, name="ticking").to("out", key=str, value=str)
+    app = stepped(builder)
+    for number in range(12):
+        app.send("in", number, "x" * 1000)
+    app.start()
+    app.settle()
+    keys = [key for key, _ in app.read()]
+    assert keys[: keys.index("11")].count("tick") >= 4
+
+
+def forwarding_all(stepped, each, properties):
+    """A stream schedule that gives 40 results in one call."""
+
+    class Report(Processor):
+        def init(self, context):
+            context.schedule(ms(1000), self.report)
+
+        def process(self, record):
+            pass
+
+        def report(self, now):
+            for number in range(40):
+                self.context.forward(Record(str(number), "x" * 900_000 if each(app) else "", now))
+
+    builder = StreamsBuilder()
+    results = builder.stream("in", key=str, value=str).process_values(Report, name="report")
+    results.to_table(name="rows", key=str, value=str).to_stream().map_values(len, value=int).to("out")
+    app = stepped(builder, properties)
+    app.send("in", "k", "v")
+    return app, app.start().worker
+
+
+@pytest.mark.slow
+def test_a_call_that_outlasts_the_transaction_is_named_until_it_gets_through(stepped, caplog):
+    milliseconds = 400
+    app, worker = forwarding_all(stepped, lambda app: take_time(app, milliseconds), TEN_SECONDS)
+    app.run_until(lambda: worker.counters.errors.get("commit", 0) >= 2)
+    (problem,) = worker.status().problems
+    assert problem.reason == Reason.COMMIT_FAILING
+    for words in "in/0@0", "step report", "transaction.timeout.ms":
+        assert words in problem.message
+        assert words in caplog.text
+    milliseconds = 0
+    app.settle()
+    assert worker.status().problems == []
+
+
+@pytest.mark.slow
+def test_a_call_that_outgrows_the_budget_is_named_in_the_log_before_it_ends(stepped, caplog):
+    logged = []
+
+    def each(app):
+        take_time(app, 100)
+        logged.append([record.getMessage() for record in caplog.records if "in/0@0" in record.getMessage()])
+        return True
+
+    app, worker = forwarding_all(stepped, each, {})
+    app.settle()
+    (message,) = logged[-1]
+    assert "step report" in message
+    assert "tailrace.memory.bytes" in message
+    assert (logged[5], worker.status().problems) == ([], [])
 
 
 def test_a_generator_that_has_handed_its_error_to_a_record_goes_on(stepped):

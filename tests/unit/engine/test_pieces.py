@@ -159,6 +159,33 @@ def test_pieces_give_what_one_go_does(stepped, define, fault):
     assert results(app) == results(start(stepped, define))
 
 
+def upgrade(app, define):
+    """To a topology with one more step that has hooks and a store."""
+    builder = StreamsBuilder()
+    given = define(builder)
+    given.process_values(Timeouts, name="added")
+    given.to("out", key=str, value=str)
+    app.start(topology=builder.build())
+
+
+def reset(app, _define):
+    app.reset("again", state="keep")
+    app.start()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", [upgrade, reset])
+@pytest.mark.parametrize("define", [windows, RELEASES["sessions"], suppress, timers, expiry, foreign_key])
+def test_a_release_is_finished_after_an_upgrade_or_a_reset_that_keeps_the_state(stepped, define, change):
+    app = start(stepped, define, FOUR_RESULTS)
+    app.run_until(lambda: owes(app))
+    app.workers[0].stop()
+    app.run_until(lambda: app.workers[0].session is None)
+    assert owes(app)
+    change(app, define)
+    assert results(app)[: len(KEYS)] == results(start(stepped, define))[: len(KEYS)]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("define", [windows, suppress, RELEASES["sessions"], two_windows_to_one_topic])
 def test_on_error_leaves_out_only_the_result_that_fails(stepped, define):

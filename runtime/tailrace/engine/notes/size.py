@@ -45,6 +45,7 @@ def largest_metadata(blueprint: Blueprint, subtopology: SubTopology) -> int:
     progress = _PROGRESS * sum(topic.writer == subtopology.id for topic in topics)
     marks = _MARK * (MOST_MARKS + 1) * any(topic.reader == subtopology.id for topic in topics)
     jobs = sum(node.operator.releases for node in subtopology.nodes)
-    owed = _OWING + _OWED_JOB * jobs if jobs else 0
+    longest_topic = max(map(len, subtopology.topics), default=0)  # a release names the record that began it
+    owed = _OWING + longest_topic + _OWED_JOB * jobs if jobs else 0
     packed = _FIXED + owed + len(zlib.compress("\n".join(names).encode())) + _CLOCK * len(names) + progress + marks
     return packed * 4 // 3  # as base64

@@ -29,7 +29,6 @@ from tailrace.processors.lasting import Lasting
 from tailrace.processors.pieces import is_owed_mark
 from tailrace.processors.turn import LARGE
 from tailrace.state import LoggedStore, TaskState
-from tailrace.state.cache import ROW_OVERHEAD
 from tailrace.state.layout import ChangelogRecord
 from tailrace.state.offset_metadata import decode_metadata, encode_metadata
 from tailrace.times import NEVER, UNKNOWN
@@ -134,6 +133,8 @@ class Attempt:
         """Whether time has moved on with no record since the last commit."""
         self.postponed = False
         """Whether its last turn stopped for a commit, before a record or before the clocks."""
+        self.wall_clock_is_behind = False
+        """Whether its last records left no room in their turn for what real time had made due."""
         for topic, (offset, metadata) in committed.items():
             self.add_input(topic, offset, metadata)
         if order.news is not None:
@@ -152,7 +153,10 @@ class Attempt:
         self.settle_stream_time()
 
     def advance(self, queue: RecordQueue, index: int) -> None:
-        self.taken[queue.topic] += index - queue.head
+        count, folded = index - queue.head, self.context.folded
+        self.taken[queue.topic] += count
+        if count > 0 and folded.by_step:  # the last record's size stands for all of theirs
+            folded.input_bytes += count * len(queue.messages[index - 1].value() or b"")
         queue.advance_to(index)
 
     def settle_stream_time(self) -> None:
@@ -212,8 +216,7 @@ class Attempt:
 
     @property
     def uncommitted_bytes(self) -> int:
-        folded = 2 * ROW_OVERHEAD * sum(map(len, self.context.folded)) + self.context.large_totals_bytes
-        return folded + sum(store.buffered_bytes for store in self._state.stores.values())
+        return self.context.folded.held_bytes + sum(store.buffered_bytes for store in self._state.stores.values())
 
     @property
     def has_results(self) -> bool:
@@ -232,7 +235,7 @@ class Attempt:
         for store in self._state.stores.values():
             store.flush()
         self.context.failures.flushes -= 1
-        self.context.large_totals_bytes = 0
+        self.context.folded.note_flush()
 
     def reached(self) -> dict[str, int]:
         """By topic, the offset after the last record that has been begun."""
@@ -276,8 +279,7 @@ class Attempt:
         self.context.turn.batch = []
         for queue in self.inputs.values():
             queue.clear()
-        for updates in self.context.folded:
-            updates.clear()
+        self.context.folded.clear()
         for deferral in self.context.deferrals:
             deferral.clear()
 

@@ -280,8 +280,23 @@ class StreamTask:
         """Whether it is part way through a release, which it finishes before it does anything else."""
         return self._attempt.context.pieces.is_owing
 
+    @property
+    def work_in_hand(self) -> str:
+        """In words, for any thread to ask."""
+        place, step = self._attempt.context.in_hand.place, self.turn.releasing_step
+        cause = (
+            "what time has made due" if place is None else f"the record at {place[0]}/{self.id.partition}@{place[1]}"
+        )
+        return cause if step is None else f"{cause}, for which step {step} is giving results"
+
     def _take_turn(self, now: int, limit: int) -> None:
         attempt = self._attempt
+        if attempt.wall_clock_is_behind and not self._failures.clocks_wait_for:
+            attempt.wall_clock_is_behind = False
+            attempt.leave_record()
+            attempt.run_wall_clock()  # ahead of the records, or a backlog could use up every turn
+            if self.is_releasing:
+                return
         # A release that has failed is known again only if it follows a commit.
         if not (self._failures.clocks_wait_for and attempt.taken.total() > 0):
             attempt.let_results_go(now)
@@ -358,6 +373,7 @@ class StreamTask:
         if took_records:
             attempt.idle.interrupt()
         if self.is_releasing:
+            attempt.wall_clock_is_behind = True
             return
         if waits := self._failures.clocks_wait_for:
             if self._has_reached(waits):
@@ -365,6 +381,7 @@ class StreamTask:
             return
         attempt.postponed = False
         attempt.run_wall_clock()
+        attempt.wall_clock_is_behind = self.turn.is_over and context.clocks.wake_at <= now
         if self._subtopology.idle_ms is None or self.is_releasing:
             return
         waiting = context.pending > 0 or any(q or q.is_holding or q.lag != 0 for q in attempt.inputs.values())

@@ -54,7 +54,8 @@ class Closer:
         self._wait_ms = operator.lifetime_ms + 1
         self._job = step.job(name if operator.leads else step.name, self._give_closed)
         self._seen = UNKNOWN  # the clock's time when it last looked
-        self._was_owed = True  # unless `close` has just called the job
+        self._was_owed = True
+        """Whether the store's time may have been held. It starts true, for a job that an earlier attempt left owed."""
         self._bookmarks: dict[tuple[int, int], bytes] = step.context.lasting.once((Closer, name), dict)
         """The next window for some values of the two clocks, which spares counting up to it."""
 
@@ -109,7 +110,7 @@ class Closer:
         return islice(self._layout.by_time(self._store.indexes[0], time, latest, first), 0 if first else given, None)
 
     def _note_bookmark(self, start: tuple[int, int], end: tuple[int, int], row_key: bytes) -> None:
-        """An abort goes back to the start of the piece, so that one's is kept too."""
+        """The bookmark of the piece's start is kept as well, since an abort goes back to there."""
         for stale in self._bookmarks.keys() - {start}:
             del self._bookmarks[stale]
         self._bookmarks[end] = row_key

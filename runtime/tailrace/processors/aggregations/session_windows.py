@@ -275,7 +275,8 @@ class _Folding(_Sessions):
         self._row = Row([], NEVER, None)
         self._may_stay_apart = self.max_length is not None or self.on_close
         """Whether a record within the gap of a session may yet not join it."""
-        step.context.folded.append(self._changed)
+        self._cache.note_large = step.context.folded.note_large
+        step.context.folded.by_step.append(self._changed)
         step.at_flush(self.flush)
         step.at_close(self._cache.clear)
 
@@ -314,7 +315,7 @@ class _Folding(_Sessions):
         if earliest_end < row.timestamp:
             since = min(earliest_end, self.clock.time - self.lifetime - self.gap)
             older = self.load(encoded, since, row.timestamp - 1)
-            self._cache.charge(self._cache.size_of(Row(older, since, None)))
+            self._cache.charge_loaded(Row(older, since, None))
             sessions[:0], row.timestamp = older, since
         return sessions
 
@@ -362,6 +363,7 @@ class _Folding(_Sessions):
                 row.timestamp = max(row.timestamp, forgotten_before)
         self.store.write_back(changes)
         self._cache.charge(DECODED_GROWTH * growth)
+        self.step.context.folded.grown_bytes += growth
         self._changed.clear()
         retracted.clear()
         in_hand.headers = at_hand

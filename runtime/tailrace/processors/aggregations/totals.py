@@ -40,9 +40,9 @@ class Totals:
         self._load = WindowRows(store).load if step.traits.folds and window_ms is not None else store.cache.load
         if step.traits.folds:
             self._flush_rows = self._fuse_flush()
-            step.context.folded.append(self._changed)
+            step.context.folded.by_step.append(self._changed)
             step.at_flush(self.settle)
-            store.cache.note_large = step.context.note_large_total
+            store.cache.note_large = step.context.folded.note_large
             step.at_close(self._stop_noting)
         elif self._forwards:
             self._updates = Updates(step, store.schema)
@@ -113,6 +113,7 @@ class Totals:
             growth = self._flush_rows(islice(rows, LOG_PIECE), changes.append)
             self._store.write_back(changes)
             self._store.cache.charge(DECODED_GROWTH * growth)
+            self._step.context.folded.grown_bytes += growth
         in_hand.headers = at_hand
         self._changed.clear()
 
