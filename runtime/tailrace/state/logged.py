@@ -23,7 +23,7 @@ from tailrace.state.cache import RowCache
 from tailrace.state.committed import CommittedRows
 from tailrace.state.due import DueIndex
 from tailrace.state.header import FORMAT_VERSION, Checkpoint, Header, Provenance, read_header
-from tailrace.state.keys import META
+from tailrace.state.keys import END_OF_ROWS, META, ROWS
 from tailrace.state.layout import EXACT_COUNT_LIMIT, ChangelogRecord
 from tailrace.state.recent import RememberingBuffer
 from tailrace.state.respelling import respell_rows, respelt_changes
@@ -158,6 +158,9 @@ class LoggedStore(Rows):
 
     def scan(self, low: bytes, high: bytes, reverse: bool = False) -> Iterator[Item]:
         return self._buffer.scan(low, high, reverse)
+
+    def has_rows(self) -> bool:
+        return next(self.scan(ROWS, END_OF_ROWS), None) is not None
 
     def count(self) -> int:
         return self._layout.count(self._writer, self.backend, has_origins=self._respells)

@@ -118,3 +118,11 @@ def test_a_reset_is_not_judged_by_timers_that_were_committed_ahead_of_a_record_w
 def test_a_reducer_that_changes_nothing_keeps_its_value_as_it_came_in_both_runs():
     pipelines, inputs = ((Step("window", {"total": "reduce"}),),), (Input("a", 4, 31), Input("a", 0, 31))
     assert run(Case(pipelines, inputs, (), partitions=1, workers=1, seed=1)).happened["results"] > 0
+
+
+def test_a_table_whose_first_transaction_was_aborted_still_loses_a_row_whose_tombstone_is_gone():
+    pipelines = ((Step("compacted_table", {}),),)
+    inputs = (Input("c", 7, 25, side=True), Input("c", None, 73, side=True))
+    events = (Event("failed_abort", {}, 2, 2), Event("nothing", {}, 6, 7), Event("long_absence", {}, 4, 4))
+    world = run(Case(pipelines, inputs, events, on_error="skip", partitions=1, workers=1, seed=7489))
+    assert world.happened["failed_abort"] == world.happened["long_absence"] == 1

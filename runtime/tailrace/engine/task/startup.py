@@ -304,7 +304,8 @@ class Startup:
         notes = notes_of(each.committed)
         if notes is not None and notes.tables is not None:
             return notes.inherited
-        return each.start == 0 and any(self.state_manager.stores[name].position for name in each.stores)
+        # A changelog position would not tell, since an aborted transaction moves it too.
+        return each.start == 0 and any(self.state_manager.stores[name].has_rows() for name in each.stores)
 
     def _accounts(self, outcomes: Mapping[str, Outcome], now_ms: int) -> dict[str, TableAccount]:
         accounts = {}
