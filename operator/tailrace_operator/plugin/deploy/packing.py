@@ -15,14 +15,18 @@ Files = dict[str, bytes]
 
 MAX_BYTES = 1024 * 1024
 
-_PRIVATE_OR_BUILT = re.compile(r"\..*|.*\.env|__pycache__|.*\.py[co]|.*\.egg-info")
+_PRIVATE_OR_BUILT = re.compile(r"\..*|.*\.env\b.*|__pycache__|.*\.py[co]|.*\.egg-info")
 # These are left out so that an edit to one restarts no pod.
 _BESIDE_THE_APP = re.compile(
     r"(samples|tests|docs)/.*|(.*/)?(test_[^/]*|conftest)\.py"
     r"|Dockerfile|README(\.\w+)?|pyproject\.toml|(uv|poetry)\.lock|requirements[^/]*\.(txt|in|lock)"
 )
-_STREAM_APP = re.compile(rb"^kind: *[\"']?StreamApp\b", re.MULTILINE)
-_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(\s|\\n)+[A-Za-z0-9+/]{20}")
+_STREAM_APP_OR_SECRET = re.compile(rb"^(\xef\xbb\xbf)?[- ]*kind: *[\"']?(StreamApp|Secret)\b", re.MULTILINE)
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----(\s|\\[rn])+(Proc-Type:|[A-Za-z0-9+/]{20})")
+_KEY_STORES = (".p12", ".pfx", ".jks", ".keystore", ".keytab")
+_PASSWORD_PROPERTY = re.compile(
+    rb"^[^#!=:\n]*(password|secret|jaas\.config|user\.info)[ \t]*[=:][ \t]*(?!\$\{)\S", re.MULTILINE
+)
 _REMEDY = "Have git ignore what the app does not need, or build an image and name it in spec.image."
 
 
@@ -40,8 +44,8 @@ def pack(folder: Path, topology: str) -> Files:
         _refuse_odd(name, path, wanted)
     refuse_too_large({name: path.stat().st_size for name, path in wanted.items()})
     files = {name: path.read_bytes() for name, path in wanted.items()}
-    if keys := [name for name, content in files.items() if _PRIVATE_KEY.search(content)]:
-        raise PackingError(f"{keys[0]} holds a private key. Put it in a Secret, and have git ignore the file.")
+    for name, content in files.items():
+        _refuse_credentials(name, content)
     return files
 
 
@@ -68,7 +72,7 @@ def _is_wanted(name: str, path: Path, package: str) -> bool:
         return False
     if any((folder / "pyvenv.cfg").exists() for folder in path.parents[: len(parts) - 1]):
         return False
-    return not (path.suffix in (".yaml", ".yml") and path.is_file() and _STREAM_APP.search(path.read_bytes()))
+    return not (path.suffix in (".yaml", ".yml") and path.is_file() and _STREAM_APP_OR_SECRET.search(path.read_bytes()))
 
 
 def _refuse_odd(name: str, path: Path, wanted: dict[str, Path]) -> None:
@@ -80,15 +84,24 @@ def _refuse_odd(name: str, path: Path, wanted: dict[str, Path]) -> None:
         raise PackingError(f"{name} is a link to something that is not packed. Copy that here, or have git ignore it.")
 
 
+def _refuse_credentials(name: str, content: bytes) -> None:
+    remedy = "Put it in a Secret, and have git ignore the file."
+    if name.lower().endswith(_KEY_STORES) or _PRIVATE_KEY.search(content):
+        raise PackingError(f"{name} holds a private key. {remedy}")
+    if name.endswith(".properties") and _PASSWORD_PROPERTY.search(content):
+        raise PackingError(f"{name} holds a password. {remedy}")
+
+
 def _unignored(folder: Path) -> Iterator[Path]:
-    """By git's own word. Outside a repository, an empty one stands in, so that `.gitignore` counts all the same."""
+    """The files that no ignore rule names, tracked or not. Outside a repository, git is given an empty one."""
     with tempfile.TemporaryDirectory() as empty:
         repository = []
         if not any((each / ".git").exists() for each in (folder.resolve(), *folder.resolve().parents)):
             _git(folder, "init", "--bare", empty)
             repository = [f"--git-dir={empty}", "--work-tree=."]
-        listed = _git(folder, *repository, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    for path in (folder / os.fsdecode(name) for name in listed.split(b"\0") if name):
+        listing = (*repository, "ls-files", "-z", "--cached", "--exclude-standard")
+        listed, ignored = (set(_git(folder, *listing, flag).split(b"\0")) for flag in ("--others", "--ignored"))
+    for path in (folder / os.fsdecode(name) for name in listed - ignored if name):
         if path.is_symlink() or path.is_file():
             yield path
         elif (path / ".git").exists():  # a submodule, or another repository

@@ -25,12 +25,15 @@ def write(folder, *empty, **files):
 
 @pytest.mark.parametrize("is_in_git", [False, True])
 def test_the_code_is_packed_and_nothing_private_or_ignored(tmp_path, is_in_git):
-    code = ["app.py", "shop/__init__.py", "shop/docs/é x.txt", "shop/keep.log", "shop/order.avsc"]
+    code = ["app.py", "shop/__init__.py", "shop/docs/é x.txt", "shop/keep.log", "shop/order.envelope.avsc"]
     private = [
         ".env",
         ".env.local",
         "shop/.env",
         "prod.ENV",
+        "prod.env.local",
+        "prod.env~",
+        "#.env#",
         ".aws/credentials",
         "token.txt",
         "shop/a.log",
@@ -39,9 +42,10 @@ def test_the_code_is_packed_and_nothing_private_or_ignored(tmp_path, is_in_git):
     beside = ["README.md", "test_app.py", "tests/a.py", "samples/a.jsonl", "env/pyvenv.cfg", "env/lib/a.py", "a.pyc"]
     ignoring = {".gitignore": "token.txt\r\n/data/\r\n*.log\r\n", "shop/.gitignore": "!keep.log\n"}
     write(tmp_path, *code, *private, *beside, **ignoring, **{"staging.yaml": manifest().decode()})
+    write(tmp_path, **{"k8s/login.yml": "\ufeffkind: Secret\r\n", "all.yaml": "items:\n- kind: Secret\n"})
     if is_in_git:
         subprocess.run(["git", "init", "--quiet"], cwd=tmp_path, check=True)
-        subprocess.run(["git", "add", "--force", ".env", "app.py"], cwd=tmp_path, check=True)
+        subprocess.run(["git", "add", "--force", ".env", "token.txt", "data", "app.py"], cwd=tmp_path, check=True)
 
     assert list(pack(tmp_path, "app:builder")) == code
     assert (tmp_path / ".git").exists() == is_in_git
@@ -85,6 +89,28 @@ def test_what_a_config_map_should_not_hold_is_named(tmp_path, content, message):
 
     with pytest.raises(PackingError, match=message):
         pack(tmp_path, "app")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "held"),
+    [
+        ("client.key", "-----BEGIN RSA PRIVATE KEY-----\r\nProc-Type: 4,ENCRYPTED", "a private key"),
+        ("signing.asc", "-----BEGIN PGP PRIVATE KEY BLOCK-----\n\n" + "A" * 64, "a private key"),
+        ("client.P12", "", "a private key"),
+        ("client.properties", "sasl.username=me\r\nsasl.password = hunter2", "a password"),
+    ],
+)
+def test_a_file_with_credentials_is_refused(tmp_path, name, content, held):
+    write(tmp_path, "app.py", **{name: content})
+
+    with pytest.raises(PackingError, match=f"^{name} holds {held}"):
+        pack(tmp_path, "app")
+
+
+def test_properties_that_only_refer_to_a_password_are_packed(tmp_path):
+    write(tmp_path, **{"a.properties": "# sasl.password=x\nssl.key.password=\r\nsasl.password = ${env:PASSWORD}\n"})
+
+    assert list(pack(tmp_path, "app")) == ["a.properties"]
 
 
 def test_every_byte_and_path_survives_the_printed_manifests():
