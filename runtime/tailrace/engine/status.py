@@ -35,6 +35,7 @@ _REFUSALS = {
     "PartitionsChanged": Reason.PARTITIONS_CHANGED,
     "Resetting": Reason.RESET_IN_PROGRESS,
 }
+_LAG_LIFETIME_SECONDS = 30.0
 _NEEDS_A_PERSON = (
     Reason.APPLICATION_ID_IN_USE,
     Reason.INCOMPATIBLE_TOPOLOGY,
@@ -121,9 +122,9 @@ def state_given(problems: list[Problem], otherwise: str) -> str:
     return State.FAILED if any(reason in _NEEDS_A_PERSON for reason in blocking) else State.WAITING
 
 
-def without_stale_lags(worker: WorkerStatus) -> WorkerStatus:
-    """Lags go by the last ends that Kafka gave. While it gives none, any amount may be piling up."""
-    if not worker.is_cut_off:
+def without_stale_lags(worker: WorkerStatus, stuck_for: float) -> WorkerStatus:
+    """The data loop works lags out from the ends that Kafka gives. While either is silent, any amount may pile up."""
+    if not worker.is_cut_off and stuck_for < _LAG_LIFETIME_SECONDS:
         return worker
     replace = msgspec.structs.replace
     tasks = [

@@ -196,7 +196,7 @@ class Worker:
                 refused=refusal is not None and refusal.reason == "IncompatibleTopology",
             ),
         )
-        return reporting.without_stale_lags(current)
+        return reporting.without_stale_lags(current, self._clock.monotonic() - session.loop.turned_at)
 
     def placement(self) -> dict[TaskId, Placement]:
         """Where the plan puts each of the application's tasks."""
