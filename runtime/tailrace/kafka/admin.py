@@ -44,6 +44,10 @@ _NOT_YET = (
     KafkaError.COORDINATOR_NOT_AVAILABLE,
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
 )
+_OFFSETS_PENDING = (
+    "The offsets of group {} cannot be read, because an open transaction holds them. "
+    "If that outlasts transaction.timeout.ms, `kafka-transactions.sh find-hanging` finds it in __consumer_offsets."
+)
 _PATIENCE_WHEN_DOWN = 3.0
 _GROUP_TIME_LIMIT = 5.0
 _NEVER = 3600.0
@@ -178,10 +182,22 @@ class Admin:
             self._offset_reader(group, stable=stable).poll(0)
             if error is None:
                 return {(a.topic, a.partition): Committed(a.offset, a.metadata or "") for a in answers if a.offset >= 0}
-            if error.code() not in _NOT_YET or time.monotonic() - started > self._timeout or self._cancelled.wait(0.01):
+            if error.code() not in _NOT_YET or self._cancelled.wait(0.01):
+                raise self._failure(error, doing)
+            if time.monotonic() - started > self._timeout:
+                if stable and self._gives_unstable_offsets(group, request):
+                    raise RequestFailed(Reason.OPEN_TRANSACTION, _OFFSETS_PENDING.format(group), error.code())
                 raise self._failure(error, doing)
             patience = min(patience * 1.5, 3)
         return {}
+
+    def _gives_unstable_offsets(self, group: str, request: list[TopicPartition]) -> bool:
+        """librdkafka retries UNSTABLE_OFFSET_COMMIT until it times out, which looks the same as an absent broker."""
+        try:
+            answers = self._offset_reader(group, stable=False).committed(request, _PATIENCE_WHEN_DOWN)
+        except KafkaException:
+            return False
+        return all(answer.error is None for answer in answers)
 
     def warm_up(self, group: str) -> None:
         """Saves the first call of `committed` the time that it takes to connect."""
