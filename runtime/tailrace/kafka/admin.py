@@ -20,6 +20,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from confluent_kafka.cimpl import NewTopic
 
 from tailrace.kafka.clients import Clients, introduce
+from tailrace.kafka.topic_ids import take_topic_id
 from tailrace.kafka.trouble import denial, error_of, unreachable
 from tailrace.ports import Committed, KafkaTrouble, Partition, RequestFailed, TopicInfo, TopicSpec, plan_topic
 from tailrace.spec.status import Reason
@@ -89,7 +90,7 @@ class Admin:
         return {
             name: TopicInfo(
                 len(topic.partitions),
-                str(topic.topic_id),
+                take_topic_id(topic),
                 None if topic.authorized_operations is None else frozenset(o.name for o in topic.authorized_operations),
                 min((len(partition.replicas) for partition in topic.partitions), default=1),
             )
@@ -333,7 +334,7 @@ def _identity_from(description: Future[Any]) -> Future[TopicInfo | None]:
 
     def answer(done: Future[Any]) -> None:
         topic = None if done.exception() is not None else done.result()
-        identity.set_result(None if topic is None else TopicInfo(len(topic.partitions), str(topic.topic_id)))
+        identity.set_result(None if topic is None else TopicInfo(len(topic.partitions), take_topic_id(topic)))
 
     description.add_done_callback(answer)
     return identity
