@@ -20,6 +20,7 @@ from tailrace.server import breakpoints
 from tailrace.server.answering import Channel, answer_queries, answer_requests
 from tailrace.server.frames import UNASKED
 from tailrace.server.messages import LastWords, Launch
+from tailrace.server.trimming import trim_in_background
 from tailrace.spec.status import Failure, Problem, Reason
 
 _PR_SET_PDEATHSIG = 1
@@ -49,6 +50,7 @@ def main(control_descriptor: int, queries_descriptor: int) -> int:
         sys.setswitchinterval(0.001)
         answer_requests(control, worker, config)
         answer_queries(queries, worker)
+        trim_in_background()
         worker.run()
     except (Exception, SystemExit) as error:
         control.send((UNASKED, _last_words(error, launch.slot)))
