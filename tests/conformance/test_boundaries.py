@@ -77,12 +77,25 @@ def run(case, script, config, work, *, one_by_one) -> Outcome:
 
 
 def logged_rows(driver, blueprint, store):
-    log = ours.drain(driver, [store.changelog]).get(store.changelog, [])
+    log = without_past_holds(ours.drain(driver, [store.changelog]).get(store.changelog, []))
     if isinstance(store.spec.layout, VersionedLayout):
         return {(record.key, record.timestamp): record for record in log}
     if isinstance(store.spec.layout, SessionLayout):  # a session's time is in its key, and nothing reads the record's
         return compacted(record._replace(timestamp=None) for record in log)
     return compacted(log)
+
+
+def without_past_holds(log):
+    """A release that is cut by a commit holds its store's time, which the records of that commit say in a header.
+
+    The next record without one ends the hold, so only those after the last such record bear on a restored store.
+    """
+    holds = [any(name == "tailrace.time" for name, _ in record.headers) for record in log]
+    ended = max((place for place, is_held in enumerate(holds) if not is_held), default=0)
+    return [
+        record._replace(headers=tuple(each for each in record.headers if each[0] != "tailrace.time"))
+        for record in log[:ended]
+    ] + log[ended:]
 
 
 def compacted(log):
