@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from tailrace import StreamsBuilder, TimeWindows
-from tailrace.server.health import summarize
+from tailrace.server.supervisor.health import summarize
 from tailrace.spec import status
 from tailrace.times import DAY_MS
 from tests.harness.stepped import START_MS

@@ -10,7 +10,7 @@ from tailrace.cli.local.beacon import find_beacon
 from tailrace.cli.program import OptionGroup
 from tailrace.config.files import read_credential
 from tailrace.server.client import Client
-from tailrace.server.supervisor import DEFAULT_LISTEN
+from tailrace.server.supervisor.main import DEFAULT_LISTEN
 
 _PANEL = "Which app"
 _URL_HELP = f"Any pod of the app. Default: the `tailrace dev` of this directory, or {DEFAULT_LISTEN}."

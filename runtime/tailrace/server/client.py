@@ -11,8 +11,8 @@ import msgspec
 
 from tailrace.errors import MALFORMED, ConfigError, TailraceError
 from tailrace.serdes.plain import exact_number
-from tailrace.server.queries.model import LARGEST_LIMIT, Source
-from tailrace.server.refusals import Refused
+from tailrace.server.protocol.queries import LARGEST_LIMIT, Source
+from tailrace.server.protocol.refusals import Refused
 from tailrace.spec.status import PodStatus
 
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from urllib.parse import quote
 import jsonschema
 
 from tailrace.partitioner import partition_of
-from tailrace.server.serving import MOST_CONNECTIONS
+from tailrace.server.supervisor.http.serving import MOST_CONNECTIONS
 from tests.harness.commands import tailrace
 from tests.harness.waiting import wait_for_value
 from tests.harness.web import OUTSIDE, call, samples

@@ -50,7 +50,7 @@ def test_run_starts_without_the_heavy_libraries():
     program = "import sys; from tailrace.cli.main import application; application(['run']); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
 
-    assert "tailrace.server.supervisor" in loaded
+    assert "tailrace.server.supervisor.main" in loaded
     assert {"rich", "pydantic", "aiohttp", "confluent_kafka", "rocksdict"}.isdisjoint(loaded)
 
 

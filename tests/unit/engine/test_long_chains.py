@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from tailrace import Processor, StreamsBuilder, TimeWindows, Topology, TopologyError
-from tailrace.server.graph_builder import graph_of
+from tailrace.server.worker.graph_builder import graph_of
 from tailrace.testing import TopologyTestDriver
 from tailrace.topology import Blueprint
 from tests.harness.driving import ms, pairs, values

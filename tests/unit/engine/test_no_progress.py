@@ -4,7 +4,7 @@ import pytest
 
 from tailrace import StreamsBuilder
 from tailrace.ports import AbortNeeded
-from tailrace.server.health import is_deadly
+from tailrace.server.supervisor.health import is_deadly
 from tests.harness import troubles
 from tests.harness.stepped import running
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tailrace import ConfigError, StateError, stores
 from tailrace.cli.commands.check import _read_lock
 from tailrace.coordination import formats
-from tailrace.server.refusals import Refused
+from tailrace.server.protocol.refusals import Refused
 from tailrace.spec import status
 from tailrace.state.header import read_header
 from tailrace.state.keys import META

@@ -13,8 +13,8 @@ from tailrace.cli.options import parse_position
 from tailrace.config import Config, parse_assignments
 from tailrace.config.java import jaas_properties
 from tailrace.config.values import brokers, size
-from tailrace.server.queries.model import PARAMETERS, Cursor, Query
-from tailrace.server.refusals import Refused
+from tailrace.server.protocol.queries import PARAMETERS, Cursor, Query
+from tailrace.server.protocol.refusals import Refused
 from tailrace.spec.fields import amount
 from tailrace.spec.kafka import Kafka
 from tailrace.topology import TaskId

@@ -9,7 +9,7 @@ from tailrace.cli.output.terminal import err, out, print_json, printable, table
 from tailrace.cli.pods import PodAddress
 from tailrace.errors import TailraceError
 from tailrace.server.client import Client
-from tailrace.server.queries.model import Source
+from tailrace.server.protocol.queries import Source
 
 _TIME = "Epoch milliseconds, or like 2026-01-31T12:00:00Z."
 

@@ -5,7 +5,7 @@ import typer
 
 from tailrace.cli.options import Connection, is_manifest
 from tailrace.errors import ConfigError
-from tailrace.server.supervisor import supervise
+from tailrace.server.supervisor.main import supervise
 
 
 def run(

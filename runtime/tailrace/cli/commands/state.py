@@ -16,8 +16,8 @@ from tailrace.cli.store_copies import from_changelog, from_directory, stored_par
 from tailrace.config import Config
 from tailrace.errors import ConfigError
 from tailrace.serdes.plain import read_json
-from tailrace.server.queries.model import LARGEST_LIMIT, Cursor, Query, Source, merge
-from tailrace.server.queries.rows import queryable, read_part, select
+from tailrace.server.protocol.queries import LARGEST_LIMIT, Cursor, Query, Source, merge
+from tailrace.server.worker.queries.rows import queryable, read_part, select
 from tailrace.state import LoggedStore
 from tailrace.topology import Blueprint
 

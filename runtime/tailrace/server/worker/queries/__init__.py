@@ -1,0 +1,1 @@
+"""Answering an interactive query from the stores that this process holds."""
