@@ -245,6 +245,10 @@ class Attempt:
             offsets[topic] = max(offsets.get(topic, 0), message.offset() + 1)
         return offsets
 
+    def has_reached(self, offsets: Mapping[str, int]) -> bool:
+        inputs = self.inputs
+        return all(topic in inputs and (inputs[topic].position or 0) >= offset for topic, offset in offsets.items())
+
     def place_in_hand(self) -> int:
         message, topic = self.context.in_hand.message, self.context.in_hand.topic
         return UNKNOWN if message is None or topic is None else self.inputs[topic].place_of(message)

@@ -13,7 +13,6 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NoReturn
@@ -24,10 +23,9 @@ from tailrace.engine.task.blame import drop_locals, is_no_records_fault
 from tailrace.engine.task.death_watch import DeathWatch
 from tailrace.engine.task.failures import FailureHandler
 from tailrace.engine.task.lifecycle import Event, Lifecycle, State
-from tailrace.engine.task.partition_group import RecordQueue
 from tailrace.engine.task.preload import Preload
 from tailrace.engine.task.task_order import OrderState, TaskOrder, Wait
-from tailrace.engine.task.timekeeper import WitnessesAwaited
+from tailrace.engine.task.turn_runner import TurnRunner
 from tailrace.engine.task.verdicts import ReplayNeeded, Verdicts
 from tailrace.failure import Failure
 from tailrace.ports import Committed, KafkaTrouble, Partition
@@ -36,16 +34,14 @@ from tailrace.processors.context import Output
 from tailrace.processors.counting_ahead import Tallies
 from tailrace.processors.in_hand import Message
 from tailrace.processors.lasting import Lasting
-from tailrace.processors.pieces import Postponed
 from tailrace.processors.turn import Turn
 from tailrace.spec import status
 from tailrace.state import LoggedStore, TaskState
 from tailrace.state.backend import BackendError
-from tailrace.times import NEVER, UNKNOWN
+from tailrace.times import NEVER
 from tailrace.topology import Blueprint, TaskId
 
 _POLL_DEFERRED_MS = 2
-_SHORT_RUN = 6
 
 
 @dataclass
@@ -247,21 +243,7 @@ class StreamTask:
             attempt.first_timestamp = next((stamp for stamp in stamps if stamp is not None), None)
         before, was_releasing = attempt.taken.total(), self.is_releasing
         try:
-            if not attempt.started:
-                attempt.started = True
-                attempt.context.notify("start")
-            attempt.timekeeper.begin_turn()
-            attempt.order.begin_turn(attempt.group, is_preloading=self.preload is not None)
-            if was_releasing:
-                attempt.give_piece()
-            else:
-                with suppress(WitnessesAwaited):
-                    self._take_turn(now, limit)
-            attempt.order.note_progress()
-            if self.failure is None and not was_releasing:
-                self._follow_clocks(now, took_records=attempt.taken.total() > before)
-        except Postponed:
-            attempt.context.commit_requested = attempt.postponed = True
+            self._runner.run(now, limit, self.upstream_lag, is_preloading=self.preload is not None)
         except Exception as error:
             self._fail(error)
         taken = attempt.taken.total() - before
@@ -288,116 +270,6 @@ class StreamTask:
             "what time has made due" if place is None else f"the record at {place[0]}/{self.id.partition}@{place[1]}"
         )
         return cause if step is None else f"{cause}, for which step {step} is giving results"
-
-    def _take_turn(self, now: int, limit: int) -> None:
-        attempt = self._attempt
-        if attempt.wall_clock_is_behind and not self._failures.clocks_wait_for:
-            attempt.wall_clock_is_behind = False
-            attempt.leave_record()
-            attempt.run_wall_clock()  # ahead of the records, or a backlog could use up every turn
-            if self.is_releasing:
-                return
-        # A release that has failed is known again only if it follows a commit.
-        if not (self._failures.clocks_wait_for and attempt.taken.total() > 0):
-            attempt.let_results_go(now)
-        for portion in attempt.order.portions(limit):
-            if self.failure is None:
-                self._take_records(now, portion)
-
-    def _take_records(self, now: int, limit: int) -> None:
-        attempt, context = self._attempt, self._attempt.context
-        while limit > 0 and not self.is_releasing and (chosen := attempt.group.next_run(now, limit)) is not None:
-            queue, end = chosen
-            alternates = end - queue.head < min(_SHORT_RUN, limit) and end < len(queue.messages)
-            if alternates and not context.deferrals and not self._failures.has_verdicts:
-                limit -= self._read_in_turns(attempt.group.turns(limit))
-                if self.failure is not None or context.turn.is_over:
-                    return
-                continue
-            if context.deferrals and context.in_hand.topic != queue.topic:
-                context.drain()  # or results would meet state from records that came after them
-                if self.is_releasing:
-                    return
-            if self._failures.has_verdicts:
-                end = self._failures.stop_at_verdict(queue, end)
-            if self.failure is not None:
-                return
-            limit -= max(end - queue.head, 1)
-            if end > queue.head:
-                self._read(queue, end)
-            if context.turn.is_over:
-                return
-
-    def _read(self, queue: RecordQueue, end: int) -> None:
-        context = self._attempt.context
-        batch = context.turn.batch = queue.messages[queue.head : end]
-        try:
-            queue.read(batch)
-        except Exception as error:
-            self._failures.settle(queue, error)
-        else:
-            if len(batch) < end - queue.head:  # the turn has been ended
-                end = next(at + 1 for at in range(queue.head, end) if queue.messages[at] is context.in_hand.message)
-            self._attempt.advance(queue, end)
-        context.turn.batch = []
-
-    def _read_in_turns(self, turns: list[RecordQueue]) -> int:
-        """One record of each in turn, until one fails or the turn is ended. Returns how many it tried."""
-        starts = {queue: queue.head for queue in self._attempt.group.inputs}
-
-        def advance() -> int:
-            taken = 0
-            for each, start in starts.items():
-                end, each.head = each.head, start
-                self._attempt.advance(each, end)
-                taken += end - start
-            return taken
-
-        self.turn.batch = turns
-        try:
-            for queue in turns:
-                queue.read((queue.messages[queue.head],))
-                queue.head += 1
-        except Exception as error:
-            taken = advance()
-            self._failures.settle(queue, error)
-            return taken + 1
-        return advance()
-
-    def _follow_clocks(self, now: int, *, took_records: bool) -> None:
-        attempt, context = self._attempt, self._attempt.context
-        for deferral in context.deferrals:
-            deferral.poll()
-        attempt.settle_stream_time()
-        attempt.leave_record()
-        if took_records:
-            attempt.idle.interrupt()
-        if self.is_releasing:
-            attempt.wall_clock_is_behind = True
-            return
-        if waits := self._failures.clocks_wait_for:
-            if self._has_reached(waits):
-                raise Postponed
-            return
-        attempt.postponed = False
-        attempt.run_wall_clock()
-        attempt.wall_clock_is_behind = self.turn.is_over and context.clocks.wake_at <= now
-        if self._subtopology.idle_ms is None or self.is_releasing:
-            return
-        waiting = context.pending > 0 or any(q or q.is_holding or q.lag != 0 for q in attempt.inputs.values())
-        upstream_lag = self.upstream_lag if self._subtopology.upstream else 0
-        if waiting or upstream_lag:
-            attempt.idle.interrupt()
-        if (
-            not waiting
-            and upstream_lag == 0
-            and context.clocks.stream_time != UNKNOWN
-            and (elapsed := attempt.idle.elapsed(now, attempt.order.idle_until - context.clocks.stream_time))
-        ):
-            attempt.move_time_on(elapsed)
-
-    def _has_reached(self, offsets: Mapping[str, int]) -> bool:
-        return all(topic in self.topics and (self.position(topic) or 0) >= offset for topic, offset in offsets.items())
 
     @property
     def _folds(self) -> bool:
@@ -551,6 +423,7 @@ class StreamTask:
 
     def _begin_attempt(self) -> None:
         self._attempt = self._new_attempt(self._committed, self._order, self._options, folding=self._folds)
+        self._runner = TurnRunner(self._subtopology, self._attempt, self._failures)
         self._failures.watch(self._attempt)
         self._death_watch.cover(self._attempt.inputs, self._attempt.context)
 
@@ -561,7 +434,7 @@ class StreamTask:
     def _resume_folding(self) -> None:
         """Once it has committed past a failure that it switched folding off to find."""
         until, old = self._unfolded_until, self._attempt
-        if until is None or not self._has_reached(until):
+        if until is None or not old.has_reached(until):
             return
         self._unfolded_until = None
         unread = {topic: queue.unread() for topic, queue in old.inputs.items()}
