@@ -30,6 +30,7 @@ FLEET = "fleet"
 EDITS = 20
 REST_SECONDS = 20
 CHILDREN = (Kind.CONFIG_MAP, Kind.STATEFUL_SET, Kind.SERVICE, Kind.BUDGET, Kind.SECRET)
+CHILDREN_OF_AN_APP = 7  # it has two Services and two Secrets
 WRITES = ("POST", "PUT", "PATCH", "APPLY", "DELETE")
 
 
@@ -49,10 +50,10 @@ class Bench:
         return await asyncio.gather(*map(self.api.create, bodies))
 
     async def until_reconciled(self) -> None:
-        async def has_budgets() -> bool:  # the last thing that a first pass creates
-            return len(await self.everything(Kind.BUDGET)) == len(self.apps)
+        async def has_both_services() -> bool:  # the last thing that a first pass creates
+            return len(await self.everything(Kind.SERVICE)) == 2 * len(self.apps)
 
-        await until(has_budgets, every=0.5)
+        await until(has_both_services, every=0.5)
 
     async def until_pods_are_counted(self) -> None:
         async def is_counted() -> bool:
@@ -65,7 +66,7 @@ class Bench:
     async def bare_creation(self) -> float:
         """The peer: the seconds that a client which only creates the same objects takes, as many at a time."""
         children = [body for kind in CHILDREN for body in await self.everything(kind)]
-        if len(children) != len(CHILDREN) * len(self.apps):
+        if len(children) != CHILDREN_OF_AN_APP * len(self.apps):
             raise SystemExit(f"The operator created {len(children)} objects for {len(self.apps)} apps.")
         self.server.kubectl("create", "namespace", "peer")
         started = time.monotonic()

@@ -30,6 +30,7 @@ CONTAINER = "app"
 INSTALLER = "install-requirements"
 PORT = 8080
 STATE_VOLUME = "state"
+QUERY_TOKEN_VOLUME = "tailrace-query-token"
 STATE_DIRECTORY = "/var/lib/tailrace"
 
 
@@ -86,6 +87,15 @@ def is_source(app: str, config_map: str) -> bool:
 
 def token_secret(app: str) -> str:
     return f"{app}-token"
+
+
+def query_token_secret(app: str) -> str:
+    """No app's name has a dot. With a dash, this would be the name of the admin token of the app `<app>-query`."""
+    return f"{app}.query-token"
+
+
+def query_service(app: str) -> str:
+    return f"{app}-queries"
 
 
 def job(app: str, purpose: str, *identity: Any) -> str:

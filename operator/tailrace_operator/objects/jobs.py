@@ -78,7 +78,7 @@ def _template(app: StreamApp, revision: Revision, arguments: list[str]) -> Objec
     container["args"] = arguments
     # Any other container would keep the Job from finishing. Sidecars among initContainers stay, and do not.
     template["spec"] |= {"containers": [container], "restartPolicy": "Never", "topologySpreadConstraints": []}
-    for volume in (names.STATE_VOLUME, "token"):
+    for volume in (names.STATE_VOLUME, "token", names.QUERY_TOKEN_VOLUME):
         _replace_volume(template, volume, {"emptyDir": {}})
     return template
 

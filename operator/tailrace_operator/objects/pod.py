@@ -17,6 +17,7 @@ GRACE_SECONDS = 120
 
 _SOURCE_DIRECTORY = "/etc/tailrace/source"
 _TOKEN_DIRECTORY = "/etc/tailrace/token"
+_QUERY_TOKEN_DIRECTORY = "/etc/tailrace/query-token"
 _USER = 65532
 _AS_IN_A_POD = ("nodeSelector", "tolerations", "affinity", "serviceAccountName", "priorityClassName")
 
@@ -99,7 +100,11 @@ def _container(app: StreamApp, revision: str, default_image: str) -> Object:
         "TAILRACE_NODE": "spec.nodeName",
         "TAILRACE_ZONE": "metadata.labels['topology.kubernetes.io/zone']",
     }
-    values = {"TAILRACE_REVISION": revision, "TAILRACE_TOKEN_FILE": f"{_TOKEN_DIRECTORY}/token"}
+    values = {
+        "TAILRACE_REVISION": revision,
+        "TAILRACE_TOKEN_FILE": f"{_TOKEN_DIRECTORY}/token",
+        "TAILRACE_QUERY_TOKEN_FILE": f"{_QUERY_TOKEN_DIRECTORY}/token",
+    }
     environment = [
         *({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}} for name, path in fields.items()),
         *({"name": name, "value": value} for name, value in values.items()),
@@ -145,6 +150,11 @@ def _volumes(app: StreamApp, revision: str, code: Code | None) -> dict[str, Obje
     volumes: dict[str, Object] = {
         "/etc/tailrace/config": {"name": "config", "configMap": {"name": names.revision_config_map(name, revision)}},
         _TOKEN_DIRECTORY: {"name": "token", "secret": {"secretName": names.token_secret(name)}},
+        # Optional, since an app can do its work without other services' queries.
+        _QUERY_TOKEN_DIRECTORY: {
+            "name": names.QUERY_TOKEN_VOLUME,
+            "secret": {"secretName": names.query_token_secret(name), "optional": True},
+        },
         "/tmp": scratch.EMPTY_DIR,
     }
     if code is not None:

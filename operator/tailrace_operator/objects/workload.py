@@ -33,12 +33,22 @@ def claim_spec(app: StreamApp, size: str) -> Object:
 
 
 def service(name: str) -> Object:
+    """The headless one, which gives each pod its name in DNS."""
+    return _service(name, name, {"clusterIP": "None"})
+
+
+def query_service(name: str) -> Object:
+    """One address for all the ready pods, any of which can answer any query."""
+    return _service(names.query_service(name), name, {"type": "ClusterIP"})
+
+
+def _service(name: str, app: str, addressing: Object) -> Object:
     return {
         **Kind.SERVICE.header(),
         "metadata": {"name": name},
         "spec": {
-            "clusterIP": "None",
-            "selector": names.labels(name),
+            **addressing,
+            "selector": names.labels(app),
             "ports": [{"name": "http", "port": names.PORT, "targetPort": "http", "protocol": "TCP"}],
         },
     }

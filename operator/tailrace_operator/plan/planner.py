@@ -94,8 +94,10 @@ class _Pass:
             *goal.described.trial.actions,
             *self._allow_eviction(),
         ]
+        for_queries = self._open_to_queries()  # last, so that a refusal holds up nothing that the app needs
         self._report_spec()
         self._report_refusals(actions)
+        self._report_queries(for_queries)
         self._report_reset()
         self._report_rollout()
         self._report_stability()
@@ -103,7 +105,7 @@ class _Pass:
         self._report_standbys()
         self._report_volumes()
         self._report_scaling()
-        return conclude(seen, goal.recorded_in(seen.status), self._found, actions)
+        return conclude(seen, goal.recorded_in(seen.status), self._found, [*actions, *for_queries])
 
     def _ensure_token(self) -> list[Action]:
         """Before the first pod, and again whenever one is slow to start, as it would be if the Secret had gone."""
@@ -111,8 +113,11 @@ class _Pass:
         slow = [pod.uid for pod in self._slow_to_start]
         if not slow and seen.stateful_set is not None:
             return []
-        secret = {**Kind.SECRET.header(), "metadata": {"name": names.token_secret(seen.name)}}
-        return [EnsureToken(workload.owned(secret, seen.resource), cause=",".join(slow))]
+        return [self._token(names.token_secret(seen.name), cause=",".join(slow))]
+
+    def _token(self, name: str, cause: str) -> Action:
+        secret = {**Kind.SECRET.header(), "metadata": {"name": name}}
+        return EnsureToken(workload.owned(secret, self._seen.resource), cause=cause)
 
     @cached_property
     def _stateful_set_changes(self) -> list[Action]:
@@ -139,6 +144,18 @@ class _Pass:
 
     def _ensure_service(self) -> list[Action]:
         return self._seen.ensure(workload.service(self._seen.name))
+
+    def _open_to_queries(self) -> list[Action]:
+        """The Service, and the read-only token.
+
+        The operator cannot see a Secret. So the token is made just before the Service, which then shows that this was
+        done, and again with each change to the StatefulSet, in case it has been deleted.
+        """
+        seen = self._seen
+        service = seen.ensure(workload.query_service(seen.name))
+        if self._is_applied and seen.child(Kind.SERVICE, names.query_service(seen.name)) is not None:
+            return service
+        return [self._token(names.query_token_secret(seen.name), cause=self._goal.revision.name), *service]
 
     def _ensure_budget(self) -> list[Action]:
         if self._app.spec.disruption_budget:
@@ -168,6 +185,10 @@ class _Pass:
         self._found.errors += [
             refusals[each.key] for each in actions if each.key in refusals and not isinstance(each, Grow)
         ]
+
+    def _report_queries(self, actions: list[Action]) -> None:
+        for refusal in filter(None, (self._seen.refusals.get(each.key) for each in actions)):
+            self._found.advice.append(Note("QueriesNotExposed", refusal.message))
 
     def _report_reset(self) -> None:
         found, resetting, before = self._found, self._goal.resetting, self._seen.status.reset

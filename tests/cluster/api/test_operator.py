@@ -36,7 +36,9 @@ def test_an_app_becomes_ready_shows_its_lag_and_rolls_one_pod_at_a_time(operator
     )
     assert operator.metric("tailrace_streamapp_lag_records", namespace=team.name, streamapp="app") == 42
     assert operator.metric("tailrace_streamapp_condition", namespace=team.name, condition="Ready") == 1
-    assert len(base64.b64decode(team.get("secret", "app-token")["data"]["token"])) > 40
+    tokens = {team.wait_for("secret", name)["data"]["token"] for name in ("app-token", "app.query-token")}
+    assert [len(base64.b64decode(token)) > 40 for token in tokens] == [True, True]
+    assert team.wait_for("service", "app-queries")["spec"]["clusterIP"] != "None"
     scale = json.loads(team.kubectl("get", "streamapp/app", "--subresource=scale", "--output=json"))
     assert len(team.server.list("pods", team.flag, f"--selector={scale['status']['selector']}")) == 2
 
@@ -103,6 +105,8 @@ def test_apps_that_cannot_work_say_why_change_nothing_of_others_and_hold_up_nobo
     team.kubectl("create", "service", "clusterip", "taken", "--tcp=80")
     service = team.get("service", "taken")
     team.apply("taken")
+    team.kubectl("create", "service", "clusterip", "first-queries", "--tcp=80")
+    theirs = team.get("service", "first-queries")
     team.apply("invalid", podTemplate={"spec": {"dnsPolicy": "Sometimes"}})
     team.apply("first", applicationId="shared")
     team.wait_for("statefulset", "first")
@@ -110,6 +114,8 @@ def test_apps_that_cannot_work_say_why_change_nothing_of_others_and_hold_up_nobo
 
     assert "Service taken" in team.wait_for_condition("Degraded", "NameTaken", "taken")["message"]
     assert team.get("service", "taken") == service
+    assert "Service first-queries" in team.wait_for_condition("Degraded", "QueriesNotExposed", "first")["message"]
+    assert team.get("service", "first-queries") == theirs
     assert "dnsPolicy" in team.wait_for_condition("Degraded", "Refused", "invalid")["message"]
     assert f"{team.name}/first" in team.wait_for_condition("Degraded", "ApplicationIdInUse", "second")["message"]
     assert team.get("statefulset", "second") is None
