@@ -96,6 +96,7 @@ def _number(text: str, least: int, most: int) -> int:
 
 
 def _time(text: str) -> int:
+    text = text.strip()
     try:
         if text.isdecimal():
             return _number(text, 0, NEVER)

@@ -28,6 +28,7 @@ SPECS = {
     "sessions": stores.session("sessions", retention=timedelta(minutes=10), store="memory"),
     "versions": stores.versioned("versions", LONG, store="memory"),
     "json": stores.key_value("json", key=serdes.json(int), store="memory"),
+    "binary": stores.key_value("binary", key=bytes, store="memory"),
     "longs": stores.key_value("longs", key=serdes.Long, store="memory"),
     "doubles": stores.key_value("doubles", key=serdes.Double, store="memory"),
     "long-windows": stores.window("long-windows", LONG, key=serdes.Long, store="memory"),
@@ -177,6 +178,28 @@ def test_a_range_of_numbers_holds_the_numbers_between_its_ends(name, low, high):
 
     assert sorted(found()) == [n for n in numbers if (low is None or low <= n) and (high is None or n <= high)]
     assert found(reverse=True) == found()[::-1]
+
+
+def test_a_binary_key_is_found_as_it_is_shown():
+    binary = [b"", b"text", b'{"base64":"YQ=="}', b"a", b"\xfe\xff", b"\xfe\xff\x00", b"\xff", b"\xff\xff"]
+    copies = filled("binary", [], lambda *_: None)
+    for number, key in enumerate(binary):
+        copies[0].view().put(key, number)
+    copies[0].commit()
+
+    def found(**parameters):
+        return [row["value"] for page in pages(copies, Query(store="binary", **parameters)) for row in page]
+
+    (page,) = pages(copies, Query(store="binary"))
+    shown = {row["value"]: row["key"] if isinstance(row["key"], str) else json.dumps(row["key"]) for row in page}
+    assert [found(key=shown[number]) for number in range(8)] == [[number] for number in range(8)]
+    assert (found(prefix=shown[4]), found(prefix=shown[6])) == ([4, 5], [6, 7])
+    assert found(from_key=shown[5], to_key=shown[6]) == [5, 6]
+
+
+@pytest.mark.parametrize("time", [" 60000", "60000\t", " 1970-01-01T00:01Z ", "1970-01-01T01:01 01:00 "])
+def test_space_around_a_time_is_passed_over(time):
+    assert Query.parse("windows", [("from_time", time)]).from_time == MINUTE
 
 
 def test_a_range_of_numbers_that_runs_backwards_is_refused():

@@ -36,10 +36,10 @@ LONGEST_URL = 60_000
 _FILES = {
     "/openapi.json": "openapi.json",
     "/console": "console/index.html",
-    **{f"/console/{name}": f"console/{name}" for name in ("style.css", "icon.svg")},
     **{
-        f"/console/{name}.js": f"console/{name}.js"
-        for name in ("main", "page", "figures", "graph", "pods", "browser", "drops", "waits")
+        f"/console/{file.name}": f"console/{file.name}"
+        for file in resources.files("tailrace.server").joinpath("console").iterdir()
+        if file.name != "index.html"
     },
 }
 _TYPES = {"json": "application/json", "html": "text/html", "css": "text/css", "js": "text/javascript"}

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from tailrace.errors import SerdeError
+from tailrace.errors import MALFORMED, SerdeError
 from tailrace.serdes.originals import untyped_json, without_frame
 from tailrace.serdes.plain import to_plain
 from tailrace.serdes.readable import parse_text
@@ -16,7 +16,7 @@ from tailrace.server.protocol.refusals import Refused, bad_request
 from tailrace.server.worker.queries.numbers import BINARY, NumberRange, is_number
 from tailrace.state import LoggedStore, StoreSchema
 from tailrace.state.browsing import Entry, HistoryExpired, Selection
-from tailrace.state.keys import after
+from tailrace.state.keys import after, after_prefix
 from tailrace.times import NEVER
 from tailrace.topology import Blueprint
 
@@ -25,6 +25,10 @@ MOST_EXAMINED = 5000
 
 _TIME_PARAMETERS = {"from_time": ("window", "session"), "to_time": ("window", "session"), "as_of": ("versioned",)}
 _FIXED_WIDTH = (*BINARY, "Boolean")
+
+
+class _Base64(msgspec.Struct, forbid_unknown_fields=True):
+    base64: bytes
 
 
 def queryable(blueprint: Blueprint) -> dict[str, StoreSchema]:
@@ -114,15 +118,26 @@ def _key_range(schema: StoreSchema, query: Query) -> tuple[bytes, bytes | None]:
         if schema.keys.format in _FIXED_WIDTH:
             message = f"The keys of {schema.name} are {schema.keys.format}s, so use from_key and to_key, not prefix."
             raise bad_request("InvalidRange", message)
-        prefix = query.prefix.encode()
-        return prefix, prefix[:-1] + bytes([prefix[-1] + 1]) if prefix != b"" else None  # UTF-8 has no byte 0xff
+        prefix = _binary(schema, query.prefix) or query.prefix.encode()
+        return prefix, None if prefix.rstrip(b"\xff") == b"" else after_prefix(prefix)
     low = b"" if query.from_key is None else _encode(schema, "from_key", query.from_key)
     return low, None if query.to_key is None else after(_encode(schema, "to_key", query.to_key))
 
 
+def _binary(schema: StoreSchema, text: str) -> bytes | None:
+    """The bytes that a row would show as this text, if they are not UTF-8. All others are shown as their own text."""
+    if schema.keys.format != "Bytes":
+        return None
+    try:
+        data = msgspec.json.decode(text, type=_Base64).base64
+    except MALFORMED:
+        return None
+    return None if isinstance(to_plain(data), str) else data
+
+
 def _encode(schema: StoreSchema, name: str, text: str) -> bytes:
     try:
-        key = parse_text(schema.keys.serde, text)
+        key = _binary(schema, text) or parse_text(schema.keys.serde, text)
         if key is None:
             raise SerdeError("a store has no null key")
         return schema.keys.encode_present(key)
