@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 from msgspec import inspect
@@ -30,6 +31,15 @@ _FIXED_HOLDERS = (
     inspect.UnionType,
     inspect.Metadata,
 )
+_type_info_of_class = lru_cache(256)(inspect.type_info)
+
+
+def type_info(kind: Any) -> inspect.Type:
+    """Remembered for classes, since a task makes its codecs again after each abort.
+
+    Other annotations may be unhashable, or equal though their members are in another order.
+    """
+    return _type_info_of_class(kind) if isinstance(kind, type) else inspect.type_info(kind)
 
 
 def is_frozen(kind: Any) -> bool:
@@ -39,7 +49,7 @@ def is_frozen(kind: Any) -> bool:
 
 def is_flat_struct(kind: Any) -> bool:
     """Whether it is a Struct that holds nothing which can be changed, so that a shallow copy is a whole one."""
-    if not isinstance(info := inspect.type_info(kind), inspect.StructType):
+    if not isinstance(info := type_info(kind), inspect.StructType):
         return False
     may_hold_more = info.cls.__struct_config__.dict or hasattr(info.cls, "__post_init__")
     return not may_hold_more and all(map(_cannot_change, _parts_within(info.fields)))
@@ -74,7 +84,7 @@ def _cannot_change(part: inspect.Type) -> bool:
 
 def parts_of(kind: Any) -> list[inspect.Type]:
     """The type, and every type within it. A type may hold itself, so each is visited once."""
-    return _parts_within(inspect.type_info(kind))
+    return _parts_within(type_info(kind))
 
 
 def _parts_within(start: object) -> list[inspect.Type]:

@@ -10,6 +10,7 @@ from typing import Any, Final, get_args, get_origin
 
 from msgspec import inspect
 
+from tailrace.serdes.kinds import type_info
 from tailrace.serdes.outlines import ANY, Field, Outline, Part, Parts, Types, either
 from tailrace.serdes.type_arguments import containers_in, field_annotations
 
@@ -53,7 +54,7 @@ class _Msgspec:
 
     def annotation(self, kind: Any) -> Types:
         try:
-            info = inspect.type_info(kind)
+            info = type_info(kind)
         except (TypeError, NameError):  # within a container, which msgspec looks into only when it has a value
             return ANY
         return self._types(info, list(containers_in(kind)))
