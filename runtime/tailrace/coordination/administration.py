@@ -19,6 +19,7 @@ from tailrace.coordination import edits
 from tailrace.coordination.formats import Plan, Reset, Skip, decode, encode
 from tailrace.coordination.key_moves import may_have_moved
 from tailrace.coordination.neighbours import claimed_by_others
+from tailrace.coordination.offset_notes import notes_of, tag
 from tailrace.coordination.planning import growth_advice
 from tailrace.coordination.rewinding import Uses, afresh, goes_back, moved, staying, without_sort_times
 from tailrace.coordination.saved_offsets import each_partition, reconciled, still_valid, to_save
@@ -62,6 +63,17 @@ class OffsetChange(NamedTuple):
     new: int
 
 
+class ParkedRecord(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    cause: str
+    """The exception's type, and where it was raised."""
+
+    def __str__(self) -> str:
+        return f"{self.topic}/{self.partition}@{self.offset}"
+
+
 @dataclass(frozen=True, slots=True)
 class ResetOutcome:
     """What a reset did or, after a dry run, would do."""
@@ -77,8 +89,17 @@ def read_plan(config: Config, *, ports: Ports = _PRODUCTION) -> Plan | None:
         return app.published_plan()
 
 
+def parked(config: Config, *, ports: Ports = _PRODUCTION) -> list[ParkedRecord]:
+    """The records at which tasks are parked, or were when the application stopped, and that nobody has skipped."""
+    with _connect(config, ports) as app:
+        plan = app.published_plan()
+        if plan is None:
+            raise AdministrationError(f"Application {app.id} has not run on this Kafka. Check --application-id.")
+        return _parked(app, plan)
+
+
 def skip(config: Config, topic: str, partition: int, offset: int, *, ports: Ports = _PRODUCTION) -> None:
-    """Have whichever worker meets this record pass over it."""
+    """Have the task that is parked at this record pass over it. Any other record is refused, since it may be good."""
     order = Skip(topic, partition, offset)
     with _connect(config, ports) as app:
         plan = app.published_plan()
@@ -96,7 +117,18 @@ def skip(config: Config, topic: str, partition: int, offset: int, *, ports: Port
                 app.write(edited)
 
         if _with_skip(app, plan, order) is not None:  # or the leader would be disturbed for nothing
+            # This waits for a task that has only just parked, and is still committing its note.
+            app.admin.committed(app.id, [(topic, partition)])
+            require_parked(_parked(app, plan), topic, partition, offset)
             app.as_leader(add)
+
+
+def require_parked(records: Collection[ParkedRecord], topic: str, partition: int, offset: int) -> ParkedRecord:
+    for record in records:
+        if record[:3] == (topic, partition, offset):
+            return record
+    instead = f"Parked: {', '.join(map(str, records))}." if records else "No record is parked."
+    raise AdministrationError(f"No task is parked at {topic}/{partition}@{offset}, so nothing was skipped. {instead}")
 
 
 def reset(
@@ -216,6 +248,20 @@ def _connect(config: Config, ports: Ports) -> Iterator[_Application]:
     admin = kafka.admin()
     with closing(kafka.plan_reader(admin, threading.Event())) as reader:
         yield _Application(kafka, admin, reader, ports.clock.wall_ms)
+
+
+def _parked(app: _Application, plan: Plan) -> list[ParkedRecord]:
+    topics = app.admin.describe(() if plan.layout is None else plan.layout.partitions)
+    partitions = each_partition({name: range(topic.partitions) for name, topic in topics.items()})
+    offsets = reconciled(plan.saved, app.admin.committed(app.id, partitions, stable=False), topics)
+    skipped, records = plan.skips_in({name: topic.id for name, topic in topics.items()}), []
+    for (topic, number), committed in sorted(offsets.items()):
+        notes = notes_of(committed)
+        if notes is None or notes.parked is None or notes.topic != tag(topics[topic].id):
+            continue
+        if Skip(topic, number, notes.parked.offset) not in skipped:
+            records.append(ParkedRecord(topic, number, *notes.parked))
+    return records
 
 
 def _with_skip(app: _Application, plan: Plan, order: Skip) -> Plan | None:

@@ -83,6 +83,14 @@ class Ordering(Struct, frozen=True, array_like=True):
     """If it is an ordered topic, the offset below which its unread records are from before a replay."""
 
 
+class Parked(NamedTuple):
+    """The record at which a task has stopped. In an ordered topic it may lie beyond the committed offset."""
+
+    offset: int
+    cause: str
+    """The exception's type, and where it was raised."""
+
+
 class Notes(Struct, frozen=True, array_like=True):
     offset: int
     """Where the application had got to. If the committed offset is another, something else has moved it."""
@@ -103,6 +111,7 @@ class Notes(Struct, frozen=True, array_like=True):
     inherited: bool = False
     """For a table, its stores already had rows when this topic was first read, so the topic may never have had some."""
     ordering: Ordering | None = None
+    parked: Parked | None = None
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -148,7 +157,7 @@ def with_notes(metadata: str, notes: Notes) -> str:
 
 
 def _least(notes: Notes) -> Notes:
-    """Without extents, and with a writer's unread commits counted as one."""
+    """Without extents or a parked record's cause, and with a writer's unread commits counted as one."""
 
     def as_one(unread: tuple[Sent, ...]) -> tuple[Sent, ...]:
         return (unread[-1]._replace(size=sum(each.size for each in unread)),) if unread else ()
@@ -156,4 +165,5 @@ def _least(notes: Notes) -> Notes:
     if (ordering := notes.ordering) is not None:
         progress = {topic: replace(each, unread=as_one(each.unread)) for topic, each in ordering.progress.items()}
         ordering = replace(ordering, progress=progress)
-    return replace(notes, changelogs={}, ordering=ordering)
+    parked = None if notes.parked is None else notes.parked._replace(cause="")
+    return replace(notes, changelogs={}, ordering=ordering, parked=parked)

@@ -43,7 +43,7 @@ def moved(old: Committed | None, offset: int, topic_id: str, *, consumed_before:
     notes = notes_of(old) or Notes(offset, tag(topic_id), unstarted=unstarted, clockless=clockless)
     tables = notes.tables if notes.topic == tag(topic_id) else None  # no store has a recreated topic's rows yet
     ordering = None if goes_back(old, offset, topic_id) else notes.ordering
-    notes = replace(notes, offset=offset, topic=tag(topic_id), tables=tables, ordering=ordering)
+    notes = replace(notes, offset=offset, topic=tag(topic_id), tables=tables, ordering=ordering, parked=None)
     return Committed(offset, with_notes("" if old is None else old.metadata, notes))
 
 

@@ -3,10 +3,12 @@
 No text of a user's exception gets in, since that may quote a record.
 """
 
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
+from tailrace.config import Config
 from tailrace.config.open_files import open_file_limit
 from tailrace.coordination.assignment import Assignment
 from tailrace.coordination.formats import Layout, Plan
@@ -15,6 +17,7 @@ from tailrace.engine.fetcher import Fetcher
 from tailrace.engine.pipeline import Pipeline
 from tailrace.engine.rejections import RecordRejected
 from tailrace.engine.restore.state_manager import StateManager
+from tailrace.engine.task.blame import whereabouts
 from tailrace.engine.task.death_watch import WorkerDied
 from tailrace.engine.task.stream_task import StreamTask
 from tailrace.engine.task_manager import ManagedTask, TaskManager
@@ -103,7 +106,7 @@ def _state(tasks: TaskManager, assignment: Assignment | None) -> State:
 
 def _problems(connection: Connection, tasks: TaskManager, stalled: Iterable[Partition]) -> Iterator[Problem]:
     for managed in tasks.held.values():
-        yield from _task_problems(managed, connection.clock.monotonic())
+        yield from _task_problems(managed, connection.config, connection.clock.monotonic())
     yield from tasks.footprint.problems(connection.config, open_file_limit())
     if (halt := tasks.globals.halt) is not None:
         yield Problem(reason=halt.reason, message=halt.message)
@@ -239,13 +242,13 @@ def _store_statistics(manager: StateManager) -> list[status.Store]:
         return []  # whoever next reads or writes there deals with it
 
 
-def _task_problems(managed: ManagedTask, now: float) -> Iterator[Problem]:
+def _task_problems(managed: ManagedTask, config: Config, now: float) -> Iterator[Problem]:
     name, halt = str(managed.id), managed.state_manager.halt
     if halt is not None:
         severity = Severity.ERROR if managed.active else Severity.WARNING
         yield Problem(reason=halt.reason, message=halt.message, severity=severity, task=name)
     if managed.task is not None and managed.task.failure is not None:
-        yield _record_problem(managed.task)
+        yield _record_problem(managed.task, config)
     keepers = {} if managed.task is None else managed.task.notes.keepers
     cut = (
         managed.state_manager.cut
@@ -296,18 +299,10 @@ def _input(
     return status.Input(topic=topic, partition=number, offset=offset, lag=lag, lag_seconds=seconds)
 
 
-def _record_problem(task: StreamTask) -> Problem:
+def _record_problem(task: StreamTask, config: Config) -> Problem:
     failure = task.failure
     assert failure is not None
-    where = status.Failure(
-        type=type(failure.error).__name__,
-        file=failure.file,
-        line=failure.line,
-        step=failure.step,
-        topic=failure.topic,
-        partition=failure.partition,
-        offset=failure.offset,
-    )
+    where = whereabouts(failure)
     if task.retry_at is not None:
         reason = Reason.SERVICE_UNAVAILABLE
         message = f"Task {task.id} is waiting for a service that it depends on: {where}. The log names it."
@@ -327,4 +322,16 @@ def _record_problem(task: StreamTask) -> Problem:
         elif isinstance(failure.error, RecordRejected) and failure.error.remedy is not None:
             remedy = failure.error.remedy
         message = f"Task {task.id} is parked: {failure.stage} failed with {where}. {remedy}. The log has the details."
+    if reason == Reason.RECORD_FAILED and failure.offset is not None and failure.offset >= 0:
+        message += f" To skip the record, run `{_skip_command(where, config)}`."
     return Problem(reason=reason, message=message, task=str(task.id), failure=where)
+
+
+def _skip_command(where: status.Failure, config: Config) -> str:
+    record = f"{where.topic}/{where.partition}@{where.offset}"
+    namespace, is_on_kubernetes, name = (config.owner or "").partition("/")
+    if is_on_kubernetes:
+        return shlex.join(["kubectl", "tailrace", "skip", name, record, "-n", namespace])
+    return shlex.join(
+        ["tailrace", "skip", record, "--application-id", config.application_id, "-b", config.bootstrap_servers]
+    )

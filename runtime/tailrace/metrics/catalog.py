@@ -42,6 +42,7 @@ METRICS = (
     _metric("records_dropped_total", "worker reason", "Records dropped, skipped or sent to a dead-letter topic."),
     _metric("step_records_dropped_total", "worker step reason", "Records dropped, by the step that did it."),
     _metric("step_records_timed_total", "worker step", "Records that a step judged by their time, late or not."),
+    _metric("join_unmatched_total", "worker step", "Records for which an inner join with a table found no row."),
     _metric("errors_total", "worker kind", "Errors, whether or not they stopped a task."),
     _metric("commits_total", "worker", "Commits that moved an input offset."),
     _metric("aborts_total", "worker", "Transactions aborted."),

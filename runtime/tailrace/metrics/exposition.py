@@ -81,6 +81,7 @@ def _worker(number: int, worker: WorkerStatus) -> Iterator[_Figure]:
     for step, drops in counters.drops.items():
         can_be_late = drops.timed_records > 0
         yield "tailrace_step_records_timed_total", (number, step), drops.timed_records if can_be_late else None
+        yield "tailrace_join_unmatched_total", (number, step), drops.unmatched or None
         for reason, count in (({"late": 0} if can_be_late else {}) | drops.by_reason).items():
             yield "tailrace_step_records_dropped_total", (number, step, reason), count
 

@@ -8,7 +8,7 @@ from tailrace.spec.status import Drops, Lateness
 
 
 class StepDrops:
-    __slots__ = ("by_reason", "lateness", "option", "records")
+    __slots__ = ("by_reason", "lateness", "option", "records", "unmatched")
 
     def __init__(self) -> None:
         self.by_reason: Counter[str] = Counter()
@@ -17,6 +17,8 @@ class StepDrops:
         self.lateness: Lateness | None = None
         self.option = "grace"
         """The step's option that says how late a record may be."""
+        self.unmatched = 0
+        """How many records an inner join has found no partner for. That is its job, so they count as no drops."""
 
     def add_late(self, behind_ms: int, reason: str = "late") -> None:
         self.by_reason[reason] += 1
@@ -25,9 +27,11 @@ class StepDrops:
         self.lateness.observe(behind_ms / 1000)
 
     def take(self) -> Drops:
-        taken = Drops(by_reason=dict(self.by_reason), timed_records=self.records, lateness=self.lateness)
+        taken = Drops(
+            by_reason=dict(self.by_reason), timed_records=self.records, lateness=self.lateness, unmatched=self.unmatched
+        )
         self.by_reason.clear()
-        self.records, self.lateness = 0, None
+        self.records, self.lateness, self.unmatched = 0, None, 0
         return taken
 
 
@@ -40,4 +44,8 @@ class TaskDrops:
 
     def take(self) -> list[tuple[str, Drops]]:
         """The counts of each step that has any, which then start again from zero."""
-        return [(step, drops.take()) for step, drops in self.by_step.items() if drops.records or drops.by_reason]
+        return [
+            (step, drops.take())
+            for step, drops in self.by_step.items()
+            if drops.records or drops.by_reason or drops.unmatched
+        ]

@@ -60,12 +60,12 @@ class RecordInHand:
         message, topic = self.message, self.topic  # read once, since another thread may be asking
         return self.released_by if message is None or topic is None else (topic, message.offset())
 
-    def as_sent(self, message: Message) -> tuple[bytes | None, Headers]:
+    def as_sent(self, message: Message, topic: str | None) -> tuple[bytes | None, Headers]:
         """A message's key and headers as the user's steps sent them, which is how a failure shows them."""
         key, headers = message.key(), message.headers() or ()
-        if headers and headers[-1][0] == ORDER and self.topic in self.repartitions:
+        if headers and headers[-1][0] == ORDER and topic in self.repartitions:
             headers = headers[:-1]
-        if headers and self.topic is not None and headers[-1][0] == self.own_headers.get(self.topic):
+        if headers and topic is not None and headers[-1][0] == self.own_headers.get(topic):
             return headers[-1][1] if headers[-1][0] == KEY else key, headers[:-1]
         return key, headers
 

@@ -290,6 +290,7 @@ class Drops(Struct, kw_only=True):
     by_reason: dict[str, int] = {}
     timed_records: int = 0  # all that it has judged by their time, late or not
     lateness: Lateness | None = None  # of those that were late, if any were
+    unmatched: int = 0  # records for which an inner join found no partner; they are not among `by_reason`
 
 
 class Counters(Struct, kw_only=True):
@@ -311,6 +312,7 @@ class Counters(Struct, kw_only=True):
     def add_drops(self, step: str, drops: Drops) -> None:
         total = self.drops.setdefault(step, Drops())
         total.timed_records += drops.timed_records
+        total.unmatched += drops.unmatched
         for reason, count in drops.by_reason.items():
             total.by_reason[reason] = total.by_reason.get(reason, 0) + count
             self.dropped[reason] = self.dropped.get(reason, 0) + count

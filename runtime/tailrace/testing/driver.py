@@ -144,6 +144,11 @@ class TopologyTestDriver:
         """How many records were dropped, by reason."""
         return dict(self._worker.counters.dropped)
 
+    @property
+    def unmatched(self) -> dict[str, int]:
+        """By step, how many records an inner join with a table has found no row for."""
+        return {step: drops.unmatched for step, drops in self._worker.counters.drops.items() if drops.unmatched}
+
     def close(self) -> None:
         self._worker.kill()
         self._directory.cleanup()

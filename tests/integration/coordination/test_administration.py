@@ -8,7 +8,6 @@ from tailrace.coordination.administration import AdministrationError, delete_top
 from tailrace.coordination.rewinding import Uses
 from tailrace.errors import TailraceError
 from tailrace.kafka.admin import Admin
-from tailrace.kafka.clients import Clients
 from tests.harness.waiting import wait_for_value, wait_until
 
 COUNT = """
@@ -104,33 +103,13 @@ def test_a_skip_frees_a_parked_task_and_stays_in_the_plan(counting, kafka):
     app = counting
     kafka.produce(app.input, [("key", "not a number"), ("key", "1")], partition=0)
     app.pods[0].wait_for_problem("RecordFailed")
-    for wrong in ((app.input, 2, 10), ("other", 0, 10), (app.input, 0, 12)):
+    for wrong in ((app.input, 2, 10), ("other", 0, 10), (app.input, 0, 11), (app.input, 0, 12)):
         with pytest.raises(AdministrationError):
             skip(app.config, *wrong)
     skip(app.config, app.input, 0, 10)
     app.wait_for_count(11)
     reset(app.config, "again", state="keep")
     app.wait_for_count(22)
-
-
-def test_a_skip_lasts_only_as_long_as_its_record(counting, kafka, monkeypatch):
-    app = counting
-    monkeypatch.setattr(administration, "MAX_SKIPS", 2)
-    for offset in (1, 5, 5):
-        skip(app.config, app.input, 0, offset)
-    with pytest.raises(AdministrationError, match="already skips 2 records"):
-        skip(app.config, app.input, 0, 6)
-    Admin(Clients(app.config)).purge({(app.input, 0): 5})
-    skip(app.config, app.input, 0, 6)
-    assert [each.offset for each in app.plan().skips] == [5, 6]
-
-    kafka.delete_topic(app.input)
-    kafka.create_topic(app.input, partitions=2)
-    app.send(7)
-    reset(app.config, "again")
-    app.wait_for_count(7)
-    skip(app.config, app.input, 0, 0)
-    assert [each.offset for each in app.plan().skips] == [0]
 
 
 def test_offsets_that_expire_after_a_clean_stop_come_back_and_after_a_crash_stop_the_task(counting, kafka):

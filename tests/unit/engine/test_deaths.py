@@ -103,7 +103,7 @@ def test_the_task_parks_at_the_record_while_the_others_go_on_and_a_skip_loses_on
     administration.skip(app.config, "in", 1, POISON_AT, ports=app.ports)
     app.settle()
     assert fleet.results() == [*VALUES[:POISON_AT], "task", *VALUES[POISON_AT + 1 :]]
-    assert (app.read("app-dead-letters"), fleet.parked_at()) == ([], None)
+    assert (app.read("app-dead-letters"), fleet.parked_at()) == ([(f"key-{POISON_AT}", "poison")], None)
 
 
 def test_a_task_that_moves_after_each_death_comes_to_rest(stepped, tmp_path):

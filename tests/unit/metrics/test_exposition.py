@@ -38,7 +38,7 @@ def test_a_busy_pod_exports_exactly_the_catalogue():
         waiting=s.Waiting(topic="t", task="0_1", reason="parked"),
         event_time_lag_seconds=1,
     )
-    counters = s.Counters(records_out={"out": 1}, drops={"count": s.Drops(timed_records=1)})
+    counters = s.Counters(records_out={"out": 1}, drops={"count": s.Drops(timed_records=1, unmatched=1)})
     worker = s.WorkerStatus(id="w", tasks=[task], counters=counters, task_count=1, memory_bytes=1, cpu_seconds=1)
     worker.memory = s.Memory()
     exported = {

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from tailrace.coordination.offset_notes import Notes, Ordering, notes_of, tag, with_notes
+from tailrace.coordination.offset_notes import Notes, Ordering, Parked, notes_of, tag, with_notes
 from tailrace.engine.notes.changelogs import ChangelogKeeper
 from tailrace.engine.notes.tables import TableAccount, Tombstone
 from tailrace.ports import Committed
@@ -49,7 +49,9 @@ class NoteWriter:
         table = self.tables.get(topic)
         return max(position, table.missed_before if table is not None and table.missed else 0)
 
-    def prepare(self, offsets: Offsets, orderings: Mapping[str, Ordering]) -> dict[str, Committed]:
+    def prepare(
+        self, offsets: Offsets, orderings: Mapping[str, Ordering], parked: Mapping[str, Parked]
+    ) -> dict[str, Committed]:
         """Call when the task has flushed. It may add to the transaction."""
         extents = {self._tag(changelog): keeper.prepare() for changelog, keeper in self.keepers.items()}
         noted = {}
@@ -69,7 +71,15 @@ class NoteWriter:
                 if table.unapplied(offset):  # so that whoever runs the task next scans all the keys again
                     caught_up_at, doubt = 0, (0, offset)
             notes = Notes(
-                offset, self._tag(topic), extents, filled, caught_up_at, doubt, inherited=inherited, ordering=ordering
+                offset,
+                self._tag(topic),
+                extents,
+                filled,
+                caught_up_at,
+                doubt,
+                inherited=inherited,
+                ordering=ordering,
+                parked=parked.get(topic),
             )
             noted[topic] = Committed(offset, with_notes(metadata, notes))
         return noted

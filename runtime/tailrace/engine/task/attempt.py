@@ -16,6 +16,7 @@ from tailrace.config import Config
 from tailrace.engine.deaths.trail import Trail
 from tailrace.engine.notes.writer import Offsets
 from tailrace.engine.task.compiler import Compiler
+from tailrace.engine.task.compiler.probe import Probe
 from tailrace.engine.task.idling import IdleClock
 from tailrace.engine.task.partition_group import PartitionGroup, RecordQueue
 from tailrace.engine.task.task_order import OrderState, TaskOrder
@@ -57,6 +58,9 @@ class TaskOptions:
     """For how long a writer must have had nothing to do before it lets held results go for the others' sake."""
     trail: Trail | None = None
     """Where tasks leave word of their records, in case one of them kills the worker."""
+    names_dead_letter_topic: bool = False
+    """Whether a property names the topic, which then exists whatever `on_error` is."""
+    probe: Probe | None = None
 
     @classmethod
     def of(cls, config: Config, start_call: StartCall) -> TaskOptions:
@@ -70,6 +74,7 @@ class TaskOptions:
             holding_bytes=config.memory.holding,
             turn_bytes=config.memory.sending // 2,
             quiet_ms=max(cls.quiet_ms, config.max_task_idle_ms),
+            names_dead_letter_topic=config.named_dead_letter_topic is not None,
         )
 
 
@@ -119,7 +124,9 @@ class Attempt:
         self.order = TaskOrder(task_id, blueprint, context, order, options.holding_bytes, options.quiet_ms)
         goes_by_time = self.order.takes_part or keeps_time(blueprint, self._subtopology)
         judge = self.timekeeper if options.knows_present and goes_by_time else None
-        self.compiled = Compiler(blueprint, self._subtopology, context, folding=folding, timekeeper=judge)
+        self.compiled = Compiler(
+            blueprint, self._subtopology, context, folding=folding, timekeeper=judge, probe=options.probe
+        )
         context.pieces.start_from(marks, self.order.owed_at)
         self.inputs: dict[str, RecordQueue] = {}
         self.group = PartitionGroup([], options.max_task_idle_ms)

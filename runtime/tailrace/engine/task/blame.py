@@ -14,6 +14,7 @@ from tailrace.failure import Failure
 from tailrace.processors.code import Line, line_at
 from tailrace.processors.context import Output, TaskContext
 from tailrace.processors.failure_state import ReleaseFailed
+from tailrace.spec import status
 from tailrace.state.backend import BackendError
 from tailrace.topology.graph import PACKAGE
 
@@ -46,8 +47,21 @@ def failure_of(error: Exception, context: TaskContext) -> Failure:
         return replace(failure, error=_explained(error.__cause__), key=error.key_text, value=error.value_text)
     if message is None:
         return failure
-    timestamp, (key, headers) = message.timestamp()[1], context.in_hand.as_sent(message)
+    timestamp, (key, headers) = message.timestamp()[1], context.in_hand.as_sent(message, topic)
     return replace(failure, key=key, value=message.value(), timestamp=timestamp, headers=headers)
+
+
+def whereabouts(failure: Failure) -> status.Failure:
+    """All of a failure that may be shown to anybody, which leaves out the error's text."""
+    return status.Failure(
+        type=type(failure.error).__name__,
+        file=failure.file,
+        line=failure.line,
+        step=failure.step,
+        topic=failure.topic,
+        partition=failure.partition,
+        offset=failure.offset,
+    )
 
 
 def _explained(error: Exception) -> Exception:

@@ -2,33 +2,44 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 
+import msgspec
+
+from tailrace.coordination.offset_notes import Parked
 from tailrace.engine.task.attempt import Attempt
-from tailrace.engine.task.blame import drop_locals, failure_of, is_no_records_fault, left_no_trace
+from tailrace.engine.task.blame import drop_locals, failure_of, is_no_records_fault, left_no_trace, whereabouts
 from tailrace.engine.task.partition_group import RecordQueue
 from tailrace.engine.task.timekeeper import WitnessesAwaited
 from tailrace.engine.task.verdicts import RETRY_MS, ReplayNeeded, Verdict, Verdicts
+from tailrace.errors import ProcessingError
 from tailrace.failure import Failure
 from tailrace.processors.failure_state import ReleaseFailed
 from tailrace.processors.pieces import Postponed
+
+log = logging.getLogger(__name__)
+
+_LONGEST_CAUSE = 300
 
 
 class FailureHandler:
     """It lasts as long as its task, and so outlives the attempts that failures end."""
 
-    def __init__(self, verdicts: Verdicts) -> None:
+    def __init__(self, verdicts: Verdicts, *, copies_skips: bool) -> None:
+        """With `copies_skips`, a record that a person skips goes to the dead letter topic."""
         self.failure: Failure | None = None
         self.retry_at: int | None = None
         """On the monotonic clock."""
         self.errors: Counter[str] = Counter()
         self.clocks_wait_for: Mapping[str, int] = {}
         """The offsets to commit before the wall clock may release anything again."""
-        self._verdicts = verdicts
+        self._verdicts, self._copies_skips = verdicts, copies_skips
+        self._given_up: Failure | None = None  # what it was parked at when a person last skipped that
         self._attempt: Attempt
 
     def watch(self, attempt: Attempt) -> None:
@@ -47,10 +58,19 @@ class FailureHandler:
         """Whether some record ahead must not simply be taken."""
         return bool(self._verdicts.by_offset)
 
+    @property
+    def parked(self) -> dict[str, Parked]:
+        """By topic, what to note beside its offset, so that a person can skip this record and no other."""
+        failure = self.failure
+        if failure is None or failure.topic is None or failure.offset is None:
+            return {}
+        cause = str(msgspec.structs.replace(whereabouts(failure), offset=None))
+        return {failure.topic: Parked(failure.offset, cause[:_LONGEST_CAUSE])}
+
     def skip(self, topic: str, offset: int) -> None:
         self._verdicts.remember(topic, offset, Verdict("skip"))
         if self.failure is not None and (self.failure.topic, self.failure.offset) == (topic, offset):
-            self.failure = self.retry_at = None
+            self._given_up, self.failure, self.retry_at = self.failure, None, None
 
     def stop_at_verdict(self, queue: RecordQueue, end: int) -> int:
         """Where to end the run, short of any record that has a verdict. If the first has one, it is carried out."""
@@ -134,7 +154,13 @@ class FailureHandler:
 
     def _carry_out(self, verdict: Verdict, queue: RecordQueue, *, replayed: bool = True) -> None:
         """The verdict is on the input's first record."""
-        if verdict.action in ("skip", "dead_letter"):
+        if verdict.action == "skip" and verdict.failure is None and self._copies_skips:
+            letter = Verdict("dead_letter", self._skipped_by_hand(queue))
+            # A letter that Kafka refuses may be the very reason for the skip, so it cannot stand in the way.
+            if self._verdicts.discard(letter, self._attempt.context).action == "park":
+                log.warning("The record that is skipped could not be written as a dead letter: %s", letter.failure)
+                self._verdicts.discard(verdict, self._attempt.context)
+        elif verdict.action in ("skip", "dead_letter"):
             verdict = self._verdicts.discard(verdict, self._attempt.context)
         if verdict.action in ("skip", "dead_letter"):
             self._attempt.advance(queue, queue.head + 1)
@@ -145,6 +171,16 @@ class FailureHandler:
         # Committing now keeps the next failure's replay from starting before this one.
         if replayed or self.failure is not None:
             self._commit_soon()
+
+    def _skipped_by_hand(self, queue: RecordQueue) -> Failure:
+        """The input's first record, with the error that it parked the task with, unless the task has since moved."""
+        message, context, known = queue.messages[queue.head], self._attempt.context, self._given_up
+        place = queue.topic, context.task_id[1], message.offset()
+        if known is None or (known.topic, known.partition, known.offset) != place:
+            known = Failure(ProcessingError("the record was skipped by hand"), "processing", None, None, None, *place)
+        key, headers = context.in_hand.as_sent(message, queue.topic)
+        cause = known.error, known.stage, known.step, known.file, known.line
+        return Failure(*cause, *place, key, message.value(), message.timestamp()[1], headers)
 
     def _commit_soon(self) -> None:
         self._attempt.context.commit_requested = True

@@ -107,7 +107,8 @@ class StreamTask:
         self.advances = 0
         """How many of its commits have got further through its input, or through a release."""
         verdicts = Verdicts(blueprint.topology.on_error, options.dead_letter_topic)
-        self._failures = FailureHandler(verdicts)
+        has_letters = options.names_dead_letter_topic or blueprint.topology.on_error not in ("fail", "skip")
+        self._failures = FailureHandler(verdicts, copies_skips=has_letters)
         starts = {topic: offset for topic, (offset, _) in start.offsets.items()}
         starts |= {} if start.preload is None else {topic: span.start for topic, span in start.preload.streams.items()}
         self._death_watch = DeathWatch(
@@ -372,8 +373,9 @@ class StreamTask:
         offsets = {
             topic: (self.notes.real_offset(topic, at), clocks) for topic, (at, clocks) in attempt.offsets().items()
         }
+        orderings = attempt.order.prepare_commit(is_parked=self.failure is not None)
         try:
-            noted = self.notes.prepare(offsets, attempt.order.prepare_commit(is_parked=self.failure is not None))
+            noted = self.notes.prepare(offsets, orderings, self._failures.parked)
         except BackendError as error:
             self._abort_for(error)
         self._prepared = offsets, noted

@@ -151,6 +151,8 @@ class Register(Operator):
                 if instruction is Instruction.UNSUBSCRIBE:
                     return
                 row = read(foreign_key, NEVER)
+                if row.value is None and not (leaves or self.join.keeps_left):
+                    step.drops.unmatched += 1
             if row.value is not None or instruction is not Instruction.ANSWER_IF_FOUND:
                 value = None if leaves else _answer_bytes(row.value, row.data if is_stored_untyped else None, values)
                 answer = Answer(subscription.fingerprint, value, subscription.partition)

@@ -57,6 +57,9 @@ class LookupJoin(InlineOperator):
                         check.write(code, wanted)
             with nullcontext() if self.joins_null_keys else code.block(f"if {row} is not None"):
                 forward(self._joined(step, code, record, row, data))
+            if not self.joins_null_keys:
+                with code.block(f"elif {wanted.key} is not None"):
+                    code.line(f"{code.constant('drops', step.drops)}.unmatched += 1")
 
     def _joined(self, step: Step, code: Code, record: Names, row: str, data: str) -> Names:
         joined = code.assign("value", f"{code.constant('joiner', self.joiner)}({record.value}, {row})")
@@ -102,6 +105,8 @@ class PatientLookupJoin(Operator):
                 if (joined := joiner(value, row.value)) is row.value and offer is not None:
                     offer(joined, row.data)
                 forward(key, joined, timestamp)
+            else:
+                step.drops.unmatched += 1
 
         def hold(key: Any, value: Any, timestamp: int) -> None:
             encoded = store.encode_key(key)

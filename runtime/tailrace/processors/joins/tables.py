@@ -61,10 +61,11 @@ class TableJoinSide(Operator):
     takes_changes = gives_changes = makes_value = passes_original = True
 
     def bind(self, step: Step) -> Forward:
-        join, gives_old, forward = self.join, self.gives_old, step.forward()
+        join, gives_old, forward, drops = self.join, self.gives_old, step.forward(), step.drops
         table = join.right if self.is_left else join.left
         read, offer = table.bind(step), table.offerer(step)
         needs_partner = not (join.keeps_left if self.is_left else join.keeps_right)
+        is_inner = not (join.keeps_left or join.keeps_right)
         in_order = join.combiner()
         combine = in_order if self.is_left else lambda right, left: in_order(left, right)
 
@@ -75,6 +76,7 @@ class TableJoinSide(Operator):
             partner = read(key, NEVER)
             other = partner.value
             if other is None and (needs_partner or (new is None and old is None)):
+                drops.unmatched += is_inner and new is not None
                 return
             was = combine(old, read(key, NEVER).value) if gives_old else None  # read again, as the joiner may change it
             joined = combine(new, other)

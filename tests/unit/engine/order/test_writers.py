@@ -42,6 +42,7 @@ def test_a_writer_that_is_ahead_pauses_at_its_share_also_after_a_restart_and_the
         assert unread(app) <= SHARE + 4
         worker.kill(noticed=True)
         worker.start()
+    app.run_until(lambda: administration.parked(app.config, ports=app.ports))
     administration.skip(app.config, "in", 1, 0, ports=app.ports)
     app.settle()
     assert taken(app) == list(range(1, 201))

@@ -236,9 +236,10 @@ class World:
         if place not in self._skipped:
             outer, self._stepping = self._stepping, None
             with suppress(WouldWait):
-                administration.skip(self.config, MAIN, *place, ports=self.ports)
-                self._skipped.add(place)
-                self.happened["a parked record is skipped"] += 1
+                if place in {each[1:3] for each in administration.parked(self.config, ports=self.ports)}:
+                    administration.skip(self.config, MAIN, *place, ports=self.ports)
+                    self._skipped.add(place)
+                    self.happened["a parked record is skipped"] += 1
             self._stepping = outer
 
     def run_until(self, condition):

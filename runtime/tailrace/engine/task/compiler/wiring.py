@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
+from tailrace.engine.task.compiler.probe import Probe
 from tailrace.engine.task.compiler.redating import must_redate, redated
 from tailrace.errors import ProcessingError
 from tailrace.processors.code import Code, Names
@@ -34,10 +36,17 @@ class TaskWiring:
     """Makes a task's `steps`, binds their operators, and is the `Wiring` through which those reach their children."""
 
     def __init__(
-        self, blueprint: Blueprint, subtopology: SubTopology, context: TaskContext, *, folding: bool, redates: bool
+        self,
+        blueprint: Blueprint,
+        subtopology: SubTopology,
+        context: TaskContext,
+        *,
+        folding: bool,
+        redates: bool,
+        probe: Probe | None,
     ) -> None:
         self.blueprint, self.subtopology, self.context = blueprint, subtopology, context
-        self._children, self._redates = blueprint.structure.children, redates
+        self._children, self._redates, self._probe = blueprint.structure.children, redates, probe
         self._overtaking = Overtaking(blueprint.structure, subtopology.nodes)
         self._entries: dict[Node, Forward] = {}
         self._forwards: dict[tuple[str, str | None], Forward] = {}
@@ -83,10 +92,13 @@ class TaskWiring:
         return Step(node.name, order, node.origin, children, traits, self.context, blueprint, self)
 
     def _pass_on(self, nodes: Sequence[Node], code: Code, record: Names) -> None:
+        if self._probe is not None:
+            self._probe.giving(code, record)
         for number, node in enumerate(nodes, 1):
             # The last child may have the record itself. So may each arm of a branch, as only one takes it.
             is_shared = number < len(nodes) and not isinstance(node.operator, BranchArm)
-            with code.writing(self.steps[node]):
+            watched = nullcontext() if self._probe is None else self._probe.taking(code, record)
+            with code.writing(self.steps[node]), watched:
                 if releasing := self._overtaking.guards.get(node):
                     self.steps[node].finish_owed(code, releasing)
                 self._give(node, code, self._fit_for(node, code, record, is_shared=is_shared))
