@@ -1,31 +1,67 @@
 """`Application`: one worker, inside the caller's own process."""
 
+import asyncio
 import logging
 import signal
 import threading
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Awaitable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
 
 from tailrace import logs
 from tailrace.config import Config
+from tailrace.coordination import administration
 from tailrace.dsl.builder import StreamsBuilder
 from tailrace.engine.restore.state_directory import StateDirectory
 from tailrace.engine.store_reads import StoreReads
-from tailrace.errors import TailraceError
+from tailrace.errors import ConfigError, TailraceError
+from tailrace.metrics.families import collect_user_metrics
 from tailrace.production import new_worker
-from tailrace.spec.status import State, WorkerStatus
+from tailrace.queries import AsyncStoreView, StoreView
+from tailrace.queries.forms import Raw
+from tailrace.queries.retrying import DEFAULT_TIMEOUT, Attempts
+from tailrace.server.embedded.host import EmbeddedHost
+from tailrace.server.supervisor.main import advertised, open_listener
+from tailrace.spec.status import Problem, Severity, State, WorkerStatus
 from tailrace.topology import Topology
 
+if TYPE_CHECKING:
+    from tailrace.server.embedded.server import EmbeddedServer
+
 log = logging.getLogger(__name__)
+
+_WORKING = (State.RUNNING, State.RESTORING, State.PAUSED)
+
+
+@dataclass(frozen=True)
+class Health:
+    """One instance's verdict on itself. It is true if `ok` is."""
+
+    ok: bool
+    """It is running, restoring or paused, and nothing is in error: no task is parked, and Kafka is in reach."""
+    alive: bool
+    """False only if a restart is the remedy. It is not for a parked task or an absent broker."""
+    state: State
+    problems: list[Problem]
+    """Errors first, then warnings. A parked task's `failure` has the record's topic, partition and offset."""
+
+    def __bool__(self) -> bool:
+        return self.ok
 
 
 class Application:
     """Runs a topology against Kafka. As a context manager, it starts on entry and closes on exit.
 
     Several instances with one `application.id` share the work, whether they are Applications or `tailrace run`.
+
+    With `listen`, which is HOST:PORT, it serves a pod's routes there, and so can query the others and answer them.
+    Port 0 takes a free one.
     """
 
-    def __init__(self, topology: Topology | StreamsBuilder, config: Mapping[str, object]) -> None:
+    def __init__(
+        self, topology: Topology | StreamsBuilder, config: Mapping[str, object], *, listen: str | None = None
+    ) -> None:
         given = Config.parse(config)
         logs.hide(given.secrets)
         logs.redact_own_records()
@@ -34,7 +70,19 @@ class Application:
         if (given.workers or 1) > 1:
             log.warning("num.stream.threads has no effect: an Application is one worker. Use `tailrace run --workers`.")
         self._config = given.with_properties({"num.stream.threads": 1})
-        self._worker = new_worker(topology.build() if isinstance(topology, StreamsBuilder) else topology, self._config)
+        built = topology.build() if isinstance(topology, StreamsBuilder) else topology
+        with ExitStack() as resources:
+            listener = None if listen is None else resources.enter_context(open_listener(listen, "listen="))
+            if listener is not None and self._config.endpoint is None:
+                self._config = self._config.with_properties({"application.server": advertised(listener)})
+            self._worker = new_worker(built, self._config)
+            self._host = EmbeddedHost(self._worker)
+            self._server: EmbeddedServer | None = None
+            if listener is not None:
+                from tailrace.server.embedded import server  # one that does not listen is spared aiohttp
+
+                self._server = server.EmbeddedServer(self._host, listener)
+            self._resources = resources.pop_all()
         self._thread: threading.Thread | None = None
         self._used = False
         self._ended = threading.Event()
@@ -85,6 +133,7 @@ class Application:
         self._worker.stop()
         if not self._used:
             self._used = True
+            self._resources.close()
             self._ended.set()
         # Called from a step, it can only ask.
         ended = self._ended.wait(0 if threading.current_thread() is self._thread else timeout)
@@ -97,6 +146,10 @@ class Application:
 
     def resume(self) -> None:
         self._worker.resume()
+
+    def skip(self, topic: str, partition: int, offset: int) -> None:
+        """Pass over the record at which a task is parked, on this instance or another. It waits for Kafka."""
+        administration.skip(self._config, topic, partition, offset)
 
     def clean_up(self) -> None:
         """Delete the local state, which the next start restores from the changelogs. Only while not running."""
@@ -113,6 +166,39 @@ class Application:
         """Tasks, lag, restoration and problems, as `/status` shows them."""
         return self._worker.status()
 
+    def health(self) -> Health:
+        """For a health check. It waits for nothing, so an async handler may call it."""
+        status, state = self._host.describe(), self.state
+        ok = state in _WORKING and not any(problem.severity == Severity.ERROR for problem in status.problems)
+        return Health(ok, status.alive and not self._ended.is_set(), state, status.problems)
+
+    def metrics(self) -> bytes:
+        """What a pod's `/metrics` has, in Prometheus' text format: ours, and prometheus_client's default registry."""
+        return self._host.metrics([collect_user_metrics()])
+
+    @property
+    def endpoint(self) -> str | None:
+        """HOST:PORT, as the other instances know this one."""
+        return self._config.endpoint
+
+    def query(self, name: str, *, timeout: float = DEFAULT_TIMEOUT) -> StoreView[Any, Any]:
+        """A view of the whole store, whose reads reach each key's owner and wait out a hand-over. Needs `listen`."""
+        server = self._listening()
+
+        def fetch(store: str, parameters: Mapping[str, str], attempts: Attempts) -> bytes:
+            return server.ask(store, parameters, attempts.seconds).result()
+
+        return StoreView(name, *self._forms(name), fetch, timeout)
+
+    def query_async(self, name: str, *, timeout: float = DEFAULT_TIMEOUT) -> AsyncStoreView[Any, Any]:
+        """`query`, for asyncio."""
+        server = self._listening()
+
+        def fetch(store: str, parameters: Mapping[str, str], attempts: Attempts) -> Awaitable[bytes]:
+            return asyncio.wrap_future(server.ask(store, parameters, attempts.seconds))
+
+        return AsyncStoreView(name, *self._forms(name), fetch, timeout)
+
     def store(self, name: str, *, local: bool = False) -> Any:
         """A read-only view of a store's committed rows.
 
@@ -124,6 +210,15 @@ class Application:
         """
         return StoreReads(self._worker, name, lambda: self.state).view(local=local)
 
+    def _listening(self) -> "EmbeddedServer":
+        if self._server is None:
+            raise ConfigError('To query across instances, give each Application an address, as in listen="HOST:0".')
+        return self._server
+
+    def _forms(self, name: str) -> tuple[Raw, Raw]:
+        schema = self._worker.blueprint.readable_store(name)
+        return Raw(schema.keys), Raw(schema.values)
+
     def _use(self) -> None:
         if self._used:
             raise TailraceError("An Application runs only once. Make a new one.")
@@ -131,7 +226,10 @@ class Application:
 
     def _work(self) -> None:
         try:
-            self._worker.run()
+            with self._resources:
+                if self._server is not None:
+                    self._resources.enter_context(self._server.running())
+                self._worker.run()
         except BaseException as error:
             self._error = error
             if threading.current_thread() is not threading.main_thread() and self._worker.has_started:

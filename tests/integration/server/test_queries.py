@@ -5,7 +5,10 @@ from contextlib import ExitStack
 from urllib.parse import quote
 
 import jsonschema
+import pytest
 
+from tailrace import serdes
+from tailrace.client import QueryClient, QueryError
 from tailrace.partitioner import partition_of
 from tailrace.server.supervisor.http.serving import MOST_CONNECTIONS
 from tests.harness.commands import tailrace
@@ -193,3 +196,23 @@ def test_the_state_command_reads_the_changelog_or_a_live_disk_and_changes_neithe
     assert files() == before
     assert "Partitions here" in state("--state-dir", pod.state_dir).stdout
     assert "no app's state" in state("counts", "--state-dir", directory, status=1).stderr
+
+
+def test_the_client_reads_every_kind_of_store(shop):
+    with QueryClient(f"http://{shop.pods[0].address}") as client:
+        notes, second = client.store("notes", value=str), shop.start + 60_000
+        assert {key: notes.get(key) for key in shop.notes} == shop.notes
+        assert [notes.get(key) for key in ("stray-0-0", "stray-1-0", "absent")] == ["found", "found", None]
+        assert {row.key: row.value for row in client.store("counts", value=int).scan(page_size=7)} == shop.counts
+        assert client.store("rates", value=float).get("gbp") == 1.3
+        assert client.store("history").get("ann", as_of=second + 1) == 2
+        for key in (int, serdes.Long):
+            by_number = client.store("by-number", key=key, value=str)
+            assert [(row.key, row.value) for row in by_number.scan(from_key=4)] == [(4, "dee"), (2**60 + 1, "bob")]
+        windows = client.store("by-minute").windows("ann", from_time=second, reverse=True)
+        assert [(row.value, row.start - second) for row in windows] == [(3, 60_000), (2, 0)]
+        sessions = client.store("visits").windows(from_time=second + 1, to_time=second + 2)
+        assert [(row.key, row.end - row.start) for row in sessions] == [("ann", 30_000), ("bob", 30_000)]
+        with pytest.raises(QueryError, match="Stores that can be queried: by-minute") as raised:
+            client.store("a/b").get("k")
+        assert raised.value.reason == "UnknownStore"

@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Any, assert_type
 
 from tailrace import GlobalKTable, JoinWindows, KStream, KTable, StreamsBuilder, TimeWindows, Windowed, serdes
+from tailrace.client import AsyncQueryClient, QueryClient, Row, WindowRow
 
 
 @dataclass
@@ -44,3 +45,12 @@ by_page.filter(lambda page, _user: page.startswith("/"))  # type: ignore[attr-de
 clicks.join(titles, lambda _click, title: title)  # type: ignore[arg-type]
 clicks.merge(by_page)  # type: ignore[arg-type]
 clicks.group_by_key().count(nmae="typo")  # type: ignore[call-arg]
+
+pages = QueryClient("http://shop-queries:8080").store("pages", key=serdes.Long, value=Click)
+assert_type(pages.get(1), Click | None)
+assert_type(next(pages.scan(from_key=1)), Row[int, Click])
+pages.scan(from_key="1")  # type: ignore[arg-type]
+
+
+async def read_windows(client: AsyncQueryClient) -> None:
+    assert_type(await anext(client.store("views", value=int).windows("home")), WindowRow[str, int])

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import tailrace
-from tailrace import config, loading, serdes, stores, testing
+from tailrace import client, config, loading, serdes, stores, testing
 from tailrace.spec import manifest
 from tailrace.state.key_value import KeyValueStore
 from tailrace.state.session import SessionStore
@@ -23,7 +23,7 @@ SURFACE = Path(__file__).with_name("surface.txt")
 HANDED_OUT = {
     *("KStream", "KTable", "GlobalKTable", "KGroupedStream", "KGroupedTable", "CogroupedKStream", "WindowedKStream"),
     *("WindowedCogroupedKStream", "ProcessorContext", "InputTopic", "OutputTopic", "Serde", "SerdeContext"),
-    *("KeyValueStore", "WindowStore", "SessionStore", "VersionedStore"),
+    *("KeyValueStore", "WindowStore", "SessionStore", "VersionedStore", "StoreView", "AsyncStoreView"),
 }
 
 
@@ -34,7 +34,8 @@ def options(function, parameter):
         annotation = eval(annotation, inspect.unwrap(function).__globals__)
     if typing.get_origin(annotation) is not typing.Unpack:
         return [f"**{parameter.name}"]
-    return [f"{name}=" for name in sorted(typing.get_args(annotation)[0].__annotations__)]
+    (keywords,) = typing.get_args(annotation)
+    return [f"{name}=" for name in sorted((typing.get_origin(keywords) or keywords).__annotations__)]
 
 
 def signature(function):
@@ -66,7 +67,7 @@ def describe(path, item):
 
 
 def surface():
-    for module in (tailrace, serdes, stores, testing):
+    for module in (tailrace, serdes, stores, testing, client):
         for name in sorted(module.__all__):
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
     for store in (KeyValueStore, SessionStore, VersionedStore, WindowStore):

@@ -54,6 +54,8 @@ class Query(Struct, kw_only=True, frozen=True, omit_defaults=True):
     cursor: Cursor | None = None
     partition: int | None = None
     stale: bool = False
+    raw_keys: bool = False  # keys, in the query and in its rows, are the store's bytes in base64
+    raw_values: bool = False
 
     @staticmethod
     def parse(store: str, parameters: Iterable[tuple[str, str]]) -> "Query":
@@ -119,6 +121,8 @@ PARAMETERS: dict[str, Any] = {
     "cursor": Cursor.parse,
     "partition": lambda text: _number(text, 0, 2**31 - 1),
     "stale": _flag,
+    "raw_keys": _flag,
+    "raw_values": _flag,
 }
 
 

@@ -60,10 +60,10 @@ def supervise(
         return serve(pod, listener, early_signals)
 
 
-def open_listener(listen: str | None) -> socket.socket:
+def open_listener(listen: str | None, option: str = "--listen") -> socket.socket:
     host, _, port = (listen or DEFAULT_LISTEN).rpartition(":")
     if not (host and port.isdecimal() and int(port) < 65536):
-        raise ConfigError(f"--listen is {listen!r}. Write HOST:PORT, as in 127.0.0.1:8080 or 0.0.0.0:8080.")
+        raise ConfigError(f"{option} is {listen!r}. Write HOST:PORT, as in 127.0.0.1:8080 or 0.0.0.0:8080.")
     host = host.strip("[]")
     # A pod that is told to listen everywhere must be reachable at its address, which may be IPv6.
     if host == "0.0.0.0" and ":" in os.environ.get("TAILRACE_POD_IP", ""):
@@ -75,7 +75,7 @@ def open_listener(listen: str | None) -> socket.socket:
         if listen is None and error.errno == errno.EADDRINUSE:
             return open_listener(f"{host}:0")
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "the host is unknown"
-        raise ConfigError(f"Cannot listen on {listen}: {cause}. Give --listen another address.") from None
+        raise ConfigError(f"Cannot listen on {listen}: {cause}. Give {option} another address.") from None
 
 
 def advertised(listener: socket.socket) -> str:

@@ -1,38 +1,28 @@
-"""A pod's workers as one thing: run, stopped and described together."""
+"""A pod's worker processes as one thing: run, stopped and rebuilt together."""
 
 import asyncio
 import contextlib
 import logging
-import os
-import shutil
 import time
 from collections.abc import Sequence
 from http import HTTPStatus
-from importlib import metadata
 from pathlib import Path
-from typing import TypeVar
-
-import msgspec
 
 from tailrace import logs
 from tailrace.config import Config
 from tailrace.errors import ConfigError, TailraceError
 from tailrace.server import breakpoints
-from tailrace.server.protocol.messages import LastWords, Launch, Request, SetPaused
+from tailrace.server.protocol.messages import LastWords, Launch
 from tailrace.server.protocol.refusals import Refused, unavailable
 from tailrace.server.supervisor import health
-from tailrace.server.supervisor.credentials import CredentialWatch
+from tailrace.server.supervisor.host import REFRESH_SECONDS, Host
 from tailrace.server.supervisor.slot import Slot
 from tailrace.server.supervisor.spawning import Spawned
-from tailrace.spec.plan_version import PLAN_VERSION
 from tailrace.spec.scratch import delete_earlier_scratch
-from tailrace.spec.status import Disk, Placement, PodStatus, Problem, Reason, State, WorkerStatus
+from tailrace.spec.status import Problem, Reason, State
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-REFRESH_SECONDS = 1.0
-FRESH_SECONDS = 0.1  # however many clients ask, workers are asked no more often than this
 CLOSING_SECONDS = 9.0  # for the last commit and leaving the group, after the drain's own time is up
 
 
@@ -40,8 +30,10 @@ class StartFailed(TailraceError):
     """A worker found a mistake that a restart would not mend."""
 
 
-class Pod:
+class Pod(Host):
     """With `patient`, a worker that cannot start is tried again for ever; without, it ends the run."""
+
+    slots: list[Slot]
 
     def __init__(
         self,
@@ -51,32 +43,13 @@ class Pod:
         application_id: str | None,
         patient: bool,
     ) -> None:
-        self._config = config if isinstance(config, Config) else None
-        self._problems = [] if self._config else [Problem(reason=Reason.INVALID_CONFIG, message=str(config))]
+        super().__init__(config, application_id)
         stall_seconds = self._config.max_poll_interval_ms / 1000 if self._config else 0.0
         self.slots = [Slot(launch, spawned, stall_seconds) for launch, spawned in started]
-        self.identity = PodStatus(
-            tailrace_version=metadata.version("tailrace"),
-            highest_plan_version=PLAN_VERSION,
-            application_id=application_id,
-            pod=os.environ.get("TAILRACE_POD"),
-            revision=os.environ.get("TAILRACE_REVISION"),
-            zone=os.environ.get("TAILRACE_ZONE") or None,
-            endpoint=self._config.endpoint if self._config else None,
-            started_at=int(time.time() * 1000),
-        )
         self._patient = patient
-        self._credentials = CredentialWatch(self._config.credential_files if self._config else ())
-        self._rates = health.Rates()
         self._stop = asyncio.Event()
         self._deadline: asyncio.TimerHandle | None = None
         self._mistake: LastWords | None = None
-        self._refreshing: asyncio.Future[list[None]] | None = None
-        self._refreshed_at = 0.0
-
-    @property
-    def name(self) -> str:
-        return self.identity.pod or self.identity.endpoint or ""
 
     @property
     def stopping(self) -> bool:
@@ -113,7 +86,6 @@ class Pod:
             slot.kill()
 
     async def rebuild(self) -> None:
-        """Hand the tasks over, delete this pod's state, and start again, to restore it from the changelogs."""
         status = await self.status()
         if status.state not in (State.RUNNING, State.RESTORING, State.PAUSED):
             raise unavailable(f"The pod is {status.state}, so it cannot tell whether its state could be rebuilt.")
@@ -126,45 +98,7 @@ class Pod:
     async def set_paused(self, paused: bool) -> None:
         for slot in self.slots:
             slot.launch.paused = paused  # so that a restarted worker obeys too
-        await asyncio.gather(*(slot.ask(SetPaused(paused), bool) for slot in self.slots))
-
-    async def ask_any(self, request: Request, expected: type[T], timeout: float = 2.0) -> T:
-        """The answer of the first worker that can give one."""
-        refused = unavailable("The pod has no workers: see /status.")
-        for slot in self.slots:
-            try:
-                return await slot.ask(request, expected, timeout)
-            except Refused as error:
-                if not error.retryable:
-                    raise
-                refused = error
-        raise refused
-
-    def placement(self) -> dict[str, Placement]:
-        """Who holds each task, by the latest plan that a worker here has seen."""
-        reports = [slot.report for slot in self.slots if slot.report.status.plan is not None]
-        return max(reports, key=lambda report: report.status.plan or 0).placement if reports else {}
-
-    async def refresh(self) -> None:
-        """Ask the workers for reports, and wait a little for them. One that is silent does not hold a probe up."""
-        now = time.monotonic()
-        if self._refreshing is None or now - self._refreshed_at > FRESH_SECONDS:
-            self._refreshed_at = now
-            self._refreshing = asyncio.gather(*(slot.refresh() for slot in self.slots))
-        await asyncio.wait([self._refreshing], timeout=0.5)
-
-    async def status(self) -> PodStatus:
-        await self.refresh()
-        workers = [slot.status() for slot in self.slots]
-        disk = self._disk(workers)
-        identity = msgspec.structs.replace(
-            self.identity,
-            input_rate=self._rates.input_rate,
-            busy_fraction=self._rates.busy_fraction,
-            credentials_changed=self._credentials.changed(),
-            disk=disk,
-        )
-        return health.summarize(identity, workers, [*self._problems, *health.disk_problems(disk)])
+        await super().set_paused(paused)
 
     async def _watch(self, config: Config) -> None:
         await asyncio.to_thread(delete_earlier_scratch, config.state_dir)
@@ -226,14 +160,3 @@ class Pod:
         if self._patient and path.is_file():
             with contextlib.suppress(OSError):
                 path.write_text(logs.redact(f"{problem.reason}: {problem.message}")[:4000])
-
-    def _disk(self, workers: Sequence[WorkerStatus]) -> Disk | None:
-        if self._config is None:
-            return None
-        try:
-            usage = shutil.disk_usage(self._config.state_dir)
-        except OSError:
-            return None
-        # Not `usage.total`, which counts blocks that only root may use.
-        capacity = usage.used + usage.free
-        return Disk(capacity_bytes=capacity, available_bytes=usage.free, largest_stores=health.largest_stores(workers))

@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import msgspec
-import psutil
 
 from tailrace.server.protocol.messages import GetReport, LastWords, Launch, Report, Request
 from tailrace.server.protocol.refusals import Refused, Reply, unavailable
+from tailrace.server.supervisor.host import add_usage
 from tailrace.server.supervisor.link import Link, NoAnswer
 from tailrace.server.supervisor.spawning import Spawned, spawn
 from tailrace.spec.status import Problem, Reason, Severity, State, WorkerStatus
@@ -44,10 +44,6 @@ class Slot:
         self._silent_since: float | None = None
         self._stuck_since: float | None = None
         self._ended_for: Problem | None = None
-
-    @property
-    def tasks(self) -> set[str]:
-        return {task.id for task in self.report.status.tasks}
 
     async def run(self, give_up: Callable[[LastWords], bool], failed_in_stopping: Callable[[LastWords], None]) -> bool:
         """Keep a worker running until `stop`, or until `give_up` says so. Returns whether the last one ended well."""
@@ -122,20 +118,12 @@ class Slot:
         status.problems = list(status.problems)
         status.plan_version = status.plan_version or self._plan_version
         if self._control is not None:
-            self._add_usage(status)
+            add_usage(status, self._spawned.process.pid)
             self._add_silence(status)
         self._add_last_words(status)
         if self._stopping.is_set():
             status.state = State.STOPPED if self._control is None else State.DRAINING
         return status
-
-    def _add_usage(self, status: WorkerStatus) -> None:
-        status.pid = self._spawned.process.pid
-        with contextlib.suppress(psutil.Error):
-            process = psutil.Process(status.pid)
-            status.memory_bytes = process.memory_info().rss
-            status.memory = None if status.memory is None else status.memory.within(status.memory_bytes)
-            status.cpu_seconds = sum(process.cpu_times()[:2])
 
     def _add_silence(self, status: WorkerStatus) -> None:
         silence = 0.0 if self._silent_since is None else time.monotonic() - self._silent_since

@@ -68,7 +68,7 @@ class Channel:
 
 def answer_requests(channel: Channel, worker: Worker, config: Config) -> None:
     def answer(number: int, request: Request) -> None:
-        channel.send((number, _reply(partial(_serve, request, worker, config))))
+        channel.send((number, reply_with(partial(serve, request, worker, config))))
 
     def loop() -> None:
         while True:
@@ -94,18 +94,18 @@ def answer_queries(channel: Channel, worker: Worker) -> None:
             # Several at a time, since each call on the socket costs a wait for the GIL.
             requests = channel.receive(most=16)
             started = time.thread_time()
-            channel.send(*((number, _reply(partial(answer, body))) for number, body in requests))
+            channel.send(*((number, reply_with(partial(answer, body))) for number, body in requests))
             if (rest := allowance.rest_after(time.thread_time() - started, time.monotonic())) > 0:
                 time.sleep(rest)
 
     _start("queries", loop)
 
 
-def _serve(request: Request, worker: Worker, config: Config) -> object:
+def serve(request: Request, worker: Worker, config: Config) -> object:
     match request:
         case GetReport():
             logs.hide(config.secrets)  # a password's file may have been rotated
-            return Report(worker.status(), {str(task): where for task, where in worker.placement().items()})
+            return report_on(worker)
         case GetGraph():
             return graph_of(worker.blueprint)
         case GetLock():
@@ -125,7 +125,11 @@ def _serve(request: Request, worker: Worker, config: Config) -> object:
             return True
 
 
-def _reply(work: Callable[[], object]) -> Reply:
+def report_on(worker: Worker) -> Report:
+    return Report(worker.status(), {str(task): where for task, where in worker.placement().items()})
+
+
+def reply_with(work: Callable[[], object]) -> Reply:
     try:
         return Reply.of(work())
     except Refused as refused:

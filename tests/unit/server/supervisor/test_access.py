@@ -11,9 +11,9 @@ def token_file(tmp_path):
     return file
 
 
-def verdict(access, peer="10.0.0.7", host="app-0:8080", origin=None, authorization=None):
+def verdict(access, peer="10.0.0.7", host="app-0:8080", origin=None, authorization=None, path="/admin/pause"):
     try:
-        access.check(peer, host, origin, authorization)
+        access.check(peer, host, origin, authorization, path)
     except Refused as refused:
         return refused.status, refused.reason
     return "allowed"
@@ -58,3 +58,10 @@ def test_a_rotated_token_counts_at_once(token_file):
 def test_a_byte_order_mark_is_no_part_of_the_token(token_file):
     token_file.write_text("open-sesame\r\n", "utf-8-sig")
     assert Access(token_file).token() == "open-sesame"
+
+
+def test_a_query_token_alone_opens_the_stores_and_nothing_else(token_file):
+    access = Access(None, token_file)
+    assert verdict(access, authorization="Bearer open-sesame", path="/stores") == "allowed"
+    assert verdict(access, authorization="Bearer open-sesame") == (403, "ReadOnlyToken")
+    assert verdict(access, authorization="Bearer ", path="/stores") == (401, "WrongToken")

@@ -6,6 +6,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from tailrace.server.protocol.queries import Location
+from tailrace.server.supervisor.host import QueryCounts
 from tailrace.server.supervisor.http import deliveries
 from tailrace.server.supervisor.http.query_handlers import MOST_SCANS, QueryHandlers
 
@@ -26,7 +27,7 @@ class StuckOnScans:
 def test_one_scan_too_many_is_told_to_retry_while_lookups_go_on():
     async def scenario():
         router, application = StuckOnScans(), web.Application()
-        application.router.add_get("/{store}", QueryHandlers(router).keys)
+        application.router.add_get("/{store}", QueryHandlers(router, QueryCounts()).keys)
         async with TestClient(TestServer(application)) as client:
             scans = [asyncio.ensure_future(client.get("/s")) for _ in range(MOST_SCANS + 1)]
             refused = await next(asyncio.as_completed(scans))

@@ -42,7 +42,12 @@ class Peers:
         refused = Refused.from_response(status, answer)
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             raise unavailable(f"The pod at {endpoint} refuses this one: give all pods the same TAILRACE_TOKEN_FILE.")
-        if status == HTTPStatus.NOT_FOUND or refused.reason == "UnexpectedResponse":
+        if refused.reason == "UnexpectedResponse":
+            advice = "If it is a service with an Application in it, give that listen=, and no application.server."
+            raise unavailable(f"What answers at {endpoint} is not Tailrace's server. {advice}")
+        if refused.reason == "UnknownRoute":
+            raise unavailable(f"The pod at {endpoint} runs an earlier release, which cannot answer this.")
+        if status == HTTPStatus.NOT_FOUND:
             # It runs another topology, or the address has passed to another app. Neither says that a key is absent.
             raise unavailable(f"The pod at {endpoint} does not hold this store.")
         raise refused

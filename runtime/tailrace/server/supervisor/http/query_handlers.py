@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 
@@ -12,33 +12,36 @@ from aiohttp import web
 from tailrace.errors import MALFORMED
 from tailrace.server.protocol.queries import Part, Query, Read, merge
 from tailrace.server.protocol.refusals import Refused, bad_request
+from tailrace.server.supervisor.host import QueryCounts
 from tailrace.server.supervisor.http.query_routing import Router
 from tailrace.server.supervisor.http.responses import json_response, refusal_response
-from tailrace.spec.status import Histogram
 
 MOST_LOOKUPS = 512
 MOST_SCANS = 16  # each may hold a few megabytes
 
 
 class QueryHandlers:
-    def __init__(self, router: Router) -> None:
-        self.answered: Counter[int] = Counter({HTTPStatus.OK.value: 0})
-        self.latency = Histogram(bounds=(0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1, 5))
+    def __init__(self, router: Router, counts: QueryCounts) -> None:
         self._router = router
+        self._counts = counts
         self._under_way: Counter[str] = Counter()
 
     async def keys(self, request: web.Request) -> web.Response:
         """Serves /stores/{store}/keys, and /stores/{store}/keys/{key}."""
-        started = time.monotonic()
         in_path = [("key", request.match_info["key"])] if "key" in request.match_info else []
+        return await self.answer(request.match_info["store"], [*in_path, *request.query.items()], bare=bool(in_path))
+
+    async def answer(self, store: str, parameters: Iterable[tuple[str, str]], *, bare: bool = False) -> web.Response:
+        """With `bare`, a key's one row is not put in a page."""
+        started = time.monotonic()
         try:
-            query = Query.parse(request.match_info["store"], [*in_path, *request.query.items()])
+            query = Query.parse(store, parameters)
             with self._admitted(query):
-                response = await self._answer(query, bare=bool(in_path))
+                response = await self._gather(query, bare=bare)
         except Refused as refused:
             response = refusal_response(refused)
-        self.answered[response.status] += 1
-        self.latency.observe(time.monotonic() - started)
+        self._counts.by_status[response.status] += 1
+        self._counts.latency.observe(time.monotonic() - started)
         return response
 
     async def peer_read(self, request: web.Request) -> web.Response:
@@ -49,7 +52,7 @@ class QueryHandlers:
         part = await self._router.read_here(read)
         return web.Response(body=msgspec.msgpack.encode(part), content_type="application/vnd.msgpack")
 
-    async def _answer(self, query: Query, *, bare: bool) -> web.Response:
+    async def _gather(self, query: Query, *, bare: bool) -> web.Response:
         location = await self._router.locate(query)
         parts = await self._router.gather(query, location)
         if bare and location.single:

@@ -17,14 +17,15 @@ import msgspec
 from tailrace.errors import MALFORMED
 from tailrace.server.protocol.queries import Locate, Location, Part, Query, Read
 from tailrace.server.protocol.refusals import Refused, unavailable
+from tailrace.server.supervisor.host import Host, WorkerHandle
 from tailrace.server.supervisor.http.peers import Peers
-from tailrace.server.supervisor.pod import Pod
 from tailrace.spec.status import Placement
 
 T = TypeVar("T")
 C = TypeVar("C")
 
 PEER_PATH = "/peer/read"
+RAW_PEER_PATH = "/peer/read-raw"  # release 0.1.0 would take a raw key for text, and call it absent
 ATTEMPT_SECONDS = 2.0
 PATIENCE_SECONDS = 3.0  # a hand-over takes less; a restoration takes more, and the caller should hear of it
 PARALLEL_READS = 16  # for one query
@@ -32,7 +33,7 @@ PARALLEL_SCANS = 2  # in this pod's workers, so that a lookup never waits behind
 
 
 class Router:
-    def __init__(self, pod: Pod, peers: Peers) -> None:
+    def __init__(self, pod: Host, peers: Peers) -> None:
         self._pod = pod
         self._peers = peers
         self._turn = itertools.count()
@@ -80,7 +81,7 @@ class Router:
     async def read_here(self, read: Read) -> Part:
         if read.application_id != self._pod.identity.application_id:
             raise unavailable(f"The pod at {self._pod.identity.endpoint} now runs another app.")
-        likeliest_first = sorted(self._pod.slots, key=lambda slot: read.task not in slot.tasks)
+        likeliest_first = sorted(self._pod.slots, key=lambda slot: not _holds(slot, read.task))
         try:
             async with asyncio.timeout(ATTEMPT_SECONDS), self._scanning if read.query.key is None else nullcontext():
                 part = await _first(lambda slot: slot.query(read, Part, ATTEMPT_SECONDS / 2), likeliest_first)
@@ -104,7 +105,8 @@ class Router:
             if query.stale and placement.active is not None:
                 choices.append((placement.active, fallback))  # it may be up, and only without its lease
             if not choices:
-                raise unavailable(f"Partition {partition} of {query.store} has no owner now.")
+                message = f"Partition {partition} of {query.store} has no owner now"
+                raise unavailable(f"{message}, or its owner is an Application that was given no listen=.")
             return await _first(lambda choice: self._read_at(*choice), choices)
 
         return await (self._patiently(attempt) if patient else attempt())
@@ -112,7 +114,8 @@ class Router:
     async def _read_at(self, endpoint: str, read: Read) -> Part:
         if endpoint == self._pod.identity.endpoint:
             return await self.read_here(read)
-        body = await self._peers.request(endpoint, PEER_PATH, msgspec.msgpack.encode(read), timeout=ATTEMPT_SECONDS)
+        path = RAW_PEER_PATH if read.query.raw_keys or read.query.raw_values else PEER_PATH
+        body = await self._peers.request(endpoint, path, msgspec.msgpack.encode(read), timeout=ATTEMPT_SECONDS)
         try:
             return msgspec.msgpack.decode(body, type=Part)
         except MALFORMED:
@@ -130,6 +133,10 @@ class Router:
             await asyncio.sleep(pause)
             await self._pod.refresh()
             pause = min(2 * pause, 0.2)
+
+
+def _holds(worker: WorkerHandle, task: str) -> bool:
+    return any(each.id == task for each in worker.report.status.tasks)
 
 
 async def _first(ask: Callable[[C], Awaitable[T]], candidates: Iterable[C]) -> T:

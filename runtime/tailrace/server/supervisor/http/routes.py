@@ -2,36 +2,34 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import AsyncIterator
 from http import HTTPStatus
 from importlib import resources
-from pathlib import Path
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from tailrace.errors import MALFORMED
-from tailrace.metrics.families import Family, merge
+from tailrace.metrics.families import Family
 from tailrace.server.protocol.graph import Graph
 from tailrace.server.protocol.messages import GetGraph, GetLock, GetUserMetrics, Skip
 from tailrace.server.protocol.refusals import Refused, bad_request
 from tailrace.server.supervisor import health
+from tailrace.server.supervisor.host import Host, WorkerHandle
 from tailrace.server.supervisor.http.access import Access
 from tailrace.server.supervisor.http.deliveries import delivering
 from tailrace.server.supervisor.http.peers import Peers
 from tailrace.server.supervisor.http.query_handlers import QueryHandlers
-from tailrace.server.supervisor.http.query_routing import PEER_PATH, Router
+from tailrace.server.supervisor.http.query_routing import PEER_PATH, RAW_PEER_PATH, Router
 from tailrace.server.supervisor.http.responses import json_response, refusal_response
-from tailrace.server.supervisor.pod import Pod
-from tailrace.server.supervisor.slot import Slot
 from tailrace.spec import status as document
 
 log = logging.getLogger(__name__)
 
 LARGEST_BODY = 64 * 1024
 LONGEST_URL = 60_000
+QUERIES = web.AppKey("queries", QueryHandlers)
 
 _FILES = {
     "/openapi.json": "openapi.json",
@@ -51,21 +49,21 @@ _HEADERS = {
 }
 
 
-def make_application(pod: Pod) -> web.Application:
-    token_file = os.environ.get("TAILRACE_TOKEN_FILE")
-    access = Access(Path(token_file) if token_file else None)
+def make_application(pod: Host) -> web.Application:
+    access = Access.from_environment()
     peers = Peers(access)
-    queries = QueryHandlers(Router(pod, peers))
-    handlers = _Handlers(pod, peers, queries)
+    queries = QueryHandlers(Router(pod, peers), pod.queries)
+    handlers = _Handlers(pod, peers)
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             if len(request.raw_path) > LONGEST_URL:
                 raise Refused(HTTPStatus.REQUEST_URI_TOO_LONG, "UrlTooLong", f"The URL is over {LONGEST_URL} bytes.")
-            if request.match_info.http_exception is None and request.path not in _OPEN:
-                headers = request.headers
-                access.check(request.remote, request.host, headers.get("Origin"), headers.get("Authorization"))
+            resource = request.match_info.route.resource  # None if there is no such route
+            if resource is not None and request.path not in _OPEN:
+                origin, authorization = request.headers.get("Origin"), request.headers.get("Authorization")
+                access.check(request.remote, request.host, origin, authorization, resource.canonical)
             return await handler(request)
         except Refused as refused:
             return refusal_response(refused)
@@ -82,6 +80,7 @@ def make_application(pod: Pod) -> web.Application:
     # Room for a URL well over the limit, so that it is refused in our words.
     limits = {"max_line_size": 4 * LONGEST_URL}
     application = web.Application(middlewares=[delivering(), guard], client_max_size=LARGEST_BODY, handler_args=limits)
+    application[QUERIES] = queries
     application.on_response_prepare.append(add_headers)
     application.cleanup_ctx.append(close_peers)
     application.add_routes(
@@ -101,6 +100,7 @@ def make_application(pod: Pod) -> web.Application:
             web.post("/admin/resume", handlers.resume),
             web.post("/admin/rebuild", handlers.rebuild),
             web.post(PEER_PATH, queries.peer_read),
+            web.post(RAW_PEER_PATH, queries.peer_read),
             web.get("/", _to_console),
             *(web.get(path, _file) for path in _FILES),
         ]
@@ -109,10 +109,9 @@ def make_application(pod: Pod) -> web.Application:
 
 
 class _Handlers:
-    def __init__(self, pod: Pod, peers: Peers, queries: QueryHandlers) -> None:
+    def __init__(self, pod: Host, peers: Peers) -> None:
         self._pod = pod
         self._peers = peers
-        self._queries = queries
 
     async def healthz(self, _: web.Request) -> web.Response:
         status = await self._pod.status()
@@ -126,19 +125,17 @@ class _Handlers:
         return json_response(await self._pod.status())
 
     async def metrics(self, _: web.Request) -> web.Response:
-        from tailrace.metrics import exposition  # a pod that nobody scrapes is spared prometheus_client
+        from tailrace.metrics.exposition import CONTENT_TYPE  # a pod that nobody scrapes is spared prometheus_client
 
-        async def users_own(slot: Slot) -> tuple[int, list[Family]]:
+        async def users_own(slot: WorkerHandle) -> list[Family]:
             try:
-                return slot.launch.slot, await slot.ask(GetUserMetrics(), list[Family])
+                return await slot.ask(GetUserMetrics(), list[Family])
             except Refused:
-                return slot.launch.slot, []
+                return []
 
         by_worker = await asyncio.gather(*map(users_own, self._pod.slots))
-        status = await self._pod.status()
-        others = merge(by_worker, status.application_id or "")
-        text = exposition.render(status, self._queries.answered, self._queries.latency, others)
-        return web.Response(body=text, headers={"Content-Type": exposition.CONTENT_TYPE})
+        await self._pod.refresh()
+        return web.Response(body=self._pod.metrics(by_worker), headers={"Content-Type": CONTENT_TYPE})
 
     async def pods(self, _: web.Request) -> web.Response:
         own = await self._pod.status()

@@ -6,7 +6,8 @@ import platform
 import resource
 import signal
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 
 from aiohttp import web
 
@@ -38,14 +39,21 @@ async def _serve(pod: Pod, listener: socket.socket, early_signals: Sequence[int]
         loop.add_signal_handler(number, _on_signal, pod, number)
     if early_signals:
         pod.stop()
-    runner = web.AppRunner(make_application(pod), access_log=None, shutdown_timeout=1, keepalive_timeout=75)
+    async with serving(make_application(pod), listener):
+        return 0 if await pod.run() else 1
+
+
+@asynccontextmanager
+async def serving(application: web.Application, listener: socket.socket) -> AsyncIterator[None]:
+    loop = asyncio.get_running_loop()
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1, keepalive_timeout=75)
     await runner.setup()
     assert runner.server is not None
     limit_kernel_buffers(listener)
     server = await loop.create_server(_bounded(runner.server), sock=listener, backlog=_ACCEPTED_AT_ONCE)
     listener.listen(_BACKLOG)
     try:
-        return 0 if await pod.run() else 1
+        yield
     finally:
         server.close()
         await runner.cleanup()

@@ -1,5 +1,6 @@
 """Answering a query from one partition's store. The HTTP routes and `tailrace state` both come here."""
 
+import base64
 import codecs
 from collections.abc import Iterator
 from http import HTTPStatus
@@ -69,7 +70,7 @@ def read_part(store: LoggedStore, query: Query, source: Source, partitions: int)
         if entry.value is not None:
             if len(rows) == query.limit or budget <= 0:
                 return Part(source, rows, more=True)
-            rows.append((entry.position, msgspec.json.encode(_row(store.schema, entry, source.partition))))
+            rows.append((entry.position, msgspec.json.encode(_row(store.schema, query, entry, source.partition))))
             budget -= len(rows[-1][1])
         elif examined >= MOST_EXAMINED:
             return Part(source, [*rows, (entry.position, PASSED_OVER)], more=True)
@@ -99,7 +100,7 @@ def _after_cursor(store: LoggedStore, query: Query, partition: int) -> Iterator[
 def _number_range(schema: StoreSchema, query: Query) -> NumberRange | None:
     """The query's range, if it has one and its ends are numbers."""
     low, high = (
-        None if text is None else schema.keys.decode(_encode(schema, name, text))
+        None if text is None else schema.keys.decode(_encode(schema, query, name, text))
         for name, text in (("from_key", query.from_key), ("to_key", query.to_key))
     )
     ends = [end for end in (low, high) if end is not None]
@@ -112,7 +113,7 @@ def _number_range(schema: StoreSchema, query: Query) -> NumberRange | None:
 
 def _key_range(schema: StoreSchema, query: Query) -> tuple[bytes, bytes | None]:
     if query.key is not None:
-        key = _encode(schema, "key", query.key)
+        key = _encode(schema, query, "key", query.key)
         return key, after(key)
     if query.prefix is not None:
         if schema.keys.format in _FIXED_WIDTH:
@@ -120,8 +121,8 @@ def _key_range(schema: StoreSchema, query: Query) -> tuple[bytes, bytes | None]:
             raise bad_request("InvalidRange", message)
         prefix = _binary(schema, query.prefix) or query.prefix.encode()
         return prefix, None if prefix.rstrip(b"\xff") == b"" else after_prefix(prefix)
-    low = b"" if query.from_key is None else _encode(schema, "from_key", query.from_key)
-    return low, None if query.to_key is None else after(_encode(schema, "to_key", query.to_key))
+    low = b"" if query.from_key is None else _encode(schema, query, "from_key", query.from_key)
+    return low, None if query.to_key is None else after(_encode(schema, query, "to_key", query.to_key))
 
 
 def _binary(schema: StoreSchema, text: str) -> bytes | None:
@@ -135,9 +136,19 @@ def _binary(schema: StoreSchema, text: str) -> bytes | None:
     return None if isinstance(to_plain(data), str) else data
 
 
-def _encode(schema: StoreSchema, name: str, text: str) -> bytes:
+def _from_base64(text: str) -> bytes:
     try:
-        key = _binary(schema, text) or parse_text(schema.keys.serde, text)
+        return base64.b64decode(text, validate=True)
+    except ValueError:
+        raise SerdeError("with raw_keys, it must be base64") from None
+
+
+def _encode(schema: StoreSchema, query: Query, name: str, text: str) -> bytes:
+    try:
+        if query.raw_keys:  # decoded all the same, since equal keys have one spelling in a store
+            key = schema.keys.decode(_from_base64(text))
+        else:
+            key = _binary(schema, text) or parse_text(schema.keys.serde, text)
         if key is None:
             raise SerdeError("a store has no null key")
         return schema.keys.encode_present(key)
@@ -150,13 +161,18 @@ def _as_stored(data: bytes) -> msgspec.Raw:
     return msgspec.Raw(msgspec.json.format(without_frame(data).removeprefix(codecs.BOM_UTF8), indent=-1))
 
 
-def _row(schema: StoreSchema, entry: Entry, partition: int) -> dict[str, Any]:
+def _plain_value(schema: StoreSchema, data: bytes | None) -> Any:
+    value = schema.values.decode(data)
+    is_untyped = value is not None and untyped_json(schema.values.serde) in ("bare", "framed")
+    return _as_stored(data) if is_untyped and data is not None else to_plain(value)
+
+
+def _row(schema: StoreSchema, query: Query, entry: Entry, partition: int) -> dict[str, Any]:
+    """msgspec writes the bytes of a raw key or value as base64."""
     row: dict[str, Any] = {"key": to_plain(entry.key)}
     try:
-        row["key"] = to_plain(schema.keys.decode(entry.key))
-        value = schema.values.decode(entry.value)
-        is_untyped = value is not None and untyped_json(schema.values.serde) in ("bare", "framed")
-        row["value"] = _as_stored(entry.value) if is_untyped and entry.value is not None else to_plain(value)
+        row["key"] = entry.key if query.raw_keys else to_plain(schema.keys.decode(entry.key))
+        row["value"] = entry.value if query.raw_values else _plain_value(schema, entry.value)
     except SerdeError as error:  # one bad row must not hide the rest
         row |= {"value": to_plain(entry.value), "error": str(error)}
     if entry.window is not None:

@@ -1,0 +1,1 @@
+"""A pod's server for an `Application`, whose one worker is a thread of the user's own process."""
