@@ -25,6 +25,14 @@ class SerdeError(TailraceError, ValueError):
     """A key or value cannot be turned into bytes, or back."""
 
 
+class GlobalRowError(SerdeError):
+    """A row of a global store cannot be decoded. The record that it came from is at fault, not one that reads it."""
+
+    def __init__(self, message: str, topic: str = "", time: str = "") -> None:
+        super().__init__(message)
+        self.topic, self.time = topic, time
+
+
 class StateError(TailraceError):
     """A store cannot be opened, read or trusted."""
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from tailrace.errors import ProcessingError, SerdeError, StateError, TailraceError, UnavailableError
+from tailrace.errors import GlobalRowError, ProcessingError, SerdeError, StateError, TailraceError, UnavailableError
 from tailrace.records import Headers
 
 
@@ -36,7 +36,7 @@ class Failure:
         step = "the task" if self.step is None else f"step {self.step}"
         place = "" if self.file is None else f" ({self.file}:{self.line})"
         record = ""
-        if self.offset is not None:
+        if self.offset is not None and not isinstance(self.error, GlobalRowError):
             record = f" on topic {self.topic}, partition {self.partition}, offset {self.offset}"
         kind = "" if isinstance(self.error, TailraceError) else f"{type(self.error).__name__}: "
         return f"{step}{place} failed{record}: {kind}{self.error}{_advice(self.error)}"

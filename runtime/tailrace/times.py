@@ -37,6 +37,15 @@ def optional_ms(duration: timedelta | None, what: str, *, least: int = 0) -> int
     return None if duration is None else duration_ms(duration, what, least=least)
 
 
+def instant_text(milliseconds: int) -> str:
+    """In UTC, or as the number if that is no date."""
+    try:
+        time = _EPOCH + milliseconds * _MILLISECOND
+    except OverflowError:
+        return str(milliseconds)
+    return time.isoformat(timespec="milliseconds").replace(".000", "").replace("+00:00", "Z")
+
+
 def instant_ms(instant: object) -> int:
     """Epoch milliseconds, from themselves or from an aware datetime."""
     if type(instant) is int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from tailrace.cli.output.status_view import drops, waits
+from tailrace.cli.output.status_view import drops, live_rate, staleness, waits
 from tailrace.cli.output.terminal import plural, printable, table
 from tailrace.spec.status import PodStatus, Restoration, Role, Task, TaskState
 from tailrace_operator.names import Object
@@ -33,7 +33,7 @@ def render(resource: Object, pods: Sequence[Pod], silent: Mapping[str, str]) -> 
     notes = [pod.describe(problem) for pod in pods for problem in pod.problems]
     notes += [pod.fault for pod in pods if pod.fault is not None and pod.fault not in notes]
     troubles = [_line(note.reason, note.message, "red") for note in notes]
-    troubles += waits(reports(pods))
+    troubles += [*waits(reports(pods)), *staleness(reports(pods))]
     troubles += [_line("NoAnswer", f"{name}: {why}", "yellow") for name, why in sorted(silent.items())]
     return Group(*parts, *([""] if troubles else []), *troubles)
 
@@ -41,11 +41,11 @@ def render(resource: Object, pods: Sequence[Pod], silent: Mapping[str, str]) -> 
 def _headline(resource: Object, status: AppStatus, pods: Sequence[Pod]) -> Text:
     ready, lag = status.condition("Ready"), total_lag(pods)
     lag = status.lag if lag is None and not any(pod.report for pod in pods) else lag
-    rates = [pod.report.input_rate for pod in pods if pod.report is not None and pod.report.input_rate is not None]
+    rate = None if lag is None else live_rate(reports(pods))
     figures = [
         f"{sum(pod.ready for pod in pods)} of {len(pods)} pods ready",
         f"lag {'unknown' if lag is None else f'{lag:,}'}",
-        *([f"{plural(round(sum(rates)), 'record')}/s"] if rates else []),
+        *([] if rate is None else [f"{plural(round(rate), 'record')}/s"]),
     ]
     state = ("Unknown", "yellow") if ready is None else (ready.reason, "green" if ready.status == "True" else "yellow")
     name = "{namespace}/{name}".format(**resource["metadata"])

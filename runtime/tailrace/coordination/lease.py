@@ -17,12 +17,14 @@ class Lease:
 
     def __init__(self, settings: Settings, heartbeat_interval: float) -> None:
         self.duration = _SHARE * min(settings.session_timeout - heartbeat_interval, settings.revocation_timeout)
+        self.heard_at: float | None = None
+        """When the last question that Kafka has answered was asked."""
         self._expires = float("-inf")
         self._read_up_to = 0
         self._unconfirmed: tuple[int, float] | None = None
 
     def log_ended_at(self, offset: int, *, asked_at: float) -> None:
-        self._unconfirmed = offset, asked_at
+        self._unconfirmed, self.heard_at = (offset, asked_at), asked_at
         self._renew()
 
     def read_up_to(self, offset: int) -> None:

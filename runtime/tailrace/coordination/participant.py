@@ -87,6 +87,12 @@ class Participant(ABC):
         """Whether an `assignment` that is read after this is known to be in force."""
         return self._lease.holds(self._clock.monotonic())
 
+    @property
+    def seconds_unheard(self) -> float:
+        """Since Kafka last answered the lease's question, which is asked every second. It is 0 before the first."""
+        heard_at = self._lease.heard_at
+        return 0.0 if heard_at is None else self._clock.monotonic() - heard_at
+
     def open_incarnation(self, opener: Callable[[str], _Producer]) -> _Producer:
         """Start a new incarnation, once the last one's tasks are dropped. `opener` must initialise its producer."""
         with self._updating() as follower:

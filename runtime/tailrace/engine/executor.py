@@ -289,6 +289,7 @@ class TaskExecutor:
         counts, counters = task.take_counts(), self._counters
         _add(counters.records_in, counts.records_in)
         _add(counters.records_out, counts.records_out)
+        _add(counters.records_out_by_step, counts.records_out_by_step)
         for step, drops in counts.drops:
             counters.add_drops(step, drops)
         _add(counters.errors, counts.errors)

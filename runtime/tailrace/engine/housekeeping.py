@@ -48,6 +48,7 @@ class Housekeeping:
         self._config, self._clock = connection.config, connection.clock
         self.status = WorkerStatus(id=connection.worker)
         """As of the last turn that published one. Replaced whole."""
+        self.published_at = self._clock.monotonic()
         self._on_disk = directory.summaries()
         self._reporting, self._publishing, self._tidying = Every(0.05), Every(1.0), Every(3.0)
         self._stalls: dict[RecordSource, tuple[StallWatch[Partition], int]] = {}
@@ -109,7 +110,7 @@ class Housekeeping:
             self._no_progress.start_again()
         else:
             status.problems += list(self._no_progress.problems(self._clock.monotonic(), self._tasks, status))
-        self.status = status
+        self.status, self.published_at = status, self._clock.monotonic()
 
     def _log_failures(self) -> None:
         """Here alone the exception's own text is shown, since it may quote a record."""

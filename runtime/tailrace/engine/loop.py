@@ -133,6 +133,10 @@ class DataLoop:
         record = "" if (message := in_hand.message) is None else f" on {in_hand.topic}/{partition}@{message.offset()}"
         return f"{place} in step {line.step.name} of task {subtopology}_{partition}{record}"
 
+    def running_step(self) -> str | None:
+        line = running_line(frame_of(self._thread))
+        return None if line is None else line.step.name
+
     def drained(self) -> bool:
         """Whether a worker that has been asked to stop has nothing more to wait for."""
         assignment, asked_at = self.acted_on, self._controls.stop_asked_at

@@ -21,7 +21,7 @@ from tailrace.engine.task.blame import whereabouts
 from tailrace.engine.task.death_watch import WorkerDied
 from tailrace.engine.task.stream_task import StreamTask
 from tailrace.engine.task_manager import ManagedTask, TaskManager
-from tailrace.errors import StateError
+from tailrace.errors import GlobalRowError, StateError
 from tailrace.ports import Clock, Partition
 from tailrace.processors.key_checks import MisplacedKeyError
 from tailrace.serdes.losses import LostTypeError
@@ -38,7 +38,6 @@ _REFUSALS = {
     "PartitionsChanged": Reason.PARTITIONS_CHANGED,
     "Resetting": Reason.RESET_IN_PROGRESS,
 }
-_LAG_LIFETIME_SECONDS = 30.0
 _NEEDS_A_PERSON = (
     Reason.APPLICATION_ID_IN_USE,
     Reason.INCOMPATIBLE_TOPOLOGY,
@@ -123,23 +122,6 @@ def state_given(problems: list[Problem], otherwise: str) -> str:
     if not blocking or otherwise in (State.DRAINING, State.STOPPED):
         return otherwise
     return State.FAILED if any(reason in _NEEDS_A_PERSON for reason in blocking) else State.WAITING
-
-
-def without_stale_lags(worker: WorkerStatus, stuck_for: float) -> WorkerStatus:
-    """The data loop works lags out from the ends that Kafka gives. While either is silent, any amount may pile up."""
-    if not worker.is_cut_off and stuck_for < _LAG_LIFETIME_SECONDS:
-        return worker
-    replace = msgspec.structs.replace
-    tasks = [
-        replace(
-            task,
-            inputs=[replace(each, lag=None, lag_seconds=None) for each in task.inputs],
-            changelog_lag=None,
-            event_time_lag_seconds=None,
-        )
-        for task in worker.tasks
-    ]
-    return replace(worker, tasks=tasks)
 
 
 def assignment_problems(assignment: Assignment) -> Iterator[Problem]:
@@ -303,7 +285,15 @@ def _record_problem(task: StreamTask, config: Config) -> Problem:
     failure = task.failure
     assert failure is not None
     where = whereabouts(failure)
-    if task.retry_at is not None:
+    if isinstance(row := failure.error, GlobalRowError):
+        reason = Reason.RECORD_FAILED
+        where = msgspec.structs.replace(where, topic=row.topic, partition=None, offset=None)
+        message = (
+            f"Task {task.id} is parked, because step {failure.step} needs a record of the global topic {row.topic}, "
+            f"dated {row.time}, that cannot be decoded. The log has its key. Write a good value or a tombstone for "
+            "that key, and the task goes on by itself; or correct the table's serde."
+        )
+    elif task.retry_at is not None:
         reason = Reason.SERVICE_UNAVAILABLE
         message = f"Task {task.id} is waiting for a service that it depends on: {where}. The log names it."
     elif isinstance(failure.error, WorkerDied):
@@ -322,7 +312,7 @@ def _record_problem(task: StreamTask, config: Config) -> Problem:
         elif isinstance(failure.error, RecordRejected) and failure.error.remedy is not None:
             remedy = failure.error.remedy
         message = f"Task {task.id} is parked: {failure.stage} failed with {where}. {remedy}. The log has the details."
-    if reason == Reason.RECORD_FAILED and failure.offset is not None and failure.offset >= 0:
+    if reason == Reason.RECORD_FAILED and where.offset is not None and where.offset >= 0:
         message += f" To skip the record, run `{_skip_command(where, config)}`."
     return Problem(reason=reason, message=message, task=str(task.id), failure=where)
 

@@ -26,6 +26,7 @@ from tailrace.engine.notes.size import check_metadata_size
 from tailrace.engine.pacing import Every
 from tailrace.engine.restore.cleanup import Cleanup
 from tailrace.engine.restore.state_directory import StateDirectory
+from tailrace.engine.staleness import up_to_date
 from tailrace.engine.steady_clock import SteadyClock
 from tailrace.engine.task.attempt import TaskOptions, check_options
 from tailrace.engine.task.sampling import StepSampler
@@ -172,6 +173,7 @@ class Worker:
         session = self._session
         if session is None:
             return self._between_sessions
+        age = self._clock.monotonic() - session.housekeeping.published_at
         published, assignment = session.housekeeping.status, self._assignment
         problems = list(dict.fromkeys([*self._live_problems(session), *published.problems]))
         self._log_news(problems)
@@ -196,7 +198,7 @@ class Worker:
                 refused=refusal is not None and refusal.reason == "IncompatibleTopology",
             ),
         )
-        return reporting.without_stale_lags(current, self._clock.monotonic() - session.loop.turned_at)
+        return up_to_date(current, age, session.connection, session.loop)
 
     def placement(self) -> dict[TaskId, Placement]:
         """Where the plan puts each of the application's tasks."""

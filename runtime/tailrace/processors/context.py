@@ -110,7 +110,8 @@ class TaskContext:
         """By topic."""
         self.commit_requested = False
         self.drops = TaskDrops()
-        self.sent: list[tuple[str, list[int]]] = []
+        self.sent: list[tuple[str, str | None, list[int]]] = []
+        """Each cell of `counter`, after its topic and its step."""
         self.turn = Turn()
         self.folded = FoldedUpdates(self.turn)
         self.pieces = Pieces(self)
@@ -152,8 +153,8 @@ class TaskContext:
         made: T = self._shared[identity]
         return made
 
-    def counter(self, topic: str) -> list[int]:
+    def counter(self, topic: str, step: str | None = None) -> list[int]:
         """A cell in which to count the records sent to a topic."""
         cell = [0]
-        self.sent.append((topic, cell))
+        self.sent.append((topic, step, cell))
         return cell

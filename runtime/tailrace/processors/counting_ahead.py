@@ -93,6 +93,6 @@ class Tallies:
                 f"timestamp or {context.epoch_stand_in}",
             )
             code.line(f"{produce}({topic!r}, {value}, {key}, {partition}, None, None, {timestamp}, {headers})")
-        code.line(f"{code.constant('sent', context.counter(topic))}[0] += len(tallies)")
+        code.line(f"{code.constant('sent', context.counter(topic, self._step.name))}[0] += len(tallies)")
         code.line("tallies.clear()")
         return code.build()

@@ -103,7 +103,7 @@ class Sink(InlineOperator):
                 if (ordered := step.context.ordered_outputs.get(topic)) is not None:
                     headers = _put_in_order(ordered, code, headers, timestamp, key, value)
                 code.line(f"{produce}({topic!r}, {value}, {key}, {partition}, None, None, {timestamp}, {headers})")
-                code.line(f"{code.constant('sent', step.context.counter(topic))}[0] += 1")
+                code.line(f"{code.constant('sent', step.context.counter(topic, step.name))}[0] += 1")
                 with code.block(f"if {value} and len({value}) > {LARGE}"):
                     code.line(f"{code.constant('spend', step.context.turn.spend)}(len({value}))")
             else:
@@ -142,7 +142,14 @@ class Sink(InlineOperator):
         def target(name: str) -> tuple[str, Codec, Codec, list[int], bool, Callable[[Any], bytes | None]]:
             topic, keys, values = self._target(step, name)
             encode_key = untouched_key(step, keys) if self.keeps_key else keys.encode
-            return topic, keys, values, context.counter(topic), untyped_json(values.serde) is not None, encode_key
+            return (
+                topic,
+                keys,
+                values,
+                context.counter(topic, step.name),
+                untyped_json(values.serde) is not None,
+                encode_key,
+            )
 
         place = step.application.placer(self._target(step, str(fixed))[0]) if self.internal else None
 

@@ -20,6 +20,8 @@ from msgspec.structs import replace
 from tailrace.errors import MALFORMED
 
 VERSION = 1
+STALE_SECONDS = 4.0
+"""A worker renews its figures, and hears from Kafka, about once a second. After this long they are not live."""
 
 
 class State(StrEnum):
@@ -64,6 +66,14 @@ _WAIT_WORDS: dict[str, str] = {
     WaitReason.OPEN_TRANSACTION: "is behind a producer's open transaction",
     WaitReason.HOLDING_RESULTS: "is holding results back",
 }
+
+
+class StaleReason(StrEnum):
+    """Why a worker's figures are not live."""
+
+    HELD = "held"  # one call holds its data loop; its lags are worked out beside the loop, or are unknown
+    NO_KAFKA = "no_kafka"  # it has not heard from Kafka, so its lags are unknown
+    SILENT = "silent"  # it does not answer its supervisor, so its tasks' states are only the last that were heard
 
 
 class Severity(StrEnum):
@@ -218,6 +228,16 @@ class Task(Struct, kw_only=True):
     waiting: Waiting | None = None
     event_time_lag_seconds: float | None = None  # from its stream time to now; 0 when its inputs have no lag
 
+    def without_lags(self) -> "Task":
+        """With all that says how far it is behind made unknown."""
+        return replace(
+            self,
+            inputs=[replace(each, lag=None, lag_seconds=None) for each in self.inputs],
+            restoration=None if self.restoration is None else Restoration(done=self.restoration.done),
+            changelog_lag=None,
+            event_time_lag_seconds=None,
+        )
+
 
 class Holdup(Struct, kw_only=True):
     """All that wait for one task, for one reason."""
@@ -298,6 +318,8 @@ class Counters(Struct, kw_only=True):
 
     records_in: dict[str, int] = {}  # committed, by topic
     records_out: dict[str, int] = {}  # committed, by topic
+    records_out_by_step: dict[str, int] = {}  # the same without dead letters, by the step that wrote them
+    global_records_in: dict[str, int] = {}  # read into global stores, by topic; every worker reads them all
     dropped: dict[str, int] = {}  # by reason: late, null_key, skipped, dead_letter, ...
     drops: dict[str, Drops] = {}  # the same, by step
     errors: dict[str, int] = {}  # by kind: deserialization, processing, production, commit, ...
@@ -357,6 +379,15 @@ class Memory(Struct, kw_only=True):
         return replace(self, rest=max(resident_bytes - known, 0))
 
 
+class Staleness(Struct, kw_only=True):
+    """It comes within seconds and often passes by itself, so it is no `Problem`, and raises no alert."""
+
+    reason: str  # a StaleReason
+    message: str
+    seconds: float  # how long it has lasted
+    step: str | None = None  # the one that holds the data loop
+
+
 class WorkerStatus(Struct, kw_only=True):
     id: str
     state: str = State.STARTING
@@ -375,6 +406,7 @@ class WorkerStatus(Struct, kw_only=True):
     last_commit_at: int | None = None
     restore_seconds: float | None = None  # how long the last restoration or warm-up of a whole task took
     memory: Memory | None = None
+    stale: Staleness | None = None
     pid: int | None = None  # this and the rest are filled in by the supervisor
     restarts: int = 0
     memory_bytes: int | None = None
@@ -385,6 +417,10 @@ class WorkerStatus(Struct, kw_only=True):
         """From Kafka, so that it cannot know how much input there is."""
         cutting = (Reason.BROKER_UNREACHABLE, Reason.AUTHENTICATION_FAILED)
         return any(each.reason in cutting and each.severity == Severity.ERROR for each in self.problems)
+
+    @property
+    def is_silent(self) -> bool:
+        return self.stale is not None and self.stale.reason == StaleReason.SILENT
 
 
 class Disk(Struct, kw_only=True):

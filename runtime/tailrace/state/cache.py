@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tailrace.errors import SerdeError
 from tailrace.records import Headers
 from tailrace.state.budget import MemoryBudget
 from tailrace.state.keys import TIME_BYTES, unpack_time
@@ -93,7 +94,11 @@ class RowCache:
         if stored is None:
             return Row(None, UNKNOWN, None)
         data = stored[TIME_BYTES:]
-        return Row(self._values.decode(data), unpack_time(stored)[0], data)
+        try:
+            return Row(self._values.decode(data), unpack_time(stored)[0], data)
+        except SerdeError as error:
+            self._store.blame_global_row(error, key, stored)
+            raise
 
     def size_of(self, row: Row) -> int:
         return 0 if row.data is None else DECODED_GROWTH * len(row.data)

@@ -6,7 +6,9 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
+from tailrace.errors import SerdeError
 from tailrace.serdes.base import Serde
+from tailrace.state.backend import Item
 from tailrace.state.keys import END_OF_ROWS, ROWS, after, after_prefix, pack_time, time_at
 from tailrace.state.layout import ChangelogRecord, Layout, QueueLayout
 from tailrace.state.rows import Rows
@@ -23,7 +25,13 @@ class KeyValueStore(Generic[K, V]):
         self._rows = rows
 
     def get(self, key: K) -> V | None:
-        value: V | None = self._rows.decode_value(self._rows.get(self._rows.encode_key(key)))
+        rows = self._rows
+        row = rows.get(encoded := rows.encode_key(key))
+        try:
+            value: V | None = rows.decode_value(row)
+        except SerdeError as error:
+            rows.blame_global_row(error, encoded, row or b"")
+            raise
         return value
 
     def put(self, key: K, value: V | None) -> None:
@@ -59,8 +67,16 @@ class KeyValueStore(Generic[K, V]):
         return self._rows.count()
 
     def _scan(self, low: bytes, high: bytes, reverse: bool) -> Iterator[tuple[K, V]]:
+        return self._decoded(self._rows.scan(low, high, reverse))
+
+    def _decoded(self, items: Iterator[Item]) -> Iterator[tuple[K, V]]:
         rows = self._rows
-        return ((rows.keys.decode(key[1:]), rows.decode_value(row)) for key, row in rows.scan(low, high, reverse))
+        for key, row in items:
+            try:
+                yield rows.keys.decode(key[1:]), rows.decode_value(row)
+            except SerdeError as error:
+                rows.blame_global_row(error, key[1:], row)
+                raise
 
 
 class KeyValueLayout(Layout):

@@ -61,6 +61,7 @@ class LoggedStore(Rows):
     def __init__(self, schema: StoreSchema, disk: TaskDisk) -> None:
         super().__init__(schema.name, schema.keys, schema.values)
         self.schema = schema
+        self.global_topic = schema.changelog if schema.subtopology is None else None
         self.committed = CommittedRows(schema)
         self.damage: CorruptStoreError | None = None
         """Why its files cannot be used. They stay until `wipe`, as their changelog may not be able to replace them."""

@@ -9,10 +9,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from tailrace.errors import StateError
+from tailrace.errors import GlobalRowError, SerdeError, StateError
 from tailrace.serdes.codec import Codec
 from tailrace.state.backend import Item
-from tailrace.state.keys import TIME_BYTES
+from tailrace.state.keys import TIME_BYTES, time_at
+from tailrace.times import instant_text
 
 
 class LocalRows(Protocol):
@@ -37,6 +38,8 @@ class Rows(ABC):
     is_writable = False
     record_time = 0
     """The timestamp of the record in hand, for a write that states none."""
+    global_topic: str | None = None
+    """The topic whose records these rows are, if they are a global store's and are read by a task."""
 
     def __init__(self, name: str, keys: Codec, values: Codec) -> None:
         self.name, self.keys, self.values = name, keys, values
@@ -78,3 +81,10 @@ class Rows(ABC):
 
     def decode_value(self, row: bytes | None) -> Any:
         return None if row is None else self.values.decode(row[TIME_BYTES:])
+
+    def blame_global_row(self, error: SerdeError, key: bytes, row: bytes) -> None:
+        """Call it when a row cannot be decoded. If another's record was stored as it came, it raises to name that."""
+        if (topic := self.global_topic) is not None:
+            time = instant_text(time_at(row))
+            message = f"the record of topic {topic} with the key {key!r}, dated {time}, cannot be decoded: {error}"
+            raise GlobalRowError(message, topic, time) from error.__cause__

@@ -21,7 +21,7 @@ class WatchedRows(Rows):
     def __init__(self, store: LoggedStore, note: Callable[[Exception], None]) -> None:
         """It lasts until the store's next rollback. A global store is read-only."""
         super().__init__(store.name, store.keys, store.values)
-        self.is_writable = store.schema.subtopology is not None
+        self.is_writable, self.global_topic = store.schema.subtopology is not None, store.global_topic
         self._rows: Rows = store if self.is_writable else store.committed
         self._local: LocalRows = store.local if self.is_writable else store.committed
         self._layout, self._note = store.schema.layout, note

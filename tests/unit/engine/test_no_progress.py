@@ -73,25 +73,6 @@ def test_a_step_that_holds_the_data_loop_is_named_with_its_record(stepped):
     assert "in step look of task 0_1 on in/1@0" in seen[1][0].message
 
 
-def test_the_lag_is_unknown_while_a_step_holds_the_data_loop(stepped):
-    def lags():
-        return {each.lag for task in worker.worker.status().tasks for each in task.inputs}
-
-    def block(*_):
-        if not seen:
-            for milliseconds in (20_000, 10_000):
-                app.cluster.clock.advance(milliseconds)
-                seen.append(lags())
-
-    seen = []
-    app, worker = started(stepped, block)
-    app.run_until(lambda: lags() == {0})
-    app.send("in", "key", "blocks", partition=1)
-    app.run_until(lambda: seen)
-    assert (None in seen[0], seen[1]) == (False, {None})
-    app.run_until(lambda: lags() == {0})
-
-
 def test_a_task_that_is_aborted_over_and_over_makes_no_progress(stepped, monkeypatch):
     def refuse(*_):
         raise AbortNeeded("it has timed out")

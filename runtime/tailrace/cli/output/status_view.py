@@ -21,6 +21,7 @@ from tailrace.spec.status import (
     State,
     Task,
     TaskState,
+    WorkerStatus,
     known_sum,
 )
 
@@ -29,17 +30,25 @@ _COLOURS: dict[str, str] = {State.RUNNING: "green", State.FAILED: "red", TaskSta
 
 def render(pods: Sequence[PodStatus], *more: Table) -> RenderableType:
     tables = [each for each in (_tasks(pods), drops(pods), *more) if each.row_count]
-    return Group(headline(pods), *tables, *waits(pods), *map(problem_line, problems(pods)))
+    return Group(headline(pods), *tables, *waits(pods), *staleness(pods), *map(problem_line, problems(pods)))
 
 
 def headline(pods: Sequence[PodStatus]) -> Text:
     order = list(map(str, State))
     state = min((pod.state for pod in pods), key=lambda state: order.index(state) if state in order else 0)
-    lag = known_sum(pod.lag for pod in pods)
+    is_whole = sum(len(pod.active_tasks) for pod in pods) >= max(pod.task_count or 0 for pod in pods)
+    lag = known_sum(pod.lag for pod in pods) if is_whole else None
     facts = [plural(sum(len(pod.workers) for pod in pods), "worker"), f"lag {'unknown' if lag is None else f'{lag:,}'}"]
-    if rates := [pod.input_rate for pod in pods if pod.input_rate is not None]:
-        facts.append(f"{plural(round(sum(rates)), 'record')}/s")
+    if is_whole and (rate := live_rate(pods)) is not None:
+        facts.append(f"{plural(round(rate), 'record')}/s")
     return Text.assemble((printable(pods[0].application_id or ""), "bold"), "  ", _state(state), "  ", ", ".join(facts))
+
+
+def live_rate(pods: Sequence[PodStatus]) -> float | None:
+    """Records a second in all, unless some pod's share is unknown or old."""
+    rates = [pod.input_rate for pod in pods if pod.input_rate is not None]
+    is_stale = any(worker.stale is not None for pod in pods for worker in pod.workers)
+    return sum(rates) if rates and len(rates) == len(pods) and not is_stale else None
 
 
 def problems(pods: Sequence[PodStatus]) -> list[Problem]:
@@ -81,20 +90,33 @@ def waits(pods: Sequence[PodStatus]) -> list[Text]:
     ]
 
 
+def staleness(pods: Sequence[PodStatus]) -> list[Text]:
+    """A line for each cause of figures that are not live. A silent worker has a problem that says so."""
+    workers = [worker for pod in pods for worker in pod.workers if not worker.is_silent]
+    causes = {worker.stale.message: worker.stale.seconds for worker in workers if worker.stale is not None}
+    return [
+        Text.assemble((f"For {duration(seconds)}: ", "yellow"), printable(message), no_wrap=False, overflow="fold")
+        for message, seconds in causes.items()
+    ]
+
+
 def _tasks(pods: Sequence[PodStatus]) -> Table:
     """A column that would say nothing is left out, since a terminal may be narrow."""
     is_timed = any(task.event_time_lag_seconds is not None for pod in pods for task in pod.tasks)
     headings = ("Pod", "Task", "Role", "State", "Lag", "Behind", "Reading")
     shown = (len(pods) > 1, True, True, True, True, is_timed, True)
     rows = (
-        (pod.pod or pod.endpoint, task.id, task.role, _task_state(task), *_progress(task))
+        (pod.pod or pod.endpoint, task.id, task.role, _task_state(task, worker), *_progress(task))
         for pod in pods
-        for task in pod.tasks
+        for worker in pod.workers
+        for task in worker.tasks
     )
     return table(compress(headings, shown), (compress(row, shown) for row in rows))
 
 
-def _task_state(task: Task) -> Text:
+def _task_state(task: Task, worker: WorkerStatus) -> Text:
+    if worker.is_silent:
+        return _state("unknown")
     return _state(task.state if task.waiting is None else f"waits for {task.waiting.task}")
 
 

@@ -84,6 +84,10 @@ class ChangelogReader:
             destination.store.restore(messages, position, destination.index)
         except StateError as error:
             destination.on_failure(error)
+            return
+        if destination.store.schema.subtopology is None:
+            read = self._counters.global_records_in
+            read[partition[0]] = read.get(partition[0], 0) + len(messages)
 
 
 class Progress:

@@ -228,7 +228,7 @@ class Attempt:
     @property
     def has_results(self) -> bool:
         context = self.context
-        return self.uncommitted_bytes > 0 or context.pending > 0 or any(cell[0] for _, cell in context.sent)
+        return self.uncommitted_bytes > 0 or context.pending > 0 or any(cell[0] for _, _, cell in context.sent)
 
     def tallies(self) -> dict[str, Tallies]:
         return {step.name: step.prepared for step in self.compiled.steps.values() if isinstance(step.prepared, Tallies)}

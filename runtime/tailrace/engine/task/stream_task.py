@@ -48,6 +48,7 @@ _POLL_DEFERRED_MS = 2
 class Counts:
     records_in: Counter[str] = field(default_factory=Counter)
     records_out: Counter[str] = field(default_factory=Counter)
+    records_out_by_step: Counter[str] = field(default_factory=Counter)
     drops: list[tuple[str, status.Drops]] = field(default_factory=list)
     errors: Counter[str] = field(default_factory=Counter)
     first_timestamp: int | None = None
@@ -305,7 +306,7 @@ class StreamTask:
 
     @property
     def failure(self) -> Failure | None:
-        """Why it takes no records: it is parked, or, if `retry_at` is set, waiting for a service."""
+        """Why it takes no records: it is parked, or, if `retry_at` is set, waits for a service or a global row."""
         return self._failures.failure
 
     @property
@@ -478,8 +479,10 @@ class StreamTask:
         attempt, counts = self._attempt, self._counts
         counts.records_in += attempt.taken
         counts.drops += attempt.context.drops.take()
-        for topic, cell in attempt.context.sent:
+        for topic, step, cell in attempt.context.sent:
             counts.records_out[topic] += cell[0]
+            if step is not None:
+                counts.records_out_by_step[step] += cell[0]
             cell[0] = 0
         attempt.taken.clear()
         if attempt.first_timestamp is not None:

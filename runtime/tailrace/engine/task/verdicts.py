@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal, TypeVar
 
-from tailrace.errors import ProcessingError, UnavailableError
+from tailrace.errors import GlobalRowError, ProcessingError, UnavailableError
 from tailrace.failure import Failure, OnError
 from tailrace.logs import redact
 from tailrace.processors.context import ANY_PARTITION, TaskContext
@@ -67,7 +67,8 @@ class Verdicts:
         self._carried_out: set[Hashable] = set()
 
     def judge(self, failure: Failure) -> Verdict:
-        if isinstance(failure.error, UnavailableError):
+        # The record in hand is not at fault, and will pass once the service is back or the row has been replaced.
+        if isinstance(failure.error, UnavailableError | GlobalRowError):
             return Verdict("retry", failure)
         # Faults of the program or of a producer, which no policy may hide.
         if isinstance(failure.error, LostTypeError | MisalignedBatchError | MisplacedKeyError):

@@ -8,7 +8,7 @@ import msgspec
 
 from tailrace.config.memory import MIB
 from tailrace.logs import redact
-from tailrace.spec.status import Disk, PodStatus, Problem, Reason, Severity, State, WorkerStatus
+from tailrace.spec.status import Disk, PodStatus, Problem, Reason, Severity, StaleReason, State, WorkerStatus
 
 RATE_WINDOW_SECONDS = 15.0
 NEARLY_FULL = 0.85
@@ -20,6 +20,9 @@ def summarize(identity: PodStatus, workers: Sequence[WorkerStatus], own_problems
     found = dict.fromkeys([*own_problems, *(problem for worker in workers for problem in worker.problems)])
     problems = sorted(map(_redacted, found), key=lambda problem: problem.severity != Severity.ERROR)
     alive = not any(map(is_deadly, problems))
+    # A held loop's rates still count: the autoscaler needs them where every record takes seconds.
+    if any(worker.stale is not None and worker.stale.reason != StaleReason.HELD for worker in workers):
+        identity = msgspec.structs.replace(identity, input_rate=None, busy_fraction=None)
     return msgspec.structs.replace(
         identity,
         state=min((worker.state for worker in workers), key=_ORDER.index, default=State.FAILED),

@@ -16,14 +16,13 @@ from tailrace.server.protocol.refusals import Refused, Reply, unavailable
 from tailrace.server.supervisor.host import add_usage
 from tailrace.server.supervisor.link import Link, NoAnswer
 from tailrace.server.supervisor.spawning import Spawned, spawn
-from tailrace.spec.status import Problem, Reason, Severity, State, WorkerStatus
+from tailrace.spec.status import STALE_SECONDS, Problem, Reason, Severity, Staleness, StaleReason, State, WorkerStatus
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 STEADY_SECONDS = 60.0  # a worker that has run this long is no longer in a crash loop
 LONGEST_DELAY_SECONDS = 30.0
-SILENT_SECONDS = 5.0  # after this, what a worker last said about its lag is no longer believed
 SLOW_IMPORT_SECONDS = 60.0
 LONGEST_STUCK_SECONDS = 60.0  # once /healthz fails, which leaves whatever probes it the time to act first
 
@@ -109,7 +108,7 @@ class Slot:
         if self._silent_since is None:
             self._silent_since = time.monotonic()
         with contextlib.suppress(NoAnswer, Refused):
-            self.report = Reply.open(await self._control.ask(GetReport(), SILENT_SECONDS), Report)
+            self.report = Reply.open(await self._control.ask(GetReport(), STALE_SECONDS), Report)
             self._silent_since = None
 
     def status(self) -> WorkerStatus:
@@ -128,9 +127,9 @@ class Slot:
     def _add_silence(self, status: WorkerStatus) -> None:
         silence = 0.0 if self._silent_since is None else time.monotonic() - self._silent_since
         importing = status.id == ""
-        if silence <= min(SLOW_IMPORT_SECONDS if importing else SILENT_SECONDS, self._stall_seconds):
+        if silence <= min(SLOW_IMPORT_SECONDS if importing else STALE_SECONDS, self._stall_seconds):
             return
-        status.tasks = [msgspec.structs.replace(task, inputs=[], changelog_lag=None) for task in status.tasks]
+        status.tasks = [task.without_lags() for task in status.tasks]
         status.settled = None
         cause = f"still importing {self.launch.module}" if importing else "frozen, or in a call that holds the GIL"
         message = (
@@ -139,6 +138,8 @@ class Slot:
         )
         severity = Severity.ERROR if silence > self._stall_seconds else Severity.WARNING
         status.problems.append(Problem(reason=Reason.STALLED, message=message, severity=severity))
+        if not importing:
+            status.stale = Staleness(reason=StaleReason.SILENT, message=message, seconds=silence)
 
     def _add_last_words(self, status: WorkerStatus) -> None:
         words = self._last_words
