@@ -20,7 +20,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from confluent_kafka.cimpl import NewTopic
 
 from tailrace.kafka.clients import Clients, introduce
-from tailrace.kafka.topic_ids import take_topic_id
+from tailrace.kafka.leaks import take_topic_id
 from tailrace.kafka.trouble import denial, error_of, unreachable
 from tailrace.ports import Committed, KafkaTrouble, Partition, RequestFailed, TopicInfo, TopicSpec, plan_topic
 from tailrace.spec.status import Reason

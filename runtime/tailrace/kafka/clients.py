@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
@@ -10,7 +9,14 @@ from confluent_kafka.admin import AdminClient
 
 from tailrace.config import Config, Role
 from tailrace.errors import ConfigError
-from tailrace.kafka.trouble import BEFORE_FIRST_ANSWER, connection_trouble, denial, error_of, unreachable
+from tailrace.kafka.trouble import (
+    BEFORE_FIRST_ANSWER,
+    connection_trouble,
+    denial,
+    error_of,
+    ignoring_errors,
+    unreachable,
+)
 from tailrace.ports import KafkaTrouble
 from tailrace.spec.status import Reason
 
@@ -52,7 +58,7 @@ class _FailureLog:
 
 def introduce(client: Producer | Consumer | AdminClient, topic: str) -> bool:
     """Have a client reach a broker and learn of a topic now. Left to itself, it waits up to a second for a timer."""
-    with suppress(KafkaException):  # only a short cut, so Kafka gets little time to answer
+    with ignoring_errors():  # only a short cut, so Kafka gets little time to answer
         for _ in range(3):
             if client.list_topics(topic, timeout=0.3).orig_broker_id >= 0:  # the bootstrap connection is dropped
                 return True

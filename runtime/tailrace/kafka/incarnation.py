@@ -6,7 +6,6 @@ ways: it worked; `AbortNeeded`, and nothing was committed; or `IncarnationLost`,
 
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -15,7 +14,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer, Topic
 from tailrace.kafka.abandoning import finishes
 from tailrace.kafka.clients import Clients, introduce
 from tailrace.kafka.resending import ResendWatch
-from tailrace.kafka.trouble import denial, error_of
+from tailrace.kafka.trouble import denial, error_of, ignoring_errors
 from tailrace.ports import (
     AbortNeeded,
     Committed,
@@ -46,6 +45,7 @@ _REJECTIONS: dict[int, Rejection] = {
 _SLICE = 0.5
 _OFFSETS_TIMEOUT = 15.0
 _DELIVERY_BEFORE_ABORT = 2.0
+_PURGE_SECONDS = 0.2
 
 
 def outcome_of(exception: KafkaException) -> TransactionFailed:
@@ -164,9 +164,13 @@ class Incarnation:
     def discard(self) -> None:
         """Send nothing more. `Producer.close` would wait for a broker without a time limit."""
         for producer in self._producers:
-            with suppress(KafkaException):
+            with ignoring_errors():
                 producer.purge(blocking=False)
-                producer.poll(0)
+            # A callback that is never served is never freed, and a changelog's callback refers to its store.
+            deadline = time.monotonic() + _PURGE_SECONDS
+            while len(producer) > 0 and time.monotonic() < deadline:
+                with ignoring_errors():
+                    producer.poll(0.001)
 
     def _end(self, end_transaction: Callable[[float], None]) -> None:
         """End the transaction and begin the next, unless a late copy of the request could end that one too."""

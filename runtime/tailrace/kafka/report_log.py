@@ -1,13 +1,13 @@
 """The reports topic: one partition with a short retention, written by every worker and read by the leader."""
 
 import time
-from contextlib import suppress
 from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
 from tailrace.kafka.admin import Admin
 from tailrace.kafka.clients import Clients, introduce
+from tailrace.kafka.trouble import ignoring_errors
 from tailrace.ports import KafkaTrouble, report_topic
 
 
@@ -30,11 +30,11 @@ class ReportWriter:
             self._producer = self._open()
 
     def flush(self, timeout: float) -> None:
-        with suppress(KafkaException):
+        with ignoring_errors():
             self._producer.flush(timeout)
 
     def discard(self) -> None:
-        with suppress(KafkaException):
+        with ignoring_errors():
             self._producer.purge(blocking=False)
             self._producer.poll(0)
 

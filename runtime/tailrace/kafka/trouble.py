@@ -1,9 +1,12 @@
 """Turn librdkafka's errors into a cause and a remedy."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from confluent_kafka import KafkaError, KafkaException
 
+from tailrace.kafka.leaks import drop_context
 from tailrace.ports import ACL_ADVICE, KafkaTrouble
 from tailrace.spec.status import Reason
 
@@ -19,7 +22,19 @@ _TIMINGS = re.compile(r" \(after \d+ms in state .*")
 
 def error_of(exception: KafkaException) -> KafkaError:
     error = exception.args[0]
-    return error if isinstance(error, KafkaError) else KafkaError(KafkaError.UNKNOWN, str(error))
+    if not isinstance(error, KafkaError):
+        return KafkaError(KafkaError.UNKNOWN, str(error))
+    drop_context(error)
+    return error
+
+
+@contextmanager
+def ignoring_errors() -> Iterator[None]:
+    """As `suppress(KafkaException)`, but it leaves nothing behind: see `drop_context`."""
+    try:
+        yield
+    except KafkaException as exception:
+        error_of(exception)
 
 
 def denial(error: KafkaError, doing: str) -> KafkaTrouble | None:
