@@ -2,13 +2,18 @@
 
 import os
 from dataclasses import dataclass
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tailrace.cli.options import AsJson
 from tailrace.cli.program import OptionGroup
 from tailrace.errors import TailraceError
+from tailrace.logs import printable
+
+if TYPE_CHECKING:  # they would load the whole engine
+    from tailrace.sandbox import MayCall
+    from tailrace.topology.graph import Node
 
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 
@@ -26,6 +31,18 @@ class Caution(OptionGroup):
     @property
     def must_ask(self) -> bool:
         return not (self.dry_run or self.yes)
+
+
+def consent(*, yes: bool, may_ask: bool = True) -> "MayCall":
+    """Decides whether a sandbox may call a step with side effects. With nobody to ask, it may not."""
+
+    def may_call(step: "Node") -> bool:
+        if yes or not (may_ask and os.isatty(0)):
+            return yes
+        place = "" if step.origin is None else " ({}:{})".format(*step.origin)
+        return typer.confirm(printable(f"Step {step.name}{place} may have side effects. Call it?"), err=True)
+
+    return may_call
 
 
 def confirm(question: str) -> None:

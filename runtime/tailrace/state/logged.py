@@ -409,6 +409,11 @@ class LoggedStore(Rows):
         self.written_to, self.checkpoint, self._entries = header.written_to, header.checkpoint, None
         self.rollback()
 
+    def wrap_backend(self, wrap: Callable[[Backend], Backend]) -> None:
+        """Puts another in its backend's place, which must have the same rows. Call it while nothing is uncommitted."""
+        self.committed.backend = self._buffer.backend = wrap(self.backend)
+        self.rollback()
+
     def wipe(self) -> None:
         self._drop_cached_rows()
         if not self.schema.spec.in_memory:

@@ -13,6 +13,15 @@ from tailrace.testing.memory.cluster import MemoryCluster, Transaction
 from tailrace.testing.memory.faults import Faults
 
 
+def require_fit(key: bytes | None, value: bytes | None, largest: int) -> int:
+    """Refuses a record as the real producer does, and otherwise gives its size."""
+    size = len(key or b"") + len(value or b"")
+    if size > largest:
+        limit = f"the limit of {largest:,}, which max.request.size sets"
+        raise ProcessingError(f"a record of {size:,} bytes is over {limit}")
+    return size
+
+
 class MemoryProducer:
     def __init__(self, cluster: MemoryCluster, config: Config, transactional_id: str, faults: Faults) -> None:
         self._cluster, self._faults = cluster, faults
@@ -76,10 +85,7 @@ class MemoryProducer:
         headers: Headers | None,
     ) -> None:
         assert headers is None or isinstance(headers, list), "the real producer takes no other sequence"
-        size = len(key or b"") + len(value or b"")
-        if size > self._largest_record:
-            limit = f"the limit of {self._largest_record:,}, which max.request.size sets"
-            raise ProcessingError(f"a record of {size:,} bytes is over {limit}")
+        size = require_fit(key, value, self._largest_record)
         if transaction is not None and transaction.fenced:
             return
         refusal, message = self._refusal_of(topic, partition, key, size), None

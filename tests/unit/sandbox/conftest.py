@@ -1,0 +1,1 @@
+from tests.harness.stepped import stepped  # noqa: F401
