@@ -87,7 +87,7 @@ class Clients:
         """Why a connection has failed since Kafka last answered."""
         return self._trouble
 
-    def trouble_with(self, exception: KafkaException, doing: str) -> KafkaTrouble:
+    def trouble_with(self, exception: Exception, doing: str) -> KafkaTrouble:
         """The likeliest cause of a client's failure."""
         error = error_of(exception)
         detail = f"could not {doing}: {error.str()}"

@@ -5,10 +5,10 @@ import time
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 
-from confluent_kafka import KafkaException, Producer
+from confluent_kafka import Producer
 
 from tailrace.kafka.clients import Clients, Listener, introduce
-from tailrace.kafka.trouble import error_of
+from tailrace.kafka.trouble import PRODUCER_ERRORS, error_of
 
 _FIRST_PATIENCE = 0.05
 _TIME_LIMIT = 30.0
@@ -31,7 +31,7 @@ def take_over(
         introduce(producer, f"{clients.config.application_id}-plan")
         try:
             producer.init_transactions(patience)
-        except KafkaException as exception:
+        except PRODUCER_ERRORS as exception:
             if not error_of(exception).retriable() or time.monotonic() > deadline or cancelled.is_set():
                 raise clients.trouble_with(exception, f"open transactional id {transactional_id}") from None
         else:

@@ -14,7 +14,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer, Topic
 from tailrace.kafka.abandoning import finishes
 from tailrace.kafka.clients import Clients, introduce
 from tailrace.kafka.resending import ResendWatch
-from tailrace.kafka.trouble import denial, error_of, ignoring_errors
+from tailrace.kafka.trouble import PRODUCER_ERRORS, denial, error_of, ignoring_errors
 from tailrace.ports import (
     AbortNeeded,
     Committed,
@@ -48,7 +48,7 @@ _DELIVERY_BEFORE_ABORT = 2.0
 _PURGE_SECONDS = 0.2
 
 
-def outcome_of(exception: KafkaException) -> TransactionFailed:
+def outcome_of(exception: Exception) -> TransactionFailed:
     """What an exception from a producer means for its transaction."""
     error = error_of(exception)
     # Fencing sometimes arrives marked as abortable. _STATE is how produce() reports an earlier failed delivery.
@@ -177,7 +177,7 @@ class Incarnation:
         try:
             with self._resends.ending(self.transactional):
                 self._resume(end_transaction)
-        except KafkaException as exception:
+        except PRODUCER_ERRORS as exception:
             raise outcome_of(exception).as_lost() from None
         if self._resends.may_have_resent:
             raise IncarnationLost("its connection to the transaction's coordinator has failed", "_TRANSPORT")
@@ -206,7 +206,7 @@ class Incarnation:
         while True:
             try:
                 return call(_SLICE)
-            except KafkaException as exception:
+            except PRODUCER_ERRORS as exception:
                 if not error_of(exception).retriable():
                     raise outcome_of(exception) from None
                 self._check_patience(started, error_of(exception))
@@ -218,7 +218,7 @@ class Incarnation:
     def _attempt(self, call: Callable[..., object], *arguments: object) -> None:
         try:
             call(*arguments)
-        except KafkaException as exception:
+        except PRODUCER_ERRORS as exception:
             raise outcome_of(exception) from None
 
     def _note_undelivered(self, error: KafkaError, _message: Message) -> None:

@@ -11,7 +11,7 @@ from tailrace.kafka.abandoning import finishes
 from tailrace.kafka.clients import Clients, introduce
 from tailrace.kafka.fencing import take_over
 from tailrace.kafka.resending import ResendWatch
-from tailrace.kafka.trouble import error_of, unreachable
+from tailrace.kafka.trouble import PRODUCER_ERRORS, error_of, unreachable
 from tailrace.ports import Admin, Committed, KafkaTrouble, Partition, Superseded, plan_topic
 
 _KEY = b"plan"
@@ -112,7 +112,7 @@ class PlanWriter:
                 self._send_offsets(offsets, group_metadata)
             with self._resends.ending(producer):
                 self._commit()
-        except KafkaException as exception:
+        except PRODUCER_ERRORS as exception:
             raise self._failure(exception) from None
         if self._resends.may_have_resent:
             raise Superseded("its connection to the transaction's coordinator has failed")
@@ -132,7 +132,7 @@ class PlanWriter:
                 if not error_of(exception).retriable() or time.monotonic() > deadline or self._cancelled.is_set():
                     raise
 
-    def _failure(self, exception: KafkaException) -> Superseded | KafkaTrouble:
+    def _failure(self, exception: Exception) -> Superseded | KafkaTrouble:
         error = error_of(exception)
         if error.code() in (*_FENCED, KafkaError._FATAL, KafkaError.INVALID_TXN_STATE):
             return Superseded(error.str())

@@ -11,6 +11,8 @@ from tailrace.ports import ACL_ADVICE, KafkaTrouble
 from tailrace.spec.status import Reason
 
 BEFORE_FIRST_ANSWER = "in state APIVERSION_QUERY"
+PRODUCER_ERRORS = KafkaException, SystemError
+"""confluent-kafka goes on with its callbacks while a fatal error is pending, and Python then raises `SystemError`."""
 _DENIED = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED: "the topic",
     KafkaError.GROUP_AUTHORIZATION_FAILED: "the consumer group",
@@ -20,7 +22,10 @@ _DENIED = {
 _TIMINGS = re.compile(r" \(after \d+ms in state .*")
 
 
-def error_of(exception: KafkaException) -> KafkaError:
+def error_of(exception: BaseException) -> KafkaError:
+    if not isinstance(exception, KafkaException):
+        cause = exception.__cause__
+        return KafkaError(KafkaError._FATAL, str(exception), fatal=True) if cause is None else error_of(cause)
     error = exception.args[0]
     if not isinstance(error, KafkaError):
         return KafkaError(KafkaError.UNKNOWN, str(error))
@@ -30,10 +35,10 @@ def error_of(exception: KafkaException) -> KafkaError:
 
 @contextmanager
 def ignoring_errors() -> Iterator[None]:
-    """As `suppress(KafkaException)`, but it leaves nothing behind: see `drop_context`."""
+    """As `suppress(*PRODUCER_ERRORS)`, but it leaves nothing behind: see `drop_context`."""
     try:
         yield
-    except KafkaException as exception:
+    except PRODUCER_ERRORS as exception:
         error_of(exception)
 
 
