@@ -1,9 +1,11 @@
+import asyncio
 import http.client
 import itertools
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+from tailrace.client import AsyncQueryClient, QueryClient
 from tests.harness.chaos.network import RelayedCluster
 from tests.harness.kafka import Kafka
 from tests.harness.waiting import wait_for_value, wait_until
@@ -69,8 +71,32 @@ def test_during_a_rolling_restart_an_answer_is_right_or_worth_retrying(kafka, ap
                 seen[row["key"]] = row["value"]
         raise AssertionError("a cycle has no end")
 
-    with ThreadPoolExecutor(4) as threads:
+    def check(rows, seen):
+        assert [row.key for row in rows] == KEYS
+        for row in rows:
+            assert seen.get(row.key, 1) <= row.value <= rounds[0]
+            seen[row.key] = row.value
+
+    def scan_with_the_client(seen):
+        """It sees no error, though a scan's pages may come from several pods."""
+        with QueryClient(addresses, timeout=120) as client:
+            while not done.wait(0.1):
+                check(list(client.store("counts", value=int).scan(page_size=10)), seen)
+        return seen
+
+    async def look_up_with_the_async_client(seen):
+        async with AsyncQueryClient(addresses, timeout=120) as client:
+            while not done.wait(0.3):
+                check(await asyncio.gather(*map(client.store("counts", value=int).row, KEYS)), seen)
+        return seen
+
+    addresses = [f"http://{pod.address}" for pod in pods]
+    with ThreadPoolExecutor(6) as threads:
         feeding, asking = threads.submit(feed), [threads.submit(ask, pod) for pod in pods]
+        clients = [
+            threads.submit(scan_with_the_client, {}),
+            threads.submit(asyncio.run, look_up_with_the_async_client({})),
+        ]
         try:
             for pod in pods:
                 pod.stop()
@@ -81,6 +107,7 @@ def test_during_a_rolling_restart_an_answer_is_right_or_worth_retrying(kafka, ap
         finally:
             done.set()
     feeding.result()
+    assert all(min(each.result().values()) > 1 for each in clients)
     assert all(each.result()[200] > len(KEYS) for each in asking)
     wait_for_value(lambda: counts(pods[0]), dict.fromkeys(KEYS, rounds[0]))
 
