@@ -3,11 +3,12 @@
 import contextlib
 import itertools
 import json
+import os
 import re
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -21,6 +22,7 @@ from tailrace.errors import TailraceError
 from tailrace.spec import status
 from tailrace_operator import names
 from tailrace_operator.names import Object
+from tailrace_operator.objects.pod import CONFIG_PATH
 from tailrace_operator.plan.pods import Pod
 
 RESOURCE = "streamapps.tailrace.dev"
@@ -45,15 +47,15 @@ class Kubectl(OptionGroup):
             raise KubectlError(_cause(errors))
         return printed
 
-    def start(self, arguments: list[str], stderr: int | IO[str]) -> subprocess.Popen[str]:
+    def start(
+        self, arguments: list[str], stderr: int | IO[str] | None, stdout: int | None = subprocess.PIPE
+    ) -> subprocess.Popen[str]:
         options = {"namespace": self.namespace, "context": self.context, "kubeconfig": self.kubeconfig}
         command = ["kubectl", *(f"--{flag}={value}" for flag, value in options.items() if value is not None)]
         # Only what reads a manifest gets a pipe. Otherwise a credential plugin could not ask at the terminal.
         stdin = subprocess.PIPE if "--filename=-" in arguments else None
         try:
-            return subprocess.Popen(
-                [*command, *arguments], stdin=stdin, stdout=subprocess.PIPE, stderr=stderr, encoding="utf-8"
-            )
+            return subprocess.Popen([*command, *arguments], stdin=stdin, stdout=stdout, stderr=stderr, encoding="utf-8")
         except FileNotFoundError:
             raise KubectlError("kubectl is not on the PATH. Install it: this command works through it.") from None
 
@@ -111,6 +113,29 @@ class RemoteApp:
             which = f"No pod of {self.name} is" if name is None else f"Pod {name} is not"
             raise KubectlError(f"{which} running. `kubectl tailrace status {self.name}` says why.")
         return max(running, key=lambda pod: (pod.ready, not pod.leaving))
+
+    def run_in_pod(self, command: Sequence[str], arguments: Sequence[str], *, capture: bool = False) -> str:
+        """Runs a `tailrace` command in a pod, on its code and its properties. Raises `typer.Exit` if that fails.
+
+        With `capture`, its standard output is returned. Otherwise it has this terminal, and can ask questions.
+        """
+        pod = self.pick(None)
+        container = next(each for each in pod.body["spec"]["containers"] if each["name"] == names.CONTAINER)
+        _, module, *_ = container["args"]
+        # A terminal would mix the pod's remarks into its data.
+        is_interactive = not capture and "--json" not in arguments and os.isatty(0) and os.isatty(1)
+        execute = [
+            "exec",
+            *(["--stdin", "--tty"] if is_interactive else []),
+            pod.name,
+            f"--container={names.CONTAINER}",
+        ]
+        inside = [*container["command"], *command, module, f"--config-file={CONFIG_PATH}", *arguments]
+        with self._kubectl.start([*execute, "--", *inside], None, subprocess.PIPE if capture else None) as process:
+            printed, _ = process.communicate()
+        if process.returncode != 0:
+            raise typer.Exit(process.returncode)
+        return printed or ""
 
     @contextlib.contextmanager
     def forward(self, pod: Pod, port: int | None = None) -> Iterator[tuple[str, subprocess.Popen[str]]]:

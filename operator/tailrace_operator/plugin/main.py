@@ -1,10 +1,10 @@
 """The commands of `kubectl tailrace`."""
 
-import re
 import sys
 import time
 import webbrowser
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,12 +12,15 @@ from rich.console import RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from tailrace.cli.confirming import Yes, confirm
+from tailrace.cli.confirming import Caution, Yes, confirm
+from tailrace.cli.explaining.options import AsTest, CallNoStep, CallSteps, Debug
+from tailrace.cli.explaining.saving import save_test
 from tailrace.cli.main import application
 from tailrace.cli.options import AsJson, ResetOptions, StateChoice
 from tailrace.cli.output.failures import as_exit_status
 from tailrace.cli.output.terminal import err, out, print_json, printable
 from tailrace.cli.program import add_command, program
+from tailrace.cli.records.places import FORM, Place
 from tailrace.server.client import Client
 from tailrace_operator.plugin.deploy.command import deploy
 from tailrace_operator.plugin.kubectl import Kubectl, KubectlError, RemoteApp, timestamp
@@ -26,6 +29,8 @@ from tailrace_operator.status import AppStatus
 
 DEGRADED = 3
 _REFRESH_SECONDS = 2
+
+Record = Annotated[str | None, typer.Argument(metavar=f"[{FORM}]", help="Default: the one that is parked.")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,22 +127,52 @@ def rebuild(
         out.print(printable(Client(url).rebuild()))
 
 
-def skip(
-    target: Target,
-    record: Annotated[str, typer.Argument(metavar="TOPIC/PARTITION@OFFSET", help="As the Degraded condition has it.")],
-) -> None:
-    """Give up on one record that has parked its task, so that the task goes on.
+def skip(target: Target, record: Record = None, *, caution: Caution) -> None:
+    """Give up a record that has parked its task, so that the task goes on. Without one, it shows the record and asks.
 
     Example:
 
+        kubectl tailrace skip wordcount
         kubectl tailrace skip wordcount lines/3@1042
     """
-    place = re.fullmatch("([-._a-zA-Z0-9]+)/([0-9]{1,9})@([0-9]{1,18})", record)
-    if place is None:
-        raise typer.BadParameter(f"{record!r} is not like lines/3@1042.", param_hint="TOPIC/PARTITION@OFFSET")
+    place = None if record is None else Place.parse(record)
     app = target.app()
-    with app.forward(app.pick(None)) as (url, _):
-        out.print(printable(Client(url).skip(place[1], int(place[2]), int(place[3]))))
+    if place is None or caution.dry_run or caution.as_json:
+        flags = {"--dry-run": caution.dry_run, "--yes": caution.yes, "--json": caution.as_json}
+        app.run_in_pod(["skip"], [*([] if record is None else [record]), *_given(flags)])
+        return
+    with app.forward(app.pick(None)) as (url, _):  # which takes a lesser right than running a command in the pod
+        out.print(printable(Client(url).skip(*place)))
+
+
+def explain(
+    target: Target,
+    record: Record = None,
+    debug: Debug = False,
+    as_test: AsTest = False,
+    yes: CallSteps = False,
+    dry_run: CallNoStep = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run one record through the topology, on a copy of the state, in one of the app's pods. It commits nothing.
+
+    Example:
+
+        kubectl tailrace explain wordcount lines/3@1042 --pdb
+    """
+    place = None if record is None else Place.parse(record)
+    if as_test and (place is None or debug or as_json):
+        raise typer.BadParameter("Here it needs the record, and goes without --pdb and --json.", param_hint="--as-test")
+    flags = {"--pdb": debug, "--print-test": as_test, "--yes": yes, "--dry-run": dry_run, "--json": as_json}
+    printed = target.app().run_in_pod(
+        ["explain"], [*([] if record is None else [record]), *_given(flags)], capture=as_test
+    )
+    if as_test and place is not None:
+        save_test(Path.cwd(), place, printed)
+
+
+def _given(flags: dict[str, bool]) -> list[str]:
+    return [flag for flag, is_given in flags.items() if is_given]
 
 
 def query(
@@ -198,7 +233,7 @@ def _kubectl_tailrace() -> None:
 
 
 commands = program(_kubectl_tailrace)
-for _command in (deploy, status, console, restart, reset, rebuild, skip):
+for _command in (deploy, status, console, restart, reset, rebuild, explain, skip):
     add_command(commands, _command)
 add_command(commands, query, context_settings={"ignore_unknown_options": True})
 

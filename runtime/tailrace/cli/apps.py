@@ -26,6 +26,8 @@ class App:
     module: str
     directory: Path
     manifest: StreamApp | None
+    file: Path | None = None
+    """The manifest's."""
 
     @staticmethod
     def find(reference: str) -> "App":
@@ -37,7 +39,7 @@ class App:
         if reference == DEFAULT_MANIFEST and not Path(reference).exists():
             raise ConfigError(f"There is no {reference} here. Name an app, or make one with `tailrace init DIR`.")
         manifest = load_manifest(reference)
-        return App(manifest.spec.topology, Path(reference).absolute().parent, manifest)
+        return App(manifest.spec.topology, Path(reference).absolute().parent, manifest, Path(reference))
 
     @staticmethod
     def find_if_any(reference: str | None) -> "App | None":
@@ -58,11 +60,15 @@ class App:
         """For commands that never connect."""
         return Config.parse({"application.id": "app", "bootstrap.servers": _NO_BROKER, **self.properties, **given})
 
-    def blueprint(self, config: Config) -> Blueprint:
-        """Imports the module, with the manifest's plain environment variables where the shell sets none."""
+    def set_environment(self) -> None:
+        """The manifest's plain variables, where the shell sets none."""
         for variable in () if self.manifest is None else self.manifest.spec.env:
             if variable.value is not None:
                 os.environ.setdefault(variable.name, variable.value)
+
+    def blueprint(self, config: Config) -> Blueprint:
+        """Imports the module."""
+        self.set_environment()
         with redirect_stdout(sys.stderr):  # what the module prints must not end up in a lock file or in JSON
             return blueprint_for(load_topology(self.module, self.directory), config)
 

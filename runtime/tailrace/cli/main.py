@@ -13,6 +13,7 @@ from tailrace.cli.program import add_command, program
 COMMANDS = {
     "Develop": ("init", "dev", "broker"),
     "Inspect an app": ("check", "describe", "acls"),
+    "Debug and repair": ("explain", "skip"),
     "Read and write topics": ("topics", "produce", "consume"),
     "Run and operate": ("run", "install", "status", "query", "state", "reset", "delete-topics"),
 }

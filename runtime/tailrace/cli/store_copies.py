@@ -105,7 +105,13 @@ def from_changelog(
     topic = schema.changelog
     if topic is None:
         raise StateError(f"Store {schema.name} has no changelog. Read it with --state-dir, or with `tailrace query`.")
-    count = partition_counts(Admin(Clients(config)), [topic])[topic]
+    admin = Admin(Clients(config))
+    if schema.subtopology is not None and not admin.describe([topic]):
+        raise StateError(
+            f"Store {schema.name} has no changelog {topic} on this Kafka. If the app runs under another id than "
+            f"{config.application_id}, pass --application-id. Otherwise it has yet to run with this store."
+        )
+    count = partition_counts(admin, [topic])[topic]
     if only is not None and only >= count:
         raise StateError(f"Store {schema.name} has no partition {only}: its last is {count - 1}.")
     raise_open_file_limit()

@@ -3,6 +3,7 @@
 No text of a user's exception gets in, since that may quote a record.
 """
 
+import os
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -319,8 +320,8 @@ def _record_problem(task: StreamTask, config: Config) -> Problem:
 
 def _skip_command(where: status.Failure, config: Config) -> str:
     record = f"{where.topic}/{where.partition}@{where.offset}"
-    namespace, is_on_kubernetes, name = (config.owner or "").partition("/")
-    if is_on_kubernetes:
+    namespace, _, name = (config.owner or "").partition("/")
+    if name and "TAILRACE_POD" in os.environ:  # a manifest gives an owner under `tailrace dev` too
         return shlex.join(["kubectl", "tailrace", "skip", name, record, "-n", namespace])
     return shlex.join(
         ["tailrace", "skip", record, "--application-id", config.application_id, "-b", config.bootstrap_servers]

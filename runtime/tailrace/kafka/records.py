@@ -82,18 +82,36 @@ class Writer:
 
 
 def read(
-    config: Config, topics: Iterable[str], *, start: Start = "earliest", follow: bool = False
+    config: Config,
+    topics: Iterable[str],
+    *,
+    start: Start = "earliest",
+    follow: bool = False,
+    only: int | None = None,
+    offsets: range | None = None,
 ) -> Iterator[Message]:
-    """The committed records of these topics, up to where they end now, or for ever with `follow`."""
+    """The committed records of these topics, up to where they end now, or for ever with `follow`.
+
+    It can be narrowed to `only` one partition, and to a range of `offsets`, whose end counts only without `follow`.
+    """
     clients = Clients(config)
     admin = Admin(clients)
     counts = partition_counts(admin, topics)
-    partitions = [(topic, number) for topic, count in counts.items() for number in range(count)]
+    partitions = [
+        (topic, number) for topic, count in counts.items() for number in range(count) if only in (None, number)
+    ]
+    if only is not None and not partitions:
+        message = f"There is no partition {only}: the last is {max(counts.values()) - 1}."
+        raise KafkaTrouble(Reason.TOPIC_MISMATCH, message)
     ends = admin.end_offsets(partitions, stable=True)
     if isinstance(start, int):
         starts = admin.offsets_at(partitions, start)
     else:
         starts = admin.start_offsets(partitions) if start == "earliest" else ends
+    if offsets is not None:
+        # Beyond the end, the consumer would go back to the beginning.
+        starts = {partition: min(max(starts[partition], offsets.start), ends[partition]) for partition in partitions}
+        ends = {partition: min(ends[partition], offsets.stop) for partition in partitions}
     unfinished = {partition for partition in partitions if follow or starts[partition] < ends[partition]}
     settings = {"enable.partition.eof": not follow, "auto.offset.reset": "earliest"}
     with closing(clients.consumer("consumer", settings)) as consumer:
@@ -111,7 +129,7 @@ def read(
                     raise _refusal(error, f"read topic {partition[0]}")
                 if not follow and (error is not None or (message.offset() or 0) >= ends[partition]):
                     unfinished.discard(partition)
-                elif partition in unfinished:
+                elif partition in unfinished and (offsets is None or (message.offset() or 0) >= offsets.start):
                     yield message
 
 

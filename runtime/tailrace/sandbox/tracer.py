@@ -14,6 +14,7 @@ import msgspec
 from tailrace.engine.task.blame import running_line
 from tailrace.errors import SerdeError
 from tailrace.failure import Failure
+from tailrace.logs import redact
 from tailrace.ports import Message
 from tailrace.processors.code import Author, Code, Names
 from tailrace.processors.joins.streams import StreamJoinSide
@@ -125,7 +126,7 @@ class Tracer:
 
     def failed(self, failure: Failure) -> None:
         self._outcome.failures.append(failure)
-        self._add(Event(failure.step, "failed", detail=f"{type(failure.error).__name__}: {failure.error}"))
+        self._add(Event(failure.step, "failed", detail=redact(f"{type(failure.error).__name__}: {failure.error}")))
 
     def committed(self, step: str, drops: Drops) -> None:
         """It also tells of drops that no record's way led to, such as a source's or those of a held record."""

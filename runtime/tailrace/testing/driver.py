@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from types import TracebackType
 from typing import Any, Self
@@ -127,6 +127,26 @@ class TopologyTestDriver:
         """Forgets memory, disk and all that is uncommitted, and restores from the changelogs."""
         self._worker.kill(keep_disk=keep_disk)
         self._worker.start()
+
+    def start_from(
+        self,
+        rows: Mapping[str, Iterable[tuple[bytes, bytes | None, int]]],
+        clocks: Mapping[str, tuple[int, Mapping[str, int]]] | None = None,
+    ) -> None:
+        """Restarts on state that `tailrace explain --as-test` has written down, all of it for partition 0.
+
+        `rows` has each store's changelog records, and `clocks` what is committed beside each input's offset.
+        """
+        self._worker.settle()
+        self._worker.kill(keep_disk=False)
+        for store, records in rows.items():
+            if (changelog := self._blueprint.changelog(store)) is None:
+                raise StateError(f"store {store} has no changelog, so it can be given no rows")
+            for key, value, timestamp in records:
+                self._worker.cluster.write(changelog, key, value, timestamp, partition=0)
+        for topic, (time, marks) in (clocks or {}).items():
+            self._worker.set_clocks(topic, time, marks)
+        self._worker.settle()
 
     def process(self, limit: int | None = None) -> int:
         """With `write` and `commit`, for tests of batches: each task takes up to `limit` records, uncommitted."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tailrace.config import Config
+from tailrace.coordination.offset_notes import notes_of, with_notes
 from tailrace.coordination.rewinding import afresh
 from tailrace.engine.blueprints import written_topics
 from tailrace.engine.restore.state_directory import StateDirectory
@@ -16,6 +17,7 @@ from tailrace.engine.worker import Session
 from tailrace.errors import StateError
 from tailrace.ports import start_on_event_loop
 from tailrace.spec.status import Severity
+from tailrace.state.offset_metadata import encode_metadata
 from tailrace.testing.memory import MemoryCluster, SimulatedClock, SteppedWorker
 from tailrace.times import NEVER
 from tailrace.topology import Topology
@@ -104,6 +106,12 @@ class SoleWorker:
     def advance(self, milliseconds: int) -> None:
         self.start()
         self.cluster.clock.advance(milliseconds)
+
+    def set_clocks(self, topic: str, time: int, marks: Mapping[str, int]) -> None:
+        """Those of the task that reads partition 0, if there is one. Call it while the worker is not running."""
+        offsets = self.cluster.offsets[self._config.application_id]
+        if (committed := offsets.get((topic, 0))) is not None and (notes := notes_of(committed)) is not None:
+            offsets[topic, 0] = committed._replace(metadata=with_notes(encode_metadata(time, marks), notes))
 
     def kill(self, *, keep_disk: bool = True) -> None:
         self._stepped.kill()

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from tailrace.cli.main import main
+from tests.harness.stepped import stepped  # noqa: F401
 
 
 @pytest.fixture

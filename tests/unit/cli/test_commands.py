@@ -87,6 +87,47 @@ def test_init_overwrites_nothing(tailrace, here):
     assert (here / "README.md").read_text() == "mine"
 
 
+def test_check_says_when_a_package_would_not_reach_the_pods(tailrace, app, here):
+    (here / "pay").mkdir()
+    (here / "pay/__init__.py").touch()
+    app.rename(here / "pay/topology.py")
+    manifest = here / "streamapp.yaml"
+    flat = manifest.read_text().replace("app:builder", "pay.topology:builder")
+    name = yaml.safe_load(flat)["spec"]["source"]["configMap"]
+
+    def with_items(*paths):
+        items = [{"key": f"file-{number}", "path": path} for number, path in enumerate(paths)]
+        return flat.replace("  source:\n", f"  source:\n    items: {json.dumps(items)}\n")
+
+    for text, status, said in [
+        (flat, 0, "with `kubectl apply`, the pods could not import it"),
+        (f"{flat}---\n{{kind: ConfigMap, metadata: {{name: {name}}}}}", 1, "a ConfigMap holds no folders"),
+        (with_items("pay/__init__.py"), 1, "imports pay/topology.py, which spec.source.items lacks"),
+    ]:
+        manifest.write_text(text)
+        assert said in tailrace("check", status=status).err
+    manifest.write_text(with_items("pay/__init__.py", "pay/topology.py"))
+    assert tailrace("check").err == ""
+
+
+def test_run_never_takes_a_manifests_kafka(tailrace, app):
+    assert "Name a Kafka with --bootstrap-servers" in tailrace("run", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (("skip", "orders:0:1"), "is not like"),
+        (("explain", "app", "orders/0"), "is not like"),
+        (("explain", "app", "a/0@1", "a/0@2"), "one record at a time"),
+        (("consume", "orders", "--offset", "9-3"), "is not like 17"),
+        (("consume", "orders", "--offset", "3", "--follow"), "--follow has no end"),
+    ],
+)
+def test_a_record_that_is_named_wrongly_gets_advice(tailrace, app, arguments, advice):
+    assert advice in tailrace(*arguments, status=2).err
+
+
 def test_describe_prints_only_the_topology(tailrace, app):
     app.write_text(app.read_text() + "print('loading')\n")
 

@@ -95,14 +95,16 @@ def test_a_letter_that_kafka_refuses_does_not_stand_in_the_way_of_a_skip(stepped
 
 
 @pytest.mark.parametrize(
-    ("properties", "command"),
+    ("in_pod", "command"),
     [
-        ({}, "tailrace skip in/0@0 --application-id app -b 127.0.0.1:1"),
-        ({"tailrace.owner": "shop/orders"}, "kubectl tailrace skip orders in/0@0 -n shop"),
+        (False, "tailrace skip in/0@0 --application-id app -b 127.0.0.1:1"),
+        (True, "kubectl tailrace skip orders in/0@0 -n shop"),
     ],
 )
-def test_the_status_gives_the_command(stepped, properties, command):
-    app = stepped(summing(), properties)
+def test_the_status_gives_the_command(stepped, monkeypatch, in_pod, command):
+    if in_pod:
+        monkeypatch.setenv("TAILRACE_POD", "orders-0")
+    app = stepped(summing(), {"tailrace.owner": "shop/orders"})
     park(app, "bad")
     (problem,) = app.run_until(lambda: app.workers[0].worker.status().problems)
     assert problem.message.endswith(f"To skip the record, run `{command}`.")

@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -63,3 +64,32 @@ def test_a_reset_becomes_a_patch_with_kubectls_own_options(monkeypatch, tmp_path
         "--namespace=team patch streamapps.tailrace.dev app --type=merge "
         '--patch={"spec": {"reset": {"id": "7", "to": "earliest", "state": "keep"}}}\n'
     )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "inside"),
+    [
+        (["skip", "app", "--dry-run"], "skip {} --dry-run"),
+        (["explain", "app", "lines/3@7", "--json"], "explain {} lines/3@7 --json"),
+        (["explain", "app", "lines/3@7", "--as-test"], "explain {} lines/3@7 --print-test"),
+    ],
+)
+def test_explain_and_skip_run_in_a_pod_on_its_own_code_and_properties(arguments, inside, monkeypatch, tmp_path):
+    pod = World(replicas=1).settle().observe().pods[0].body
+    (tmp_path / "kubectl.pods").write_text(json.dumps({"items": [pod]}))
+    kubectl = tmp_path / "kubectl"
+    kubectl.write_text(
+        '#!/bin/sh\nif [ "$1" = get ]; then /bin/cat "$0.pods"; else echo "$@" > "$0.last"; echo pass; fi\n'
+    )
+    kubectl.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+
+    result = CliRunner().invoke(commands, arguments)
+
+    assert result.exit_code == 0, result.output
+    _, module, _, properties, *_ = pod["spec"]["containers"][0]["args"]
+    command = inside.format(f"{module} --config-file={properties}")
+    assert (tmp_path / "kubectl.last").read_text() == f"exec app-0 --container=app -- tailrace {command}\n"
+    written = [(file.name, file.read_text()) for file in tmp_path.glob("*.py")]
+    assert written == ([("test_lines_3_7.py", "pass\n")] if "--as-test" in arguments else [])

@@ -9,6 +9,7 @@ import typer
 from tailrace.cli.apps import App
 from tailrace.cli.options import DEFAULT_MANIFEST, AppArgument, AsJson, Properties
 from tailrace.cli.output.terminal import err, out, plural, print_json, printable
+from tailrace.cli.source_files import modules_left_behind
 from tailrace.config import Config
 from tailrace.engine.blueprints import written_topics
 from tailrace.errors import ConfigError, TailraceError
@@ -49,7 +50,7 @@ def check(
     deployed = lock if against is None else _read_lock(against)
     changes, warnings = (
         differences(deployed, lock, blueprint),
-        [*settings.warnings, *_unused_topics(blueprint, settings)],
+        [*settings.warnings, *_unused_topics(blueprint, settings), *modules_left_behind(found)],
     )
     if unchecked := unchecked_stores(deployed, lock):
         warnings.append(

@@ -1,3 +1,4 @@
+import re
 import sys
 from collections.abc import Iterable
 from itertools import islice
@@ -13,6 +14,8 @@ from tailrace.cli.records.topic_serdes import topic_text
 from tailrace.kafka.records import read
 from tailrace.ports import Message
 
+_NO_END = 2**63
+
 
 def consume(
     topic: Annotated[str, typer.Argument(metavar="TOPIC", help="The topic to read.")],
@@ -21,6 +24,12 @@ def consume(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep waiting for more.")] = False,
     table: Annotated[bool, typer.Option("--table", help="Only each key's last value, in key order.")] = False,
     limit: Annotated[int | None, typer.Option(min=0, metavar="N", help="Stop after this many.")] = None,
+    key: Annotated[str | None, typer.Option("--key", metavar="KEY", help="Only this key, as it is printed.")] = None,
+    partition: Annotated[int | None, typer.Option(min=0, metavar="N", help="Only this partition.")] = None,
+    offset: Annotated[
+        str | None, typer.Option(metavar="N[-[M]]", help="Only this offset, those from N on, or N to M.")
+    ] = None,
+    where: Annotated[bool, typer.Option("--where", help="Start each line with TOPIC/PARTITION@OFFSET.")] = False,
     key_serde: KeySerde = None,
     value_serde: ValueSerde = None,
     as_json: AsJson = False,
@@ -33,14 +42,22 @@ def consume(
 
         tailrace consume word-count-output --table -b localhost:9092
         tailrace consume alerts --follow --json
+        tailrace consume payments --key ada --where
     """
     if table and follow:
         raise typer.BadParameter("--table needs the end of the topic, and --follow never gets there.")
     position = parse_position(start, "--from")
+    offsets = None if offset is None else _offsets(offset)
+    if follow and offsets is not None and offsets.stop != _NO_END:
+        raise typer.BadParameter("--follow has no end, so write the offset as N-.", param_hint="--offset")
     found = App.find_if_any(app)
     settings = connect(found, given.properties())
     text = topic_text(None if found is None else found.blueprint(settings), topic, "writer", key_serde, value_serde)
-    messages: Iterable[Message] = read(settings, [topic], start=position, follow=follow)
+    messages: Iterable[Message] = read(
+        settings, [topic], start=position, follow=follow, only=partition, offsets=offsets
+    )
+    if key is not None:
+        messages = (message for message in messages if text.has_key(message, key))
     unreadable = 0
     for message in islice(_last_of_each_key(counted(messages, "Reading")) if table else messages, limit):
         if as_json:
@@ -48,6 +65,8 @@ def consume(
         else:
             record = text.show(message)
             line, error = as_line(record), record.get("error")
+            if where:
+                line = f"{topic}/{message.partition()}@{message.offset()}\t{line}"
         print(line)
         if follow:
             sys.stdout.flush()
@@ -58,6 +77,13 @@ def consume(
     if unreadable > 0:
         err.print(f"Shown as bytes: {plural(unreadable, 'record')}. Try --app, --key-serde or --value-serde.")
         raise typer.Exit(1)
+
+
+def _offsets(text: str) -> range:
+    found = re.fullmatch("([0-9]{1,18})(-([0-9]{1,18})?)?", text)
+    if found is None or int(found[3] or found[1]) < int(found[1]):
+        raise typer.BadParameter(f"{text!r} is not like 17, 17- or 17-20.", param_hint="--offset")
+    return range(int(found[1]), _NO_END if found[2] == "-" else int(found[3] or found[1]) + 1)
 
 
 def _last_of_each_key(messages: Iterable[Message]) -> list[Message]:

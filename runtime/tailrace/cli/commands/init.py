@@ -11,7 +11,7 @@ from tailrace.cli.output.terminal import out, printable
 from tailrace.errors import TailraceError
 
 FILES = ("app.py", "test_app.py", "streamapp.yaml", "samples/orders.jsonl", "Dockerfile")
-UNLESS_PRESENT = ("README.md", "requirements.txt", ".gitignore")
+UNLESS_PRESENT = ("README.md", "requirements.txt", ".gitignore", ".dockerignore")
 _LONGEST_NAME = 40
 
 

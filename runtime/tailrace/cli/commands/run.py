@@ -3,13 +3,13 @@ from typing import Annotated
 
 import typer
 
-from tailrace.cli.options import Connection, is_manifest
+from tailrace.cli.options import DEFAULT_MANIFEST, AppArgument, Connection, is_manifest
 from tailrace.errors import ConfigError
 from tailrace.server.supervisor.main import supervise
 
 
 def run(
-    module: Annotated[str, typer.Argument(metavar="MODULE[:ATTR]", help="The topology, in the working directory.")],
+    app: AppArgument = DEFAULT_MANIFEST,
     state_dir: Annotated[Path | None, typer.Option(metavar="DIR", help="Where stores are kept: `state.dir`.")] = None,
     listen: Annotated[
         str | None,
@@ -24,13 +24,20 @@ def run(
     Example:
 
         tailrace run wordcount --application-id wordcount -b localhost:9092
+        tailrace run streamapp.yaml -b localhost:9092
     """
-    if is_manifest(module):
-        raise ConfigError(
-            f"{module} is a manifest, and `tailrace run` takes a module. "
-            f"Use `tailrace dev {module}` to run it here, or `kubectl apply -f {module}` to run it on Kubernetes."
-        )
-    properties = given.properties()
+    module, directory, properties = app, Path.cwd(), given.properties()
+    if is_manifest(app):
+        from tailrace.cli.apps import App  # not at the top: it loads the whole library, and a pod's start need not
+
+        found = App.find(app)
+        if "bootstrap.servers" not in properties:
+            raise ConfigError(
+                "Name a Kafka with --bootstrap-servers HOST:PORT: the manifest's is only for its pods. "
+                "`tailrace dev` starts one of its own."
+            )
+        found.set_environment()
+        module, directory, properties = found.module, found.directory, found.properties | properties
     if state_dir is not None:
         properties["state.dir"] = str(state_dir)
-    raise typer.Exit(supervise(module, properties, search_path=Path.cwd(), listen=listen, workers=workers))
+    raise typer.Exit(supervise(module, properties, search_path=directory, listen=listen, workers=workers))

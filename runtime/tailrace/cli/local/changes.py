@@ -25,7 +25,8 @@ def saves(directory: Path, inputs: list[Path]) -> Iterator[set[Path]]:
     def matters(change: watchfiles.Change, name: str) -> bool:
         path = Path(name)
         is_sample = path.parent == root / SAMPLES and path.suffix.lower() in SAMPLE_SUFFIXES
-        return path in named or is_sample or (path.suffix in _SOURCES and not_noise(change, name))
+        is_source = path.suffix in _SOURCES and not path.match("test_*.py") and not_noise(change, name)
+        return path in named or is_sample or is_source
 
     watched = [root, *(path for path in named if path.is_file() and not path.is_relative_to(root))]
     batches = watchfiles.watch(

@@ -15,6 +15,7 @@ from tailrace.serdes.codec import Codec
 from tailrace.serdes.plain import read_json, to_plain, write_json
 from tailrace.serdes.readable import from_plain
 from tailrace.serdes.typed_json import BARE_NON_FINITE
+from tailrace.serdes.windowed_keys import WindowedSerde
 from tailrace.times import instant_ms
 
 # As milliseconds these are three weeks of 1970; as seconds, the years 2001 to 2065.
@@ -101,6 +102,19 @@ class TopicText:
             if error is not None:
                 shown["error"] = error
         return {**shown, "timestamp": message.timestamp()[1], "headers": to_plain(message.headers() or [])}
+
+    def has_key(self, message: Message, wanted: str) -> bool:
+        """Whether its key is printed so, or as equal JSON. A window's key also goes by the key within it."""
+        shown = self._keys.show(message.key())[0]
+        keys = (
+            [shown, shown["key"]] if isinstance(self.key.serde, WindowedSerde) and "key" in (shown or ()) else [shown]
+        )
+        if wanted in keys or wanted in map(as_text, keys):
+            return True
+        try:
+            return wanted.startswith(("{", "[")) and read_json(wanted.encode()) in keys
+        except SerdeError:
+            return False
 
     def as_copy(self, message: Message) -> tuple[str, str | None]:
         """The line from which `parse_record` gives the same bytes, whatever its serdes, and `show`'s error."""
