@@ -1,6 +1,7 @@
 """The faults, which take turns. Each is over when it returns, though the pods have yet to recover.
 
-The broker is left alone: a cluster of one node can come back from a restart with a transaction that hangs for good.
+The broker is left alone. Kafka 4.4.0 writes no marker to a partition that has no leader as a transaction ends
+(KAFKA-20734), so a restart of its only node can leave a transaction hanging for good.
 """
 
 import time
