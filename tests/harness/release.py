@@ -3,11 +3,11 @@
 import io
 import subprocess
 import sys
-import tarfile
 
 import pytest
 
 from tailrace.dev import cache
+from tests.harness.archives import unpack
 from tools import ROOT
 
 VERSION = "0.1.0"
@@ -30,8 +30,7 @@ def _installed():
 
 def _install(directory):
     source, pip = directory / "source", [directory / "venv/bin/python", "-m", "pip", "--disable-pip-version-check"]
-    with tarfile.open(fileobj=io.BytesIO(archive(ROOT))) as files:
-        files.extractall(source, filter="data")
+    unpack(source, fileobj=io.BytesIO(archive(ROOT)))
     _run(sys.executable, "-m", "venv", directory / "venv")
     _run(*pip, "wheel", "--no-deps", "--wheel-dir", directory / "wheel", source)
     _run(*pip, "install", "--constraint", source / "constraints.txt", *(directory / "wheel").glob("*.whl"))

@@ -19,6 +19,7 @@ from tailrace.ports import Committed
 from tailrace.state import MemoryBudget, Provenance, TaskState
 from tailrace.testing import TopologyTestDriver
 from tailrace.topology import Blueprint, TaskId
+from tests.harness.archives import unpack
 from tests.harness.driving import ms
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -142,8 +143,7 @@ def resume(driver, directory, *, from_disk):
 
 def _unpack(file, disk, blueprint, setup):
     """The stores were kept without their cluster, so each is marked as belonging to this one's topics."""
-    with tarfile.open(file) as archive:
-        archive.extractall(disk.path, filter="data")
+    unpack(disk.path, name=file)
     if (disk.path / "global").exists():
         (disk.path / "global").rename(disk.of_global_stores(0))
     places = [(disk.of_task(TaskId(sub.id, 0)), sub.stores, setup.epoch) for sub in blueprint.subtopologies]

@@ -4,7 +4,6 @@ import logging
 import resource
 import shutil
 import signal
-import tarfile
 from contextlib import closing, contextmanager, suppress
 from types import SimpleNamespace
 
@@ -20,6 +19,7 @@ from tailrace.state.header import Header
 from tailrace.state.keys import END_OF_KEYS, META, ROWS, pack_time
 from tailrace.state.task_disk import DATABASE, LOCK_FILE
 from tailrace.topology import Blueprint
+from tests.harness.archives import unpack
 from tests.unit.releases.keeping import FIXTURES, topology
 from tests.unit.state.test_task_database import LARGE, SMALL, commit, contents, opened, schemas, spoil
 
@@ -54,8 +54,7 @@ def assert_converted(directory):
 
 @pytest.mark.slow
 def test_every_byte_that_the_release_stored_is_carried_over(tmp_path):
-    with tarfile.open(FIXTURES / "state-0.1.0" / "stores.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack(tmp_path, name=FIXTURES / "state-0.1.0" / "stores.tar.xz")
     for sub in Blueprint(topology(), "test").subtopologies:
         directory, before = tmp_path / f"{sub.id}_0", {}
         for old in filter(lambda entry: entry.is_dir(), directory.glob("*")):
