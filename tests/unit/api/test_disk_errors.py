@@ -136,6 +136,7 @@ def test_every_record_is_counted_whatever_the_processor_does_about_it(disk, use,
     assert run_through_a_failure(builder, disk) == EXACT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "call",
     [

@@ -84,6 +84,7 @@ def test_the_public_names_and_their_arguments_are_as_released():
     assert list(surface()) == SURFACE.read_text().splitlines()
 
 
+@pytest.mark.slow
 def test_the_spec_loads_neither_kafka_nor_rocksdb():
     script = "import sys, tailrace.spec.app; print(*{'confluent_kafka', 'rocksdict'} & sys.modules.keys())"
 

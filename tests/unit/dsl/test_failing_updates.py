@@ -142,6 +142,7 @@ def test_a_total_that_no_replay_repeats_is_still_known_again():
         assert (results(driver, "a"), len(json.loads(letter)), len(driver.store("s").get("a"))) == ([1, 3], 2, 3)
 
 
+@pytest.mark.slow
 @every_pace
 @pytest.mark.parametrize(("stored", "count"), [({}, 1), ({"name": "checked"}, 6)], ids=["as it is", "stored"])
 def test_a_regrouping_never_subtracts_what_it_was_not_given(stored, count, config, per_commit):

@@ -106,6 +106,7 @@ def test_a_record_whose_partners_have_expired_is_counted_as_late(paid_at, paired
         assert (len(pairs(driver)), driver.dropped) == (paired, dropped)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("before", "after"), [(5, 5), (0, 6), (6, 0), (0, 0), (-3, 9), (9, -3)])
 def test_disorder_within_the_grace_changes_no_result_of_an_outer_join(before, after):
     chance, grace = random.Random(before), 8

@@ -50,6 +50,7 @@ def test_topics_with_different_partition_counts_are_refused_before_any_record(so
         TopologyTestDriver(builder, partitions=UNEVEN)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "together",
     [
@@ -128,6 +129,7 @@ def test_two_sides_that_were_placed_alike_join_under_a_restated_serde():
     assert counts_of(builder, 4, range(30)) == [(key, 2) for key in range(30)]
 
 
+@pytest.mark.slow
 def test_the_result_of_a_foreign_key_join_is_placed_as_its_left_side():
     builder = StreamsBuilder()
     web, app = builder.table("web", key=int), builder.table("app", key=int)

@@ -255,6 +255,7 @@ def test_a_processors_own_store_can_expire():
         assert list(dict(driver.store("kept").all())) == ["b", "c"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [1, 200])
 def test_idle_does_not_close_a_window_ahead_of_results_that_are_still_held_upstream(steps):
     builder = StreamsBuilder()

@@ -9,6 +9,7 @@ from tailrace.testing import TopologyTestDriver
 from tests.harness.driving import as_one_batch, ms, pipe, values
 
 
+@pytest.mark.slow
 def test_each_record_is_called_for_once_although_one_in_a_hundred_fails():
     calls = Counter()
 

@@ -98,6 +98,7 @@ class TestATableThatOtherTasksFeed:
         builder.stream("orders", key=str, value=str).join(table(builder), lambda _order, row: row).to("out", value=str)
         return builder
 
+    @pytest.mark.slow
     def test_on_two_workers(self, stepped, builder):
         app = stepped(builder, {"max.poll.records": 5}, partitions=2)
         send_backlog(app)

@@ -63,6 +63,7 @@ def counted(shape, **options):
     return builder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("emit", ["update", "close"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_window_that_the_release_closed_stays_closed(upgrade, shape, emit):
@@ -74,6 +75,7 @@ def test_a_window_that_the_release_closed_stays_closed(upgrade, shape, emit):
     assert upgrade.app.counts()["b"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shape", "mark"), [(TimeWindows, 2000), (SlidingWindows, 1501), (SessionWindows, 1501)])
 @pytest.mark.parametrize("has_given_it", [True, False])
 def test_a_window_that_java_gave_is_not_given_again(upgrade, shape, mark, has_given_it):
@@ -84,6 +86,7 @@ def test_a_window_that_java_gave_is_not_given_again(upgrade, shape, mark, has_gi
     assert upgrade.app.counts() == ({} if has_given_it else {"a": 1})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("marks", [dict, as_the_release_left_them, lambda _marks: {}], ids=["ours", "0.1.0", "Java"])
 def test_a_record_given_alone_is_not_paired_once_the_grace_is_longer(upgrade, marks):
     upgrade.run(joined(JoinWindows(SECOND, grace=ms(0))), "a@1000 b@2500")

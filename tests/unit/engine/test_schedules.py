@@ -90,6 +90,7 @@ def fired(processor, script, *, batched):
         return pairs(driver)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batched", [False, True], ids=["one by one", "batched"])
 @pytest.mark.parametrize("clock", ["wall", "stream"])
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Faults reported against other operators, replayed against ours. The rest are in tests/cluster/api/test_reports.py."""
 
+import pytest
+
 from tailrace_operator.plan.actions import Grow
 from tests.harness.planner_world import World, park
 
@@ -126,6 +128,7 @@ def test_zero_lag_under_traffic_is_no_reason_to_scale_in():
     assert (world.status["replicas"], world.status["autoscaling"]["reason"]) == (3, "Steady")
 
 
+@pytest.mark.slow
 def test_a_bottleneck_elsewhere_does_not_scale_to_the_maximum():
     """numaproj/numaflow#136"""
     world = World(autoscaling={"maxReplicas": 6, "windowSeconds": 10})

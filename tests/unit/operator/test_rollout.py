@@ -94,6 +94,7 @@ def test_losing_the_source_disturbs_no_pod_and_stops_no_scaling():
     assert world.condition("Degraded") == (True, "SourceMissing")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("image", "cause"),
     [("crashing:2", "ImportError: no module"), ("missing:2", "no such image"), ("poisoned:2", "lines/3@1042")],

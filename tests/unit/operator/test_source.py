@@ -70,6 +70,7 @@ def test_a_source_that_does_not_fit_its_config_map_is_named_and_changes_nothing(
     assert message in world.message("Degraded")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("crash_after", [None, 1, 2, 3])
 def test_new_requirements_are_rolled_out_once_a_job_has_installed_them(crash_after):
     world = running()
@@ -138,6 +139,7 @@ def test_code_alone_needs_no_trial_but_another_image_does():
     assert world.run(2).condition("Ready") == (False, "TryingInstall")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("riders", [{"reset": {"id": "1"}}, {"upgrade": {"allowStateLoss": True}}])
 def test_what_comes_with_new_requirements_waits_for_their_trial(riders):
     world = running()

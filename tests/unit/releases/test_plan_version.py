@@ -119,6 +119,7 @@ def test_a_table_that_is_stored_from_its_first_row_keeps_the_first_version(stepp
     assert plans(app)[-1].version == 1
 
 
+@pytest.mark.slow
 def test_no_store_is_filled_with_earlier_rows_until_the_plan_keeps_the_first_release_out(stepped, monkeypatch):
     app = stepped(customers(joined=False), partitions=2)
     for key in "abcdefgh":

@@ -71,6 +71,7 @@ def plain(name):
     return avro_record(name, avro_field("account"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reader", ["the writer's", "none", "a later one"])
 @pytest.mark.parametrize(
     ("schema", "record"),

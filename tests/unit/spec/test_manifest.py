@@ -82,7 +82,7 @@ _MERGES = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [{f'*a{n - 1}, ' * 9}
         (manifest(name="Café"), "StreamApp: metadata.name: must start with a letter"),
         (b"name: caf\xe9", "UTF-8"),
         (b"a: &a [*a]", "refers to itself"),
-        (b"[" * 5000, "nested too deeply"),
+        pytest.param(b"[" * 5000, "nested too deeply", marks=pytest.mark.slow),
         (_ALIASES.encode(), "fewer YAML aliases"),
         (_MERGES.encode(), "fewer YAML aliases"),
         (b"#" * (MAX_BYTES + 1), "over 4 MiB"),

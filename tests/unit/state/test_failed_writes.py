@@ -35,6 +35,7 @@ def commit(store, changelog):
         store.detach()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [commit, restore])
 @pytest.mark.parametrize("name", SCHEMAS)
 def test_a_position_is_never_saved_without_its_rows(name, write, tmp_path):

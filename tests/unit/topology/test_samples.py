@@ -89,6 +89,7 @@ def upgrade(old, new, *, step=table, row=ROW, as_key=False, old_lock=without_out
     return {topic: message for topic, message in found.items() if topic.startswith("test-s-")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("old_lock", [without_outlines, lambda lock: lock], ids=["by-rows", "by-lock"])
 @pytest.mark.parametrize("store", STORES)
 def test_a_nested_rename_is_found_in_every_kind_of_store(store, old_lock):
@@ -98,6 +99,7 @@ def test_a_nested_rename_is_found_in_every_kind_of_store(store, old_lock):
     assert upgrade(order(cents=0), order(cents=0), step=STORES[store], old_lock=old_lock) == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["table", "tumbling", "sessions", "suppress", "repartition"])
 def test_so_is_a_key_that_would_be_written_as_other_bytes(store):
     def objections(new):
