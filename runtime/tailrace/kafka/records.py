@@ -101,8 +101,8 @@ def read(
         (topic, number) for topic, count in counts.items() for number in range(count) if only in (None, number)
     ]
     if only is not None and not partitions:
-        message = f"There is no partition {only}: the last is {max(counts.values()) - 1}."
-        raise KafkaTrouble(Reason.TOPIC_MISMATCH, message)
+        advice = f"There is no partition {only}: the last is {max(counts.values()) - 1}."
+        raise KafkaTrouble(Reason.TOPIC_MISMATCH, advice)
     ends = admin.end_offsets(partitions, stable=True)
     if isinstance(start, int):
         starts = admin.offsets_at(partitions, start)

@@ -20,7 +20,8 @@ from tailrace.engine.task.stream_task import StartingPoint, StreamTask
 from tailrace.engine.task.verdicts import ReplayNeeded
 from tailrace.errors import TopologyError
 from tailrace.failure import Failure, Response
-from tailrace.ports import Clock, Kafka, Message, SystemClock, start_on_event_loop
+from tailrace.ports import Clock, Kafka, Message, start_on_event_loop
+from tailrace.ports.system import SystemClock
 from tailrace.processors.clocks import WallTime
 from tailrace.processors.custom import Custom
 from tailrace.sandbox.outcome import Hop, Outcome
