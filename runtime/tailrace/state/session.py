@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, Final, Generic, TypeVar
 
@@ -11,8 +11,11 @@ from tailrace.errors import StateError
 from tailrace.records import Windowed
 from tailrace.serdes.base import Serde
 from tailrace.serdes.windowed_keys import WindowedSerde
+from tailrace.state.keys import delimit, pack_time, unpack_time
+from tailrace.state.layout import ChangelogRecord
 from tailrace.state.rows import Rows
 from tailrace.state.segments import SegmentedLayout
+from tailrace.state.writer import RowWriter
 from tailrace.times import NEVER, instant_ms
 
 K = TypeVar("K")
@@ -31,6 +34,22 @@ class SessionLayout(SegmentedLayout):
     kind = "session"
     suffix_bytes = shortest_key = END_AND_START.size
     is_browsable = True
+
+    def apply_all(self, writer: RowWriter, changes: Iterable[ChangelogRecord]) -> None:
+        """As `apply`, but it makes use of most changes being to the same segment as the one before."""
+        if self.indexed:
+            super().apply_all(writer, changes)
+            return
+        writes, split, bits, segment, prefix = writer.writes, -self.suffix_bytes, self.segment_bits, None, b""
+        for key, value, timestamp in changes:
+            (end,) = unpack_time(key, split)
+            if end > writer.time:
+                writer.reach(end)
+            if end >> bits != segment:
+                segment, prefix = end >> bits, self._segment_start(end)
+            writes[prefix + delimit(key[:split]) + key[split:]] = (
+                None if value is None else pack_time(timestamp) + value
+            )
 
     def window_of(self, key: bytes) -> tuple[int, int]:
         return bounds_of(key)

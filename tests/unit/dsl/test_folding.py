@@ -155,8 +155,8 @@ def test_folded_sessions_end_as_those_that_are_written_through(cache_bytes):
         grouped.aggregate(list, add, merger=lambda _key, one, other: one + other).to_stream().to("out")
         script = [f"{rng.choice('aaabbc')}={rng.randrange(9)}@{time + rng.randrange(10)}" for time in range(300)]
         with TopologyTestDriver(builder, config) as driver:
-            for start in range(0, 300, 50):
-                as_one_batch(driver, " ".join(script[start : start + 50]))
+            for start in range(0, 300, 15):
+                as_one_batch(driver, " ".join(script[start : start + 15]))
             last = {session[:3]: session[3] for session in windows(driver)}
         return {session: total for session, total in last.items() if total is not None}
 

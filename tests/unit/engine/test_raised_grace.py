@@ -96,3 +96,10 @@ def test_a_record_given_alone_is_not_paired_once_the_grace_is_longer(upgrade, ma
 
     assert upgrade.app.read() == [("a", "[1,null]"), ("b", "[1,1]"), ("c", "[1,null]")]
     assert upgrade.worker.worker.counters.dropped == {"late": 2}
+
+
+def test_a_record_joins_the_stored_sessions_that_a_raised_gap_has_brought_within_reach(upgrade):
+    upgrade.run(counted(SessionWindows(ms(2), grace=SECOND), cache=True), "a@100 a@110 a@114")
+    upgrade.run(counted(SessionWindows(ms(5), grace=SECOND), cache=True), "a@100 a@114")
+
+    assert upgrade.app.counts()["a"] == 3

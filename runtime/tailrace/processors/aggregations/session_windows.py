@@ -281,18 +281,18 @@ class _Folding(_Sessions):
         step.at_close(self._cache.clear)
 
     def take(self, encoded: bytes, key: Any, value: Any, timestamp: int) -> None:
-        """Most records only lengthen their key's last session, which was made since the last flush.
+        """Most records only lengthen their key's last session, which is then changed in place.
 
-        The record that made it has merged all the others that were within the gap, so it is changed in place.
+        If that was made since the last flush, the record that made it has merged all others that were within the gap.
         """
         row = self._cache.young.get(encoded)
         if (
             row is None
             or not row.value
-            or (last := row.value[-1]).stored is not None
-            or not last.end <= timestamp <= last.end + self.gap
+            or not (last := row.value[-1]).end <= timestamp <= last.end + self.gap
             or last.end < self.clock.time - self.lifetime
             or self._may_stay_apart
+            or (last.stored is not None and not self._reopen_last(encoded, row, timestamp))
         ):
             _Sessions.take(self, encoded, key, value, timestamp)
             return
@@ -306,8 +306,19 @@ class _Folding(_Sessions):
         last.end = last.changed_at = timestamp
         if last.total is None:
             row.value.pop()
-        del self._changed[encoded]  # so that keys leave in the order of their last updates
+        self._changed.pop(encoded, None)  # so that keys leave in the order of their last updates
         self._changed[encoded] = row, key, timestamp
+
+    def _reopen_last(self, encoded: bytes, row: Row, timestamp: int) -> bool:
+        """Retracts the key's last session from the store, unless the record may be late or reach another as well."""
+        sessions, earliest_end = row.value, timestamp - self.gap
+        may_reach_more = earliest_end < row.timestamp or (len(sessions) > 1 and sessions[-2].end >= earliest_end)
+        if may_reach_more or timestamp < self.earliest:
+            return False
+        last = sessions[-1]
+        self._retracted.setdefault(encoded, []).append(_Session(last.start, last.end, None, last.stored))
+        last.stored = None
+        return True
 
     def sessions(self, encoded: bytes, earliest_end: int) -> list[_Session]:
         row = self._row = self._cache.young.get(encoded) or self._cache.load(encoded)
