@@ -156,14 +156,17 @@ class Code:
         yield
         self.step, self.stage = outer
 
-    def copy(self, variable: str) -> str:
-        """A variable with a private copy of another's object."""
-        immutable, copy = self.constant("immutable", IMMUTABLE), self.constant("copy", private_copy)
-        return self.assign("own", f"{variable} if type({variable}) in {immutable} else {copy}({variable})")
+    def is_immutable(self, variable: str) -> str:
+        return f"type({variable}) in {self.constant('immutable', IMMUTABLE)}"
 
-    def copy_record(self, record: Names, *, value: bool) -> Names:
+    def copy(self, variable: str, is_immutable: str | None = None) -> str:
+        """A variable with a private copy of another's object. A loop may have worked out `is_immutable` beforehand."""
+        is_immutable, copy = is_immutable or self.is_immutable(variable), self.constant("copy", private_copy)
+        return self.assign("own", f"{variable} if {is_immutable} else {copy}({variable})")
+
+    def copy_record(self, record: Names, *, value: bool, key_is_immutable: str | None = None) -> Names:
         """A record with its own key; and with `value`, its own value and old value too."""
-        record = replace(record, key=self.copy(record.key))
+        record = replace(record, key=self.copy(record.key, key_is_immutable))
         if not value:
             return record
         copy = self.copy(record.value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from tailrace.errors import ProcessingError
@@ -66,9 +67,10 @@ class StoredKeyCheck:
     """What follows the user's key in a changelog key."""
 
     def note(self, changes: Sequence[ChangelogRecord], partition: int) -> None:
-        end = -self.suffix_bytes or None
-        # librdkafka sends an empty key anywhere.
-        self.witness.note_keys([key for change in changes if (key := change[0][:end])], partition)
+        keys = map(itemgetter(0), changes)
+        if self.suffix_bytes:
+            keys = map(itemgetter(slice(-self.suffix_bytes)), keys)
+        self.witness.note_keys(list(filter(None, keys)), partition)  # librdkafka sends an empty key anywhere
 
 
 def _key_in_bytes(code: Code, record: Names, key_bytes: Callable[[Any], bytes]) -> str:

@@ -118,9 +118,10 @@ class FlatMapValues(InlineOperator):
 
     def inline(self, step: Step, code: Code, record: Names, forward: Next) -> None:
         values = _bounded(code, _call(code, self.mapper, record.value))
-        value = code.variable("value")
+        value, is_immutable = code.variable("value"), code.assign("is_immutable", code.is_immutable(record.key))
         with code.loop(f"for {value} in {values}"):
-            forward(code.copy_record(record.with_value(value), value=step.traits.lends_value))
+            result = record.with_value(value)
+            forward(code.copy_record(result, value=step.traits.lends_value, key_is_immutable=is_immutable))
 
 
 @dataclass
