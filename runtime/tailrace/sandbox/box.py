@@ -67,6 +67,7 @@ class Sandbox:
         topology = copy.copy(blueprint.topology)
         response = on_error or ("fail" if topology.on_error == "fail" else "skip")
         topology.on_error = "fail" if response == "fail" else partial(self._on_error, response)
+        self._always_parks = on_error == "fail"
         own = blueprint_for(topology, kafka.config)
         own.folding = False
         self._tracer = Tracer(own, Consent(own.graph, may_call))
@@ -125,10 +126,10 @@ class Sandbox:
         while waiting:
             hop, give = waiting.popleft()
             outcome.hops.append(hop)
-            self._run_hop(hop, give, keep)
+            self._run_hop(outcome, hop, give, keep)
         return outcome
 
-    def _run_hop(self, hop: Hop, give: Give, keep: Callable[[Message], None]) -> None:
+    def _run_hop(self, outcome: Outcome, hop: Hop, give: Give, keep: Callable[[Message], None]) -> None:
         self._tracer.enter(None)
         task = self._tasks.get(hop.task) or self._start(hop.task)
         self._tracer.enter(hop)
@@ -136,6 +137,7 @@ class Sandbox:
             self._settle(task, give, keep)
         if task.failure is not None:  # it is parked, so the next run needs a new one
             self._tracer.failed(task.failure)
+            outcome.halt = "retries" if task.retry_at is not None else None if self._always_parks else "parks"
             self._tracer.enter(None)
             self._tasks.pop(hop.task).close()
             self._output.take()

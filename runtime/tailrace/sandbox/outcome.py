@@ -43,6 +43,8 @@ class Hop:
 class Outcome:
     hops: list[Hop] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
+    halt: Literal["parks", "retries"] | None = None
+    """What the application would do at the last failure, if it would not get past it."""
     sent: list[Message] = field(default_factory=list)
     """What would have been committed to any topic but a changelog."""
     dropped: Counter[str] = field(default_factory=Counter)

@@ -14,9 +14,10 @@ from typing import TypeAlias
 from tailrace.config.open_files import raise_open_file_limit
 from tailrace.coordination.administration import read_plan
 from tailrace.coordination.formats import Saved
-from tailrace.coordination.offset_notes import notes_of
+from tailrace.coordination.offset_notes import Extent, notes_of, tag
 from tailrace.coordination.saved_offsets import reconciled
 from tailrace.engine.order.rules import is_taken
+from tailrace.engine.restore.wholeness import noted_extents
 from tailrace.errors import StateError
 from tailrace.ports import Committed, Kafka, Message, Partition, Ports, partition_of
 from tailrace.processors.own_headers import sort_times
@@ -46,11 +47,19 @@ class Recency:
     stores: Sequence[str]
     empty_stores: Sequence[str]
     """Those among them that have no changelog to be copied from."""
+    cut_stores: Sequence[str]
+    """Those whose changelogs have lost records that the task may need."""
 
     @property
     def time(self) -> int:
         """The latest timestamp that the task had taken."""
         return max((decode_metadata(each.metadata)[0] for each in self.committed.values()), default=UNKNOWN)
+
+    def parked_by(self, message: Message) -> str | None:
+        """The cause, if the task is parked at this record."""
+        notes = notes_of(self.committed.get(message.topic()))
+        parked = None if notes is None else notes.parked
+        return parked.cause if parked is not None and parked.offset == message.offset() else None
 
     def has_taken(self, message: Message) -> bool:
         committed = self.committed.get(message.topic())
@@ -89,9 +98,10 @@ class StateCopy:
         logs = {(str(store.schema.changelog), task.partition): (store, 0) for store in logged}
         ends = self._admin.end_offsets(logs) if logs else {}
         committed = self._committed(inputs)
+        cut = self._cut(logs, committed)
         self._restore(logs, ends, f"Copying the state of task {task}")
         empty = [name for name, store in state.stores.items() if store not in logged]
-        self.recency[task] = Recency(committed, list(state.stores), empty)
+        self.recency[task] = Recency(committed, list(state.stores), empty, cut)
         return self._watch(state)
 
     @cached_property
@@ -114,6 +124,13 @@ class StateCopy:
         found = self._admin.committed(self._kafka.config.application_id, present) if present else {}
         found = reconciled(Saved() if self.plan is None else self.plan.saved, found, topics)
         return {partition[0]: found[partition] for partition in present if partition in found}
+
+    def _cut(self, logs: Mapping[Partition, tuple[LoggedStore, int]], committed: Mapping[str, Committed]) -> list[str]:
+        if not logs:
+            return []
+        topics, noted = self._admin.describe(topic for topic, _ in logs), noted_extents(committed.values())
+        needed = {log: noted.get(tag(topics[log[0]].id), Extent()).whole_from for log in logs}
+        return [logs[log][0].name for log, start in self._admin.start_offsets(logs).items() if start > needed[log]]
 
     def _open(self, name: str, schemas: Iterable[StoreSchema]) -> TaskState:
         on_disk = [replace(schema, spec=replace(schema.spec, in_memory=False)) for schema in schemas]

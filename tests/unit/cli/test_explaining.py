@@ -7,6 +7,7 @@ import pytest
 from tailrace.cli.explaining.as_test_source import driver_test
 from tailrace.cli.explaining.explanation import Explanation
 from tailrace.cli.explaining.view import as_lines
+from tailrace.coordination import administration
 from tailrace.errors import ProcessingError, TailraceError
 from tailrace.sandbox import Sandbox
 from tailrace.testing.memory import MemoryKafka
@@ -75,6 +76,17 @@ def test_it_says_how_the_state_stands_to_the_record(app):
 
     with pytest.raises(TailraceError, match="does not read out"):
         explain(app, app.cluster.topics["out"].history[0])
+
+
+def test_it_says_where_its_run_differs_from_the_apps(app):
+    app.cluster.topics["out"].settings["max.message.bytes"] = "1"
+    refused = app.send("in", "ann", 5, THEN + 1)
+    (parked,) = app.run_until(lambda: administration.parked(app.config, ports=app.ports))
+    text, _ = explain(app, app.cluster.log(parked[:2]).read(parked.offset)[0])
+    assert "The app is parked at this record by RecordRejected" in text and "lost records" not in text
+
+    app.cluster.log(("app-rates-changelog", refused.partition())).delete_before(1)
+    assert "these stores may lack rows: rates." in explain(app, refused)[0]
 
 
 @pytest.mark.parametrize(

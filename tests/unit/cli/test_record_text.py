@@ -113,3 +113,18 @@ def test_a_line_too_large_for_a_record_is_named(tmp_path):
 
     with pytest.raises(InputError, match=r"line 2: its 1,000 bytes.*message\.max\.bytes"):
         list(Reading(topic()).records(file, largest=1000))
+
+
+@pytest.mark.parametrize(
+    ("serde", "data", "wanted", "other"),
+    [
+        (serdes.String, b"17", "17", "1"),
+        (serdes.Long, (17).to_bytes(8), "17", "170"),
+        (serdes.json(), b'{"b":2,"a":1}', '{"a": 1, "b": 2}', "{"),
+        (serdes.windowed(serdes.String, TimeWindows(timedelta(seconds=1))), b"ada" + bytes(8), "ada", "key"),
+    ],
+)
+def test_a_key_is_selected_as_it_is_printed(serde, data, wanted, other):
+    text = TopicText(*(Codec(serde, SerdeContext("t", is_key), "") for is_key in (True, False)))
+    message = Message(key=data)
+    assert text.has_key(message, wanted) and not text.has_key(message, other)

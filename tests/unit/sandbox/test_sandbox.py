@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from tailrace import JoinWindows, Processor, StreamsBuilder, TimeWindows
+from tailrace import JoinWindows, Processor, StreamsBuilder, TimeWindows, UnavailableError
 from tailrace.sandbox import Sandbox, box, tracer
 from tailrace.testing.memory import MemoryKafka
 from tailrace.testing.memory.log import Message
@@ -154,6 +154,16 @@ def test_global_tables_foreign_keys_and_stream_joins_have_their_real_rows(steppe
     app.settle()
     assert results(outcome) == app.read() == [("ann", "c+Ann+card+Cafe")]
     assert len(outcome.hops) == 3 and len(read) == 3
+
+
+def test_a_service_that_is_down_is_told_from_a_bad_record(stepped):
+    def call(_value):
+        raise UnavailableError("the service is down")
+
+    builder = StreamsBuilder(on_error="skip")
+    builder.stream("in", **TEXT).map_values(call).to("out")
+    with sandbox(stepped(builder)) as sand:
+        assert sand.run(record("ann", "1")).halt == "retries"
 
 
 def test_a_store_with_no_changelog_is_said_to_be_empty(stepped):

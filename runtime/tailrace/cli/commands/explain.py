@@ -1,5 +1,6 @@
 import logging
 import pdb
+import signal
 import sys
 from contextlib import redirect_stdout
 from typing import Annotated
@@ -53,6 +54,8 @@ def explain(
     place = place or _parked_record(settings)
     message = read_record(kafka, place)
     logging.getLogger("tailrace").setLevel(logging.ERROR)  # the tasks' warnings would pass for the real app's
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the copy of the state is deleted
+        signal.signal(number, signal.default_int_handler)
     may_call = consent(yes=yes and not dry_run, may_ask=not (dry_run or as_json))
     # Only a task that parks keeps its frames' variables for the debugger.
     with Sandbox(blueprint, kafka, may_call, on_error="fail" if debug else None, progress=counted) as sandbox:

@@ -15,8 +15,11 @@ from tailrace.sandbox import Hop, Outcome, Recency, Sandbox
 from tailrace.topology import Blueprint
 from tailrace.topology.graph import PACKAGE
 
+_PARKS = "The app parks its task at this record."
 _RESPONSES = {
-    "fail": "The app parks its task at this record.",
+    "fail": _PARKS,
+    "parks": _PARKS,
+    "retries": "The app tries it again every second.",
     "skip": "The app leaves out what failed.",
     "dead_letter": "The app sends what failed to its dead letter topic.",
 }
@@ -74,6 +77,13 @@ class Explanation:
             yield from self._age_of_state()
         if empty := sorted({name for each in state.recency.values() for name in each.empty_stores}):
             yield f"With no changelog to copy, these stores started empty: {', '.join(empty)}."
+        if cut := sorted({name for each in state.recency.values() for name in each.cut_stores}):
+            yield f"Their changelogs have lost records, so these stores may lack rows: {', '.join(cut)}."
+        if (cause := self.recency(outcome.hops[0]).parked_by(self.message)) is not None and not outcome.failures:
+            yield (
+                f"The app is parked at this record by {cause or 'an error'}, but it does not fail here. Either this "
+                "code differs, or the cause is outside it, as when Kafka refuses a result."
+            )
         if outcome.not_called:
             yield f"Not called, as they may have side effects: {', '.join(outcome.not_called)}. --yes calls them."
         if outcome.results_left_out:
@@ -98,7 +108,7 @@ class Explanation:
 
     def conclusion(self) -> str:
         if self.outcome.failures:
-            on_error = self.blueprint.topology.on_error
+            on_error = self.outcome.halt or self.blueprint.topology.on_error
             response = "The app asks its on_error function what to do." if callable(on_error) else _RESPONSES[on_error]
             return f"It fails in step {self.outcome.failures[0].step}. {response}"
         topics = [each.topic() for each in self.outputs]

@@ -105,10 +105,9 @@ class TopicText:
 
     def has_key(self, message: Message, wanted: str) -> bool:
         """Whether its key is printed so, or as equal JSON. A window's key also goes by the key within it."""
-        shown = self._keys.show(message.key())[0]
-        keys = (
-            [shown, shown["key"]] if isinstance(self.key.serde, WindowedSerde) and "key" in (shown or ()) else [shown]
-        )
+        shown, error = self._keys.show(message.key())
+        is_window = isinstance(self.key.serde, WindowedSerde) and shown is not None and error is None
+        keys = [shown, shown["key"]] if is_window else [shown]
         if wanted in keys or wanted in map(as_text, keys):
             return True
         try:
