@@ -4,9 +4,11 @@ import base64
 import json
 import time
 from datetime import UTC, datetime
+from urllib.error import HTTPError
 
 import pytest
 
+from tailrace.client import QueryClient
 from tests.cluster.live.wordcount import active_tasks, changelog_of, pour_until, replacement_held
 from tests.harness.cluster.installation import NAMESPACE, PATIENCE
 from tests.harness.cluster.programs import ProgramError
@@ -112,12 +114,27 @@ def test_a_node_drain_hands_the_tasks_over_and_the_budget_guards_the_last_pod(cl
     traffic.assert_exact()
 
 
-def test_a_pause_shows_in_kubectl_get(cluster, app, traffic):
-    token = base64.b64decode(cluster.get("secret", f"{app.name}-token")["data"]["token"]).decode()
+def test_the_service_answers_queries_and_only_the_admin_token_can_pause(cluster, app, traffic):
+    admin_token, query_token = (
+        base64.b64decode(cluster.get("secret", name)["data"]["token"]).decode()
+        for name in (f"{app.name}-token", f"{app.name}.query-token")
+    )
     address = app.pods()[f"{app.name}-1"]["status"]["podIP"]
+    service = cluster.get("service", f"{app.name}-queries")["spec"]["clusterIP"]
 
-    def order(what):
-        fetch(f"http://{address}:8080/admin/{what}", {"Authorization": f"Bearer {token}"}, data=b"")
+    def order(what, host=address, token=admin_token):
+        fetch(f"http://{host}:8080/admin/{what}", {"Authorization": f"Bearer {token}"}, data=b"")
+
+    traffic.pause()
+    traffic.assert_exact()
+    with QueryClient(f"http://{service}:8080", token=query_token, timeout=PATIENCE) as client:
+        counts = client.store("counts", value=int)
+        wait_for_value(lambda: {row.key: row.value for row in counts.scan()}, traffic.expected(), timeout=PATIENCE)
+    for what in ("skip", "pause", "rebuild"):
+        with pytest.raises(HTTPError) as refused:
+            order(what, service, query_token)
+        assert (refused.value.code, json.load(refused.value)["reason"]) == (403, "ReadOnlyToken")
+    traffic.flow()
 
     order("pause")
     assert f"{app.name}-1" in app.wait_for("Ready", "Paused")
