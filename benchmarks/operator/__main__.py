@@ -68,6 +68,9 @@ class Bench:
         children = [body for kind in CHILDREN for body in await self.everything(kind)]
         if len(children) != CHILDREN_OF_AN_APP * len(self.apps):
             raise SystemExit(f"The operator created {len(children)} objects for {len(self.apps)} apps.")
+        for body in children:
+            if body["kind"] == Kind.SERVICE.title and body["spec"]["clusterIP"] != "None":
+                del body["spec"]["clusterIP"], body["spec"]["clusterIPs"]  # each copy needs an address of its own
         self.server.kubectl("create", "namespace", "peer")
         started = time.monotonic()
         await self.create(

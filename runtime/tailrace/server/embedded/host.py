@@ -81,12 +81,12 @@ class EmbeddedHost(Host):
 
     async def watch(self) -> None:
         """Keep the placement and the rates up to date, until cancelled."""
-        try:
-            while True:
-                self._rates.observe(time.monotonic(), (await self.status()).workers)
-                await asyncio.sleep(REFRESH_SECONDS)
-        finally:
-            self._thread.close()
+        while True:
+            self._rates.observe(time.monotonic(), (await self.status()).workers)
+            await asyncio.sleep(REFRESH_SECONDS)
+
+    def close(self) -> None:
+        self._thread.close()
 
     async def rebuild(self) -> None:
         message = "An Application cannot restart itself. Close it, and call clean_up() on a new one before start()."

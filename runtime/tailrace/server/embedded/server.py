@@ -42,6 +42,7 @@ class EmbeddedServer:
                 self._loop = None
             loop.call_soon_threadsafe(self._stop.set)
             thread.join()
+            self._host.close()
 
     def ask(self, store: str, parameters: Mapping[str, str], timeout: float) -> Future[bytes]:
         """A page as `/stores/{store}/keys` gives it, with no connection and no token. For any thread."""
