@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Self
 
-import javaproperties
 from w3lib.encoding import read_bom
 
 from tailrace.errors import ConfigError
@@ -28,6 +27,8 @@ class KeyInFile(str):
 
 def read_properties(path: Path | str) -> dict[str, str]:
     """Read a properties file with Java's syntax. It is UTF-8 unless it has a byte order mark."""
+    import javaproperties  # it loads XML, HTTP and TLS, which would cost every worker megabytes
+
     properties: dict[str, str] = {}
     line = 1
     try:
@@ -46,6 +47,8 @@ def read_properties(path: Path | str) -> dict[str, str]:
 
 def write_properties(properties: Mapping[str, str]) -> str:
     """The text from which `read_properties` reads exactly these properties. It is ASCII, so Java reads it too."""
+    import javaproperties
+
     return javaproperties.dumps(properties, timestamp=False, sort_keys=True)
 
 

@@ -160,8 +160,8 @@ def test_a_long_commit_interval_lengthens_the_transaction_timeout():
     assert parse({"commit.interval.ms": 120_000}).transaction_timeout_ms == 240_000
 
 
-def test_properties_are_checked_without_loading_kafka_or_rocksdb():
-    code = "import sys, tailrace.config; sys.exit(bool({'confluent_kafka', 'rocksdict'} & set(sys.modules)))"
+def test_properties_are_checked_without_loading_kafka_rocksdb_or_tls():
+    code = "import sys, tailrace.config; sys.exit(bool({'confluent_kafka', 'rocksdict', 'ssl'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
