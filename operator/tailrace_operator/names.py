@@ -24,6 +24,7 @@ RESET_ANNOTATION = f"{GROUP}/reset"
 TRIAL_ANNOTATION = f"{GROUP}/trial"
 REQUIREMENTS_ANNOTATION = f"{GROUP}/requirements"
 PROPERTIES_ANNOTATION = f"{GROUP}/properties"
+FIELD_MANAGER = "tailrace"
 FINALIZER = f"{GROUP}/clean-up"
 
 CONTAINER = "app"

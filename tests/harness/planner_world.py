@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from tailrace.spec import status as doc
 from tailrace_operator import names
-from tailrace_operator.plan.actions import Annotate, Apply, Create, Delete, EnsureToken, Grow, Note, SetFinalizer
+from tailrace_operator.plan.actions import Apply, Create, Delete, EnsureToken, Grow, Note, Patch, SetFinalizer
 from tailrace_operator.plan.load import Sample
 from tailrace_operator.plan.observation import Observation
 from tailrace_operator.plan.planner import plan
@@ -177,8 +177,10 @@ class World:
                 live["metadata"]["generation"] += 1
             case Apply() | Create() | EnsureToken() if key not in self.objects:
                 self._store(copy.deepcopy(action.body))
-            case Annotate():
-                self.objects[key]["metadata"]["annotations"] |= action.annotations
+            case Patch() if key[0] == "StreamApp":
+                self.edit(**action.changes["spec"])
+            case Patch():
+                self.objects[key]["metadata"]["annotations"] |= action.changes["metadata"]["annotations"]
             case Grow():
                 self.objects[key]["spec"]["resources"]["requests"]["storage"] = action.size
             case Delete() if key[0] == "Pod":

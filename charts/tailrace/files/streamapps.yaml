@@ -336,8 +336,8 @@ spec:
                 maximum: 1000
                 minimum: 0
                 type: integer
-                description: Pods. Left out, the count stays as it is, and starts at 1. With `autoscaling`, only the count
-                  to start from.
+                description: Pods. Left out, it is filled in with the present count, at first 1. With `autoscaling`, only
+                  where to start.
               workers:
                 maximum: 256
                 minimum: 1

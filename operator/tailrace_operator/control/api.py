@@ -18,9 +18,8 @@ from kubernetes.dynamic.client import DynamicClient
 from kubernetes.dynamic.resource import Resource
 
 from tailrace.errors import ConfigError, TailraceError
-from tailrace_operator.names import Kind, Object
+from tailrace_operator.names import FIELD_MANAGER, Kind, Object
 
-FIELD_MANAGER = "tailrace"
 _TIMEOUT = (3, 10)  # to connect, and to answer
 _PAGE = 200
 _REFUSALS = (400, 403, 404, 413, 422)

@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from tailrace_operator import names
-from tailrace_operator.control.api import FIELD_MANAGER, Api, ApiError
+from tailrace_operator.control.api import Api, ApiError
 from tailrace_operator.control.cache import Cache
-from tailrace_operator.names import Kind, Object
+from tailrace_operator.names import FIELD_MANAGER, Kind, Object
 from tailrace_operator.plan.actions import (
     Action,
-    Annotate,
     Apply,
     Create,
     Delete,
     EnsureToken,
     Grow,
     Note,
+    Patch,
     Plan,
     SetFinalizer,
 )
@@ -111,9 +111,9 @@ class Applier:
             case Grow():
                 changes = {"spec": {"resources": {"requests": {"storage": action.size}}}}
                 self._cache.see(await self._api.patch(body, changes))
-            case Annotate():
+            case Patch():
                 if key not in self._fruitless:
-                    await self._annotate(action)
+                    await self._patch(action, resource)
                     self._fruitless[key] = ""
             case Delete():
                 await self._delete(action)
@@ -154,13 +154,14 @@ class Applier:
                 return None
             raise
 
-    async def _annotate(self, action: Annotate) -> None:
+    async def _patch(self, action: Patch, resource: Object) -> None:
+        live = resource if action.kind == Kind.STREAM_APP.title else action.body  # writing the status changed it
         try:
-            self._cache.see(await self._api.patch(action.body, {"metadata": {"annotations": action.annotations}}))
+            self._cache.see(await self._api.patch(live, action.changes))
         except ApiError as error:
             if not error.is_refusal:
                 raise
-            log.warning("%s %s was not annotated: %s", action.kind, action.name, error)
+            log.warning("%s %s was not patched: %s", action.kind, action.name, error)
 
     async def _delete(self, action: Delete) -> None:
         is_job = action.kind == Kind.JOB.title  # it has to stay in sight until its pods have stopped

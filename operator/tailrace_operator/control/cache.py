@@ -50,7 +50,7 @@ class Cache:
         elif known is not None and _version(known) >= _version(body):
             return
         elif is_app:
-            self.apps[key] = _slim(body)
+            self.apps[key] = body
         else:
             self._labelled.setdefault(key, {})[slot] = _slim(body)
         self._on_change(key)

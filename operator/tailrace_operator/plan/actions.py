@@ -85,10 +85,14 @@ class Grow(_Step):
 
 
 @dataclass(frozen=True)
-class Annotate(_Step):
-    """Adds annotations to a live object. Nothing depends on them, so a refusal is only logged."""
+class Patch(_Step):
+    """Merges changes into a live object. No other step depends on them, so a refusal is only logged."""
 
-    annotations: dict[str, str] = field(default_factory=dict)
+    changes: Object = field(default_factory=dict)
+
+    def _intent(self) -> object:
+        metadata = self.body["metadata"]
+        return metadata["uid"], metadata.get("generation"), sorted(self.changes)
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,7 @@ class SetFinalizer(_Step):
     present: bool = True
 
 
-Action = Apply | Create | EnsureToken | Delete | Grow | Annotate | SetFinalizer
+Action = Apply | Create | EnsureToken | Delete | Grow | Patch | SetFinalizer
 
 
 @dataclass

@@ -13,7 +13,7 @@ from tailrace_operator.names import Kind
 from tailrace_operator.objects import scratch, workload
 from tailrace_operator.objects.pod import allowing_state_loss
 from tailrace_operator.plan import deletion, volumes
-from tailrace_operator.plan.actions import Action, Annotate, Apply, Delete, EnsureToken, Grow, Note, Plan
+from tailrace_operator.plan.actions import Action, Apply, Delete, EnsureToken, Grow, Note, Patch, Plan
 from tailrace_operator.plan.goal import Goal, set_goal
 from tailrace_operator.plan.observation import Observation
 from tailrace_operator.plan.pods import Pod
@@ -21,7 +21,7 @@ from tailrace_operator.plan.replacement import Replacement, replace_pods
 from tailrace_operator.plan.reporting import Findings, conclude
 from tailrace_operator.plan.reset import SUCCEEDED
 from tailrace_operator.plan.revisions import Described, describe_revision, prune_revisions
-from tailrace_operator.plan.scaling import next_size
+from tailrace_operator.plan.scaling import keep_scale_readable, next_size
 from tailrace_operator.status import Phase
 
 _SLOW_START = timedelta(seconds=20)
@@ -93,6 +93,7 @@ class _Pass:
             *prune_revisions(seen, goal.described, goal.course),
             *goal.described.trial.actions,
             *self._allow_eviction(),
+            *keep_scale_readable(seen, self._app, goal.replicas),
         ]
         for_queries = self._open_to_queries()  # last, so that a refusal holds up nothing that the app needs
         self._report_spec()
@@ -167,8 +168,8 @@ class _Pass:
         unmarked = [pod for pod in self._seen.pods if _SAFE_TO_EVICT not in pod.annotations and not pod.leaving]
         revisions = filter(None, map(self._seen.revision, {pod.revision for pod in unmarked}))
         concerned = {each.name for each in revisions if scratch.EMPTY_DIR in each.template["spec"]["volumes"]}
-        marks = {_SAFE_TO_EVICT: scratch.VOLUME}
-        return [Annotate(pod.body, annotations=marks) for pod in unmarked if pod.revision in concerned]
+        marks = {"metadata": {"annotations": {_SAFE_TO_EVICT: scratch.VOLUME}}}
+        return [Patch(pod.body, changes=marks) for pod in unmarked if pod.revision in concerned]
 
     def _report_spec(self) -> None:
         found, spec, described = self._found, self._app.spec, self._goal.described

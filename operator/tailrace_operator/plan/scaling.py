@@ -3,6 +3,8 @@
 from datetime import timedelta
 
 from tailrace.spec.app import StreamApp
+from tailrace_operator.names import FIELD_MANAGER, Object
+from tailrace_operator.plan.actions import Action, Patch
 from tailrace_operator.plan.autoscaler import Situation, autoscale
 from tailrace_operator.plan.load import Load
 from tailrace_operator.plan.observation import Observation
@@ -33,6 +35,25 @@ def desired_replicas(seen: Observation, app: StreamApp, disturbance: str | None)
         disturbance=disturbance or resizing or unrest(pods) or paused or next(faults, None),
     )
     return autoscale(policy, situation, seen.status.autoscaling)
+
+
+def keep_scale_readable(seen: Observation, app: StreamApp, replicas: int) -> list[Action]:
+    """Fills in `spec.replicas`, without which the API server gives an HPA or KEDA an error in place of the scale.
+
+    A default in the CRD would not do: it would take a running app back to one pod when its manifest drops the field.
+    """
+    stored = seen.stored
+    changes: Object | None = None
+    if app.spec.replicas is None:
+        if app.spec.autoscaling is None:
+            changes = {"spec": {"replicas": replicas}}
+    elif stored.replicas_managers == {FIELD_MANAGER}:
+        # Otherwise a manifest that later gains a count would fail a server-side apply, as a conflict with us.
+        changes = stored.disowning_replicas()
+    elif stored.replicas_managers == set() and app.spec.autoscaling is not None:
+        # The count that we filled in would be stale, and yet be obeyed, when the autoscaler is next turned off.
+        changes = {"spec": {"replicas": None}}
+    return [] if changes is None else [Patch(seen.resource, changes=changes)]
 
 
 def next_size(seen: Observation, wanted: int) -> tuple[int, str | None]:

@@ -128,6 +128,17 @@ class StoredApp(View):
         return int(self._spec.get("autoscaling", {}).get("windowSeconds", WINDOW_SECONDS))
 
     @property
+    def replicas_managers(self) -> set[str] | None:
+        """Those who have set `spec.replicas`. None if the API server keeps no such record of this object."""
+        entries = self._metadata.get("managedFields")
+        return {entry["manager"] for entry in entries if _manages_replicas(entry)} if entries else None
+
+    def disowning_replicas(self) -> Object:
+        """The changes after which `spec.replicas` keeps its value, and has no manager."""
+        others = [entry for entry in self._metadata["managedFields"] if not _manages_replicas(entry)]
+        return {"metadata": {"managedFields": others}}
+
+    @property
     def is_suspended(self) -> bool:
         return bool(self._spec.get("suspend"))
 
@@ -284,6 +295,10 @@ class PodView(View):
 
 def _requested(claim: Object) -> str:
     return str(claim["spec"]["resources"]["requests"]["storage"])
+
+
+def _manages_replicas(entry: Object) -> bool:
+    return "f:replicas" in entry.get("fieldsV1", {}).get("f:spec", {})
 
 
 def _time(text: str | None) -> datetime | None:

@@ -200,7 +200,7 @@ class Spec(Model):
     topics: Annotated[list[Topic], Field(max_length=200)] = Field(default_factory=list)
     """Inputs and outputs that the pods create if they are missing. One that exists is never changed or deleted."""
     replicas: Annotated[int, Field(ge=0, le=1000)] | None = None
-    """Pods. Left out, the count stays as it is, and starts at 1. With `autoscaling`, only the count to start from."""
+    """Pods. Left out, it is filled in with the present count, at first 1. With `autoscaling`, only where to start."""
     workers: Annotated[int, Field(ge=1, le=256)] | None = None
     """Processes in each pod, each able to use one core. Default: one for each CPU of the limit, or 1."""
     standby_replicas: Annotated[int, Field(ge=0, le=16)] | None = None

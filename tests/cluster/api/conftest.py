@@ -16,7 +16,14 @@ _NUMBERS = itertools.count()
 
 @pytest.fixture(scope="package")
 def server(tmp_path_factory):
-    controllers = ("statefulset", "garbagecollector", "namespace", "pvc-protection", "disruption")
+    controllers = (
+        "statefulset",
+        "garbagecollector",
+        "namespace",
+        "pvc-protection",
+        "disruption",
+        "horizontalpodautoscaling",
+    )
     flags = ["--enable-admission-plugins=OwnerReferencesPermissionEnforcement"]
     with api_server(tmp_path_factory.mktemp("api"), controllers=controllers, flags=flags) as running:
         install_chart(running, "tailrace")

@@ -13,12 +13,12 @@ class ApiServer(Kubernetes):
     def __init__(self, authority, directory):
         super().__init__(authority.admin_kubeconfig(), directory)
         self.url = authority.server
-        self._authority = authority
+        self.authority = authority
 
     def service_account_kubeconfig(self, namespace, name):
         """A kubeconfig with only the rights that RBAC gives this service account."""
         token = self.kubectl("create", "token", name, f"--namespace={namespace}", "--duration=24h").strip()
-        return self._authority.token_kubeconfig(f"{namespace}.{name}", token)
+        return self.authority.token_kubeconfig(f"{namespace}.{name}", token)
 
 
 @contextlib.contextmanager
@@ -55,5 +55,6 @@ def api_server(directory, *, controllers=(), flags=()):
             start(
                 "kube-controller-manager", f"--kubeconfig={server.kubeconfig}", "--leader-elect=false",
                 "--secure-port=0", f"--controllers={','.join(controllers)}",
+                "--horizontal-pod-autoscaler-sync-period=1s",
             )  # fmt: skip
         yield server

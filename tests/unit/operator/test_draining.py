@@ -3,7 +3,7 @@
 import pytest
 
 from tailrace.spec.scratch import delete_earlier_scratch
-from tailrace_operator.plan.actions import Annotate
+from tailrace_operator.plan.actions import Patch
 from tests.harness.planner_world import World
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
@@ -61,7 +61,7 @@ def test_pods_that_an_earlier_operator_made_are_marked_for_the_autoscaler_and_no
         earlier.setattr("tailrace_operator.plan.planner._Pass._allow_eviction", lambda _: [])
         world = World(replicas=2).settle()
     world.done.clear()
-    assert [(type(action), action.name) for action in world.run(30).done] == [(Annotate, "app-0"), (Annotate, "app-1")]
+    assert [(type(action), action.name) for action in world.run(30).done] == [(Patch, "app-0"), (Patch, "app-1")]
     assert [pod["metadata"]["annotations"][SAFE_TO_EVICT] for pod in world.all("Pod")] == ["tmp", "tmp"]
 
     world.edit(restartNonce=1)

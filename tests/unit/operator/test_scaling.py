@@ -99,6 +99,13 @@ def test_it_holds_during_restoration_and_rollouts_and_when_a_figure_is_unknown()
     assert (world.status["desiredReplicas"], world.status["autoscaling"]["reason"]) == (2, "Measuring")
 
 
+def test_a_count_that_is_left_out_is_filled_in_with_the_one_that_runs():
+    assert World().settle().spec["replicas"] == 1
+    world = World(replicas=3, suspend=True).run(2)
+    world.edit(replicas=None)
+    assert world.run(2).spec["replicas"] == 3
+
+
 def test_scale_in_drains_one_pod_at_a_time_and_keeps_the_claims():
     world = World(replicas=4).settle()
     world.edit(replicas=1)
