@@ -49,14 +49,14 @@ def refuses_plain_secrets(server):
 class Operator:
     """One replica, started with the arguments and the service account of the release's Deployment."""
 
-    def __init__(self, server, release, directory, identity="operator", flags=()):
+    def __init__(self, server, release, directory, identity="operator", flags=(), program=None):
         (deployment,) = server.list("deployments", f"--namespace={release}")
         pod = deployment["spec"]["template"]["spec"]
         (container,) = pod["containers"]
         self.port = free_port()
         self.log = directory / f"{identity}.log"
         self._command = [
-            str(Path(sys.executable).parent / container["command"][0]),
+            str(program or Path(sys.executable).parent / container["command"][0]),
             *container["args"],
             *(f"--listen=127.0.0.1:{self.port}", f"--identity={identity}", *flags),
         ]

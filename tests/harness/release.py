@@ -12,11 +12,20 @@ from tools import ROOT
 
 VERSION = "0.1.0"
 COMMIT = "596c4a89efa89ffa3c821152b439dd23e4cb5882"
+_EXTRA = "operator"
 
 
 def python():
     """An interpreter that has that release, with the libraries that it pinned."""
     return str(_installed() / "venv/bin/python")
+
+
+def operator():
+    return _installed() / "venv/bin/tailrace-operator"
+
+
+def chart():
+    return _installed() / "source/charts/tailrace"
 
 
 def wheel():
@@ -25,7 +34,7 @@ def wheel():
 
 
 def _installed():
-    return cache.cached(f"releases/{COMMIT[:12]}-{sys.implementation.cache_tag}", _install)
+    return cache.cached(f"releases/{COMMIT[:12]}-{_EXTRA}-{sys.implementation.cache_tag}", _install)
 
 
 def _install(directory):
@@ -33,7 +42,8 @@ def _install(directory):
     unpack(source, fileobj=io.BytesIO(archive(ROOT)))
     _run(sys.executable, "-m", "venv", directory / "venv")
     _run(*pip, "wheel", "--no-deps", "--wheel-dir", directory / "wheel", source)
-    _run(*pip, "install", "--constraint", source / "constraints.txt", *(directory / "wheel").glob("*.whl"))
+    (built,) = (directory / "wheel").glob("*.whl")
+    _run(*pip, "install", "--constraint", source / "constraints.txt", f"{built}[{_EXTRA}]")
 
 
 def archive(repository):
