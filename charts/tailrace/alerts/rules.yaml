@@ -27,6 +27,21 @@ groups:
             {{ $labels.namespace }}/{{ $labels.streamapp }} has a lag of {{ $value | humanize }},
             is not restoring, and has committed no record for over 5 minutes.
 
+      # A hung worker's lag is unknown, so the rule above misses it. The worker is restarted within a minute of reporting
+      # this, and takes five more to report it again, so the window keeps the alert firing in between.
+      - alert: TailraceWorkerStuck
+        expr: |
+          max by (namespace, streamapp, pod) (
+            max_over_time(tailrace_problems{reason=~"Stalled|NoProgress", severity="error"}[10m])
+          ) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A worker of a StreamApp hangs, or gets nowhere with a task.
+          description: >-
+            In the last 10 minutes, a worker of {{ $labels.namespace }}/{{ $labels.pod }} has been stuck
+            for task.timeout.ms or max.poll.interval.ms.
+
       - alert: TailraceTaskParked
         expr: sum by (namespace, streamapp) (tailrace_tasks{role="active", state="parked"}) > 0
         for: 2m

@@ -78,6 +78,22 @@ CASES = [
     Case("TailraceNoProgress", "working", [series("lag_records", flat(500)), series("records_in_total", "0+9x40")]),
     Case("TailraceNoProgress", "idle", [series("lag_records", flat(0)), series("records_in_total", flat(90))]),
     Case("TailraceNoProgress", "restoring", [series("lag_records", flat(500)), RESTORING]),
+    *(
+        Case(
+            "TailraceWorkerStuck",
+            story,
+            [series("problems", values, reason=reason, severity="error"), series("records_in_total", "0+9x40")],
+            "In the last 10 minutes, a worker of shop/orders-0 has been stuck "
+            "for task.timeout.ms or max.poll.interval.ms.",
+            {**APP, "pod": "orders-0"},
+        )
+        for story, reason, values in [
+            ("hung for good while others work", Reason.NO_PROGRESS, flat(1)),
+            ("hung, restarted and hung again", Reason.STALLED, "_x26 1 stale _x5 1 stale"),
+        ]
+    ),
+    Case("TailraceWorkerStuck", "once, long ago", [series("problems", "1 stale", reason="Stalled", severity="error")]),
+    Case("TailraceWorkerStuck", "restoring", [series("problems", flat(1), reason="NoProgress", severity="warning")]),
     Case(
         "TailraceTaskParked",
         "parked",
