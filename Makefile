@@ -10,7 +10,7 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 # Some machines set this. Every process that a test starts would then compile the whole package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test computing quick lint format unit conformance integration cluster bench images push dashboards browser
+.PHONY: help demo test computing quick lint format unit conformance integration cluster gitops bench images push release dashboards browser
 
 help:
 	@sed -n 's/^\([a-z]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F '|' '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -56,6 +56,9 @@ integration: $(VENV)/.test browser ## tests on a real Kafka
 cluster: $(VENV)/.test ## tests on a real Kubernetes
 	$(PYTEST) -q -rs tests/cluster
 
+gitops: $(VENV)/.test ## the manual's health checks under Argo CD's and Flux's code; needs Go, and is not in `make test`
+	$(PYTEST) -q tests/gitops
+
 bench: $(VENV)/.test ## BENCH=throughput (the default), ordering, limits, soak, failover, queries or operator, with ARGS=...
 	$(PY) -m benchmarks.$(BENCH) $(ARGS)
 
@@ -64,6 +67,9 @@ images: $(VENV)/.dev ## the runtime and operator images, with docker, podman or 
 
 push: $(VENV)/.dev ## publish them to REGISTRY=..., and print the helm install line
 	$(PY) -m tools.images push --registry "$(REGISTRY)"
+
+release: $(VENV)/.dev ## publish both images for x86 and Arm, and the chart, to REGISTRY=...
+	$(PY) -m tools.release
 
 dashboards: $(VENV)/.test ## generate the chart's Grafana dashboards
 	$(PY) -m tools.dashboards

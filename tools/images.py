@@ -33,11 +33,16 @@ def repository(target: str, registry: str | None) -> str:
 
 def install_command(registry: str, tag: str) -> list[str]:
     """The command that installs the chart with these images."""
-    return [
-        *("helm", "install", "tailrace", "charts/tailrace"),
-        *("--namespace", "tailrace", "--create-namespace", "--wait"),
-        *("--set-string", f"image.registry={registry}", "--set-string", f"image.tag={tag}"),
-    ]
+    values = ["--set-string", f"image.registry={registry}", "--set-string", f"image.tag={tag}"]
+    return [*helm_install("charts/tailrace"), *values]
+
+
+def helm_install(*chart: str) -> list[str]:
+    return ["helm", "install", "tailrace", *chart, "--namespace", "tailrace", "--create-namespace", "--wait"]
+
+
+def project_version() -> str:
+    return str(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"])
 
 
 def find_container_tool(chosen: str | None) -> str:
@@ -62,16 +67,18 @@ def build(tool: str, target: str, image: str, *, base_image: str | None, platfor
         options += ["--build-arg", f"BASE_IMAGE={base_image}"]
     if platform is not None:
         options += ["--platform", platform]
-    _run([tool, "build", *options, str(ROOT)], f"Could not build {image}; the cause is above.")
+    run([tool, "build", *options, str(ROOT)], f"Could not build {image}; the cause is above.")
 
 
 def push(tool: str, image: str) -> None:
-    _run([tool, "push", image], f"Could not push {image}. Check the registry's name, and `{Path(tool).name} login`.")
+    run([tool, "push", image], f"Could not push {image}. Check the registry's name, and `{Path(tool).name} login`.")
 
 
-def checked_registry(registry: str | None) -> str:
+def checked_registry(registry: str | None, make_target: str) -> str:
     if registry is None:
-        raise ImageError("Name a registry that your cluster can pull from: make push REGISTRY=registry.example.com/me")
+        raise ImageError(
+            f"Name a registry that your cluster can pull from: make {make_target} REGISTRY=registry.example.com/me"
+        )
     registry = registry.strip().rstrip("/")
     if _REGISTRY.fullmatch(registry) is None:
         raise ImageError(
@@ -83,13 +90,13 @@ def checked_registry(registry: str | None) -> str:
 
 def checked_tag(tag: str | None) -> str:
     if tag is None:
-        return str(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"])
+        return project_version()
     if _TAG.fullmatch(tag) is None:
         raise ImageError(f"TAG is {tag!r}. A tag is up to 128 letters, digits, dots, dashes and underscores.")
     return tag
 
 
-def _run(command: Sequence[str], advice: str) -> None:
+def run(command: Sequence[str], advice: str) -> None:
     print(shlex.join(command), flush=True)
     if subprocess.run(command, check=False).returncode != 0:
         raise ImageError(advice)
@@ -113,7 +120,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parse(arguments)
     try:
-        registry = checked_registry(options.registry) if options.action == "push" else None
+        registry = checked_registry(options.registry, "push") if options.action == "push" else None
         tag = checked_tag(options.tag)
         tool = find_container_tool(options.container_tool)
         images = {target: f"{repository(target, registry)}:{tag}" for target in TARGETS}

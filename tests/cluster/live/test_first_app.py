@@ -7,9 +7,11 @@ import pytest
 from tests.cluster.live.wordcount import changelog_of, pour_until, replacement_held, restoration_held
 from tests.harness.cluster import readme
 from tests.harness.cluster.installation import OPERATOR_NAMESPACE, PATIENCE, RELEASE
+from tests.harness.cluster.programs import ProgramError, run
 from tests.harness.cluster.streamapp import StreamApp, eventually
 from tests.harness.cluster.traffic import Traffic
 from tests.harness.dashboards import CHART
+from tools import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -88,14 +90,22 @@ def test_a_pod_deleted_with_its_volume_is_restored_in_plain_sight(cluster, app, 
     traffic.assert_exact()
 
 
-def test_the_packaged_chart_installs_over_a_running_app_and_restarts_nothing(cluster, app, traffic, tmp_path):
+def test_a_release_installs_from_the_registry_over_a_running_app_and_restarts_nothing(cluster, app, traffic):
+    """The apps of all later tests get their operator, and their default image, from this release."""
+    registry = f"{cluster.site.registry}/{cluster.tag}"
+    architecture = cluster.list("nodes")[0]["status"]["nodeInfo"]["architecture"]
+    make_release = ["make", "--silent", "release", f"REGISTRY={registry}", f"PLATFORMS=linux/{architecture}"]
+    install = run(*make_release, cwd=ROOT, env=cluster.make_environment).splitlines()[-1]
+    with pytest.raises(ProgramError, match="already has"):
+        run(*make_release, cwd=ROOT, env=cluster.make_environment)
     wait_until_at_rest(app)
     before = app.containers()
-    cluster.helm("package", CHART, f"--destination={tmp_path}")
-    (package,) = tmp_path.glob("tailrace-*.tgz")
 
     cluster.helm("uninstall", RELEASE, f"--namespace={OPERATOR_NAMESPACE}", "--wait")
-    cluster.helm(*(package if part == "charts/tailrace" else part for part in cluster.install_command[1:]))
+    assert install.startswith("helm install tailrace oci://") and "--set" not in install
+    readme.paste(install, cluster.environment)
+    (operator,) = eventually(cluster.leading_operator)["spec"]["containers"]
+    assert operator["image"].startswith(f"{registry}/tailrace-operator:")
 
     app.edit(deletionPolicy={"deadlineSeconds": PATIENCE})  # a new generation, for the new operator to observe
     app.wait_for("Ready", "Running")

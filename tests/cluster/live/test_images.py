@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import os
 from collections import Counter
 
 import yaml
@@ -14,7 +15,7 @@ from tests.harness.cluster.programs import run
 from tests.harness.cluster.streamapp import StreamApp, eventually
 from tests.harness.cluster.tether import tethered
 from tests.harness.waiting import wait_for_value
-from tools import ROOT
+from tools import ROOT, release
 
 LAPTOP = ("-b", "localhost:9094")
 
@@ -50,6 +51,20 @@ def test_the_runtime_image_is_this_source_pinned_compiled_and_not_root(cluster):
     assert {name for name, _ in installed.items() - pinned} <= {"tailrace", "pip", "setuptools", "wheel"}
     assert "confluent-kafka" in installed
     assert "kopf" not in installed
+
+
+def test_a_release_has_an_image_for_each_platform_under_one_name(cluster, tmp_path, monkeypatch):
+    """With a Dockerfile that runs nothing, and so needs no emulator."""
+    for variable, value in cluster.site.build_environment.items():
+        monkeypatch.setenv(variable, value)
+    tool, image = os.environ.get("CONTAINER_TOOL", "buildah"), f"{cluster.site.registry}/platforms:{cluster.tag}"
+    (tmp_path / "Dockerfile").write_text("FROM scratch\nCOPY Dockerfile /\n")
+
+    for _ in range(2):  # as after a failure
+        release.publish_image(tool, image, release.PLATFORMS, [str(tmp_path)])
+
+    listed = json.loads(run(tool, "manifest", "inspect", image))["manifests"]
+    assert sorted(each["platform"]["architecture"] for each in listed) == ["amd64", "arm64"]
 
 
 def test_the_tutorials_app_runs_from_an_image_of_its_own(cluster, tmp_path):

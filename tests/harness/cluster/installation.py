@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-import shlex
 import sys
 import time
+from functools import cached_property
 
 from tests.harness.cluster import readme
 from tests.harness.cluster.client import Kubernetes
@@ -50,15 +50,18 @@ class Installation(Kubernetes):
         self.created = time.time()
         self.tag = unique("test")  # a node must never run an image that an earlier run left on it
         self.runtime_image = f"{site.registry}/tailrace-runtime:{self.tag}"
-        self.install_command = self.kafka = None
+        self.kafka = None
 
     def set_up(self):
         self.kubectl("label", "namespace", NAMESPACE, "pod-security.kubernetes.io/enforce=restricted")
-        search_path = os.pathsep.join([self.environment["PATH"], self.site.build_environment.get("PATH", "")])
-        variables = {"REGISTRY": self.site.registry, "TAG": self.tag, "PATH": search_path, "VENV": str(self._venv())}
-        printed = readme.paste(readme.steps()[0], self.environment | self.site.build_environment | variables)
-        self.install_command = next(shlex.split(line) for line in printed.splitlines() if line.startswith("helm "))
+        readme.paste(readme.steps()[0], self.make_environment | {"REGISTRY": self.site.registry, "TAG": self.tag})
         self.kafka = Kafka(f"{self.get('service', 'kafka')['spec']['clusterIP']}:9092")
+
+    @cached_property
+    def make_environment(self):
+        """For the `make` targets that build and publish."""
+        search_path = os.pathsep.join([self.environment["PATH"], self.site.build_environment.get("PATH", "")])
+        return self.environment | self.site.build_environment | {"PATH": search_path, "VENV": str(self._venv())}
 
     def _venv(self):
         """One that `make` finds ready, since it could not install anything from the cluster's network."""

@@ -65,6 +65,10 @@ def prometheus():
     return conda("prometheus", ["prometheus=2.34.0"]) / "prometheus"
 
 
+def workflow_linters():
+    return conda("workflow-linters", ["actionlint=1.7.12", "shellcheck"])
+
+
 def promtool():
     """conda-forge's Prometheus has no promtool, and Debian's has no Kubernetes discovery: hence one of each."""
     if installed := shutil.which("promtool"):

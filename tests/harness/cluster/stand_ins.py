@@ -66,6 +66,7 @@ class Builder:
             "BASE_IMAGE": self.base_image,
             "BUILDER": str(self.storage),
             "REGISTRY": registry,
+            "PLAIN_HTTP": "true",
             "TOOLS": str(programs.container_tools()),
             "WHEELHOUSE": str(wheelhouse()),
         }
