@@ -12,7 +12,7 @@ from tailrace.spec.app import StreamApp
 from tailrace.spec.properties import ALLOW_STATE_LOSS, app_properties
 from tailrace_operator import names
 from tailrace_operator.names import Kind, Object
-from tailrace_operator.objects.pod import PROPERTIES_FILE, pod_template
+from tailrace_operator.objects.pod import PROPERTIES_FILE, app_container, pod_template
 from tailrace_operator.objects.source import Code
 
 _TEMPLATE_FILE = "pod-template.v1.json"
@@ -21,6 +21,12 @@ _RESTARTS_NOTHING = {
     *("replicas", "autoscaling", "suspend", "storage", "disruptionBudget"),
     *("upgrade", "reset", "deletionPolicy", "restartNonce"),
 }
+_CONNECTION_PROPERTIES = ("bootstrap.", "security.", "ssl.", "sasl.")
+_NETWORK_FIELDS = ("serviceAccountName", "dnsPolicy", "dnsConfig", "hostAliases", "hostNetwork")
+_PLACEMENT_FIELDS = (
+    *("nodeName", "nodeSelector", "affinity", "tolerations", "topologySpreadConstraints"),
+    *("priorityClassName", "runtimeClassName", "schedulerName", "resources"),
+)
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,25 @@ class Revision:
         """A digest of what its pods install, if they install anything."""
         digest: str | None = self.template["metadata"]["annotations"].get(names.REQUIREMENTS_ANNOTATION)
         return digest
+
+    @property
+    def connection(self) -> object:
+        """What decides where a pod looks for Kafka, and whether it is let in. A NetworkPolicy goes by labels."""
+        spec, container = self.template["spec"], app_container(self.template)
+        return (
+            [line for line in self.properties.splitlines() if line.startswith(_CONNECTION_PROPERTIES)],
+            [each for each in container.get("env", []) if not str(each["name"]).startswith("TAILRACE_")],
+            container.get("envFrom"),
+            [volume for volume in spec["volumes"] if volume["name"] == "credentials"],
+            self.template["metadata"]["labels"] | {names.REVISION_LABEL: None},
+            [spec.get(field) for field in _NETWORK_FIELDS],
+        )
+
+    @property
+    def placement(self) -> object:
+        """What decides which nodes can take a pod."""
+        spec = self.template["spec"]
+        return [spec.get(field) for field in _PLACEMENT_FIELDS], [each.get("resources") for each in spec["containers"]]
 
     @property
     def config_maps(self) -> set[str]:

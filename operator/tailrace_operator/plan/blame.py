@@ -16,19 +16,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from tailrace.spec.status import Reason, WaitReason
-from tailrace_operator import names
-from tailrace_operator.objects.pod import app_container
 from tailrace_operator.objects.revision import Revision
 from tailrace_operator.plan.observation import Observation
 from tailrace_operator.plan.pods import Pod, holdups, unrest
 from tailrace_operator.status import Phase, Rollout
-
-_CONNECTION_PROPERTIES = ("bootstrap.", "security.", "ssl.", "sasl.")
-_NETWORK_FIELDS = ("serviceAccountName", "dnsPolicy", "dnsConfig", "hostAliases", "hostNetwork")
-_PLACEMENT_FIELDS = (
-    *("nodeName", "nodeSelector", "affinity", "tolerations", "topologySpreadConstraints"),
-    *("priorityClassName", "runtimeClassName", "schedulerName", "resources"),
-)
 
 
 @dataclass(frozen=True)
@@ -91,11 +82,11 @@ class Blame:
     def _can_connect(self) -> bool:
         """An image can break a connection too, which shows if a pod of another revision works meanwhile."""
         others_work = any(pod.is_well and pod.report is not None for pod in self._others)
-        return self._has_started() or (self._keeps(_connection) and not others_work)
+        return self._has_started() or (self._keeps(lambda revision: revision.connection) and not others_work)
 
     def _fits_the_nodes(self) -> bool:
         """That one pod has found room says nothing of the others."""
-        return self.rollout.phase == Phase.SOAKING or self._keeps(_placement)
+        return self.rollout.phase == Phase.SOAKING or self._keeps(lambda revision: revision.placement)
 
     def _keeps(self, part: Callable[[Revision], object]) -> bool:
         new, old = self.seen.revision(self.rollout.revision), self.seen.revision(self.fallback)
@@ -134,21 +125,3 @@ RULES: dict[str, Callable[[Blame], bool]] = {
 
 _SYMPTOMS = {Reason.STALLED, Reason.COMMIT_FAILING, "NoProgress"}
 """Any other fault of the same pod would explain these."""
-
-
-def _connection(revision: Revision) -> object:
-    """What decides where a pod looks for Kafka, and whether it is let in. A NetworkPolicy goes by labels."""
-    spec, container = revision.template["spec"], app_container(revision.template)
-    return (
-        [line for line in revision.properties.splitlines() if line.startswith(_CONNECTION_PROPERTIES)],
-        [each for each in container.get("env", []) if not str(each["name"]).startswith("TAILRACE_")],
-        container.get("envFrom"),
-        [volume for volume in spec["volumes"] if volume["name"] == "credentials"],
-        revision.template["metadata"]["labels"] | {names.REVISION_LABEL: None},
-        [spec.get(field) for field in _NETWORK_FIELDS],
-    )
-
-
-def _placement(revision: Revision) -> object:
-    spec = revision.template["spec"]
-    return [spec.get(field) for field in _PLACEMENT_FIELDS], [each.get("resources") for each in spec["containers"]]

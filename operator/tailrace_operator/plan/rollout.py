@@ -11,7 +11,7 @@
     any -> RollbackHeld               the revision to go back to cannot read the plan: no pod is started with it
 
 No deadline runs while what holds a rollout up is not the revision's fault, which `blame.py` decides. A new attempt
-starts only when the revision, the upgrade policy or the reset changes. The spec is never rewritten.
+starts only when the revision, the upgrade policy or the reset changes. A rollback leaves the spec as it is.
 """
 
 from dataclasses import dataclass, replace
