@@ -59,29 +59,30 @@ class Release:
         return ["--plain-http"] if self.plain_http else []
 
 
-def publish_image(tool: str, image: str, platforms: str, build_arguments: Sequence[str]) -> None:
+def publish_image(buildah: str, image: str, platforms: str, build_arguments: Sequence[str]) -> None:
     """Builds for each platform, and pushes them all under one name, from which a node picks its own."""
     # A build adds to any list that has the name already, so each gets a new one.
     manifest_list = f"localhost/tailrace-release:{uuid.uuid4().hex}"
     try:
+        # No --layers: buildah's cache can give one platform the layer of another.
         run(
-            [tool, "build", "--layers", "--platform", platforms, "--manifest", manifest_list, *build_arguments],
+            [buildah, "build", "--platform", platforms, "--manifest", manifest_list, *build_arguments],
             f"Could not build {image}; the cause is above. Building for another CPU needs qemu-user-static.",
         )
         run(
-            [tool, "manifest", "push", "--all", manifest_list, f"docker://{image}"],
-            f"Could not push {image}. Check the registry's name, and `{Path(tool).name} login`.",
+            [buildah, "manifest", "push", "--all", manifest_list, f"docker://{image}"],
+            f"Could not push {image}. Check the registry's name, and `buildah login`.",
         )
     finally:
-        subprocess.run([tool, "manifest", "rm", manifest_list], capture_output=True, check=False)
+        subprocess.run([buildah, "manifest", "rm", manifest_list], capture_output=True, check=False)
 
 
 def _checked_release(options: argparse.Namespace) -> Release:
     registry, version = images.checked_registry(options.registry, "release"), images.project_version()
     if options.git_tag not in (None, f"v{version}"):
         raise ImageError(f"The tag is {options.git_tag}, but pyproject.toml has version {version}. Make them agree.")
-    if Path(options.container_tool).name not in ("buildah", "podman"):
-        raise ImageError(f"CONTAINER_TOOL is {options.container_tool!r}, but a release needs buildah or podman.")
+    if Path(options.container_tool).name != "buildah":
+        raise ImageError(f"CONTAINER_TOOL is {options.container_tool!r}, but a release needs buildah.")
     for program in (options.container_tool, "helm"):
         if shutil.which(program) is None:
             raise ImageError(f"A release needs {program}, which is not a program on PATH.")
@@ -98,7 +99,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         ("GIT_TAG", None, "the tag that is being released, which must be v and the project's version"),
         ("PLATFORMS", PLATFORMS, f"by default, {PLATFORMS}"),
         ("BASE_IMAGE", None, "any image with Python 3.11 or later and pip"),
-        ("CONTAINER_TOOL", "buildah", "buildah, or podman"),
+        ("CONTAINER_TOOL", "buildah", "the path of buildah, if it is not on PATH"),
         ("PLAIN_HTTP", None, "true, to have Helm talk to a registry that has no TLS"),
     ]:
         option = "--" + variable.lower().replace("_", "-")

@@ -95,9 +95,10 @@ def test_a_release_installs_from_the_registry_over_a_running_app_and_restarts_no
     registry = f"{cluster.site.registry}/{cluster.tag}"
     architecture = cluster.list("nodes")[0]["status"]["nodeInfo"]["architecture"]
     make_release = ["make", "--silent", "release", f"REGISTRY={registry}", f"PLATFORMS=linux/{architecture}"]
-    install = run(*make_release, cwd=ROOT, env=cluster.make_environment).splitlines()[-1]
+    environment = cluster.make_environment | {"BUILDAH_LAYERS": "true"}  # to reuse what `make push` has built
+    install = run(*make_release, cwd=ROOT, env=environment).splitlines()[-1]
     with pytest.raises(ProgramError, match="already has"):
-        run(*make_release, cwd=ROOT, env=cluster.make_environment)
+        run(*make_release, cwd=ROOT, env=environment)
     wait_until_at_rest(app)
     before = app.containers()
 
