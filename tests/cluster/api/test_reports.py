@@ -83,9 +83,9 @@ def test_the_parents_labels_and_annotations_reach_no_child(operator, team):
     app["metadata"] |= {"labels": {"app.kubernetes.io/instance": "tracked"}, "annotations": {"argo": "tracked"}}
     team.server.apply(app)
     team.wait_for("pod", "app-0")
-    team.wait_for("pdb")
+    team.wait_for("service", "app-queries")
     children = team.server.list(CHILDREN, team.flag)
-    assert len(children) == 7
+    assert len(children) == 9
     assert "tracked" not in json.dumps(children)
 
 
