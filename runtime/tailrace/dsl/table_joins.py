@@ -65,15 +65,12 @@ def _of_closed_windows(
     if any(closing.is_suppressed for closing in closings):
         raise TopologyError('emit="close" already gives each window once: remove suppress, or put it after the join')
     name = left.flow.state_name("join", options.get("name"), others=[right.flow]) if wants_store(options) else None
-    store = None
-    if any(closing.pace != closings[0].pace for closing in closings):
-        prefix = name or left.flow.state_name("window-join", None, others=[right.flow])
-        store_name = prefix._replace(name=f"{prefix.name}-waiting")
-        store = left.flow.add_store(store_name, UnmatchedLayout(), key, Bytes, options, queryable=False)
+    prefix = name or left.flow.state_name("window-join", None, others=[right.flow])
+    store_name = prefix._replace(name=f"{prefix.name}-waiting")
+    store = left.flow.add_store(store_name, UnmatchedLayout(), key, Bytes, options, queryable=False)
     join = ClosedWindowJoin(rows, closings, {LEFT: left.flow.value, RIGHT: right.flow.value}, store)
-    waiting = [] if store is None else [store]
-    this = left.flow.then("KTABLE-JOINTHIS", ClosedWindowSide(join, LEFT), stores=waiting)
-    other = right.flow.then("KTABLE-JOINOTHER", ClosedWindowSide(join, RIGHT), stores=waiting)
+    this = left.flow.then("KTABLE-JOINTHIS", ClosedWindowSide(join, LEFT), stores=[store])
+    other = right.flow.then("KTABLE-JOINOTHER", ClosedWindowSide(join, RIGHT), stores=[store])
     this.graph.copartitioned.append((this.node, other.node))
     flow = replace(this.then("KTABLE-MERGE", PassChanges(), others=[other]), key=key).with_serdes(options, "value")
     # Each window is given once, so there are no old values to work out.

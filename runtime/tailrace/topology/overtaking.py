@@ -12,7 +12,6 @@ from functools import cache
 
 from tailrace.processors.aggregations.windowing import WindowAggregate
 from tailrace.processors.custom import Custom
-from tailrace.processors.joins.closed_windows import ClosedWindowSide
 from tailrace.processors.joins.streams import StreamJoinSide
 from tailrace.processors.sink import Sink
 from tailrace.topology.graph import Node, reach
@@ -27,10 +26,6 @@ class Overtaking:
     def __init__(self, structure: Structure, nodes: Sequence[Node]) -> None:
         self._structure = structure
         self._routes_by_record = any(callable(sink.topic) for node in nodes for sink in _sinks(node))
-        # A join with no store keeps one side's windows in memory until the record ends, where no commit saves them.
-        self._waits_in_memory = any(
-            isinstance(node.operator, ClosedWindowSide) and node.operator.join.store is None for node in nodes
-        )
         self.followers = cache(self._followers)
         self.guards: dict[Node, set[str]] = defaultdict(set)
         """For each step that could tell, the steps whose releases must be out before it runs."""
@@ -40,8 +35,8 @@ class Overtaking:
 
     def may_stop(self, node: Node) -> bool:
         """Not if what follows it uses a store that an earlier step goes on writing after it has forwarded."""
-        if self._waits_in_memory:
-            return False
+        if not node.operator.releases:
+            return True  # its jobs run from time hooks, when no earlier step is half way through a record
         earlier = reach(node.parents, lambda each: each.parents)
         writing = (each for each in earlier if _writes_after_forwarding(each))
         return self._used_by(writing).isdisjoint(self._used_by(self.followers(node)))

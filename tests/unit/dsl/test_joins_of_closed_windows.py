@@ -7,7 +7,6 @@ import pytest
 
 from tailrace import SessionWindows, SlidingWindows, StreamsBuilder, TimeWindows, TopologyError
 from tailrace.testing import TopologyTestDriver
-from tailrace.topology import Blueprint
 from tests.harness.driving import FOLDING, ms, pipe, values, windows
 
 TENS = TimeWindows(ms(10), grace=ms(0))
@@ -106,14 +105,13 @@ def test_filters_other_graces_and_a_third_table_may_come_between():
 
 
 @pytest.mark.parametrize("retention", [None, ms(1000)])
-def test_two_aggregations_of_one_stream_need_no_store_between(retention):
+def test_two_aggregations_of_one_stream_are_joined_by_the_record_that_closes_them(retention):
     builder = StreamsBuilder()
     grouped = builder.stream("in").group_by_key().windowed_by(TENS)
     counts = grouped.count(name="counts", emit="close", retention=retention)
     sums = grouped.reduce(lambda total, more: total + more, name="sums", emit="close", retention=retention)
     sums.outer_join(counts, lambda total, count: total / count).to_stream().to("out")
 
-    assert list(Blueprint(builder.build(), "test").stores) == ["counts", "sums"]
     with TopologyTestDriver(builder) as driver:
         pipe(driver, "a=1@1 a=2@2 b=5@3 a=9@15")
         assert windows(driver) == [("a", 0, 10, 1.5), ("b", 0, 10, 5.0)]

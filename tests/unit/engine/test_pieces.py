@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from tailrace import JoinWindows, Processor, Record, SessionWindows, SlidingWindows, StreamsBuilder, TimeWindows
+from tailrace import JoinWindows, Processor, Record, SessionWindows, SlidingWindows, StreamsBuilder, TimeWindows, stores
 from tailrace.coordination.offset_notes import is_owing
 from tailrace.errors import UnavailableError
 from tests.harness.driving import ms
@@ -43,6 +43,13 @@ def windows_of_windows(builder):
     return counts.suppress(ms(0)).to_stream().map(lambda window, count: (window.key, str(count)))
 
 
+def joined_windows(builder):
+    grouped = source(builder).group_by_key().windowed_by(WINDOWS)
+    counts, texts = grouped.count(name="counts", emit="close"), grouped.reduce(max, name="texts", emit="close")
+    joined = counts.outer_join(texts, lambda count, text: f"{count} {text}")
+    return joined.to_stream().map(lambda window, both: (window.key, both))
+
+
 def suppress(builder):
     return source(builder).group_by_key().count(name="counts").suppress(ms(1000)).to_stream().map_values(str)
 
@@ -79,6 +86,18 @@ def timers(builder):
     return source(builder).process(Timeouts, name="timeouts")
 
 
+class Tally(Processor):
+    def process(self, record):
+        tally = self.context.store("tally")
+        self.context.forward(record.replace(value=str(seen := tally.get("seen") or 0)))
+        tally.put("seen", seen + 1)
+
+
+def timers_between_users_of_one_store(builder):
+    before = source(builder).process_values(Tally, stores=[stores.key_value("tally", value=int)])
+    return before.process_values(Timeouts, name="timeouts").process_values(Tally, stores=["tally"])
+
+
 class Sourced(Processor):
     def process(self, record):
         self.context.forward(record.replace(value=f"{self.context.source} at {self.context.stream_time}"))
@@ -100,6 +119,7 @@ RELEASES = {
     for define in (
         *(windows, idle_windows, two_windows_to_one_topic, windows_of_windows, windows_and_a_processor),
         *(windows_in_batches, suppress, outer_join, join_with_grace, foreign_key, expiry, timers),
+        *(joined_windows, timers_between_users_of_one_store),
     )
 }
 

@@ -541,11 +541,12 @@ def join_table_placed_by_crc32(program, flow, kind, by_foreign_key, store, cache
     return flow.then_table(getattr(left, kind)(right, mixed, **options), cache, **changes)
 
 
-@operator(joinable_stream, weight=0.7, kind=KINDS, side=("branch", "topic"))
+@operator(joinable_stream, weight=0.7, kind=KINDS, side=("branch", "topic", "same"))
 def join_closed_windows(program, flow, kind, side):
+    others = flow.it if side == "same" else program.side_stream(side)
     left, right = (
         records.group_by_key().windowed_by(windows_of("tumbling", TICK)).count(name=name, emit="close")
-        for records, name in [(flow.it, f"{program.name}-left"), (program.side_stream(side), f"{program.name}-right")]
+        for records, name in [(flow.it, f"{program.name}-left"), (others, f"{program.name}-right")]
     )
     return flow.then_table(getattr(left, kind)(right, mixed), False, is_windowed=True, is_closed=True, fails_alone=True)
 
