@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 
 from confluent_kafka import (
@@ -50,7 +50,7 @@ class Kafka:
 
     def __init__(self, bootstrap, config=None):
         self.bootstrap = bootstrap
-        self.config = {"bootstrap.servers": bootstrap, "log_level": 2, **(config or {})}
+        self.config = {"bootstrap.servers": bootstrap, "log_level": 2, "reconnect.backoff.ms": 20, **(config or {})}
         self.admin = AdminClient(self.config)
 
     def create_topic(self, name=None, partitions=1, config=None, replicas=-1):
@@ -84,6 +84,7 @@ class Kafka:
         """Write and flush records: each a `(key, value)`, with a timestamp and then headers if wanted."""
         errors = []
         producer = self.producer({"delivery.report.only.error": True, "queue.buffering.max.messages": 0})
+        _connect(producer, topic)
         for key, value, *rest in records:
             extras = dict(zip(("timestamp", "headers"), rest, strict=False))
             producer.produce(topic, value, key, partition, on_delivery=lambda error, _: errors.append(error), **extras)
@@ -158,3 +159,11 @@ class Kafka:
             return {}
         futures = self.admin.list_offsets(request, isolation_level=IsolationLevel.READ_UNCOMMITTED)
         return {each.partition: future.result(TIMEOUT).offset for each, future in futures.items()}
+
+
+def _connect(producer, topic):
+    """Left to itself, a new producer waits half a second or more for a timer before it asks for its id."""
+    with suppress(KafkaException):  # only a short cut: the delivery reports tell of any failure
+        for _ in range(3):
+            if producer.list_topics(topic, timeout=1).orig_broker_id >= 0:  # the bootstrap connection is dropped
+                return

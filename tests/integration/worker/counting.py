@@ -84,7 +84,7 @@ def trim(kafka, topic, before, partition=0):
 
 
 def transact(kafka, topic, records, *, commit=True):
-    producer = kafka.producer({"transactional.id": kafka.unique(), "reconnect.backoff.ms": 20})
+    producer = kafka.producer({"transactional.id": kafka.unique()})
     producer.init_transactions(60)
     producer.begin_transaction()
     for key, value in records:
