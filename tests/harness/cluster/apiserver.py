@@ -38,7 +38,8 @@ def api_server(directory, *, controllers=(), flags=()):
     with contextlib.ExitStack() as running:
 
         def start(program, *arguments):
-            running.enter_context(tethered(programs_directory / program, *arguments, log=directory / f"{program}.log"))
+            log = directory / f"{program}.log"
+            running.enter_context(tethered(programs_directory / program, *arguments, log=log, env=server.environment))
 
         start(
             "etcd", "--logger=zap", "--unsafe-no-fsync", f"--data-dir={directory}/etcd",

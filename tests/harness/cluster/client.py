@@ -32,6 +32,7 @@ class Kubernetes:
             "PATH": programs.search_path(programs.clients(), Path(sys.executable).parent),  # with kubectl-tailrace
             "KUBECONFIG": str(kubeconfig),
             "KUBERC": "off",
+            **programs.GO_SETTINGS,
             "KUBECACHEDIR": str(scratch / "kubectl"),
             **{f"HELM_{kind}_HOME": str(scratch / "helm") for kind in ("CACHE", "CONFIG", "DATA")},
         }

@@ -15,6 +15,8 @@ CLIENTS = [f"kubernetes-client={KUBERNETES}", "kubernetes-helm=4.2.0"]
 CONTROL_PLANE = [f"kubernetes-server={KUBERNETES}", "etcd=3.4.16"]
 NODE = [f"kubernetes-node={KUBERNETES}", "coredns=1.8.4"]
 CONTAINERS = ["containerd", "runc", "containernetworking-plugins", "iptables", "iproute2", "buildah", "docker-registry"]
+GO_SETTINGS = {"GOGC": "300"}
+"""Most of these programs are in Go. This has them collect garbage a third as often, for twice the heap."""
 
 
 def run(*command, **options):
@@ -91,7 +93,7 @@ def container_tools():
 def container_environment():
     root = container_tools()
     libraries = root / "usr/lib" / f"{platform.machine()}-linux-gnu"
-    return {
+    return GO_SETTINGS | {
         "PATH": search_path(root / "usr/bin", root / "usr/sbin", root / "bin", root / "sbin"),
         "LD_LIBRARY_PATH": str(libraries),
         "XTABLES_LIBDIR": str(libraries / "xtables"),
