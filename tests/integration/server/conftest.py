@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.harness.browser import chromium
 from tests.harness.stepped import stepped  # noqa: F401
 from tests.harness.waiting import wait_until
 from tests.harness.workers import App
@@ -42,6 +43,12 @@ SHOP = """
     builder.table(os.environ["NOTES"], value=str, name="notes")
     builder.global_table(os.environ["RATES"], name="rates")
 """
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
 
 
 @pytest.fixture(scope="module")

@@ -1,45 +1,12 @@
-import os
 import re
-import shutil
-from contextlib import contextmanager
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tailrace.spec import status as s
 from tests.harness import troubles
-from tests.harness.optional import leave_out
+from tests.harness.browser import console
 from tests.harness.waiting import wait_until
 from tests.harness.web import OUTSIDE, call
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    if chromium is None:
-        leave_out("the console's tests", "`chromium` is not on the PATH")
-    with sync_playwright() as playwright:
-        # The second name is how the token test reaches a pod on loopback as if it were another host.
-        flags = [*QUIET, "--disable-quic", "--no-proxy-server"]
-        flags.append("--host-resolver-rules=MAP app.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-        yield playwright.chromium.launch(executable_path=chromium, args=flags, chromium_sandbox=os.geteuid() != 0)
-
-
-@contextmanager
-def console(browser, address):
-    """Fails if the page raises, opens a dialog, breaks its own security policy or asks for anything from elsewhere."""
-    page, wrongs = browser.new_page(viewport={"width": 1360, "height": 900}), []
-    page.on("pageerror", wrongs.append)
-    page.on("dialog", wrongs.append)
-    page.on("console", lambda message: "Content Security" in message.text and wrongs.append(message.text))
-    page.on("request", lambda request: request.url.startswith(f"http://{address}/") or wrongs.append(request.url))
-    page.goto(f"http://{address}/")
-    yield page
-    page.close()
-    assert wrongs == []
 
 
 def test_it_shows_the_topology_and_the_pods_live(browser, shop, kafka):
@@ -68,11 +35,19 @@ def test_it_shows_the_topology_and_the_pods_live(browser, shop, kafka):
 
 def test_the_store_browser_pages_and_shows_markup_as_text(browser, shop):
     with console(browser, shop.pods[1].address) as page:
-        keys = page.locator("#rows td:first-child")
+        keys, words = page.locator("#rows td:first-child"), sorted(shop.counts)
+        previous, following = (page.get_by_role("button", name=f"{which} page") for which in ("Previous", "Next"))
         page.locator(".store", has_text="counts").click()
-        expect(keys).to_have_text(sorted(shop.counts)[:20])
-        page.get_by_role("button", name="Next page").click()
-        expect(keys).to_have_text(sorted(shop.counts)[20:40])
+        expect(keys).to_have_text(words[:20])
+        expect(previous).to_be_disabled()
+        following.focus()
+        for start in range(20, len(words), 20):
+            page.keyboard.press("Enter")
+            expect(keys).to_have_text(words[start : start + 20])
+        expect(following).to_be_disabled()
+        expect(following).to_be_focused()
+        previous.click()
+        expect(keys).to_have_text(words[-40:-20])
 
         page.locator(".store", has_text="notes").click()
         expect(page.locator("#rows tr", has_text="<img src=x onerror=alert(1)>")).to_contain_text("<script>alert(2)")
@@ -84,9 +59,17 @@ def test_the_store_browser_pages_and_shows_markup_as_text(browser, shop):
         page.locator("[name=key]").fill("bob")
         page.get_by_role("button", name="Query").click()
         expect(page.locator("#rows tbody")).to_contain_text(f"{shop.minutes[1]} to {shop.minutes[2]}{2**60 + 1}")
+        expect(page.get_by_text("The times match a window's start.")).to_be_visible()
         page.locator("[name=from_time]").fill("noon")
         page.get_by_role("button", name="Query").click()
         expect(page.locator("#rows")).to_contain_text("from_time must be epoch milliseconds")
+
+        page.go_back()
+        expect(keys).to_have_text(["bob"])
+        page.reload()
+        expect(keys).to_have_text(["bob"])
+        expect(page.locator("[name=key]")).to_have_value("bob")
+        expect(page.locator("[name=from_time]")).to_have_value("")
 
 
 def test_from_another_host_it_asks_for_the_token(browser, shop):

@@ -1,63 +1,114 @@
-// The store browser.
+// The store browser. The query lives in the address, after the "#", so that a link, a reload and Back all bring it back.
 
-import { byId, el, get, instant, plural, table } from "./page.js";
+import { byId, el, get, pause, plural } from "./page.js";
+import { exactly, tableOf } from "./rows.js";
 
 const PAGE_ROWS = 20;
+const RETRY_MS = 1000;
 const form = byId("query");
-let kinds = new Map();
-let latest = 0;
+let stores = new Map();
+let latest = 0; // the number of the only request whose answer is still wanted
 
-export function offerStores(stores) {
-  const chosen = form.elements.store.value;
-  kinds = new Map(stores.map((store) => [store.name, store.kind]));
-  form.elements.store.replaceChildren(...stores.map((store) => new Option(store.name, store.name, false, store.name === chosen)));
-  byId("browser").hidden = stores.length === 0;
-  fitForm();
+export function offerStores(offered) {
+  stores = new Map(offered.map((store) => [store.name, store]));
+  form.elements.store.replaceChildren(...offered.map((store) => new Option(store.name, store.name)));
+  byId("browser").hidden = offered.length === 0;
+  followAddress();
 }
 
 export function openStore(name) {
-  form.reset();
-  form.elements.store.value = name;
-  fitForm();
-  form.requestSubmit();
+  ask(new URLSearchParams({ store: name }));
   byId("browser").scrollIntoView({ behavior: "smooth" });
 }
 
+/** The app may now run other code, or have lost its state. `offerStores` asks again. */
+export function forgetRows() {
+  if (location.hash !== "") showInstead(el("p.empty", "Waiting for the app, which has restarted"));
+}
+
+function ask(query) {
+  if (location.hash !== `#${query}`) history.pushState(null, "", `#${query}`);
+  followAddress();
+}
+
+function followAddress() {
+  const query = new URLSearchParams(location.hash.slice(1));
+  const name = query.get("store");
+  form.reset();
+  for (const field of form.querySelectorAll("[name]")) {
+    if (field.type === "checkbox") field.checked = query.has(field.name);
+    else if (query.has(field.name)) field.value = query.get(field.name);
+  }
+  for (const choice of form.querySelectorAll("select")) choice.selectedIndex = Math.max(choice.selectedIndex, 0);
+  fitForm();
+  if (name === null) return showInstead(el("p.empty", "Run a query, or click a store in the topology"));
+  if (!stores.has(name)) return showInstead(el("p.empty", `The app has no store named ${name}`));
+  showInstead(el("p.empty", "Asking…"));
+  const { store, mode, ...parameters } = Object.fromEntries(filledIn());
+  showPage(stores.get(name), parameters, [null]);
+}
+
 function fitForm() {
-  const chosen = { mode: form.elements.mode.value, kind: kinds.get(form.elements.store.value) };
-  for (const label of form.querySelectorAll("[data-mode], [data-kind]")) {
-    const fits = Object.entries(label.dataset).every(([what, allowed]) => allowed.split(" ").includes(chosen[what]));
-    label.hidden = label.control.disabled = !fits;
+  const chosen = { mode: form.elements.mode.value, kind: stores.get(form.elements.store.value)?.kind };
+  for (const part of form.querySelectorAll("[data-mode], [data-kind]")) {
+    part.hidden = !Object.entries(part.dataset).every(([what, allowed]) => allowed.split(" ").includes(chosen[what]));
+    if (part.control) part.control.disabled = part.hidden;
   }
 }
 
-async function load(store, parameters) {
+/** An empty field is left out, except the one key that is looked up, which may be the empty one. */
+function filledIn() {
+  const isGiven = ([name, value]) => name === "key" || (name.endsWith("_time") || name === "as_of" ? value.trim() : value) !== "";
+  return new URLSearchParams([...new FormData(form)].filter(isGiven));
+}
+
+/** `cursors` has the start of each page so far, and last that of the one to show. */
+async function showPage(store, parameters, cursors) {
   const mine = ++latest;
-  byId("more").hidden = true;
-  byId("answered").textContent = "Asking…";
-  const page = await get(`stores/${encodeURIComponent(store)}/keys?${new URLSearchParams(parameters)}`).catch((error) => error);
-  if (mine !== latest) return;
+  const isWanted = () => mine === latest;
+  offerPages(null, null);
+  byId("answered").textContent = "Searching…";
+  const page = await fill(store, parameters, cursors.at(-1), isWanted).catch((error) => error);
+  if (!isWanted()) return;
+  const turnTo = (starts) => () => showPage(store, parameters, starts);
+  offerPages(cursors.length > 1 && turnTo(cursors.slice(0, -1)), page.next != null && turnTo([...cursors, page.next]));
   if (page instanceof Error) {
     byId("rows").replaceChildren(el("p.problem.bad", page.message));
-    byId("answered").textContent = "";
+    byId("answered").textContent = page.retryable ? "Trying again…" : "";
+    if (page.retryable) pause(RETRY_MS).then(() => isWanted() && showPage(store, parameters, cursors));
     return;
   }
-  byId("rows").replaceChildren(page.rows.length === 0 ? el("p.empty", "Nothing matches") : rows(page.rows));
-  byId("answered").textContent = `${plural(page.rows.length, "row")}, from ${sources(page.sources)}`;
-  byId("more").hidden = page.next == null;
-  byId("more").onclick = () => load(store, { ...parameters, cursor: page.next });
+  const nothing = el("p.empty", cursors.length === 1 ? "Nothing matches" : "No more rows");
+  byId("rows").replaceChildren(page.rows.length === 0 ? nothing : tableOf(page.rows, store));
+  const time = new Date().toLocaleTimeString("en-GB");
+  byId("answered").textContent = `Page ${cursors.length}: ${plural(page.rows.length, "row")}, read at ${time} from ${sources(page.sources)}`;
 }
 
-function rows(found) {
-  const text = (value) => el("code.data", typeof value === "string" ? value : JSON.stringify(value));
-  const columns = [
-    ["Key", "", (row) => text(row.key)],
-    found[0].window && ["Window", "time", (row) => `${instant(row.window.start)} to ${instant(row.window.end)}`],
-    ["Value", "wide", (row) => (row.error ? el("span.state.bad", row.error) : text(row.value))],
-    found[0].timestamp != null && ["Timestamp", "time", (row) => (row.timestamp == null ? "" : instant(row.timestamp))],
-    ["Partition", "number", (row) => String(row.partition)],
-  ].filter(Boolean);
-  return table(columns, found.map((row) => columns.map(([, , cell]) => cell(row))));
+/** The app bounds its work for each answer, so one may be short or empty. Only the lack of a cursor is the end. */
+async function fill(store, parameters, cursor, isWanted) {
+  const page = { rows: [], next: cursor, sources: [] };
+  do {
+    const query = new URLSearchParams({ ...parameters, limit: PAGE_ROWS - page.rows.length, ...(page.next && { cursor: page.next }) });
+    const answer = await get(`stores/${encodeURIComponent(store.name)}/keys?${query}`, exactly);
+    const wasStale = page.sources.some((source) => source.stale);
+    Object.assign(page, { rows: [...page.rows, ...answer.rows], next: answer.next, sources: wasStale ? page.sources : answer.sources });
+  } while (page.next != null && page.rows.length < PAGE_ROWS && isWanted());
+  return page;
+}
+
+function showInstead(message) {
+  latest++;
+  offerPages(null, null);
+  byId("rows").replaceChildren(message);
+  byId("answered").textContent = "";
+}
+
+/** A button that is hidden or really disabled would lose the keyboard's focus. */
+function offerPages(previous, next) {
+  for (const [id, turn] of Object.entries({ previous, next })) {
+    byId(id).onclick = turn || null;
+    byId(id).ariaDisabled = !turn;
+  }
 }
 
 function sources(all) {
@@ -72,8 +123,6 @@ form.onchange = (event) => {
 };
 form.onsubmit = (event) => {
   event.preventDefault();
-  const { store, mode, ...fields } = Object.fromEntries(new FormData(form));
-  const given = Object.entries(fields).filter(([name, value]) => value !== "" || name === mode);
-  const parameters = given.map(([name, value]) => [name, form.elements[name].type === "checkbox" ? true : value]);
-  load(store, { ...Object.fromEntries(parameters), limit: PAGE_ROWS });
+  ask(filledIn());
 };
+onhashchange = () => stores.size > 0 && followAddress();

@@ -24,11 +24,16 @@ export class Graph {
     const [slowest, most] = total > 0 ? [...summary.steps].reduce((a, b) => (b[1] > a[1] ? b : a)) : [];
     const title = this.#cards.find(({ node }) => node.name === slowest)?.title;
     show(byId("slowest"), title && ["Slowest step: ", el("strong", title), `, with ${percent(most / total)} of all steps' time`]);
-    for (const { node, card, figures, entries } of this.#cards) {
+    for (const { node, card, mark, figures, entries } of this.#cards) {
       const share = (summary.steps.get(node.name) ?? 0) / total;
+      const [failed, holding] = [summary.failedSteps.has(node.name), summary.holdingSteps.has(node.name)];
+      if ((failed || holding) && mark.textContent === "") bringIntoView(card);
       card.classList.toggle("slowest", node.name === slowest);
+      card.classList.toggle("failed", failed);
+      card.classList.toggle("holding", holding);
+      show(mark, failed ? "failed" : holding && "held up");
       if (node.kind !== "processor") show(figures, topicFigures(node, summary, rates));
-      else show(figures, total > 0 && node.subtopology != null && [bar(share), percent(share)]);
+      else show(figures, total > 0 && node.subtopology != null && [bar(share), percent(share)], unmatched(node, summary));
       for (const [store, size] of entries) show(size, summary.entriesOf(store) == null ? null : count(summary.entriesOf(store)));
     }
   }
@@ -58,13 +63,13 @@ export class Graph {
       button.onclick = () => openStore(store);
       return button;
     });
-    const figures = el("div.figures");
+    const [figures, mark] = [el("div.figures"), el("span.mark")];
     const caption = isTopic ? (repartitions ? "repartition" : node.internal ? "internal topic" : node.kind === "source" ? "input" : "output") : node.operation;
-    const card = el(`div.node.${node.kind}`, el("div.caption", caption), el("div.title", repartitions ? title.slice(0, -REPARTITION.length) : title), figures, stores);
+    const card = el(`div.node.${node.kind}`, el("div.heading", el("span.caption", caption), mark), el("div.title", repartitions ? title.slice(0, -REPARTITION.length) : title), figures, stores);
     card.title = [node.name, node.origin, ...node.topics].filter(Boolean).join("\n");
     card.dataset.node = node.name;
     Object.assign(card.style, { left: `${box.x}px`, top: `${box.y}px`, width: `${WIDTH}px`, height: `${box.height}px` });
-    this.#cards.push({ node, title, card, figures, entries });
+    this.#cards.push({ node, title, card, mark, figures, entries });
     return card;
   }
 }
@@ -72,12 +77,25 @@ export class Graph {
 /** A generated name tells less than the line that made the step. */
 const label = (node) => (/\d{10}/.test(node.name) ? (node.origin ?? node.name) : node.name);
 
+/** Only sideways, within its lane, so that the page does not move under the reader. */
+function bringIntoView(card) {
+  const scroller = card.closest(".scroller");
+  scroller.scrollLeft = card.offsetLeft - (scroller.clientWidth - WIDTH) / 2;
+}
+
+function unmatched(node, summary) {
+  const records = summary.unmatchedAt(node.name);
+  return records > 0 && el("span.unmatched", `${count(records)} unmatched`);
+}
+
 function topicFigures(node, summary, rates) {
+  const flow = (read, combine) => el("span.flow", rate(rates.of(read, combine)));
+  if (node.kind === "sink") return flow((counters) => counters.records_out_by_step && (counters.records_out_by_step[node.name] ?? 0));
   const topics = summary.topicsOf(node);
-  if (node.subtopology == null || topics.length === 0) return null;
-  const counter = node.kind === "source" ? "records_in" : "records_out";
-  const flow = el("span.flow", rate(rates.of((counters) => sum(topics.map((topic) => counters[counter][topic] ?? 0)))));
-  return [flow, node.kind === "source" && el("span.lag", `lag ${count(summary.lagOn(topics))}`)];
+  const total = (counts) => counts && sum(topics.map((topic) => counts[topic] ?? 0));
+  // Every worker reads the whole of a global table's topic, so their rates do not add up.
+  if (node.subtopology == null) return flow((counters) => total(counters.global_records_in), (each) => Math.max(...each));
+  return [flow((counters) => total(counters.records_in)), el("span.lag", `lag ${count(summary.lagOn(topics))}`)];
 }
 
 /** Each node goes one column right of its furthest parent, as near its parents' height as there is room. */

@@ -18,19 +18,40 @@ export function svg(tag, attributes, ...children) {
   return element;
 }
 
-/** Redraws only what has changed, and never under a selection, so that text can be copied from a live page. */
+/** Changes only the nodes that differ, so that a selection lasts while the figures around it go on. */
 export function show(parent, ...children) {
-  const selection = getSelection();
-  if (!selection.isCollapsed && parent.contains(selection.anchorNode)) return;
-  const fresh = el("div", ...children).childNodes;
-  const same = fresh.length === parent.childNodes.length && [...fresh].every((node, i) => node.isEqualNode(parent.childNodes[i]));
-  if (!same) parent.replaceChildren(...fresh);
+  patchChildren(parent, el("div", ...children));
 }
 
+function patchChildren(shown, fresh) {
+  const wanted = [...fresh.childNodes];
+  for (const [i, node] of wanted.entries()) {
+    if (i < shown.childNodes.length) patch(shown.childNodes[i], node);
+    else shown.append(node);
+  }
+  while (shown.childNodes.length > wanted.length) shown.lastChild.remove();
+}
+
+function patch(shown, fresh) {
+  if (shown.isEqualNode(fresh)) return;
+  if (shown.nodeName !== fresh.nodeName || fresh.nodeType === Node.TEXT_NODE) return shown.replaceWith(fresh);
+  for (const name of shown.getAttributeNames()) if (!fresh.hasAttribute(name)) shown.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) {
+    if (name === "style") shown.style.cssText = value; // the security policy forbids setting the attribute
+    else shown.setAttribute(name, value);
+  }
+  patchChildren(shown, fresh);
+}
+
+/** Each cell knows its heading, which a narrow window shows beside it. */
 export function table(headings, rows) {
   const head = headings.map(([text, classes = ""]) => el(`th.${classes}`, text));
-  const body = rows.map((cells) => el("tr", cells.map((cell, i) => el(`td.${headings[i][1] ?? ""}`, cell))));
-  return el("table", el("thead", el("tr", head)), el("tbody", body));
+  const cell = (content, i) => {
+    const element = el(`td.${headings[i][1] ?? ""}`, content);
+    element.dataset.heading = headings[i][0];
+    return element;
+  };
+  return el("table", el("thead", el("tr", head)), el("tbody", rows.map((cells) => el("tr", cells.map(cell)))));
 }
 
 export function bar(fraction) {
@@ -42,11 +63,12 @@ export function bar(fraction) {
   return track;
 }
 
-const UNKNOWN = "unknown";
+export const UNKNOWN = "unknown";
+export const MEASURING = Symbol("a rate that has only one reading so far");
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 export const count = (n) => (n == null ? UNKNOWN : n < 100_000 ? Math.round(n).toLocaleString("en") : compact.format(n));
-export const rate = (n) => (n == null ? "…" : `${n > 0 && n < 10 ? n.toFixed(1) : count(n)}/s`);
+export const rate = (n) => (n == null ? UNKNOWN : n === MEASURING ? "…" : `${n > 0 && n < 10 ? n.toFixed(1) : count(n)}/s`);
 export const percent = (fraction) => (fraction == null ? UNKNOWN : `${Math.floor(100 * fraction)}%`);
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 
@@ -65,26 +87,25 @@ export function instant(milliseconds) {
 }
 
 export class Refusal extends Error {
-  constructor(status, message) {
+  constructor(status, message, retryable) {
     super(message);
-    this.status = status;
+    Object.assign(this, { status, retryable });
   }
 }
 
-// Longs do not all fit JavaScript's numbers, so those are kept as they were written.
-const exactly = (_, value, context) =>
-  Number.isInteger(value) && !Number.isSafeInteger(value) && JSON.rawJSON ? JSON.rawJSON(context.source) : value;
+export const pause = (milliseconds) => new Promise((resume) => setTimeout(resume, milliseconds));
 
-export async function get(path) {
+/** `reviver` is as for JSON.parse. */
+export async function get(path, reviver) {
   const token = sessionStorage.getItem("token");
   const headers = token === null ? {} : { Authorization: `Bearer ${token}` };
   let response, body;
   try {
     response = await fetch(path, { headers, signal: AbortSignal.timeout(15_000) });
-    body = JSON.parse(await response.text(), exactly);
+    body = JSON.parse(await response.text(), reviver);
   } catch {
-    throw new Refusal(0, "The app does not answer.");
+    throw new Refusal(0, "The app does not answer.", true);
   }
-  if (!response.ok) throw new Refusal(response.status, body.message);
+  if (!response.ok) throw new Refusal(response.status, body.message, body.retryable);
   return body;
 }
