@@ -110,10 +110,6 @@ def test_check_says_when_a_package_would_not_reach_the_pods(tailrace, app, here)
     assert tailrace("check").err == ""
 
 
-def test_run_never_takes_a_manifests_kafka(tailrace, app):
-    assert "Name a Kafka with --bootstrap-servers" in tailrace("run", status=1).err
-
-
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
@@ -219,7 +215,7 @@ def test_a_file_that_is_no_lock_passes_nothing(tailrace, app, here, content, com
         ("check -c comit.interval.ms=5", "commit.interval.ms"),
         ("check --against gone.lock", "gone.lock: No such file"),
         ("check --config-file gone.properties", "gone.properties"),
-        ("run streamapp.yaml", "tailrace dev streamapp.yaml"),
+        ("run streamapp.yaml", "Name a Kafka with --bootstrap-servers"),
         ("dev app.py", "not a manifest"),
         ("dev --input orders=gone.txt", "gone.txt does not exist"),
         ("dev -c bootstrap.servers=127.0.0.1:1", "uses only its own"),
