@@ -3,13 +3,17 @@
 import base64
 import json
 import time
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from urllib.error import HTTPError
+from urllib.parse import urlsplit
 
 import pytest
+from playwright.sync_api import expect
 
 from tailrace.client import QueryClient
 from tests.cluster.live.wordcount import active_tasks, changelog_of, pour_until, replacement_held
+from tests.harness.browser import chromium, console
 from tests.harness.cluster.installation import NAMESPACE, PATIENCE
 from tests.harness.cluster.programs import ProgramError
 from tests.harness.cluster.streamapp import eventually, fetch
@@ -32,11 +36,20 @@ def test_the_plugin_queries_any_key(app, traffic):
         assert json.loads(app.plugin("query", "counts", word, "--json"))["value"] == traffic.expected()[word]
 
 
-def test_the_plugin_opens_the_console(cluster, app, tmp_path):
+def test_the_plugin_opens_the_console(cluster, app, traffic, tmp_path):
+    traffic.pause()
+    traffic.assert_exact()
     command = ["kubectl", "tailrace", "console", app.name, "--no-browser"]
-    with tethered(*command, log=tmp_path / "log", env=cluster.environment) as console:
-        url = eventually(lambda: next((line for line in console.last_lines() if line.startswith("http")), None))
-        assert b"<html" in fetch(url)
+    with chromium() as browser, ExitStack() as tunnel:
+        plugin = tunnel.enter_context(tethered(*command, log=tmp_path / "log", env=cluster.environment))
+        url = eventually(lambda: next((line for line in plugin.last_lines() if line.startswith("http")), None))
+        with console(browser, urlsplit(url).netloc, "console#store=counts&mode=key&key=p3last7") as page:
+            expect(page.locator("#pods h2")).to_have_text([f"{name}running" for name in sorted(app.pods())])
+            expect(page.locator("[data-tile=Lag]")).to_have_text("Lag0caught up")
+            expect(page.locator("#rows .data")).to_have_text(["p3last7", str(traffic.expected()["p3last7"])])
+            tunnel.close()
+            expect(page.locator("#verdict")).to_have_text("Disconnected")
+            expect(page.locator("#tiles .figure")).to_have_text(["unknown"] * 5)
 
 
 def test_a_standby_takes_over_from_a_killed_pod_while_the_operator_is_scaled_to_zero(cluster, app, traffic, measured):
