@@ -16,7 +16,7 @@ from tailrace.spec.status import PodStatus
 from tests.harness.workers import App, Pod
 
 PATIENCE = 600
-"""Seconds without a commit, after which a pod counts as stalled."""
+"""Seconds without progress, after which a pod counts as stalled."""
 
 
 class Trial:
@@ -63,7 +63,7 @@ class Trial:
 
     def wait_for(self, condition: Callable[[PodStatus], bool]) -> None:
         """Fails as soon as the pod has lost its worker, parked a task or stalled."""
-        commits, deadline = 0, time.monotonic() + PATIENCE
+        progress, deadline = 0, time.monotonic() + PATIENCE
         while self.pod.running and time.monotonic() < deadline:
             self._usage.sample()
             with suppress(OSError):  # it is not listening yet
@@ -74,8 +74,10 @@ class Trial:
                     raise self.fail(" ".join(problem.message for problem in status.problems))
                 if condition(status):
                     return
-                if status.commits > commits:
-                    commits, deadline = status.commits, time.monotonic() + PATIENCE
+                # The commits of a release move no offset, so `commits` leaves them out.
+                written = sum(count for worker in status.workers for count in worker.counters.records_out.values())
+                if status.commits + written > progress:
+                    progress, deadline = status.commits + written, time.monotonic() + PATIENCE
             time.sleep(0.5)
         raise self.fail("the pod stalled" if self.pod.running else "the pod ended")
 

@@ -102,6 +102,9 @@ class RocksMemory:
         options.set_block_based_table_factory(table)
         options.set_write_buffer_manager(self._memtables)
         options.set_max_write_buffer_number(4)
+        # A file's whole filter is in memory while the file is written, and again as it is opened, outside the cache.
+        # For small rows it is a third of the file or more, so files of the default 64 MiB would break a small budget.
+        options.set_target_file_size_base(max(2 * MIB, min(64 * MIB, self._memtable_bytes // 2)))
         options.set_allow_concurrent_memtable_write(False)
         options.set_compression_type(DBCompressionType.lz4())
         # A family that is seldom written would otherwise keep every log since, and all would be read after a crash.
