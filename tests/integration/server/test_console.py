@@ -1,3 +1,4 @@
+import json
 import re
 
 from playwright.sync_api import expect
@@ -106,6 +107,24 @@ def test_it_shows_restoration_problems_and_what_is_unknown(browser, shop):
         expect(page.locator("#pods")).to_contain_text("127.0.0.1:1unreachable")
         page.route("**/pods", lambda route: route.abort())
         expect(page.locator("#verdict")).to_have_text("Disconnected")
+
+
+def test_dead_letters_of_one_cause_are_summed_over_the_pods(browser, shop):
+    found = call(shop.pods[0], "/pods").json
+    for number, pod in enumerate(found["pods"]):
+        failure = {"type": "KeyError", "file": "/app/shop.py", "line": 9, "step": "<b>keep</b>"}
+        latest = {"topic": "orders", "partition": number, "offset": 7}
+        times = {"first_at": 1000 * number, "last_at": 60_000 * (number + 1)}
+        cause = {"action": "dead_letter", "kind": "record", "failure": failure | latest, "count": 600, **times}
+        pod["workers"][0]["left_out"] = [cause]
+    with console(browser, shop.pods[0].address) as page:
+        page.route("**/pods", lambda route: route.fulfill(body=json.dumps(found)))
+        when = "1970-01-01T00:00:00Z to 1970-01-01T00:02:00Z"
+        row = ["<b>keep</b>", "KeyError at shop.py:9", "dead letter", "1,200", "orders/1@7", when]
+        expect(page.locator("#left-out td")).to_have_text(row)
+        expect(page.locator("#left-out")).to_be_visible()
+        page.route("**/pods", lambda route: route.abort())
+        expect(page.locator("#left-out-when")).to_have_text("as last heard")
 
 
 def test_it_shows_who_waits_for_whom_and_each_trouble_of_a_real_worker(browser, shop, stepped):

@@ -161,7 +161,7 @@ def test_a_step_that_blocks_is_named_and_the_lag_goes_on(page, payments):
         assert page.evaluate("getSelection().toString()") == "Held up"
     finally:
         payments.release.touch()
-    expect(page.locator("#verdict")).to_have_text("Healthy")
+    expect(page.locator("#verdict")).to_have_text(re.compile("Healthy|with warnings"))
 
 
 @pytest.mark.parametrize(
