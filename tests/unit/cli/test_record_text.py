@@ -13,7 +13,7 @@ from tailrace import TimeWindows, Windowed, serdes
 from tailrace.cli.records.files import Reading
 from tailrace.cli.records.halves import as_json_text
 from tailrace.cli.records.lines import InputError
-from tailrace.cli.records.text import Outgoing, TopicText, as_line
+from tailrace.cli.records.text import Outgoing, TopicText, as_line, dead_letter_cause
 from tailrace.errors import SerdeError
 from tailrace.serdes import SerdeContext
 from tailrace.serdes.codec import Codec
@@ -128,3 +128,10 @@ def test_a_key_is_selected_as_it_is_printed(serde, data, wanted, other):
     text = TopicText(*(Codec(serde, SerdeContext("t", is_key), "") for is_key in (True, False)))
     message = Message(key=data)
     assert text.has_key(message, wanted) and not text.has_key(message, other)
+
+
+def test_a_dead_letters_cause_is_one_line():
+    about = {"exception": b"KeyError", "message": b"a\nb", "topic": b"in", "partition": b"0", "offset": b"7"}
+    headers = [(f"__streams.errors.{name}", value) for name, value in about.items()]
+    assert dead_letter_cause(Message(headers=headers)) == "KeyError on in/0@7: a\\nb"
+    assert dead_letter_cause(Message(headers=[("exception", b"mine")])) is None

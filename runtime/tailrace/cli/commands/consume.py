@@ -9,7 +9,7 @@ import typer
 from tailrace.cli.apps import App, connect
 from tailrace.cli.options import POSITION_HELP, AppOption, AsJson, Connection, KeySerde, ValueSerde, parse_position
 from tailrace.cli.output.terminal import counted, err, plural, printable
-from tailrace.cli.records.text import as_line
+from tailrace.cli.records.text import as_line, dead_letter_cause
 from tailrace.cli.records.topic_serdes import topic_text
 from tailrace.kafka.records import read
 from tailrace.ports import Message
@@ -65,6 +65,8 @@ def consume(
         else:
             record = text.show(message)
             line, error = as_line(record), record.get("error")
+            if (cause := dead_letter_cause(message)) is not None:
+                line += f"\t{cause}"
             if where:
                 line = f"{topic}/{message.partition()}@{message.offset()}\t{line}"
         print(line)

@@ -20,6 +20,7 @@ from tailrace.times import instant_ms
 
 # As milliseconds these are three weeks of 1970; as seconds, the years 2001 to 2065.
 _LIKELY_SECONDS = range(10**9, 3 * 10**9)
+_ERRORS = "__streams.errors."
 _Milliseconds = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
@@ -146,6 +147,19 @@ def _parse(half: Half, name: Literal["key", "value"], written: _Written) -> byte
 def as_text(plain: Any) -> str:
     """A key or value for the eye: text bare, and anything else as JSON."""
     return printable(plain) if isinstance(plain, str) else as_json_text(plain)
+
+
+def dead_letter_cause(message: Message) -> str | None:
+    """On one line, from the headers that Kafka Streams also writes. None if the record is no dead letter."""
+    about = {
+        name.removeprefix(_ERRORS): value.decode(errors="replace")
+        for name, value in message.headers() or ()
+        if name.startswith(_ERRORS) and value is not None
+    }
+    if "exception" not in about:
+        return None
+    place = f" on {about.get('topic')}/{about.get('partition')}@{about['offset']}" if "offset" in about else ""
+    return printable(f"{about['exception']}{place}: {about.get('message', '')}")
 
 
 def as_line(shown: dict[str, Any]) -> str:
