@@ -15,7 +15,7 @@ COMMANDS = {
     "Inspect an app": ("check", "describe", "acls"),
     "Debug and repair": ("explain", "skip"),
     "Read and write topics": ("topics", "produce", "consume"),
-    "Run and operate": ("run", "install", "status", "query", "state", "reset", "delete-topics"),
+    "Run and operate": ("run", "install", "status", "query", "state", "dlq", "reset", "delete-topics"),
 }
 """By heading in the help. Each is a module of `tailrace.cli.commands`."""
 
@@ -32,7 +32,10 @@ def application(arguments: list[str]) -> typer.Typer:
     for name in [name for name in arguments[:1] if name in headings] or headings:
         module = name.replace("-", "_")
         function = getattr(importlib.import_module(f"tailrace.cli.commands.{module}"), module)
-        add_command(app, function, rich_help_panel=headings[name])
+        if isinstance(function, typer.Typer):
+            app.add_typer(function, name=name, rich_help_panel=headings[name])
+        else:
+            add_command(app, function, rich_help_panel=headings[name])
     return app
 
 

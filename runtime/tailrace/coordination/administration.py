@@ -49,7 +49,7 @@ Position = Literal["earliest", "latest", "committed", "processed"] | int
 
 MAX_SKIPS = 1000  # a plan must fit in one record
 _TIME_LIMIT = 60.0
-_PRODUCTION = Ports(ConfluentKafka)
+PRODUCTION = Ports(ConfluentKafka)
 
 
 class AdministrationError(TailraceError):
@@ -83,25 +83,25 @@ class ResetOutcome:
     deleted_topics: tuple[str, ...] = ()
 
 
-def read_plan(config: Config, *, ports: Ports = _PRODUCTION) -> Plan | None:
+def read_plan(config: Config, *, ports: Ports = PRODUCTION) -> Plan | None:
     """The application's plan, or None if it has never run."""
-    with _connect(config, ports) as app:
+    with connect(config, ports) as app:
         return app.published_plan()
 
 
-def parked(config: Config, *, ports: Ports = _PRODUCTION) -> list[ParkedRecord]:
+def parked(config: Config, *, ports: Ports = PRODUCTION) -> list[ParkedRecord]:
     """The records at which tasks are parked, or were when the application stopped, and that nobody has skipped."""
-    with _connect(config, ports) as app:
+    with connect(config, ports) as app:
         plan = app.published_plan()
         if plan is None:
             raise AdministrationError(f"Application {app.id} has not run on this Kafka. Check --application-id.")
         return _parked(app, plan)
 
 
-def skip(config: Config, topic: str, partition: int, offset: int, *, ports: Ports = _PRODUCTION) -> None:
+def skip(config: Config, topic: str, partition: int, offset: int, *, ports: Ports = PRODUCTION) -> None:
     """Have the task that is parked at this record pass over it. Any other record is refused, since it may be good."""
     order = Skip(topic, partition, offset)
-    with _connect(config, ports) as app:
+    with connect(config, ports) as app:
         plan = app.published_plan()
         if plan is None or plan.layout is None:
             raise AdministrationError(f"Application {app.id} has not run yet, so it has nothing to skip.")
@@ -140,7 +140,7 @@ def reset(
     uses: Uses | None = None,
     owner: str | None = None,
     dry_run: bool = False,
-    ports: Ports = _PRODUCTION,
+    ports: Ports = PRODUCTION,
 ) -> ResetOutcome:
     """Move the inputs to `to` and perhaps clear all state, once for each `id`. If it is interrupted, run it again.
 
@@ -153,7 +153,7 @@ def reset(
         request = Reset(id, "latest", state, "started", stays=to)
     else:
         request = Reset(id, to, state, "started")
-    with _connect(config, ports) as app:
+    with connect(config, ports) as app:
         published = app.published_plan()
         plan = published or edits.first_plan(owner or "", app.wall_ms())
         app.require_owner(plan, owner)
@@ -180,7 +180,7 @@ def reset(
 
 def delete_topics(config: Config, *, owner: str | None = None, dry_run: bool = False) -> list[str]:
     """Delete the topics that the plan records, the consumer group, and last the plan itself. Return the topics."""
-    with _connect(config, _PRODUCTION) as app:
+    with connect(config, PRODUCTION) as app:
         plan = app.published_plan()
         if plan is None:
             return []
@@ -200,7 +200,7 @@ def delete_topics(config: Config, *, owner: str | None = None, dry_run: bool = F
         return [*recorded, app.plan_topic.name]
 
 
-class _Application:
+class Application:
     def __init__(self, kafka: Kafka, admin: Admin, reader: PlanReader, wall_ms: Callable[[], int]) -> None:
         self.id = kafka.config.application_id
         self.kafka, self.admin, self.wall_ms = kafka, admin, wall_ms
@@ -243,14 +243,14 @@ class _Application:
 
 
 @contextmanager
-def _connect(config: Config, ports: Ports) -> Iterator[_Application]:
+def connect(config: Config, ports: Ports) -> Iterator[Application]:
     kafka = ports.connect(config)
     admin = kafka.admin()
     with closing(kafka.plan_reader(admin, threading.Event())) as reader:
-        yield _Application(kafka, admin, reader, ports.clock.wall_ms)
+        yield Application(kafka, admin, reader, ports.clock.wall_ms)
 
 
-def _parked(app: _Application, plan: Plan) -> list[ParkedRecord]:
+def _parked(app: Application, plan: Plan) -> list[ParkedRecord]:
     topics = app.admin.describe(() if plan.layout is None else plan.layout.partitions)
     partitions = each_partition({name: range(topic.partitions) for name, topic in topics.items()})
     offsets = reconciled(plan.saved, app.admin.committed(app.id, partitions, stable=False), topics)
@@ -264,7 +264,7 @@ def _parked(app: _Application, plan: Plan) -> list[ParkedRecord]:
     return records
 
 
-def _with_skip(app: _Application, plan: Plan, order: Skip) -> Plan | None:
+def _with_skip(app: Application, plan: Plan, order: Skip) -> Plan | None:
     """None if the plan has it already. Earlier skips last as long as their records, which a reset may bring round."""
     topics = app.admin.describe(each.topic for each in (*plan.skips, order))
     ids = {name: topic.id for name, topic in topics.items()}
@@ -287,7 +287,7 @@ def _is_done(plan: Plan, id: str) -> bool:
     return any(each.id == id and each.phase == "done" for each in plan.resets)
 
 
-def _reset(app: _Application, plan: Plan, request: Reset, uses: Uses) -> ResetOutcome:
+def _reset(app: Application, plan: Plan, request: Reset, uses: Uses) -> ResetOutcome:
     if _is_done(plan, request.id):
         return ResetOutcome(already_done=True)
     plan = edits.begin_reset(plan, request)
@@ -307,12 +307,12 @@ def _reset(app: _Application, plan: Plan, request: Reset, uses: Uses) -> ResetOu
     return outcome
 
 
-def _to_delete(app: _Application, plan: Plan, uses: Uses) -> dict[str, TopicInfo]:
+def _to_delete(app: Application, plan: Plan, uses: Uses) -> dict[str, TopicInfo]:
     assert plan.unfinished_reset is not None
     return app.own({*plan.topics, *uses.internal} if plan.unfinished_reset.state == "clear" else ())
 
 
-def _internal_offsets(app: _Application, plan: Plan) -> dict[Partition, Committed]:
+def _internal_offsets(app: Application, plan: Plan) -> dict[Partition, Committed]:
     """Those of the repartition topics, if the reset keeps them. No worker may be left to save them."""
     request = plan.unfinished_reset
     assert request is not None
@@ -327,7 +327,7 @@ def _internal_offsets(app: _Application, plan: Plan) -> dict[Partition, Committe
     return offsets
 
 
-def _require_internal_offsets(app: _Application, plan: Plan) -> None:
+def _require_internal_offsets(app: Application, plan: Plan) -> None:
     assert plan.unfinished_reset is not None
     if plan.unfinished_reset.state == "clear":
         return
@@ -342,7 +342,7 @@ def _require_internal_offsets(app: _Application, plan: Plan) -> None:
             )
 
 
-def _require_keys_in_place(app: _Application, plan: Plan, uses: Uses, offsets: Mapping[Partition, Committed]) -> None:
+def _require_keys_in_place(app: Application, plan: Plan, uses: Uses, offsets: Mapping[Partition, Committed]) -> None:
     """Records from before an input gained partitions lie where their keys used to go."""
     first_counts = ({} if plan.layout is None else plan.layout.partitions) | plan.first_counts
     for name, topic in app.admin.describe(first_counts.keys() & uses.keyed).items():
@@ -359,7 +359,7 @@ def _require_keys_in_place(app: _Application, plan: Plan, uses: Uses, offsets: M
 
 
 def _foresee(
-    app: _Application, plan: Plan, uses: Uses, *, fenced: bool
+    app: Application, plan: Plan, uses: Uses, *, fenced: bool
 ) -> tuple[ResetOutcome, dict[Partition, Committed]]:
     request, admin = plan.unfinished_reset, app.admin
     assert request is not None
@@ -393,7 +393,7 @@ def _foresee(
 
 
 def _targets(
-    app: _Application,
+    app: Application,
     request: Reset,
     partitions: Collection[Partition],
     uses: Uses,
@@ -419,7 +419,7 @@ def _targets(
 
 
 def _intermediate_targets(
-    app: _Application,
+    app: Application,
     request: Reset,
     partitions: Collection[Partition],
     uses: Uses,

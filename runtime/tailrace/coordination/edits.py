@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
-from tailrace.coordination.formats import FIRST_VERSION, Placement, Plan, Reset, Saved, Skip
+from tailrace.coordination.formats import FIRST_VERSION, REPLAY_VERSION, Placement, Plan, Reset, Saved, Skip
 from tailrace.spec.plan_version import PLAN_VERSION
 
 _KNOWS_PLACEMENTS = 2
@@ -16,10 +16,10 @@ def first_plan(owner: str, now_ms: int) -> Plan:
 
 
 def with_version_raised(plan: Plan, least: int = FIRST_VERSION) -> Plan:
-    """To what its layout needs. A version that this release cannot read is left to that layout's own workers."""
+    """To what its layout and its replays need. One that this release cannot read is left to that layout's workers."""
     if plan.layout is None:
         return plan
-    needed = max(plan.layout.plan_version, least)
+    needed = max(plan.layout.plan_version, least, REPLAY_VERSION if plan.replay or plan.replayed else least)
     return replace(plan, version=needed) if plan.version < needed <= PLAN_VERSION else plan
 
 
@@ -90,7 +90,7 @@ def finish_reset(plan: Plan, offsets: Saved, now_ms: int) -> Plan:
         first_counts = ({} if plan.layout is None else plan.layout.partitions) | plan.first_counts
         plan = replace(without_topics(plan, plan.topics, now_ms), first_counts=first_counts, global_starts={})
         plan = replace(plan, layout=None, retired=(), revisions=(), halted=None, consumed={}, moving=False)
-        plan = replace(plan, saved_offsets=(), saved_topics={})
+        plan = replace(plan, saved_offsets=(), saved_topics={}, replay=None, replayed={})
         plan = replace(plan, version=FIRST_VERSION)  # nothing is left that an earlier release could misread
     # Saved too, because a suspended application may not start before they expire.
     saved = {(offset.topic, offset.partition): offset for offset in (*plan.saved_offsets, *offsets.offsets)}

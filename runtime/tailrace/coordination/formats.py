@@ -9,18 +9,22 @@ differ only in which releases they keep out: see `topology/releases.py`. Reports
 leader of an earlier release must hear the workers that are to take over from it.
 """
 
+import zlib
 from collections.abc import Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from tailrace.errors import MALFORMED, TailraceError
+from tailrace.letters import LetterId
 from tailrace.partitioner import MURMUR2
 from tailrace.spec.plan_version import PLAN_VERSION
 from tailrace.topology import TaskId
 
 FIRST_VERSION = 1
+REPLAY_VERSION = 2
+"""An earlier leader would forget which letters were replayed."""
 
 
 class FormatError(TailraceError):
@@ -225,6 +229,45 @@ class Placement(Struct, frozen=True, omit_defaults=True):
     is_behind: bool = False
     """For a changelog: its store has missed input, since it is new or tasks have run without it."""
 
+    @property
+    def name(self) -> str:
+        """Empty for Java's."""
+        parts = self.partitioner, self.basis, self.left_partitioner
+        return "" if parts == (MURMUR2, "", MURMUR2) else " ".join(parts)
+
+
+Ranges: TypeAlias = dict[int, tuple[tuple[int, int], ...]]
+"""A set of dead letters: by partition, the first offset of each run and the one after its last."""
+
+
+class Share(Struct, frozen=True, array_like=True):
+    """One input's part of a replay."""
+
+    topic: str
+    partition: int
+    first: LetterId
+    last: LetterId
+
+    @property
+    def input(self) -> tuple[str, int]:
+        return self.topic, self.partition
+
+
+class Replay(Struct, frozen=True, omit_defaults=True):
+    """An order to process some dead letters. `replays.py` has the rules."""
+
+    number: int
+    """That of the plan which first had it."""
+    topic: str
+    topic_id: str
+    setting: str
+    """The plan's, under which the letters were found fit."""
+    letters: Ranges
+    shares: tuple[Share, ...]
+    inputs_by_store: dict[str, str] = {}
+    """For the letters that hold results: the input whose share has those of each store."""
+    is_stopping: bool = False
+
 
 class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """Everything that an application's workers agree on. Each plan replaces the one before."""
@@ -267,6 +310,34 @@ class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """For the internal topics that do not have the default."""
     moving: bool = False
     """Whether their records are being given other placements. No task runs meanwhile."""
+    replay: Replay | None = None
+    replayed: dict[str, Ranges] = {}
+    """By the id of their topic, the dead letters that earlier orders have had processed."""
+
+    @property
+    def rewinds(self) -> int:
+        """How many resets may have had records read again."""
+        return sum(each.state == "clear" or each.to != "latest" or each.stays == "committed" for each in self.resets)
+
+    @property
+    def history(self) -> str:
+        """As long as it stays the same, no record has been processed twice and no state has been given up."""
+        return f"{self.epoch}.{self.rewinds}"
+
+    @property
+    def placement_names(self) -> dict[str, str]:
+        return {topic: each.name for topic, each in self.placements.items()}
+
+    @property
+    def setting(self) -> str:
+        """All that decides whether a dead letter may be replayed, and where."""
+        placements = zlib.crc32(msgspec.json.encode(self.placement_names, order="sorted"))
+        return f"{self.history} {None if self.layout is None else self.layout.fingerprint} {placements}"
+
+    @property
+    def replay_fits(self) -> bool:
+        """Whether there is an order, and nothing has happened that ends it."""
+        return self.replay is not None and not self.replay.is_stopping and self.replay.setting == self.setting
 
     @property
     def unfinished_reset(self) -> Reset | None:

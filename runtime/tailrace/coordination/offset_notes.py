@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tailrace.errors import MALFORMED
+from tailrace.letters import LetterId
 from tailrace.ports import Committed
 from tailrace.processors.pieces import is_owed_mark
 from tailrace.state.offset_metadata import Metadata, decode_metadata, encode_metadata, pack_metadata, parse_metadata
@@ -91,6 +92,13 @@ class Parked(NamedTuple):
     """The exception's type, and where it was raised."""
 
 
+class Replayed(NamedTuple):
+    """How far an input's share of a replay has been processed."""
+
+    order: int
+    letter: LetterId
+
+
 class Notes(Struct, frozen=True, array_like=True):
     offset: int
     """Where the application had got to. If the committed offset is another, something else has moved it."""
@@ -112,6 +120,7 @@ class Notes(Struct, frozen=True, array_like=True):
     """For a table, its stores already had rows when this topic was first read, so the topic may never have had some."""
     ordering: Ordering | None = None
     parked: Parked | None = None
+    replayed: Replayed | None = None
 
 
 _encode = msgspec.msgpack.Encoder().encode

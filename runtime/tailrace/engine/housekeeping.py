@@ -9,6 +9,7 @@ from tailrace.coordination.assignment import Holdings
 from tailrace.coordination.formats import Copy
 from tailrace.engine.connection import Connection
 from tailrace.engine.late_records import LateRecordWatch
+from tailrace.engine.left_out import warnings_of
 from tailrace.engine.loop import DataLoop
 from tailrace.engine.no_progress import NoProgressWatch
 from tailrace.engine.pacing import Every
@@ -106,6 +107,8 @@ class Housekeeping:
         acted_on = self._loop.acted_on
         status = snapshot(self._connection, self._tasks, acted_on, self._counters, stalled, self._last_commit_at)
         status.problems += self._late_records.problems(self._clock.monotonic())
+        status.left_out = self._tasks.left_out.causes()
+        status.problems += [*warnings_of(status.left_out), *self._tasks.letters.problems()]
         if self._loop.is_paused or self._connection.trouble is not None:  # which the status says by itself
             self._no_progress.start_again()
         else:

@@ -7,7 +7,7 @@ that take a collector can fail as a commit does. They have then stopped nothing.
 
 import logging
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tailrace.config import Config
 from tailrace.coordination.assignment import Assignment
@@ -15,6 +15,8 @@ from tailrace.coordination.formats import Plan
 from tailrace.engine.collector import RecordCollector
 from tailrace.engine.footprint import Footprint
 from tailrace.engine.halts import Halt
+from tailrace.engine.left_out import RecentlyLeftOut
+from tailrace.engine.letter_feed import LetterFeed
 from tailrace.engine.notes.writer import latest_checkpoint
 from tailrace.engine.pipeline import Pipeline
 from tailrace.engine.restore.lookups import Found
@@ -70,7 +72,9 @@ class TaskManager:
         clock: Clock,
         counters: Counters,
     ) -> None:
-        self._config, self._blueprint, self._options = config, blueprint, options
+        self.left_out, self.letters = RecentlyLeftOut(clock), LetterFeed(blueprint)
+        self._config, self._blueprint = config, blueprint
+        self._options = replace(options, note_left_out=self.left_out.add)
         self._directory, self._clock, self._counters = directory, clock, counters
         self.budget = MemoryBudget(
             config.memory.stores, cache_bytes=config.cache_bytes or None, uncommitted_bytes=config.uncommitted_bytes
@@ -196,6 +200,8 @@ class TaskManager:
                 except (StateError, KafkaTrouble) as error:
                     self._stop(managed, Event.START_OVER)
                     managed.state_manager.fail(error)
+        if self._plan is not None:
+            self.letters.step(self._plan, pipeline, now)
 
     def summaries(self, epoch: int, on_disk: Mapping[TaskId, Summary]) -> dict[TaskId, Summary]:
         """Of every copy from that epoch, whether it is held or only lies on the disk."""

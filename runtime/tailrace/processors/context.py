@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
+from tailrace.letters import LetterId
 from tailrace.ports import StartCall, start_on_event_loop
 from tailrace.processors.clocks import Clocks
 from tailrace.processors.drops import TaskDrops
@@ -14,7 +15,9 @@ from tailrace.processors.folded import FoldedUpdates
 from tailrace.processors.in_hand import RecordInHand
 from tailrace.processors.lasting import Lasting
 from tailrace.processors.ordered_output import OrderedOutput
+from tailrace.processors.own_headers import letter_behind
 from tailrace.processors.pieces import Pieces
+from tailrace.processors.reentry import Reentry
 from tailrace.processors.turn import Turn
 from tailrace.state.logged import LoggedStore
 
@@ -108,6 +111,10 @@ class TaskContext:
         self.holders: list[Holder] = []
         self.ordered_outputs: dict[str, OrderedOutput] = {}
         """By topic."""
+        self.traces = False
+        """Whether what it writes to those says which replayed letter it comes of."""
+        self.reentries: list[Reentry] = []
+        self.on_late_letter: Callable[[str, LetterId], None] = lambda _step, _letter: None
         self.commit_requested = False
         self.drops = TaskDrops()
         self.sent: list[tuple[str, str | None, list[int]]] = []
@@ -120,6 +127,15 @@ class TaskContext:
     @property
     def pending(self) -> int:
         return sum(deferral.pending for deferral in self.deferrals)
+
+    def letter_in_hand(self) -> LetterId | None:
+        """The replayed dead letter that results now come of. What it merely makes due is not its own."""
+        in_hand, release = self.in_hand, self.failures.release
+        if release is not None and release.is_by_time:
+            return None
+        if in_hand.letter is not None or in_hand.message is None or in_hand.topic not in in_hand.repartitions:
+            return in_hand.letter
+        return letter_behind(in_hand.message)
 
     def drain(self, steps: Collection[str] | None = None) -> None:
         """Waits for every deferred result, or for those of some steps. One step's results may be another's input."""

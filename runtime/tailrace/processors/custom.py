@@ -175,7 +175,7 @@ class ProcessorContext:
         present, self._processor = self._processor, request.processor
         # A wall-clock time does not come again on a replay, so it cannot tell one firing from another.
         time, now = (now, now) if request.lane == STREAM else (0, self.wall_time)
-        self._step.attempt(name, None, time, self._call_outside_record, now, request.function, now)
+        self._step.attempt("schedule", name, None, time, self._call_outside_record, now, request.function, now)
         self._processor = present
 
     def set_timer(self, key: Any, at: int | datetime, clock: ClockName = "stream") -> None:

@@ -15,7 +15,7 @@ def expire_rows(step: Step, store: LoggedStore, *, announce: bool = True) -> Non
         return
     clocks = step.context.clocks
     index, ttl = store.indexes[0], layout.ttl_ms
-    release = step.releaser() if announce and step.children else None
+    release = step.releaser("expiry") if announce and step.children else None
 
     def sweep() -> None:
         for updated, key in index.take(clocks.stream_time - ttl):

@@ -13,6 +13,8 @@ from typing import Any
 
 import msgspec
 
+from tailrace.records import Headers
+
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
@@ -43,11 +45,14 @@ class TimedRelease(Release):
     """A closed window, a held record, an expired row, or a firing of a timer or a schedule."""
 
     step: str
+    kind: str
+    """As its dead letter would name it."""
     key: Any
     value: Any
     timestamp: int
     twin: Hashable = None
     """What tells it from others with the same key, value and timestamp, where a step can have such."""
+    headers: Headers | None = None
 
     @property
     def is_by_time(self) -> bool:
@@ -64,9 +69,9 @@ class TimedRelease(Release):
 class ReleaseFailed(Exception):
     """A release has failed, and the record in hand is not to blame. `__cause__` is what was raised."""
 
-    def __init__(self, identity: Hashable, key: Any, value: Any) -> None:
-        self.identity = identity
-        self.key_text, self.value_text = _as_text(key), _as_text(value)
+    def __init__(self, release: Release) -> None:
+        self.release, self.identity = release, release.identity()
+        self.key_text, self.value_text = map(_as_text, release.record())
 
 
 def _as_text(item: Any) -> bytes | None:
@@ -112,5 +117,5 @@ class FailureState:
         except Exception as error:
             if self.deliveries > deliveries:  # an earlier record's result, which this one merely pushed out
                 raise
-            raise ReleaseFailed(release.identity(), *release.record()) from error
+            raise ReleaseFailed(release) from error
         self.release = outer

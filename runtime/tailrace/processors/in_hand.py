@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Final, Protocol
 
+from tailrace.letters import LetterId
 from tailrace.processors.own_headers import KEY, ORDER
 from tailrace.records import Headers
 from tailrace.times import UNKNOWN
@@ -25,6 +26,7 @@ class RecordInHand:
     __slots__ = (
         "carries_originals",
         "headers",
+        "letter",
         "message",
         "original",
         "own_headers",
@@ -51,6 +53,8 @@ class RecordInHand:
         """The inputs that are repartition topics."""
         self.sort_time = UNKNOWN
         """Where its results belong in an ordered topic. Only a task that writes one keeps it."""
+        self.letter: LetterId | None = None
+        """The dead letter that the task itself is replaying."""
         self.released_by: tuple[str, int] | None = None
         """While the rest of a release goes out, the topic and offset of the record that began it."""
 
@@ -62,12 +66,19 @@ class RecordInHand:
 
     def as_sent(self, message: Message, topic: str | None) -> tuple[bytes | None, Headers]:
         """A message's key and headers as the user's steps sent them, which is how a failure shows them."""
-        key, headers = message.key(), message.headers() or ()
-        if headers and headers[-1][0] == ORDER and topic in self.repartitions:
-            headers = headers[:-1]
-        if headers and topic is not None and headers[-1][0] == self.own_headers.get(topic):
-            return headers[-1][1] if headers[-1][0] == KEY else key, headers[:-1]
+        key, headers = message.key(), self._unsorted(message, topic)
+        if (own := self.own_header(message, topic)) is not None:
+            return own[1] if own[0] == KEY else key, headers[:-1]
         return key, headers
+
+    def own_header(self, message: Message, topic: str | None) -> tuple[str, bytes | None] | None:
+        """The header that a step of ours has sent along for the step behind the repartition, if the message has it."""
+        headers = self._unsorted(message, topic)
+        return headers[-1] if headers and headers[-1][0] == self.own_headers.get(topic or "") else None
+
+    def _unsorted(self, message: Message, topic: str | None) -> Headers:
+        headers: Headers = message.headers() or ()
+        return headers[:-1] if headers and headers[-1][0] == ORDER and topic in self.repartitions else headers
 
     def put_down(self) -> None:
         self.message = self.headers = None

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Final
 
+from tailrace.letters import LetterId
 from tailrace.processors.in_hand import Message
 from tailrace.processors.own_headers import ORDER, order_header
 from tailrace.records import Headers
@@ -39,5 +41,22 @@ class OrderedOutput:
         """With the sort time, unless the reader can take the timestamp for it. `limit` is that of the clocks."""
         if timestamp != self.time or (headers and headers[-1][0] == ORDER):
             headers = [*(headers or ()), order_header(self.time, is_ahead=timestamp > limit)]
+        self.size += _size_of_headers(headers)
+        return headers
+
+
+class TracedOutput(OrderedOutput):
+    """Stands in during a replay, so that a reader can tell which letter a late or failing record comes of."""
+
+    __slots__ = ("_letter_in_hand",)
+
+    def __init__(self, time: int, letter_in_hand: Callable[[], LetterId | None]) -> None:
+        super().__init__(time)
+        self._letter_in_hand = letter_in_hand
+
+    def headers_for(self, headers: Headers | None, timestamp: int, limit: int) -> Headers | None:
+        if (letter := self._letter_in_hand()) is None:
+            return super().headers_for(headers, timestamp, limit)
+        headers = [*(headers or ()), order_header(self.time, is_ahead=timestamp > limit, letter=letter)]
         self.size += _size_of_headers(headers)
         return headers

@@ -11,6 +11,7 @@ from itertools import compress, count
 from operator import itemgetter
 from typing import Any, Final, Protocol
 
+from tailrace.letters import LetterId
 from tailrace.records import Headers
 
 WEIGHT: Final = "tailrace.weight"
@@ -23,11 +24,13 @@ KEY: Final = "tailrace.key"
 ORDER: Final = "tailrace.order"
 """On an ordered topic, after either of those: the record's sort time, unless that is its timestamp.
 
-It has eight bytes, and a ninth if the writer found the timestamp to lie ahead of its present. It is taken off on every
-repartition topic, since one that is not ordered may have been.
+It has eight bytes, and a ninth that is 1 if the writer found the timestamp to lie ahead of its present. Twelve more
+name the replayed dead letter that the record comes of. It is taken off on every repartition topic, since one that is
+not ordered may have been.
 """
 
 _TIME = struct.Struct(">q")
+_TRACED = struct.Struct(">q?iq")
 
 
 class _Message(Protocol):
@@ -35,7 +38,9 @@ class _Message(Protocol):
     def headers(self) -> Any: ...
 
 
-def order_header(sort_time: int, *, is_ahead: bool) -> tuple[str, bytes]:
+def order_header(sort_time: int, *, is_ahead: bool, letter: LetterId | None = None) -> tuple[str, bytes]:
+    if letter is not None:
+        return ORDER, _TRACED.pack(sort_time, is_ahead, *letter)
     return ORDER, _TIME.pack(sort_time) + b"\1" * is_ahead
 
 
@@ -58,7 +63,13 @@ def sort_times(messages: Sequence[_Message]) -> list[int]:
 def is_ahead(message: _Message) -> bool:
     """Whether the writer of a repartition's record found that its timestamp must move no clock that far."""
     name, value = (message.headers() or [("", None)])[-1]
-    return name == ORDER and len(value or b"") > _TIME.size
+    return name == ORDER and (value or b"").startswith(b"\1", _TIME.size)
+
+
+def letter_behind(message: _Message) -> LetterId | None:
+    """The replayed dead letter that a repartition's record comes of."""
+    name, value = (message.headers() or [("", None)])[-1]
+    return LetterId(*_TRACED.unpack(value)[2:]) if name == ORDER and value and len(value) == _TRACED.size else None
 
 
 def without(headers: Headers | None, name: str) -> Headers | None:

@@ -13,7 +13,7 @@ from tailrace.processors.code import Code, Names, Next
 from tailrace.processors.context import ANY_PARTITION, Forward, Produce
 from tailrace.processors.counting_ahead import Tallies
 from tailrace.processors.operator import InlineOperator
-from tailrace.processors.ordered_output import RECORD_OVERHEAD, OrderedOutput
+from tailrace.processors.ordered_output import RECORD_OVERHEAD, OrderedOutput, TracedOutput
 from tailrace.processors.own_headers import WEIGHT, without
 from tailrace.processors.step import Step
 from tailrace.processors.turn import LARGE
@@ -194,7 +194,8 @@ def _put_in_order(ordered: OrderedOutput, code: Code, headers: str, timestamp: s
     output, headers = code.constant("ordered", ordered), code.assign("headers", headers)
     with code.block(f"if in_hand.sort_time > {output}.time"):
         code.line(f"{output}.time = in_hand.sort_time")
-    with code.block(f"if {headers} or {output}.time != ({timestamp})"):
+    needs_header = "True" if isinstance(ordered, TracedOutput) else f"{headers} or {output}.time != ({timestamp})"
+    with code.block(f"if {needs_header}"):
         code.line(f"{headers} = {output}.headers_for({headers}, {timestamp}, clocks.limit)")
     code.line(f"{output}.size += len({key} or b'') + len({value} or b'') + {RECORD_OVERHEAD}")
     return headers

@@ -17,6 +17,7 @@ from tailrace.processors.drops import StepDrops
 from tailrace.processors.failure_state import TimedRelease
 from tailrace.processors.key_checks import KeyCheck
 from tailrace.processors.pieces import Job
+from tailrace.processors.reentry import Reentry
 from tailrace.records import Headers
 from tailrace.serdes.base import Serde
 from tailrace.serdes.codec import Codec
@@ -121,11 +122,16 @@ class Step:
 
     def drop_late(self, behind_ms: int) -> None:
         """A step that calls this also adds each record that it judges to `drops.records`."""
-        self.drops.add_late(behind_ms)
+        self._note_late(behind_ms, "late")
 
     def note_partly_late(self, behind_ms: int) -> None:
         """For a record that is in some results, but came too late for others."""
-        self.drops.add_late(behind_ms, "partly_late")
+        self._note_late(behind_ms, "partly_late")
+
+    def _note_late(self, behind_ms: int, reason: str) -> None:
+        self.drops.add_late(behind_ms, reason)
+        if (letter := self.context.letter_in_hand()) is not None:
+            self.context.on_late_letter(self.name, letter)
 
     def at_start(self, callback: Callable[[], None]) -> None:
         self._hook("start", callback)
@@ -191,17 +197,25 @@ class Step:
         """As `row_reader`, for a value that is forwarded. It makes no copy if no later step could change it."""
         return row_reader(values) if self.traits.lends_value else attrgetter("value")
 
-    def releaser(self) -> Forward:
+    def releaser(self, kind: str) -> Forward:
         """A table's `forward`, as an `attempt`: for closed windows, held updates and expired rows."""
         forward, attempt = self.forward(), self.attempt
 
         def release(key: Any, new: Any, old: Any, timestamp: int, due: int, headers: Headers | None = None) -> None:
-            attempt(key, new, timestamp, forward, key, new, old, timestamp, due=due, headers=headers)
+            attempt(kind, key, new, timestamp, forward, key, new, old, timestamp, due=due, headers=headers)
 
         return release
 
+    def reenters(
+        self, kind: str, store: LoggedStore, values: Codec | None, give: Forward, *, is_windowed: bool = False
+    ) -> None:
+        """Lets a replay give a result of that kind again. `give` takes what `attempt` was told of it."""
+        schema = store.schema
+        self.context.reentries.append(Reentry(self.name, kind, schema.name, schema.keys, values, give, is_windowed))
+
     def attempt(
         self,
+        kind: str,
         key: Any,
         value: Any,
         timestamp: int,
@@ -220,6 +234,6 @@ class Step:
         outer = in_hand.headers, in_hand.sort_time
         in_hand.headers, in_hand.sort_time = headers, min(in_hand.sort_time, due + self.traits.lead_ms)
         self.context.turn.releasing_step = self.name
-        release = TimedRelease(self.name, private_copy(key), private_copy(value), timestamp, twin)
+        release = TimedRelease(self.name, kind, private_copy(key), private_copy(value), timestamp, twin, headers)
         self.context.failures.attempt(release, action, arguments)
         in_hand.headers, in_hand.sort_time = outer

@@ -37,7 +37,7 @@ class Suppress(Operator):
         return True
 
     def bind(self, step: Step) -> Forward:
-        store, release = step.store(self.store), step.releaser()
+        store, release = step.store(self.store), step.releaser("suppressed")
         clock, index, values = step.clock(f"{self.store} time"), store.indexes[0], store.schema.values
         limit, clocks, pieces = self.max_records, step.context.clocks, step.context.pieces
         originals = Originals.of(step.context.in_hand, values)

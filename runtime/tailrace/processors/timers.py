@@ -57,6 +57,7 @@ class Timers:
         self._passed: Job = step.job(f"{store} passed", lambda: self._run(self._passed, STREAM, clocks.stream_time - 1))
         self._reached: Job = step.job(f"{store} reached", lambda: self._run(self._reached, STREAM, clocks.stream_time))
         self._wall: Job = step.job(None, lambda: self._run(self._wall, WALL, clocks.wall_time))
+        step.reenters("timer", self._store, None, lambda key, _value, at: fire(key, at))
         step.before_record(self._before_record)
         step.after_record(self._after_record)
         step.on_wall_clock(self._run_wall)
@@ -100,5 +101,5 @@ class Timers:
             store.put(encoded, None, at)
             key = store.schema.keys.decode(encoded)
             self._firing = encoded, clock, at
-            self._step.attempt(key, None, at, self._fire, key, at, due=at if clock == STREAM else NEVER)
+            self._step.attempt("timer", key, None, at, self._fire, key, at, due=at if clock == STREAM else NEVER)
             self._firing = None

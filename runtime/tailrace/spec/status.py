@@ -98,6 +98,7 @@ class Reason(StrEnum):
     KEYS_MISPLACED = "KeysMisplaced"
     RECORD_FAILED = "RecordFailed"
     LATE_RECORDS = "LateRecords"
+    RECORDS_LEFT_OUT = "RecordsLeftOut"
     SERVICE_UNAVAILABLE = "ServiceUnavailable"
     COMMIT_FAILING = "CommitFailing"
     INCOMPATIBLE_TOPOLOGY = "IncompatibleTopology"
@@ -143,6 +144,17 @@ class Problem(Struct, kw_only=True, frozen=True):
     severity: str = Severity.ERROR
     task: str | None = None
     failure: Failure | None = None
+
+
+class LeftOut(Struct, kw_only=True, frozen=True):
+    """What a worker has left out for one cause. It leaves the document when there has been none for 15 minutes."""
+
+    action: str  # skipped or dead_letter
+    kind: str  # record, or the kind of result, such as update or window
+    failure: Failure  # with the place of the latest
+    count: int  # committed, since `first_at`
+    first_at: int
+    last_at: int
 
 
 class Input(Struct, kw_only=True):
@@ -396,6 +408,7 @@ class WorkerStatus(Struct, kw_only=True):
     global_stores: list[Store] = []
     global_restoration: Restoration | None = None  # only while they load
     counters: Counters = field(default_factory=Counters)
+    left_out: list[LeftOut] = []  # the commonest first
     counted_at: int | None = None  # when the counters were read, which a rate must go by
     lock: Lock | None = None
     leader: bool = False

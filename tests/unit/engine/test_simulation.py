@@ -55,6 +55,7 @@ def test_hundreds_of_schedules_meet_every_option():
         "calls",
         "a parked record is skipped",
         "a release is under way",
+        *(f"a letter is {state}" for state in ("replayed", "failed again")),
     }
     assert never_met(wanted, range(100, 450)) == set()
 

@@ -13,7 +13,7 @@ OWN = {
     *("InvalidConfig", "ImportFailed", "InvalidTopology", "IncompatibleTopology", "PlanTooNew", "StateUnusable"),
     *("RecordFailed", "Stalled", "NoProgress", "ThreadDied", "WorkerCrashed"),
 }
-ONLY_WARNINGS = {"LateRecords", "StandbysMissing", "DiskNearlyFull", "LimitsTooLow"}
+ONLY_WARNINGS = {"LateRecords", "RecordsLeftOut", "StandbysMissing", "DiskNearlyFull", "LimitsTooLow"}
 
 
 def is_new(pod):

@@ -25,6 +25,8 @@ from tailrace.dev.registry import SchemaRegistry
 from tailrace.errors import ConfigError
 from tailrace.spec.properties import app_properties
 
+LEFT_OUT = 3
+
 
 def dev(
     manifest: Annotated[Path, typer.Argument(metavar="MANIFEST", help="A StreamApp, or its directory.")] = Path(
@@ -89,7 +91,8 @@ def dev(
             open_console=browser and _at_a_desktop(),
         )
         if beacon_file is None:
-            run_once(setting)
+            if run_once(setting):
+                raise typer.Exit(LEFT_OUT)
         else:
             announce(beacon_file, Beacon(setting.url, properties))
             _run_on_every_save(setting, app.directory)

@@ -52,7 +52,8 @@ class Session:
             yield texts[message.topic() or ""].show(message)
 
 
-def run_once(setting: Setting) -> None:
+def run_once(setting: Setting) -> bool:
+    """Says whether `on_error` has left anything out."""
     session = Session(setting)
     session.topics.prepare()
     err.print(f"Running {session.config.application_id}")
@@ -66,13 +67,14 @@ def run_once(setting: Setting) -> None:
         err.print("The app wrote no output.")
     sys.stdout.flush()  # or, in a pipe, the output would come after the drops
     _print_drops(status)
+    return any(worker.left_out for worker in status.workers)
 
 
 def _print_drops(status: PodStatus) -> None:
     drops = status_view.drops([status])
     err.print(drops if drops.row_count else "No records were dropped.")
     for problem in status.problems:
-        if problem.reason == Reason.LATE_RECORDS:
+        if problem.reason in (Reason.LATE_RECORDS, Reason.RECORDS_LEFT_OUT):
             err.print(status_view.problem_line(problem))
 
 

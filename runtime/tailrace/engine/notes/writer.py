@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from tailrace.coordination.offset_notes import Notes, Ordering, Parked, notes_of, tag, with_notes
+from tailrace.coordination.offset_notes import Notes, Ordering, Parked, Replayed, notes_of, tag, with_notes
 from tailrace.engine.notes.changelogs import ChangelogKeeper
 from tailrace.engine.notes.tables import TableAccount, Tombstone
 from tailrace.ports import Committed
@@ -33,6 +33,8 @@ class NoteWriter:
     """By input, the changelogs of the stores that hold its rows."""
     tables: Mapping[str, TableAccount] = field(default_factory=dict)
     fills: Mapping[str, Fill] = field(default_factory=dict)
+    replayed: dict[str, Replayed] = field(default_factory=dict)
+    """By input, as last committed."""
 
     @property
     def has_work(self) -> bool:
@@ -50,7 +52,11 @@ class NoteWriter:
         return max(position, table.missed_before if table is not None and table.missed else 0)
 
     def prepare(
-        self, offsets: Offsets, orderings: Mapping[str, Ordering], parked: Mapping[str, Parked]
+        self,
+        offsets: Offsets,
+        orderings: Mapping[str, Ordering],
+        parked: Mapping[str, Parked],
+        replayed: Mapping[str, Replayed],
     ) -> dict[str, Committed]:
         """Call when the task has flushed. It may add to the transaction."""
         extents = {self._tag(changelog): keeper.prepare() for changelog, keeper in self.keepers.items()}
@@ -80,6 +86,7 @@ class NoteWriter:
                 inherited=inherited,
                 ordering=ordering,
                 parked=parked.get(topic),
+                replayed=replayed.get(topic, self.replayed.get(topic)),
             )
             noted[topic] = Committed(offset, with_notes(metadata, notes))
         return noted

@@ -50,6 +50,11 @@ class Lookups:
         future.add_done_callback(lambda _: self._on_done())
         return future
 
+    def topic_id(self, name: str) -> str | None:
+        """Blocks, so it is not for the data loop."""
+        found = self._admin.describe([name]).get(name)
+        return None if found is None else found.id
+
     def stable_end(self, partition: Partition) -> int:
         """Blocks, so it is not for the data loop."""
         return self._admin.end_offsets([partition], stable=True)[partition]

@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from tailrace.config import Config
+from tailrace.coordination.offset_notes import Replayed
 from tailrace.engine.deaths.trail import Trail
+from tailrace.engine.left_out import Batch
 from tailrace.engine.notes.writer import Offsets
 from tailrace.engine.task.compiler import Compiler
 from tailrace.engine.task.compiler.probe import Probe
@@ -61,6 +63,10 @@ class TaskOptions:
     names_dead_letter_topic: bool = False
     """Whether a property names the topic, which then exists whatever `on_error` is."""
     probe: Probe | None = None
+    traces: bool = False
+    """Whether a replay is under way, so that records in ordered topics must say which letters they come of."""
+    note_left_out: Callable[[str, Iterable[Batch]], None] = lambda _task, _batches: None
+    """Is told what a task has skipped or dead-lettered, once that is committed."""
 
     @classmethod
     def of(cls, config: Config, start_call: StartCall) -> TaskOptions:
@@ -116,6 +122,7 @@ class Attempt:
         context.pieces.last_resort = state.budget.total_bytes // 2
         context.epoch_stand_in, context.start_call = options.epoch_stand_in, options.start_call
         context.lasting, context.discards = lasting, blueprint.topology.on_error != "fail"
+        context.traces = options.traces
         for store in state.stores.values():
             send = partial(self._log, store, blueprint.stored_key_check(store.schema))
             store.attach(send, fold=folding, largest_record=options.largest_record_bytes)
@@ -134,6 +141,8 @@ class Attempt:
         self.started = False
         self.taken: Counter[str] = Counter()
         """By topic, since the last commit."""
+        self.replayed: dict[str, Replayed] = {}
+        """By input, how far it has got through its dead letters since the last commit."""
         self.first_timestamp: int | None = None
         """That of the first record since the last commit, by which latency is sampled."""
         self.idled = False

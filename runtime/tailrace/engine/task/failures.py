@@ -14,6 +14,7 @@ import msgspec
 from tailrace.coordination.offset_notes import Parked
 from tailrace.engine.task.attempt import Attempt
 from tailrace.engine.task.blame import drop_locals, failure_of, is_no_records_fault, left_no_trace, whereabouts
+from tailrace.engine.task.letter_writer import origin_of, origin_of_record
 from tailrace.engine.task.partition_group import RecordQueue
 from tailrace.engine.task.timekeeper import WitnessesAwaited
 from tailrace.engine.task.verdicts import RETRY_MS, ReplayNeeded, Verdict, Verdicts
@@ -44,6 +45,7 @@ class FailureHandler:
 
     def watch(self, attempt: Attempt) -> None:
         self._attempt = attempt
+        attempt.context.on_late_letter = partial(self._verdicts.letters.write_late_receipt, attempt.context)
         attempt.context.failures.excused = {
             release: partial(self._excuse, release) for release in self._verdicts.by_release
         }
@@ -96,7 +98,7 @@ class FailureHandler:
         attempt.advance(queue, queue.index_of(context.in_hand.message.offset()))
         if is_put_off:
             raise error
-        verdict = self._judge(error)
+        verdict = self.judge(error)
         if verdict.action in ("skip", "dead_letter") and context.deferrals:
             context.drain()
         self._carry_out(verdict, queue, replayed=False)
@@ -110,7 +112,7 @@ class FailureHandler:
             while isinstance(error, ReleaseFailed) and isinstance(error.__cause__, Exception):
                 error = error.__cause__
             raise error
-        verdict = replace(self._judge(error), reached=self._attempt.reached(), place=self._attempt.place_in_hand())
+        verdict = replace(self.judge(error), reached=self._attempt.reached(), place=self._attempt.place_in_hand())
         failure = verdict.failure
         assert failure is not None
         # A refusal by the broker, or a deferred call's error, can come to light after later records have failed.
@@ -144,22 +146,33 @@ class FailureHandler:
                 self._verdicts.remember(self.failure.topic, self.failure.offset, Verdict("park", self.failure))
             self.failure = self.retry_at = None
 
-    def _judge(self, error: Exception) -> Verdict:
-        failure = failure_of(error, self._attempt.context)
+    def excuse(self, release: Hashable, verdict: Verdict) -> None:
+        """For a result that failed by itself while a letter was in hand."""
+        self._verdicts.by_release[release] = verdict
+
+    def carry_out_on_letter(self, verdict: Verdict) -> bool:
+        """Says whether the task has got past the letter."""
+        if verdict.action == "dead_letter":
+            verdict = self._verdicts.discard(verdict, self._attempt.context)
+        if verdict.action != "dead_letter":
+            self._halt(verdict)
+            self.commit_soon()
+        return self.failure is None
+
+    def judge(self, error: Exception) -> Verdict:
+        context = self._attempt.context
+        failure = failure_of(error, context)
         self.errors[failure.stage] += 1
         verdict = self._verdicts.judge(failure)
         if verdict.action != "park":  # of which a task has only one, and a person may want to debug it
             drop_locals(error)
-        return verdict
+        is_by_time = isinstance(error, ReleaseFailed) and error.release.is_by_time
+        return replace(verdict, origin=origin_of(error, context), is_by_time=is_by_time)
 
     def _carry_out(self, verdict: Verdict, queue: RecordQueue, *, replayed: bool = True) -> None:
         """The verdict is on the input's first record."""
-        if verdict.action == "skip" and verdict.failure is None and self._copies_skips:
-            letter = Verdict("dead_letter", self._skipped_by_hand(queue))
-            # A letter that Kafka refuses may be the very reason for the skip, so it cannot stand in the way.
-            if self._verdicts.discard(letter, self._attempt.context).action == "park":
-                log.warning("The record that is skipped could not be written as a dead letter: %s", letter.failure)
-                self._verdicts.discard(verdict, self._attempt.context)
+        if verdict.action == "skip" and verdict.failure is None:
+            self._skip_by_hand(queue)
         elif verdict.action in ("skip", "dead_letter"):
             verdict = self._verdicts.discard(verdict, self._attempt.context)
         if verdict.action in ("skip", "dead_letter"):
@@ -170,7 +183,17 @@ class FailureHandler:
                 self._verdicts.by_offset.get(queue.topic, {}).pop(queue.messages[queue.head].offset(), None)
         # Committing now keeps the next failure's replay from starting before this one.
         if replayed or self.failure is not None:
-            self._commit_soon()
+            self.commit_soon()
+
+    def _skip_by_hand(self, queue: RecordQueue) -> None:
+        context, failure = self._attempt.context, self._skipped_by_hand(queue)
+        if self._copies_skips:
+            origin = origin_of_record(queue.messages[queue.head], queue.topic, context)
+            if self._verdicts.discard(Verdict("dead_letter", failure, origin=origin), context).action != "park":
+                return
+            # A letter that Kafka refuses may be the very reason for the skip, so it cannot stand in the way.
+            log.warning("The record that is skipped could not be written as a dead letter: %s", failure)
+        self._verdicts.discard(Verdict("skip", failure), context)
 
     def _skipped_by_hand(self, queue: RecordQueue) -> Failure:
         """The input's first record, with the error that it parked the task with, unless the task has since moved."""
@@ -182,14 +205,14 @@ class FailureHandler:
         cause = known.error, known.stage, known.step, known.file, known.line
         return Failure(*cause, *place, key, message.value(), message.timestamp()[1], headers)
 
-    def _commit_soon(self) -> None:
+    def commit_soon(self) -> None:
         self._attempt.context.commit_requested = True
         self._attempt.context.turn.use_up()
 
     def _excuse(self, release: Hashable) -> None:
         verdict = self._verdicts.discard(self._verdicts.by_release[release], self._attempt.context)
         self._verdicts.note_carried_out(release)
-        self._commit_soon()
+        self.commit_soon()
         if verdict.action == "park":
             self._halt(verdict)
             raise ReplayNeeded(str(verdict.failure))

@@ -23,6 +23,7 @@ from tailrace.engine.restore.lookups import Found
 from tailrace.engine.restore.rules import Policy, Span, Start, foreign_offset, input_start
 from tailrace.engine.restore.state_manager import RestoreContext, StateManager
 from tailrace.engine.task.future_clocks import FutureClocks, latest_credible
+from tailrace.engine.task.letter_writer import Postmark
 from tailrace.engine.task.oldest_rows import OldestRowsReader, Outage
 from tailrace.engine.task.preload import Preload
 from tailrace.engine.task.stream_task import StartingPoint
@@ -103,6 +104,8 @@ class Startup:
             start = self._find_start(topics, plan)
             if not isinstance(start, StartingPoint):
                 return start
+            if not start.notes.fills:  # whose rows have been processed before, so that their letters are held back
+                start = dataclasses.replace(start, postmark=Postmark(plan.history, plan.placement_names))
             self._start, self._oldest = start, None if start.notes.fills else self._oldest_rows_reader()
         if plan.version < self.plan_version:
             return None
@@ -443,7 +446,9 @@ class Startup:
                 extent, start = self.found.extents[partition], self.found.spans[partition].start
                 keepers[changelog] = ChangelogKeeper(store, extent, start, extra)
         rows = {topic: self._changelogs(each) for topic, each in self._inputs.items()}
-        return NoteWriter(self.context.setup.topic_ids, keepers, rows, accounts, fills)
+        noted = {topic: notes_of(each.committed) for topic, each in self._inputs.items()}
+        replayed = {topic: notes.replayed for topic, notes in noted.items() if notes and notes.replayed}
+        return NoteWriter(self.context.setup.topic_ids, keepers, rows, accounts, fills, replayed)
 
     def _changelogs(self, each: _Input) -> list[str]:
         return [str(self.blueprint.changelog(store)) for store in each.stores]

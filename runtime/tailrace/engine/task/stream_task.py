@@ -13,17 +13,20 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NoReturn
 
+from tailrace.coordination.formats import Replay
 from tailrace.engine.notes.writer import NoteWriter, Offsets
 from tailrace.engine.task.attempt import Attempt, TaskOptions
 from tailrace.engine.task.blame import drop_locals, is_no_records_fault
 from tailrace.engine.task.death_watch import DeathWatch
 from tailrace.engine.task.failures import FailureHandler
+from tailrace.engine.task.letter_writer import LetterWriter, Postmark
 from tailrace.engine.task.lifecycle import Event, Lifecycle, State
 from tailrace.engine.task.preload import Preload
+from tailrace.engine.task.replayer import Replayer
 from tailrace.engine.task.task_order import OrderState, TaskOrder, Wait
 from tailrace.engine.task.turn_runner import TurnRunner
 from tailrace.engine.task.verdicts import ReplayNeeded, Verdicts
@@ -68,6 +71,7 @@ class StartingPoint:
     order: OrderState = field(default_factory=OrderState)
     lasting: Lasting = field(default_factory=Lasting)
     """With whatever has been made ready for its steps."""
+    postmark: Postmark = field(default_factory=Postmark)
 
 
 class StreamTask:
@@ -107,7 +111,12 @@ class StreamTask:
         """On the monotonic clock, when it last took a record, or else had its first turn."""
         self.advances = 0
         """How many of its commits have got further through its input, or through a release."""
-        verdicts = Verdicts(blueprint.topology.on_error, options.dead_letter_topic)
+        self.replayer: Replayer | None = None
+        """While it has dead letters to replay."""
+        self._blueprint = blueprint
+        self._replay: Replay | None = None
+        letters = LetterWriter(options.dead_letter_topic, blueprint, start.postmark)
+        verdicts = self._verdicts = Verdicts(blueprint.topology.on_error, letters)
         has_letters = options.names_dead_letter_topic or blueprint.topology.on_error not in ("fail", "skip")
         self._failures = FailureHandler(verdicts, copies_skips=has_letters)
         starts = {topic: offset for topic, (offset, _) in start.offsets.items()}
@@ -213,6 +222,20 @@ class StreamTask:
         """Leaves a record out, by hand. It wakes the task if that is where it is parked."""
         self._failures.skip(topic, offset)
 
+    def follow_replay(self, order: Replay | None) -> bool:
+        """Says whether that is news to it. A task that is still loading tables does not listen yet."""
+        if (order and order.number) == (self._replay and self._replay.number) or self.preload or self.notes.fills:
+            return False
+        self._replay, self.replayer = order, None
+        inputs = self.partitions
+        if order is not None and (shares := [share for share in order.shares if share.input in inputs]):
+            replayer = Replayer(order, shares, self._blueprint, self._failures)
+            self.replayer = None if replayer.is_finished(self.notes.replayed) else replayer
+        if self.order.is_writer:  # its sinks are compiled anew after the next commit
+            self._options = replace(self._options, traces=order is not None)
+            self._attempt.context.commit_requested |= self._can_flush
+        return True
+
     # Order
 
     @property
@@ -245,7 +268,7 @@ class StreamTask:
             attempt.first_timestamp = next((stamp for stamp in stamps if stamp is not None), None)
         before, was_releasing = attempt.taken.total(), self.is_releasing
         try:
-            self._runner.run(now, limit, self.upstream_lag, is_preloading=self.preload is not None)
+            self._runner.run(now, limit, self.upstream_lag, self.replayer, is_preloading=self.preload is not None)
         except Exception as error:
             self._fail(error)
         taken = attempt.taken.total() - before
@@ -283,6 +306,10 @@ class StreamTask:
             self._unfolded_until = self._attempt.reached()
             drop_locals(error)
             raise ReplayNeeded(f"a folded update failed: {type(error).__name__}") from error
+        context = self._attempt.context
+        is_the_letters = context.in_hand.letter is not None and not isinstance(error, ReplayNeeded)
+        if self.replayer is not None and is_the_letters and not is_no_records_fault(error, self._output):
+            self.replayer.fail(self._attempt, error)
         try:
             self._failures.request_replay(error)
         except BackendError as disk_error:
@@ -358,9 +385,13 @@ class StreamTask:
 
     @property
     def _has_moved(self) -> bool:
-        return self._attempt.taken.total() > 0 or any(
-            self.notes.real_offset(topic, self.position(topic) or 0) != offset
-            for topic, (offset, _) in self._committed.items()
+        return (
+            self._attempt.taken.total() > 0
+            or bool(self._attempt.replayed)
+            or any(
+                self.notes.real_offset(topic, self.position(topic) or 0) != offset
+                for topic, (offset, _) in self._committed.items()
+            )
         )
 
     def prepare_commit(self) -> Mapping[str, Committed]:
@@ -376,7 +407,7 @@ class StreamTask:
         }
         orderings = attempt.order.prepare_commit(is_parked=self.failure is not None)
         try:
-            noted = self.notes.prepare(offsets, orderings, self._failures.parked)
+            noted = self.notes.prepare(offsets, orderings, self._failures.parked, attempt.replayed)
         except BackendError as error:
             self._abort_for(error)
         self._prepared = offsets, noted
@@ -394,17 +425,27 @@ class StreamTask:
         self.offsets_requested = False
         self._failures.note_commit(self.position)
         self._lasting.commit(self.position)
+        self._note_replayed()
         self._count_committed()
         self._attempt.context.commit_requested = self._attempt.idled = False
         try:
             self.state.commit()
-            self._resume_folding()
+            self._compile_again_if_due()
             self.notes.finish(noted)
         except BackendError as error:
             self._note_disk_failure(error)  # Kafka has it all, so the task catches up from its changelogs
         fills = self.notes.fills
         if fills and all(self.committed_offset(topic) >= fill.committed.offset for topic, fill in fills.items()):
             self.suspend()  # its new stores are full, so it starts over with all its steps
+
+    def _note_replayed(self) -> None:
+        self.notes.replayed |= self._attempt.replayed
+        self._attempt.replayed.clear()
+        if self.replayer is not None:
+            self.replayer.note_commit(self.notes.replayed)
+            if self.replayer.is_finished(self.notes.replayed):
+                self.replayer = None
+                self.turn.end()  # so that it comes back for its records at once
 
     def note_nothing_to_commit(self) -> None:
         """What it has done since the last commit has left no result, as when a schedule found nothing to send."""
@@ -434,12 +475,13 @@ class StreamTask:
         for topic, tombstones in self.notes.missed(self.committed_offset):
             self._attempt.inputs[topic].extend(tombstones)
 
-    def _resume_folding(self) -> None:
-        """Once it has committed past a failure that it switched folding off to find."""
+    def _compile_again_if_due(self) -> None:
+        """Once it has committed past a failure that it switched folding off to find, or a replay has begun or ended."""
         until, old = self._unfolded_until, self._attempt
-        if until is None or not old.has_reached(until):
+        if until is not None and old.has_reached(until):
+            self._unfolded_until = None
+        elif old.context.traces == self._options.traces:
             return
-        self._unfolded_until = None
         unread = {topic: queue.unread() for topic, queue in old.inputs.items()}
         self._start_again()
         for topic, queue in old.inputs.items():
@@ -479,6 +521,8 @@ class StreamTask:
         attempt, counts = self._attempt, self._counts
         counts.records_in += attempt.taken
         counts.drops += attempt.context.drops.take()
+        if left_out := self._verdicts.take_left_out():
+            self._options.note_left_out(str(self.id), left_out)
         for topic, step, cell in attempt.context.sent:
             counts.records_out[topic] += cell[0]
             if step is not None:

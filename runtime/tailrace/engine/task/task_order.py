@@ -13,7 +13,7 @@ from tailrace.engine.order.rules import Commit, Route, Standing, with_commit
 from tailrace.engine.task.ordered_queue import Grant, OrderedQueue
 from tailrace.engine.task.partition_group import PartitionGroup, RecordQueue
 from tailrace.processors.context import Holder, TaskContext
-from tailrace.processors.ordered_output import OrderedOutput
+from tailrace.processors.ordered_output import OrderedOutput, TracedOutput
 from tailrace.times import NEVER, UNKNOWN
 from tailrace.topology import Blueprint, TaskId
 
@@ -54,9 +54,9 @@ class Wait(NamedTuple):
 class _Output:
     """One topic that the task writes."""
 
-    def __init__(self, route: Route, committed: Progress, *, may_start: bool) -> None:
+    def __init__(self, route: Route, committed: Progress, sink: OrderedOutput, *, may_start: bool) -> None:
         self.route, self.committed = route, committed
-        self.sink = OrderedOutput(committed.sent_to)
+        self.sink = sink
         self.time, self.due, self.unread = committed.time, committed.due, committed.unread
         """As in `Progress`. The first is kept up to date with each turn, and the last with each sample."""
         self.may_start = may_start or route.writers <= 1
@@ -89,8 +89,14 @@ class TaskOrder:
             if route.writer == task.subtopology:
                 progress = _progress_in(state.noted, route)
                 may_start = state.is_new or (progress is not None and progress.total > 0)
-                self._outputs.append(_Output(route, progress or Progress(), may_start=may_start))
-                context.ordered_outputs[route.topic] = self._outputs[-1].sink
+                progress = progress or Progress()
+                sink = (
+                    TracedOutput(progress.sent_to, context.letter_in_hand)
+                    if context.traces
+                    else OrderedOutput(progress.sent_to)
+                )
+                self._outputs.append(_Output(route, progress, sink, may_start=may_start))
+                context.ordered_outputs[route.topic] = sink
         self.is_writer, self.takes_part = bool(self._outputs), bool(self._read or self._outputs)
         subtopology = blueprint.subtopologies[task.subtopology]
         only_passes_through = (

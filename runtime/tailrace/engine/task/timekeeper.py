@@ -18,6 +18,8 @@ clock.
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import accumulate
 from operator import sub
 from typing import NamedTuple
@@ -92,6 +94,18 @@ class Timekeeper:
     def awaits(self, topic: str) -> bool:
         """Whether it needs more of an input than is buffered."""
         return topic in self._inputs and self._inputs[topic].waits_until != NEVER
+
+    @contextmanager
+    def without_witnesses(self, topic: str) -> Iterator[None]:
+        """For a dead letter. The records that were written after it are long gone, so only the wall clock judges it."""
+        witnessed = [each for name, each in self._inputs.items() if name == topic and each.witnessed]
+        for each in witnessed:
+            each.witnessed = False
+        try:
+            yield
+        finally:
+            for each in witnessed:
+                each.witnessed = True
 
     def begin_turn(self) -> None:
         for each in self._inputs.values():

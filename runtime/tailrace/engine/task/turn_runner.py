@@ -7,6 +7,7 @@ from contextlib import suppress
 from tailrace.engine.task.attempt import Attempt
 from tailrace.engine.task.failures import FailureHandler
 from tailrace.engine.task.partition_group import RecordQueue
+from tailrace.engine.task.replayer import Replayer
 from tailrace.engine.task.timekeeper import WitnessesAwaited
 from tailrace.processors.pieces import Postponed
 from tailrace.times import UNKNOWN
@@ -21,7 +22,9 @@ class TurnRunner:
     def __init__(self, subtopology: SubTopology, attempt: Attempt, failures: FailureHandler) -> None:
         self._subtopology, self._attempt, self._failures = subtopology, attempt, failures
 
-    def run(self, now: int, limit: int, upstream_lag: int | None, *, is_preloading: bool) -> None:
+    def run(
+        self, now: int, limit: int, upstream_lag: int | None, replayer: Replayer | None, *, is_preloading: bool
+    ) -> None:
         """Takes up to `limit` records. Raises any failure that cannot be dealt with on the spot."""
         attempt = self._attempt
         before, was_releasing = attempt.taken.total(), self._is_releasing
@@ -33,7 +36,7 @@ class TurnRunner:
             attempt.order.begin_turn(attempt.group, is_preloading=is_preloading)
             if was_releasing:
                 attempt.give_piece()
-            else:
+            elif replayer is None or not replayer.take_turn(attempt, limit):
                 with suppress(WitnessesAwaited):
                     self._take_input(now, limit)
             attempt.order.note_progress()

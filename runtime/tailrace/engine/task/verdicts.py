@@ -6,25 +6,23 @@ changed a cached total, so the transaction is aborted, and the verdict is carrie
 
 from __future__ import annotations
 
-import logging
-import traceback
 from bdb import BdbQuit
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Literal, TypeVar
 
+from tailrace.engine.left_out import Batch
+from tailrace.engine.task.blame import whereabouts
+from tailrace.engine.task.letter_writer import LetterWriter
 from tailrace.errors import GlobalRowError, ProcessingError, UnavailableError
 from tailrace.failure import Failure, OnError
-from tailrace.logs import redact
-from tailrace.processors.context import ANY_PARTITION, TaskContext
+from tailrace.letters import Origin
+from tailrace.processors.context import TaskContext
 from tailrace.processors.deferred.map_batch import MisalignedBatchError
 from tailrace.processors.key_checks import MisplacedKeyError
-from tailrace.records import Headers
 from tailrace.serdes.losses import LostTypeError
+from tailrace.spec import status
 from tailrace.times import UNKNOWN
-
-log = logging.getLogger(__name__)
 
 _NO_STEP = "(input)"
 """What a record that was left out is counted under if no step failed on it, as when a person skipped it."""
@@ -32,7 +30,6 @@ _NO_STEP = "(input)"
 _Place = TypeVar("_Place")
 
 RETRY_MS = 1000
-_LONGEST_HEADER = 8192
 
 
 class ReplayNeeded(Exception):
@@ -48,6 +45,9 @@ class Verdict:
     """How far each input had been taken when it failed."""
     place: int = UNKNOWN
     """The record's sort time, if its topic is taken in that order."""
+    origin: Origin = field(default_factory=Origin)
+    is_by_time: bool = False
+    """Whether time released what failed. The failure's record has then only moved time on, and may be anybody's."""
 
     def came_after(self, topic: str, place: int, offset: int) -> bool:
         if self.failure is None:
@@ -58,12 +58,12 @@ class Verdict:
 
 
 class Verdicts:
-    def __init__(self, on_error: OnError, dead_letter_topic: str) -> None:
+    def __init__(self, on_error: OnError, letters: LetterWriter) -> None:
         self.by_offset: dict[str, dict[int, Verdict]] = {}
         self.by_release: dict[Hashable, Verdict] = {}
-        self.dead_letter_topic = dead_letter_topic
+        self.letters = letters
         self._on_error = on_error
-        self._discarded = 0
+        self._left_out: dict[tuple[str, str, status.Failure], Batch] = {}
         self._carried_out: set[Hashable] = set()
 
     def judge(self, failure: Failure) -> Verdict:
@@ -85,24 +85,34 @@ class Verdicts:
 
     def discard(self, verdict: Verdict, context: TaskContext) -> Verdict:
         """Carries out a skip or a dead letter. Gives the verdict back, or one to park if the letter cannot be sent."""
-        failure, topic = verdict.failure, self.dead_letter_topic
-        if verdict.action == "dead_letter" and failure is not None:
-            time = context.clocks.stream_time if failure.timestamp is None else failure.timestamp
-            timestamp = time or context.epoch_stand_in
-            headers = dead_letter_headers(failure)
+        failure, origin = verdict.failure, verdict.origin
+        assert failure is not None
+        blamed = replace(failure, topic=None, offset=None) if verdict.is_by_time else failure
+        if verdict.action == "dead_letter":
             try:
-                context.output.produce(topic, failure.value, failure.key, ANY_PARTITION, None, None, timestamp, headers)
+                self.letters.write(blamed, origin, context)
             except Exception as error:
                 if context.output.is_broken(error):
                     raise
                 return self._unhandled(failure, "writing the dead letter", error)
-            context.once(topic, partial(context.counter, topic))[0] += 1
-        step = _NO_STEP if failure is None or failure.step is None else failure.step
-        context.drops.add(step, "skipped" if verdict.action == "skip" else "dead_letter")
-        self._discarded += 1
-        if failure is not None and self._discarded.bit_count() == 1:  # ever more rarely, so as not to flood the log
-            log.warning("Task %s leaves a record out (%s so far): %s", context.task_id, self._discarded, failure)
+        if origin.outcome is None:
+            action = "skipped" if verdict.action == "skip" else "dead_letter"
+            context.drops.add(_NO_STEP if failure.step is None else failure.step, action)
+            self._note_left_out(action, origin.kind, blamed)
         return verdict
+
+    def _note_left_out(self, action: str, kind: str, failure: Failure) -> None:
+        cause = whereabouts(replace(failure, offset=None))
+        if (batch := self._left_out.get((action, kind, cause))) is None:
+            batch = self._left_out[action, kind, cause] = Batch(action, kind, cause, str(failure.error))
+        batch.count += 1
+        if failure.offset is not None:
+            batch.offsets.append(failure.offset)
+
+    def take_left_out(self) -> Collection[Batch]:
+        """Call it after a commit."""
+        taken, self._left_out = self._left_out, {}
+        return taken.values()
 
     @staticmethod
     def _unhandled(failure: Failure, handler: str, error: Exception) -> Verdict:
@@ -127,6 +137,7 @@ class Verdicts:
         self._carried_out.add(release)
 
     def note_rollback(self) -> None:
+        self._left_out.clear()
         self._carried_out.clear()
 
     def forget_committed(self, position: Callable[[str], int | None]) -> None:
@@ -155,25 +166,3 @@ def _debugger_quit(cause: Exception) -> ProcessingError:
     error = ProcessingError("a debugger was quit, or had no terminal. The record is not at fault: restart to go on")
     error.__cause__ = cause
     return error
-
-
-def dead_letter_headers(failure: Failure) -> Headers:
-    """The record's own headers, and those that Java adds.
-
-    The error's text is redacted before it is cut short, since half of a credential would not be recognised.
-    """
-    error = failure.error
-    kind = type(error)
-    about = {
-        "exception": kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}",
-        "message": redact(str(error)),
-        "stacktrace": redact("".join(traceback.format_exception(error)))[-_LONGEST_HEADER:],
-        "topic": failure.topic,
-        "partition": failure.partition,
-        "offset": failure.offset,
-    }
-    added = [
-        (f"__streams.errors.{name}", None if text is None else str(text)[:_LONGEST_HEADER].encode(errors="replace"))
-        for name, text in about.items()
-    ]
-    return [*failure.headers, *added]

@@ -49,7 +49,11 @@ class Closer:
         self._operator, self._store, self._layout, self._settle = operator, store, layout, settle
         self._clock, self._advancer = step.clock(operator.clock_name), operator.advancer(step)
         self._closed, self._given = step.clock(f"{name} closed"), step.clock(f"{name} given")
-        self._release, self._failures = step.releaser(), step.context.failures
+        self._release, self._failures = step.releaser("window"), step.context.failures
+        forward = step.forward()
+        step.reenters(
+            "window", store, store.values, lambda key, total, at: forward(key, total, None, at), is_windowed=True
+        )
         self._originals = Originals.of(step.context.in_hand, store.values)
         self._wait_ms = operator.lifetime_ms + 1
         self._job = step.job(name if operator.leads else step.name, self._give_closed)

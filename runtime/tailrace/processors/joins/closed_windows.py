@@ -100,7 +100,7 @@ class ClosedWindowSide(Operator):
                 left, right = (results.get(side, _NO_RESULT) for side in (LEFT, RIGHT))
                 timestamp = max(left.timestamp, right.timestamp)
                 pair, due = [left.value, right.value], key.end if by_end else key.start
-                step.attempt(key, pair, timestamp, give, key, left.value, right.value, timestamp, due=due)
+                step.attempt("window", key, pair, timestamp, give, key, left.value, right.value, timestamp, due=due)
 
         job = step.job(self.join.store, release)
         return lambda: None if waiting.is_empty else job.run()

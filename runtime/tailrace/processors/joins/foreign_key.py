@@ -207,7 +207,7 @@ class _FanOut:
 
         def send(key: bytes, answer: Answer, timestamp: int) -> None:
             headers = owed.headers or None
-            self._step.attempt(key, None, timestamp, self._forward, key, answer, timestamp, headers=headers)
+            self._step.attempt("answer", key, None, timestamp, self._forward, key, answer, timestamp, headers=headers)
 
         rest = self._answer(owed.new, owed.old, None if stored is None else stored[TIME_BYTES:], owed.timestamp, send)
         store.put(OWED_RANGE, None if rest is None else owed._replace(new=rest).to_bytes(), owed.timestamp)

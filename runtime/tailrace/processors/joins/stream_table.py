@@ -108,6 +108,8 @@ class PatientLookupJoin(Operator):
             else:
                 step.drops.unmatched += 1
 
+        step.reenters("held", store, store.schema.values, join)
+
         def hold(key: Any, value: Any, timestamp: int) -> None:
             encoded = store.encode_key(key)
             while True:  # more than once only if the count was lost, as when the store was a Java app's
@@ -129,7 +131,9 @@ class PatientLookupJoin(Operator):
                 due = timestamp + grace
                 if originals is not None:
                     originals.offer(value, held.new)
-                step.attempt(key, value, timestamp, join, key, value, timestamp, due=due, headers=headers, twin=row_key)
+                step.attempt(
+                    "held", key, value, timestamp, join, key, value, timestamp, due=due, headers=headers, twin=row_key
+                )
 
         def take(key: Any, value: Any, timestamp: int) -> None:
             # Only a record that is sure to wait may come before those that are owed.

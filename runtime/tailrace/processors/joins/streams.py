@@ -235,6 +235,9 @@ class _Side:
             self._waiting.add(self._side, key_bytes, value_bytes, timestamp)
 
 
+_UNMATCHED = {LEFT: "unmatched-left", RIGHT: "unmatched-right"}
+
+
 class _Unmatched:
     """The records of both sides that wait for a partner."""
 
@@ -248,6 +251,8 @@ class _Unmatched:
         self._originals = {side: Originals.of(step.context.in_hand, values) for side, values in self._values.items()}
         self._wait_ms = {side: join.reach(side)[1] + join.windows.grace_ms for side in join.kept_alone}
         self._waits = [(store.indexes[side], wait) for side, wait in self._wait_ms.items()]
+        for side in join.kept_alone:
+            step.reenters(_UNMATCHED[side], store, self._values[side], partial(self.give_alone, side))
 
     def add(self, side: int, key: bytes, value: bytes, timestamp: int) -> None:
         row_key = UnmatchedLayout.key(timestamp, side, key)
@@ -292,5 +297,15 @@ class _Unmatched:
                 if (originals := self._originals[side]) is not None:
                     originals.offer(value, data)
                 self._step.attempt(
-                    key, value, timestamp, self.give_alone, side, key, value, timestamp, due=due_at, twin=(side, place)
+                    _UNMATCHED[side],
+                    key,
+                    value,
+                    timestamp,
+                    self.give_alone,
+                    side,
+                    key,
+                    value,
+                    timestamp,
+                    due=due_at,
+                    twin=(side, place),
                 )

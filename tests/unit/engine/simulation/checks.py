@@ -185,7 +185,8 @@ def _check_dead_letters(world):
     for letter in outcome.results(world, world.config.dead_letter_topic):
         _check_headers("a dead letter", Flow(None, has_input_keys=False), [letter])
         about = {name.removeprefix("__streams.errors."): value for name, value in letter.headers}
-        if about["topic"] == MAIN.encode() and about["message"] != REJECTED.encode():
+        is_first = "replay_of" not in json.loads(about["tailrace.origin"])
+        if is_first and about["topic"] == MAIN.encode() and about["message"] != REJECTED.encode():
             got[int(about["partition"]), int(about["offset"])] += 1
     right, possible = (
         Counter(each[:2] for each in records if policy == "dead_letter" or each.record.flaw == "garbage")

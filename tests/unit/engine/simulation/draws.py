@@ -1,12 +1,13 @@
 """From a seed to a case."""
 
 import random
+from dataclasses import replace
 
 from tests.unit.engine.simulation.case import Case, Event, Input, Step
 from tests.unit.engine.simulation.faults import FAULTS
 from tests.unit.engine.simulation.flow import Flow
 from tests.unit.engine.simulation.operators import OPERATORS
-from tests.unit.engine.simulation.program import FATAL_FLAWS, FLAWS, SOURCE_OPTIONS, Program
+from tests.unit.engine.simulation.program import FATAL_FLAWS, FLAWS, MENDABLE_FLAWS, SOURCE_OPTIONS, Program
 from tests.unit.engine.simulation.values import SERDES
 
 PROPERTIES = {
@@ -68,7 +69,20 @@ def draw(seed):
     )
     if (fault := _in_turn(FAULTS, seed)) is not None:
         events = (Event(*_choose(rng, {fault: FAULTS[fault]}), send=6, steps=6), *events)
-    return Case(pipelines, inputs, events, **setting)
+    case = Case(pipelines, inputs, events, **setting)
+    return _with_letters(case, rng, has_two_inputs) if any(each.fault == "replay" for each in events) else case
+
+
+def _with_letters(case, rng, has_two_inputs):
+    """So that a replay has something to do. After a reset, letters are held back."""
+    flaw = rng.choice(MENDABLE_FLAWS)
+    inputs = tuple(
+        each._replace(flaw=flaw) if not each.side and each.flaw is None and rng.random() < 0.3 else each
+        for each in case.inputs
+    )
+    events = tuple(each for each in case.events if not each.fault.startswith("reset"))
+    inputs = case.inputs if _may_seem_ahead(inputs, has_two_inputs) else inputs
+    return replace(case, inputs=inputs, events=(Event("nothing", {}, send=8), *events), on_error="dead_letter")
 
 
 def draw_turn_bytes(seed):

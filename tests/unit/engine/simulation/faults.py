@@ -279,6 +279,20 @@ def pause(world, machine, struck):
     world.later(world.rng.choice((2, 8)), machine.worker.worker.resume)
 
 
+@fault(weight=2, fixed=(True, False), then=("is killed", "waits", "stops it"))
+def replay(world, machine, struck, fixed, then):
+    """Of the dead letters so far. If the command is killed, the next events strike while the replay goes on."""
+    world.run_until(lambda: world.committed() == world.offsets_at("latest") or world.rng.random() < 0.03)
+    if world.replays.start(fixed=fixed and world.program.may_start_anywhere):
+        struck()
+        if then == "waits":
+            world.replays.finish()
+        elif then == "stops it":
+            for _ in range(world.rng.randrange(6)):
+                world.step()
+            world.replays.stop()
+
+
 @fault(weight=2, state=("clear", "keep"), interrupted=(False, True))
 def reset(world, machine, struck, state, interrupted):
     """Clearing the state gives all the results again. Keeping it, at the committed offsets, changes none."""

@@ -41,6 +41,8 @@ class Feeder:
         """A task takes two topics in an order that is certain only if both were written before it started."""
         self.has_moved = False
         self._unsent, self._sent = deque(inputs), []
+        self.replayed = []
+        """The mended records, each with the offset before which its letter was taken."""
         self._taken_before, self._starts = [], dict.fromkeys(range(program.partitions), 0)
         self._dated_by_broker = {MAIN, SECOND} if "ingestion" in program.case.source else set()
         for topic, kind in program.topics.items():
@@ -66,7 +68,7 @@ class Feeder:
             id, record = self._unsent.popleft()
             if record.side:
                 self._write_to({"backlog", "compacted", "crc32"}, id, record)
-            elif record.flaw not in FATAL_FLAWS or not self._program.is_reference:
+            elif record.flaw not in FATAL_FLAWS or not self._program.is_reference or id in self._program.mended:
                 message = self._write(MAIN, id, record)
                 self._sent.append(Sent(message.partition(), message.offset(), id, record))
 
@@ -129,6 +131,9 @@ class Feeder:
         self._starts = starts
         self.has_moved |= is_kept or any(starts.values())
 
+    def take_again(self, sent, before):
+        self.replayed.append((before, sent))
+
     def _taken(self, so_far=lambda _each: True):
         since = (each for each in self._sent if each.offset >= self._starts[each.partition] and so_far(each))
         return [*self._taken_before, *since]
@@ -136,9 +141,13 @@ class Feeder:
     @property
     def taken(self):
         """The inputs, with their ids, that have the same effect as this run's if each is taken once."""
-        if not self.has_moved:
+        if not self.has_moved and not self._program.mended:
             return self._inputs
-        return [*(each for each in self._inputs if each[1].side), *(each[2:] for each in self._taken())]
+        taken = [each for each in self._taken() if each.id not in self._program.mended]
+        for before, sent in self.replayed:
+            later = (at for at, each in enumerate(taken) if each.partition == sent.partition and each.offset >= before)
+            taken.insert(next(later, len(taken)), sent._replace(offset=-1))
+        return [*(each for each in self._inputs if each[1].side), *(each[2:] for each in taken)]
 
     @property
     def doomed(self):

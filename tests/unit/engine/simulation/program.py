@@ -29,6 +29,8 @@ FATAL_FLAWS = {
     "huge": "gives a result that the broker refuses",
 }
 """The reference run is never sent these records, since they must leave no trace."""
+MENDABLE_FLAWS = ("early", "late", "call", "batch")
+"""These are the code's fault, so a record with one passes once its id is among a program's `mended`."""
 FLAWS = FATAL_FLAWS | {
     "flaky": "raises UnavailableError once",
     "forged": "has one of our own headers",
@@ -76,6 +78,7 @@ class Program:
         self.additions = []
         """Functions that add steps by hand to the topology that the DSL has built."""
         self.main_feeds_a_table = False
+        self.mended = set()
         self._reach, self._flaws, self._unavailable_for = reach, {each.flaw for each in case.inputs}, set()
 
     def build(self):
@@ -119,7 +122,7 @@ class Program:
             options.pop("offset_reset", None)
         names = re.compile(f"({'|'.join(topics)})$") if "pattern" in self.case.source else list(topics)
         records = self.builder.stream(names, **options)
-        return records.peek(lambda _key, value: _fail_if("early", value)) if "early" in self._flaws else records
+        return records.peek(lambda _key, value: self._fail_if("early", value)) if "early" in self._flaws else records
 
     def has(self, operator):
         return any(step.operator == operator for steps in self.case.pipelines for step in steps)
@@ -176,7 +179,7 @@ class Program:
         if "call" in self._flaws:
             source.map_async(self._call, concurrency=4).to(self.output("call", Flow(None)))
         if "batch" in self._flaws:
-            checked = source.map_batch(lambda batch: [_fail_if("batch", value) for value in batch], size=4)
+            checked = source.map_batch(lambda batch: [self._fail_if("batch", value) for value in batch], size=4)
             checked.to(self.output("batch", Flow(None)))
         if "huge" in self._flaws:
             self.topics[NARROW] = "narrow"
@@ -186,13 +189,18 @@ class Program:
         source.foreach(self._last_step)
 
     async def _call(self, value):
-        if _fail_if("call", value) is not None and _flaw(value) is None:
+        if self._fail_if("call", value) is not None and _flaw(value) is None:
             self.calls[field(value, "id")] += 1
+        return value
+
+    def _fail_if(self, flaw, value):
+        if _flaw(value) == flaw and field(value, "id") not in self.mended:
+            raise BadRecord(flaw)
         return value
 
     def _last_step(self, _key, value):
         self._reach("record")
-        _fail_if("late", _fail_if("deep", value))
+        self._fail_if("late", self._fail_if("deep", value))
         if _flaw(value) == "flaky" and not self.is_reference and field(value, "id") not in self._unavailable_for:
             self._unavailable_for.add(field(value, "id"))
             raise UnavailableError("the service is down")
@@ -206,9 +214,3 @@ def _policy(on_error):
 
 def _flaw(value):
     return field(value, "flaw")
-
-
-def _fail_if(flaw, value):
-    if _flaw(value) == flaw:
-        raise BadRecord(flaw)
-    return value

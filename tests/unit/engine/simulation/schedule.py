@@ -69,6 +69,7 @@ def _run_with_faults(world):
 
 
 def _finish(world):
+    world.replays.finish()
     world.settle()
     if "idle" in world.program.topics.values():
         world.idle()

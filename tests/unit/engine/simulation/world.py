@@ -21,6 +21,7 @@ from tailrace.topology import Blueprint
 from tests.unit.engine.simulation.disks import Volume, disks
 from tests.unit.engine.simulation.feeder import START_MS, Feeder
 from tests.unit.engine.simulation.program import MAIN, SECOND, Program
+from tests.unit.engine.simulation.replays import Replays
 
 APP = "app"
 SESSION_MS = 1000
@@ -71,6 +72,7 @@ class World:
         self.cluster = MemoryCluster(SimulatedClock(START_MS))
         self.program = self._new_program(is_reference)
         self.topology = self.program.build()
+        self.replays = Replays(self)
         self.feeder = self._new_feeder(reference_for)
         properties = _PROPERTIES | (_REFERENCE_PROPERTIES if is_reference else case.properties)
         self.config = Config.parse(properties | self._ordering())
@@ -90,6 +92,8 @@ class World:
         return Program(self.case, is_reference=is_reference, reach=self._reach)
 
     def _new_feeder(self, reference_for):
+        if reference_for is not None:
+            self.program.mended = reference_for.program.mended
         inputs = list(enumerate(self.case.inputs)) if reference_for is None else reference_for.feeder.taken
         return Feeder(self.cluster, self.program, inputs)
 
@@ -165,6 +169,8 @@ class World:
         )
 
     def _reach(self, point, *details):
+        if point == "commit":
+            self.replays.look()
         if (machine := self._stepping) is None:
             return
         if (trap := machine.traps.pop(point, None)) is not None or point == "commit":
