@@ -46,15 +46,16 @@ class Standing:
 class DeadLetters:
     """One application's."""
 
-    def __init__(self, app: Application, blueprint: Blueprint) -> None:
-        self._app, self._blueprint, self._config = app, blueprint, app.kafka.config
+    def __init__(self, app: Application, blueprint: Blueprint, ports: Ports) -> None:
+        self._app, self._config = app, app.kafka.config
+        self.blueprint, self.kafka, self.ports = blueprint, app.kafka, ports
         self.topic = self._config.dead_letter_topic
 
     @classmethod
     @contextmanager
     def of(cls, config: Config, blueprint: Blueprint, *, ports: Ports = PRODUCTION) -> Iterator[DeadLetters]:
         with connect(config, ports) as app:
-            yield cls(app, blueprint)
+            yield cls(app, blueprint, ports)
 
     def plan(self) -> Plan:
         plan = self._app.published_plan()
@@ -66,7 +67,7 @@ class DeadLetters:
         self._app.require_owner(plan, owner)
 
     def rules(self, plan: Plan) -> Rules:
-        return Rules(self._blueprint, plan, topic_is_shared=self._config.named_dead_letter_topic is not None)
+        return Rules(self.blueprint, plan, topic_is_shared=self._config.named_dead_letter_topic is not None)
 
     def standings(self) -> list[Standing]:
         """Of all the letters, in the order of their topic."""
@@ -133,7 +134,7 @@ class DeadLetters:
 
     def _await_repartitions(self, plan: Plan) -> Iterator[list[Partition]]:
         """Until what came of the letters has been through them all, since it may be late or fail behind any."""
-        blueprint, admin = self._blueprint, self._app.admin
+        blueprint, admin = self.blueprint, self._app.admin
         counts = {} if plan.layout is None else plan.layout.partitions
         partitions = each_partition({name: range(counts[name]) for name in counts if name in blueprint.internal_topics})
         for _ in range(max(len(sub.upstream) for sub in blueprint.subtopologies) if partitions else 0):
@@ -158,7 +159,7 @@ class DeadLetters:
             if self._unfinished(plan):
                 plan = replace(plan, number=plan.number + 1, replay=replace(replay, is_stopping=True))
                 self._app.write(plan)
-                self._app.kafka.fence([member.incarnation for member in plan.members], threading.Event())
+                self.kafka.fence([member.incarnation for member in plan.members], threading.Event())
             replayed = plan.replayed | self._replayed_with(plan, replay)
             self._app.write(replace(plan, number=plan.number + 1, replay=None, replayed=replayed))
 
@@ -190,7 +191,7 @@ class DeadLetters:
         """The letters, and what later records say of those that were replayed."""
         letters: list[Letter] = []
         outcomes: dict[LetterId, tuple[str, str]] = {}
-        for message in read_committed(self._app.kafka, self._app.admin, [topic]):
+        for message in read_committed(self.kafka, self._app.admin, [topic]):
             if (letter := Letter.of(message)) is None or not is_own(letter, self._app.id):
                 continue
             if letter.origin.outcome is None:
@@ -208,7 +209,7 @@ class DeadLetters:
         return None if found is None else found.id
 
     def _require_same_topology(self, plan: Plan) -> None:
-        if plan.layout is None or plan.layout.fingerprint != self._blueprint.lock().fingerprint:
+        if plan.layout is None or plan.layout.fingerprint != self.blueprint.lock().fingerprint:
             raise AdministrationError(
                 f"Application {self._app.id} runs another topology than this code has. Deploy the code first, or name "
                 "the version that runs. Nothing was changed."

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tailrace.cli.apps import App, connect
-from tailrace.cli.confirming import Caution, confirm
+from tailrace.cli.confirming import Caution, confirm, consent
 from tailrace.cli.letters.choosing import Choice
 from tailrace.cli.letters.showing import LetterText, print_listing, print_outcomes
 from tailrace.cli.letters.trial import try_letters
@@ -74,7 +74,8 @@ def replay(
         left = [] if stop else [each for each in matching if each.state in {"held back", "unfit"}.difference(states)]
         if caution.dry_run:
             ordered = [each.letter for each in matching if each.state == "ordered"]
-            outcomes = try_letters(letters, sorted([*ordered, *chosen], key=lambda each: each.id), yes=caution.yes)
+            may_call = consent(yes=False, may_ask=not (caution.yes or caution.as_json))
+            outcomes = try_letters(letters, sorted([*ordered, *chosen], key=lambda each: each.id), may_call)
         else:
             if caution.must_ask and chosen:
                 print_listing([each for each in matching if each.state in states], text, show=0, as_json=False)

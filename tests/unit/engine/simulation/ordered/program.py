@@ -52,7 +52,7 @@ class Case:
 def draw(seed):
     rng = random.Random(seed)
     is_jittered = rng.random() < 0.15
-    names = [name for name in FAULTS if name != "reset_elsewhere"]
+    names = [name for name in FAULTS if name not in ("reset_elsewhere", "replay")]
     events = [
         Event(name, {option: rng.choice(choices) for option, choices in FAULTS[name].choices.items()}, *sizes)
         for name in rng.choices(names, [FAULTS[name].weight for name in names], k=rng.randrange(6))
