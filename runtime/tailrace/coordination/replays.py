@@ -231,7 +231,7 @@ def _is_reached(letter: Letter, replay: Replay | None, reached: Mapping[Partitio
     if replay is None or not covers(replay.letters, letter.id):
         return False
     entry = input_of(letter, replay.inputs_by_store)
-    return entry in reached and letter.id <= reached[entry]
+    return entry is not None and entry in reached and letter.id <= reached[entry]
 
 
 def _identity(letter: Letter) -> object:

@@ -80,7 +80,8 @@ def load_batch(
     lookups: Lookups, blueprint: Blueprint, order: Replay, shares: Sequence[Share], reached: Mapping[str, LetterId]
 ) -> Batch:
     """One task's next letters. It blocks."""
-    deliveries, size, is_last = [], 0, True
+    deliveries: list[Delivery] = []
+    size, is_last = 0, True
     inputs = {share.input for share in shares}
     first = min(max(share.first, reached.get(share.topic, share.first)) for share in shares)
     for letter in _letters(lookups, order, first, max(share.last for share in shares)):

@@ -43,9 +43,7 @@ def try_letters(letters: DeadLetters, chosen: Sequence[Letter], may_call: MayCal
 
 def _deliveries(letters: DeadLetters, chosen: Sequence[Letter]) -> Iterator[tuple[Delivery, Share]]:
     inputs_by_store = letters.rules(letters.plan()).inputs_by_store
-    shares = {
-        each.id: Share(*entry, each.id, each.id) for each in chosen if (entry := input_of(each, inputs_by_store))
-    }
+    shares = {each.id: Share(*entry, each.id, each.id) for each in chosen if (entry := input_of(each, inputs_by_store))}
     deliveries = [Delivery(each, shares[each.id].topic) for each in chosen if each.id in shares]
     with closing(Lookups(letters.kafka, letters.kafka.admin(), letters.ports.background, lambda: None)) as lookups:
         deliveries = with_superseded_rows(lookups, letters.blueprint, deliveries)
