@@ -127,7 +127,8 @@ def flushes(trial: Trial, count: int) -> None:
     trial.create_topics(partitions)
     trial.start()
     trial.wait_for(lambda status: status.ready and len(status.active_tasks) == partitions)
-    producer, began = trial.bench.producer({}), time.monotonic()
+    # Idempotent, or a retry on a busy machine would repeat records.
+    producer, began = trial.bench.producer({"enable.idempotence": True}), time.monotonic()
     for number, key in enumerate(keys):
         time.sleep(max(0, began + seconds * number / count - time.monotonic()))
         producer.produce(trial.input, b"", key)
