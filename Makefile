@@ -38,7 +38,7 @@ test: $(VENV)/.test ## every check and every tier of tests
 	@$(MAKE) --no-print-directory --jobs=3 --output-sync=recurse test-live test-standalone test-computing
 	$(PARALLEL_PYTEST) -n 3 tests/integration $(addprefix --ignore=,$(STANDALONE))
 
-test-live:
+test-live: browser
 	$(PYTEST) -q -rs tests/cluster/live
 
 test-standalone:
@@ -46,7 +46,7 @@ test-standalone:
 	$(PYTEST) -q -rs tests/cluster --ignore=tests/cluster/live
 
 test-computing:
-	@nice $(MAKE) --no-print-directory --jobs=1 lint unit conformance browser
+	@nice $(MAKE) --no-print-directory --jobs=1 lint unit conformance
 
 quick: $(VENV)/.test ## the unit tests and examples, without the slow ones and on fewer drawn inputs
 	$(PARALLEL_PYTEST) -n 2 -m 'not slow' --hypothesis-profile=quick tests/unit examples
@@ -71,7 +71,7 @@ conformance: $(VENV)/.test ## the same topologies on Java's Kafka Streams
 integration: $(VENV)/.test browser ## tests on a real Kafka
 	$(PARALLEL_PYTEST) -n 3 tests/integration
 
-cluster: $(VENV)/.test ## tests on a real Kubernetes
+cluster: $(VENV)/.test browser ## tests on a real Kubernetes
 	$(PYTEST) -q -rs tests/cluster
 
 gitops: $(VENV)/.test ## the manual's health checks under Argo CD's and Flux's code; needs Go, and is not in `make test`
