@@ -127,8 +127,7 @@ class Aggregation:
         closing = None
         if on_close:
             first, size_ms = operator(0), None if isinstance(windows, SessionWindows) else windows.size_ms
-            pace = ([parent.name for parent in result.node.parents], kind, first.lifetime_ms)
-            closing = Closing(store, first.clock_name, first.lifetime_ms, size_ms, pace, (retention_ms or 0) > least)
+            closing = Closing(store, first.clock_name, first.lifetime_ms, size_ms, (retention_ms or 0) > least)
         return aggregated(replace(result, key=windowed(flows[0].key, windows), value=value), store, windows, closing)
 
     def _totals(self, options: StoreOptions) -> Serde[Any]:

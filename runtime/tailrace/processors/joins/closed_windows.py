@@ -32,8 +32,6 @@ class Closing(NamedTuple):
     lifetime_ms: int
     size_ms: int | None
     """`None` for sessions, which close by their ends. Other windows close by their starts."""
-    pace: object
-    """Equal for aggregations that take the same records into the same windows, and so always close together."""
     is_retained: bool
     """Whether `retention=` keeps a window in the store once it has closed."""
     is_suppressed: bool = False
@@ -57,8 +55,8 @@ class ClosedWindowJoin:
     rows: TableJoin
     closings: tuple[Closing, ...]
     values: dict[int, Serde[Any]]
-    store: str | None
-    """Where results wait. There is none if the sides close together, as nothing then waits beyond one record."""
+    store: str
+    """Where results wait."""
 
 
 @dataclass
@@ -70,7 +68,7 @@ class ClosedWindowSide(Operator):
 
     def bind(self, step: Step) -> Forward:
         join = self.join
-        waiting = step.context.once(join, lambda: (_InMemory if join.store is None else _InStore)(step, join))
+        waiting = step.context.once(join, lambda: _Waiting(step, join))
         # The right side is declared last, so its hooks run once every step before the join has had its turn.
         if self.side == RIGHT:
             release = self._releaser(step, waiting)
@@ -86,7 +84,7 @@ class ClosedWindowSide(Operator):
 
         return hold
 
-    def _releaser(self, step: Step, waiting: _InMemory | _InStore) -> Callable[[], None]:
+    def _releaser(self, step: Step, waiting: _Waiting) -> Callable[[], None]:
         combine, forward = self.join.rows.combiner(), step.forward()
         clocks = [(step.clock(closing.clock), closing.lifetime_ms) for closing in self.join.closings]
         by_end = self.join.closings[0].size_ms is None
@@ -106,29 +104,10 @@ class ClosedWindowSide(Operator):
         return lambda: None if waiting.is_empty else job.run()
 
 
-class _InMemory:
+class _Waiting:
+    """The results of both sides, in the join's store, until both have closed their window."""
+
     def __init__(self, step: Step, join: ClosedWindowJoin) -> None:
-        self._keys = step.store(join.closings[0].store).schema.keys
-        self._windows: dict[tuple[int, int, bytes], _Window] = {}
-
-    @property
-    def is_empty(self) -> bool:
-        return not self._windows
-
-    def earliest(self) -> int:
-        return NEVER
-
-    def add(self, _time: int, side: int, key: Windowed[Any], result: _Result) -> None:
-        self._windows.setdefault((key.start, key.end, self._keys.encode_present(key.key)), (key, {}))[1][side] = result
-
-    def take(self, _until: int, _stops: Callable[[], bool]) -> Iterator[_Window]:
-        windows, self._windows = self._windows, {}
-        return iter(windows.values())
-
-
-class _InStore:
-    def __init__(self, step: Step, join: ClosedWindowJoin) -> None:
-        assert join.store is not None
         application = step.application
         self._store = step.store(join.store)
         self._indexes = self._store.indexes
