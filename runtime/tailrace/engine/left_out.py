@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,14 +17,19 @@ _RECENT_MINUTES = 15
 _MOST_WARNINGS = 5
 
 
+class Cause(NamedTuple):
+    action: str
+    kind: str
+    failure: status.Failure
+    """With no offset."""
+    by_hand: bool
+
+
 @dataclass
 class Batch:
     """What one task has left out for one cause, in one transaction."""
 
-    action: str
-    kind: str
-    cause: status.Failure
-    """With no offset."""
+    cause: Cause
     error: str
     """The first one's text, which is for the log alone."""
     offsets: list[int] = field(default_factory=list)
@@ -33,24 +39,25 @@ class Batch:
 class RecentlyLeftOut:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._by_cause: dict[tuple[str, str, status.Failure], tuple[float, LeftOut]] = {}
+        self._by_cause: dict[Cause, tuple[float, LeftOut]] = {}
 
     def add(self, task: str, batches: Iterable[Batch]) -> None:
         self._forget_old()
         now, now_ms = self._clock.monotonic(), self._clock.wall_ms()
         for batch in batches:
             log.warning("Task %s %s", task, _in_words(batch), extra={"task": task})
-            cause = batch.action, batch.kind, _anywhere(batch.cause)
+            cause = batch.cause._replace(failure=_anywhere(batch.cause.failure))
             earlier = self._by_cause[cause][1] if cause in self._by_cause else None
             self._by_cause[cause] = (
                 now,
                 LeftOut(
-                    action=batch.action,
-                    kind=batch.kind,
-                    failure=replace(batch.cause, offset=batch.offsets[-1] if batch.offsets else None),
+                    action=cause.action,
+                    kind=cause.kind,
+                    failure=replace(batch.cause.failure, offset=batch.offsets[-1] if batch.offsets else None),
                     count=batch.count + (0 if earlier is None else earlier.count),
                     first_at=now_ms if earlier is None else earlier.first_at,
                     last_at=now_ms,
+                    by_hand=cause.by_hand,
                 ),
             )
 
@@ -65,9 +72,11 @@ class RecentlyLeftOut:
 
 
 def warnings_of(causes: Sequence[LeftOut]) -> list[Problem]:
+    """A skip by hand gives none: it is the repair, and a warning would keep the StreamApp `Degraded` after it."""
+    unattended = [each for each in causes if not each.by_hand]
     return [
         Problem(reason=Reason.RECORDS_LEFT_OUT, message=_warning(each), severity=Severity.WARNING)
-        for each in causes[:_MOST_WARNINGS]
+        for each in unattended[:_MOST_WARNINGS]
     ]
 
 
@@ -88,10 +97,11 @@ def _anywhere(failure: status.Failure) -> status.Failure:
 
 
 def _in_words(batch: Batch) -> str:
-    verb, cause = "skipped" if batch.action == "skipped" else "dead-lettered", batch.cause
-    what = "record(s)" if batch.kind == "record" else f"result(s) of the kind {batch.kind}"
-    where = f", from {cause.topic}/{cause.partition}@{as_ranges(batch.offsets)}" if batch.offsets else ""
-    return f"{verb} {batch.count:,} {what}{where}, after {cause}: {batch.error}"
+    action, kind, failure, _ = batch.cause
+    verb = "skipped" if action == "skipped" else "dead-lettered"
+    what = "record(s)" if kind == "record" else f"result(s) of the kind {kind}"
+    where = f", from {failure.topic}/{failure.partition}@{as_ranges(batch.offsets)}" if batch.offsets else ""
+    return f"{verb} {batch.count:,} {what}{where}, after {failure}: {batch.error}"
 
 
 def as_ranges(offsets: Iterable[int]) -> str:

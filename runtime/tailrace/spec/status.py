@@ -155,6 +155,7 @@ class LeftOut(Struct, kw_only=True, frozen=True):
     count: int  # committed, since `first_at`
     first_at: int
     last_at: int
+    by_hand: bool = False  # a person ordered the skip, and not `on_error`
 
 
 class Input(Struct, kw_only=True):

@@ -44,7 +44,7 @@ def test_an_outage_skips_nothing_and_a_store_evolves(kafka, registry, real_regis
 
             registry.fault = None
             wait_for_value(lambda: kafka.latest(sink, value=as_written), {"ada": total})
-            pod.wait_for(lambda status: not status.problems)
+            pod.wait_for(lambda status: [problem.reason for problem in status.problems] == ["RecordsLeftOut"])
             pod.stop()
 
 

@@ -61,5 +61,5 @@ def test_an_application_keeps_credentials_out_of_the_headers_and_out_of_its_host
     (letter,) = wait_until(lambda: kafka.read(f"{instances.id}-dead-letters"))
     redacted = "https://svc:[hidden]@host/?token=[hidden] refused [hidden]"
     assert dict(letter.headers())["__streams.errors.message"] == redacted.encode()
-    assert redacted in caplog.text
+    wait_until(lambda: redacted in caplog.text, "the log line that follows the commit")
     assert password not in f"{letter.headers()} {caplog.text}"

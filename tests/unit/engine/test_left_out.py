@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tailrace import StreamsBuilder
+from tailrace.coordination import administration
 
 
 @pytest.mark.parametrize(("on_error", "action"), [("skip", "skipped"), ("dead_letter", "dead_letter")])
@@ -30,3 +31,20 @@ def test_each_offset_is_logged_once_and_the_cause_is_a_warning_for_15_minutes(st
     assert status.problems[0].message.endswith("(99 lately. The latest was in/0@100.)")
     app.cluster.clock.advance(15 * 60_000)
     app.run_until(lambda: not worker.worker.status().left_out and not worker.worker.status().problems)
+
+
+@pytest.mark.parametrize(
+    ("properties", "action"), [({}, "skipped"), ({"errors.dead.letter.queue.topic.name": "letters"}, "dead_letter")]
+)
+def test_a_skip_by_hand_is_listed_and_leaves_no_problem(stepped, properties, action):
+    builder = StreamsBuilder()
+    builder.stream("in").map_values(lambda number: 1 // number).to("out")
+    app = stepped(builder, properties)
+    app.send("in", "a", 0)
+    status = app.start().worker.status
+    app.run_until(lambda: status().problems)
+
+    administration.skip(app.config, "in", 0, 0, ports=app.ports)
+
+    (listed,) = app.run_until(lambda: status().left_out)
+    assert (listed.action, listed.by_hand, listed.failure.offset, status().problems) == (action, True, 0, [])

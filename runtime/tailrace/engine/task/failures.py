@@ -189,11 +189,12 @@ class FailureHandler:
         context, failure = self._attempt.context, self._skipped_by_hand(queue)
         if self._copies_skips:
             origin = origin_of_record(queue.messages[queue.head], queue.topic, context)
-            if self._verdicts.discard(Verdict("dead_letter", failure, origin=origin), context).action != "park":
+            letter = Verdict("dead_letter", failure, origin=origin, is_by_hand=True)
+            if self._verdicts.discard(letter, context).action != "park":
                 return
             # A letter that Kafka refuses may be the very reason for the skip, so it cannot stand in the way.
             log.warning("The record that is skipped could not be written as a dead letter: %s", failure)
-        self._verdicts.discard(Verdict("skip", failure), context)
+        self._verdicts.discard(Verdict("skip", failure, is_by_hand=True), context)
 
     def _skipped_by_hand(self, queue: RecordQueue) -> Failure:
         """The input's first record, with the error that it parked the task with, unless the task has since moved."""

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeVar
 
-from tailrace.engine.left_out import Batch
+from tailrace.engine.left_out import Batch, Cause
 from tailrace.engine.task.blame import whereabouts
 from tailrace.engine.task.letter_writer import LetterWriter
 from tailrace.errors import GlobalRowError, ProcessingError, UnavailableError
@@ -21,7 +21,6 @@ from tailrace.processors.context import TaskContext
 from tailrace.processors.deferred.map_batch import MisalignedBatchError
 from tailrace.processors.key_checks import MisplacedKeyError
 from tailrace.serdes.losses import LostTypeError
-from tailrace.spec import status
 from tailrace.times import UNKNOWN
 
 _NO_STEP = "(input)"
@@ -48,6 +47,7 @@ class Verdict:
     origin: Origin = field(default_factory=Origin)
     is_by_time: bool = False
     """Whether time released what failed. The failure's record has then only moved time on, and may be anybody's."""
+    is_by_hand: bool = False
 
     def came_after(self, topic: str, place: int, offset: int) -> bool:
         if self.failure is None:
@@ -63,7 +63,7 @@ class Verdicts:
         self.by_release: dict[Hashable, Verdict] = {}
         self.letters = letters
         self._on_error = on_error
-        self._left_out: dict[tuple[str, str, status.Failure], Batch] = {}
+        self._left_out: dict[Cause, Batch] = {}
         self._carried_out: set[Hashable] = set()
 
     def judge(self, failure: Failure) -> Verdict:
@@ -98,13 +98,13 @@ class Verdicts:
         if origin.outcome is None:
             action = "skipped" if verdict.action == "skip" else "dead_letter"
             context.drops.add(_NO_STEP if failure.step is None else failure.step, action)
-            self._note_left_out(action, origin.kind, blamed)
+            cause = Cause(action, origin.kind, whereabouts(replace(blamed, offset=None)), verdict.is_by_hand)
+            self._note_left_out(cause, blamed)
         return verdict
 
-    def _note_left_out(self, action: str, kind: str, failure: Failure) -> None:
-        cause = whereabouts(replace(failure, offset=None))
-        if (batch := self._left_out.get((action, kind, cause))) is None:
-            batch = self._left_out[action, kind, cause] = Batch(action, kind, cause, str(failure.error))
+    def _note_left_out(self, cause: Cause, failure: Failure) -> None:
+        if (batch := self._left_out.get(cause)) is None:
+            batch = self._left_out[cause] = Batch(cause, str(failure.error))
         batch.count += 1
         if failure.offset is not None:
             batch.offsets.append(failure.offset)
