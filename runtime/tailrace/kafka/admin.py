@@ -124,7 +124,7 @@ class Admin:
         # The controller answers before the brokers have heard, and meanwhile they refuse records by the old settings.
         if not self._comes_true(lambda: settings.items() <= self.settings([topic]).get(topic, settings).items()):
             message = f"Kafka changed the settings of topic {topic}, but does not show the new ones yet."
-            raise KafkaTrouble(Reason.TOPIC_MISMATCH, message)
+            raise KafkaTrouble(Reason.BROKER_UNREACHABLE, message)  # as for any timeout, since waiting mends it
 
     def create(self, topics: Collection[TopicSpec], *, inputs: Collection[str] = ()) -> None:
         """Create the topics and wait until they are visible. One that exists is left as it is.
