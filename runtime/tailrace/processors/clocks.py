@@ -21,10 +21,10 @@ class WallTime(NamedTuple):
 class Clock:
     """The latest timestamp that an operator has seen, or some other mark."""
 
-    __slots__ = ("time",)
+    __slots__ = ("name", "time")
 
-    def __init__(self, time: int = UNKNOWN) -> None:
-        self.time = time
+    def __init__(self, name: str, time: int = UNKNOWN) -> None:
+        self.name, self.time = name, time
 
 
 class Clocks:
@@ -42,7 +42,7 @@ class Clocks:
     )
 
     def __init__(self, marks: Mapping[str, int]) -> None:
-        self._named = {name: Clock(time) for name, time in marks.items()}
+        self._named = {name: Clock(name, time) for name, time in marks.items()}
         self.stream_time = UNKNOWN
         self.monotonic = 0
         """Milliseconds, for every duration. It means nothing to another process, so it is never stored."""
@@ -74,7 +74,7 @@ class Clocks:
 
     def named(self, name: str) -> Clock:
         """All who ask for one name share a clock."""
-        return self._named.setdefault(name, Clock())
+        return self._named.setdefault(name, Clock(name))
 
     def marks(self) -> dict[str, int]:
         """What to commit, and to start the next `Clocks` from."""

@@ -69,8 +69,6 @@ class Deferral(Protocol):
 
 
 Event: TypeAlias = Literal["start", "before_record", "after_record", "idle", "wall_clock", "flush", "close"]
-TIME_EVENTS: tuple[Event, ...] = "idle", "before_record", "after_record"
-"""In the order in which they come."""
 
 
 class Hook(NamedTuple):
@@ -148,15 +146,6 @@ class TaskContext:
     def has_time_hooks(self) -> bool:
         """Whether any runs around each record."""
         return bool(self.hooks["before_record"] or self.hooks["after_record"])
-
-    def time_hooks(self) -> list[Callable[..., Any]]:
-        return [hook.call for event in TIME_EVENTS for hook in self.hooks[event]]
-
-    def run_time_hooks(self, first: int, elapsed: int) -> None:
-        """From that place among the `time_hooks` on. `elapsed` is for those of idle time."""
-        idle = len(self.hooks["idle"])
-        for place, hook in enumerate(self.time_hooks()[first:], first):
-            hook(*([elapsed] if place < idle else []))
 
     def notify(self, event: Event, *arguments: int) -> None:
         for hook in self.hooks[event]:

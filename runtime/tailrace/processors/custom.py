@@ -205,7 +205,7 @@ class ProcessorContext:
             return schedules.run(WALL, clocks.monotonic, wall_stops)
 
         stream_stops, wall_stops = self._step.job("schedules", run_stream).stops, self._step.job(None, run_wall).stops
-        self._step.after_record(run_stream)
+        self._step.after_record("schedules", run_stream)
         self._step.on_wall_clock(run_wall)
         return schedules
 

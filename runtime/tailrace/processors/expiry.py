@@ -36,7 +36,7 @@ def expire_rows(step: Step, store: LoggedStore, *, announce: bool = True) -> Non
             job.run()
 
     job = step.job(f"{store.schema.name} expiry", sweep)
-    step.before_record(before)
-    step.after_record(after)
+    step.before_record(store.schema.name, before)
+    step.after_record(store.schema.name, after)
     if release is not None:
         hold_until_stream_time(step, lambda: index.earliest() + ttl)

@@ -48,4 +48,4 @@ def follow_idle_time(step: Step, clock: Clock, release: Callable[[], None]) -> N
             clock.time += elapsed
             release()
 
-    step.when_idle(move_on)
+    step.when_idle(clock.name, move_on)

@@ -25,7 +25,7 @@ from tailrace.times import NEVER, UNKNOWN
 _RESULT_BYTES = 500  # a result's deleted row and its place in the producer's queue. A large value is counted on top
 _OWED: Final = "owed "
 _JOB, _RECORD = f"{_OWED}job ", f"{_OWED}record "
-_STREAM_TIME, _LIMIT, _HOOK, _ELAPSED = (f"{_OWED}{name}" for name in ("clock", "limit", "hook", "elapsed"))
+_STREAM_TIME, _LIMIT, _ELAPSED = (f"{_OWED}{name}" for name in ("clock", "limit", "elapsed"))
 
 
 class Context(Protocol):
@@ -40,10 +40,6 @@ class Context(Protocol):
 
     @property
     def has_time_hooks(self) -> bool: ...
-
-    def time_hooks(self) -> list[Callable[..., object]]: ...
-
-    def run_time_hooks(self, first: int, elapsed: int) -> None: ...
 
     def drain(self, steps: Collection[str] | None = None) -> None: ...
 
@@ -119,12 +115,12 @@ class Pieces:
         """The jobs that have come to be owed since the last commit. Compiled code keeps this very list."""
         self.last_resort = NEVER
         """The turn's allowance, in bytes, for a release that goes ahead of a record which `on_error` may yet skip."""
+        self.elapsed = 0
+        """The milliseconds of idle time that the hooks which are owed have yet to hear of."""
         self._context, self._turn = context, context.turn
         self._earlier: list[Job] = []  # those that were owed at the last commit, which come after `cut`
         self._at_hand: dict[str, int] = {}  # what the jobs need to know of the moment at which they were called
         self._allowance: int | None = None  # if set, it is used in place of the turn's
-        self._hooks = Job(self, "hooks", lambda: context.run_time_hooks(self._next_hook, self._elapsed))
-        self._next_hook = self._elapsed = 0
 
     @property
     def owed(self) -> list[Job]:
@@ -165,11 +161,12 @@ class Pieces:
         if (place := in_hand.place) is not None:
             self._at_hand[_RECORD + place[0]] = place[1]
 
-    def owe_hooks(self, first: Callable[..., object], elapsed: int = 0) -> None:
+    def owe_hook(self, hook: Job, elapsed: int | None = None) -> None:
         """A time hook calls it in place of its own work, while jobs are owed that go before it."""
-        if not self._hooks.is_cut:
-            self._next_hook, self._elapsed = self._context.time_hooks().index(first), elapsed
-            self.owe(self._hooks)
+        if elapsed is not None:
+            self.elapsed = elapsed
+        if not hook.is_cut:
+            self.owe(hook)
 
     def run_ahead_of_record(self, job: Job, *, is_untouched: bool) -> None:
         context, outer = self._context, self._allowance
@@ -228,7 +225,7 @@ class Pieces:
         if not self.is_owing:
             return {}
         line = {f"{_JOB}{job.name}": place for place, job in enumerate(self.owed)}
-        return {**line, **self._at_hand, _HOOK: self._next_hook, _ELAPSED: self._elapsed}
+        return {**line, **self._at_hand, _ELAPSED: self.elapsed}
 
     def note_commit(self) -> None:
         self._earlier = self.owed
@@ -242,4 +239,4 @@ class Pieces:
                 job.sort_time = sort_times[place] if place < len(sort_times) else UNKNOWN
                 self._earlier.append(job)
         self._at_hand = {n: at for n, at in marks.items() if n in (_STREAM_TIME, _LIMIT) or n.startswith(_RECORD)}
-        self._next_hook, self._elapsed = marks.get(_HOOK, 0), marks.get(_ELAPSED, 0)
+        self.elapsed = marks.get(_ELAPSED, 0)

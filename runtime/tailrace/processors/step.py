@@ -5,13 +5,14 @@ from __future__ import annotations
 from bisect import insort
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from typing import Any, Protocol
 
 from tailrace.errors import TopologyError
 from tailrace.processors.clocks import Clock
 from tailrace.processors.code import Code, Line, Names
-from tailrace.processors.context import TIME_EVENTS, Event, Forward, Holder, Hook, TaskContext
+from tailrace.processors.context import Event, Forward, Holder, Hook, TaskContext
 from tailrace.processors.copying import private_copy, row_reader
 from tailrace.processors.drops import StepDrops
 from tailrace.processors.failure_state import TimedRelease
@@ -136,16 +137,16 @@ class Step:
     def at_start(self, callback: Callable[[], None]) -> None:
         self._hook("start", callback)
 
-    def before_record(self, callback: Callable[[], None]) -> None:
+    def before_record(self, name: str, callback: Callable[[], None]) -> None:
         """Stream time has already moved on to the record's. Also called when it moves with no record."""
-        self._hook("before_record", callback)
+        self._time_hook("before_record", name, callback)
 
-    def after_record(self, callback: Callable[[], object]) -> None:
-        self._hook("after_record", callback)
+    def after_record(self, name: str, callback: Callable[[], object]) -> None:
+        self._time_hook("after_record", name, callback)
 
-    def when_idle(self, callback: Callable[[int], None]) -> None:
+    def when_idle(self, name: str, callback: Callable[[int], None]) -> None:
         """With `idle=`, time has moved on by the given milliseconds with no record."""
-        self._hook("idle", callback)
+        self._time_hook("idle", name, callback)
 
     def holds_results(self, next_due: Callable[[], int], move_to: Callable[[int], None]) -> None:
         """For the readers of an ordered topic, who wait for them. Both functions go by the step's own clock."""
@@ -170,17 +171,20 @@ class Step:
         return code.build()
 
     def _hook(self, event: Event, callback: Callable[..., Any]) -> None:
-        call = self._behind_owed_jobs(callback) if event in TIME_EVENTS else self.own(callback)
-        insort(self.context.hooks[event], Hook(self.order, call), key=lambda hook: hook.order)
+        self._add_hook(event, self.own(callback))
 
-    def _behind_owed_jobs(self, callback: Callable[..., Any]) -> Callable[..., Any]:
-        """As `own`, for a hook that waits its turn if a release has been cut short."""
+    def _time_hook(self, event: Event, name: str, callback: Callable[..., Any]) -> None:
+        """While a release is cut short, it waits its turn as a job. The name is stored, so derive it from a store's."""
         code, pieces = Code(self, "*arguments"), self.context.pieces
+        job = Job(pieces, f"{event} {name}", lambda: hook(pieces.elapsed) if event == "idle" else hook())
         with code.block(f"if {code.constant('cut', pieces.cut)}"):
-            code.line(f"return {code.constant('owe', lambda *given: pieces.owe_hooks(hook, *given))}(*arguments)")
+            code.line(f"return {code.constant('owe', partial(pieces.owe_hook, job))}(*arguments)")
         code.line(f"{code.constant('callback', callback)}(*arguments)")
         hook: Callable[..., Any] = code.build()
-        return hook
+        self._add_hook(event, hook)
+
+    def _add_hook(self, event: Event, call: Callable[..., Any]) -> None:
+        insort(self.context.hooks[event], Hook(self.order, call), key=lambda hook: hook.order)
 
     def finish_owed(self, code: Code, steps: Collection[str]) -> Line:
         """Writes the code that lets out, in one go, what those steps have been cut short of. Gives its last line."""

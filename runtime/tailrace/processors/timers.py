@@ -58,8 +58,8 @@ class Timers:
         self._reached: Job = step.job(f"{store} reached", lambda: self._run(self._reached, STREAM, clocks.stream_time))
         self._wall: Job = step.job(None, lambda: self._run(self._wall, WALL, clocks.wall_time))
         step.reenters("timer", self._store, None, lambda key, _value, at: fire(key, at))
-        step.before_record(self._before_record)
-        step.after_record(self._after_record)
+        step.before_record(store, self._before_record)
+        step.after_record(store, self._after_record)
         step.on_wall_clock(self._run_wall)
         hold_until_stream_time(step, self._indexes[STREAM].earliest)
 

@@ -7,6 +7,7 @@ import pytest
 from tailrace import JoinWindows, Processor, Record, SessionWindows, SlidingWindows, StreamsBuilder, TimeWindows, stores
 from tailrace.coordination.offset_notes import is_owing
 from tailrace.errors import UnavailableError
+from tailrace.state.offset_metadata import decode_metadata
 from tests.harness.driving import ms
 from tests.harness.stepped import START_MS
 
@@ -204,6 +205,33 @@ def test_a_release_is_finished_after_an_upgrade_or_a_reset_that_keeps_the_state(
     assert owes(app)
     change(app, define)
     assert results(app)[: len(KEYS)] == results(start(stepped, define))[: len(KEYS)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("names", [["added", "first", "second"], ["second", "first"]], ids=" ".join)
+def test_idle_time_reaches_each_clock_once_though_an_upgrade_moves_the_steps(stepped, names):
+    def define(names, builder):
+        stream = source(builder, idle=ms(100))
+        for name in names:
+            closed(stream, name=name).to("out", key=str, value=str)
+        return builder
+
+    app = stepped(define(["first", "second"], StreamsBuilder()), FOUR_RESULTS)
+    for key in KEYS:
+        app.send("in", key, "v", T)
+    app.start()
+    app.run_until(lambda: owes(app))
+    app.workers[0].stop()
+    app.run_until(lambda: app.workers[0].session is None)
+
+    def first_is_ahead_by():
+        _, clocks = decode_metadata(app.cluster.offsets["app"]["in", 0].metadata)
+        return clocks["first time"] - clocks["second time"]
+
+    assert first_is_ahead_by() > 0
+    app.start(topology=define(names, StreamsBuilder()).build())
+    app.run_until(lambda: len(app.read()) == 2 * len(KEYS) and not owes(app))
+    assert first_is_ahead_by() == 0
 
 
 @pytest.mark.slow

@@ -5,9 +5,12 @@ import zlib
 from tailrace.engine.order.rules import MOST_MARKS
 from tailrace.errors import ConfigError
 from tailrace.processors.aggregations.windowing import WindowAggregate
+from tailrace.processors.custom import Custom
+from tailrace.processors.joins.closed_windows import ClosedWindowSide
 from tailrace.processors.joins.stream_table import LookupJoin, PatientLookupJoin
 from tailrace.processors.joins.streams import StreamJoinSide
 from tailrace.processors.suppress import Suppress
+from tailrace.state.key_value import ExpiringLayout
 from tailrace.topology import Blueprint, SubTopology
 
 _CLOCKS = {
@@ -20,6 +23,7 @@ _CLOCKS = {
 # The most bytes that each takes once packed.
 _FIXED, _CLOCK, _PROGRESS, _MARK = 200, 6, 55, 20
 _OWING, _OWED_JOB = 100, 8
+_JOBS_OF_A_HOOKED_STORE = 2  # the hooks before and after a record. Its release is owed in place of one
 
 
 def check_metadata_size(blueprint: Blueprint, limit: int) -> None:
@@ -44,8 +48,23 @@ def largest_metadata(blueprint: Blueprint, subtopology: SubTopology) -> int:
     topics = blueprint.ordered_topics.values()
     progress = _PROGRESS * sum(topic.writer == subtopology.id for topic in topics)
     marks = _MARK * (MOST_MARKS + 1) * any(topic.reader == subtopology.id for topic in topics)
-    jobs = sum(node.operator.releases for node in subtopology.nodes)
+    hooked = _hooked_stores(subtopology)
+    jobs = sum(node.operator.releases for node in subtopology.nodes) + _JOBS_OF_A_HOOKED_STORE * len(hooked)
+    if jobs and subtopology.idle_ms is not None:
+        jobs += sum(name.endswith(" time") for name in names)  # a hook moves each of these clocks
     longest_topic = max(map(len, subtopology.topics), default=0)  # a release names the record that began it
     owed = _OWING + longest_topic + _OWED_JOB * jobs if jobs else 0
-    packed = _FIXED + owed + len(zlib.compress("\n".join(names).encode())) + _CLOCK * len(names) + progress + marks
+    spelling = len(zlib.compress("\n".join([*names, *hooked]).encode()))
+    packed = _FIXED + owed + spelling + _CLOCK * len(names) + progress + marks
     return packed * 4 // 3  # as base64
+
+
+def _hooked_stores(subtopology: SubTopology) -> list[str]:
+    """Those whose rows are released by time hooks, which can be owed too."""
+    stores = {store.name for store in subtopology.stores if isinstance(store.layout, ExpiringLayout)}
+    for operator in (node.operator for node in subtopology.nodes):
+        if isinstance(operator, Custom) and operator.timer_store is not None:
+            stores.add(operator.timer_store)
+        elif isinstance(operator, ClosedWindowSide):
+            stores.add(operator.join.store)
+    return sorted(stores)

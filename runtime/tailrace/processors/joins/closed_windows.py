@@ -72,8 +72,8 @@ class ClosedWindowSide(Operator):
         # The right side is declared last, so its hooks run once every step before the join has had its turn.
         if self.side == RIGHT:
             release = self._releaser(step, waiting)
-            step.after_record(release)
-            step.when_idle(lambda _elapsed: release())
+            step.after_record(join.store, release)
+            step.when_idle(join.store, lambda _elapsed: release())
             # The windows' own holding counts as this step's lead, so a window is due at its own time.
             step.holds_results(waiting.earliest, lambda _time: release())
         by_end = join.closings[0].size_ms is None

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from tailrace import ConfigError, StreamsBuilder, TimeWindows
-from tailrace.coordination.offset_notes import LARGEST_METADATA, notes_of
+from tailrace.coordination.offset_notes import LARGEST_METADATA, is_owing, notes_of
 from tailrace.engine.notes.size import largest_metadata
 from tailrace.state.offset_metadata import decode_metadata
 from tests.harness.stepped import START_MS
@@ -48,6 +48,25 @@ def test_the_clocks_of_many_steps_are_committed_within_the_limit_and_read_back(s
         app.send("in", "k", 0, START_MS - 10**11, partition=0)
         app.settle()
         assert worker.worker.counters.dropped == {"late": 1}
+        worker.kill()
+
+
+@pytest.mark.slow
+def test_the_hooks_that_wait_behind_a_release_fit_too(stepped):
+    builder, rng, second = StreamsBuilder(), random.Random(0), timedelta(seconds=1)
+    stream = builder.stream("in", key=str, value=str, idle=second)
+    counts = stream.group_by_key().windowed_by(TimeWindows(second, grace=timedelta(0))).count(emit="close")
+    counts.to_stream().foreach(lambda *_: None)
+    for _ in range(40):
+        stream.deduplicate(within=10 * second, name=f"firsts-{rng.getrandbits(32):08x}")
+    app = stepped(builder, {"statestore.uncommitted.max.bytes": 1})
+    for key in "abc":
+        app.send("in", key, "v", START_MS - 10**7)
+    with disks(Volume(), lambda *_: None):
+        worker = app.start()
+        app.run_until(lambda: any(map(is_owing, app.cluster.offsets.get("app", {}).values())))
+        size = len(app.cluster.offsets["app"]["in", 0].metadata)
+        assert size <= largest_metadata(app.blueprint, app.blueprint.subtopologies[0])
         worker.kill()
 
 
