@@ -69,6 +69,8 @@ class ParkedRecord(NamedTuple):
     offset: int
     cause: str
     """The exception's type, and where it was raised."""
+    is_retried: bool
+    """Whether the fault lies with a service or a global table's row, so that the record may well be good."""
 
     def __str__(self) -> str:
         return f"{self.topic}/{self.partition}@{self.offset}"

@@ -90,6 +90,8 @@ class Parked(NamedTuple):
     offset: int
     cause: str
     """The exception's type, and where it was raised."""
+    is_retried: bool = False
+    """Whether the task tries it again every second, since the fault lies with a service or a global table's row."""
 
 
 class Replayed(NamedTuple):

@@ -2,7 +2,9 @@
 
 import pytest
 
-from tailrace import StreamsBuilder
+from tailrace import StreamsBuilder, UnavailableError
+from tailrace.cli.commands.skip import to_skip
+from tailrace.cli.records.places import Place
 from tailrace.coordination import administration
 from tailrace.coordination.administration import AdministrationError
 
@@ -49,6 +51,27 @@ def test_only_the_parked_offset_is_skipped(stepped):
     skip(app, 1)  # as a script that is run again does
     assert sorted(value for _, value in app.read()) == ["1", "2", "3", "5"]
     assert "app-dead-letters" not in app.cluster.topics
+
+
+def test_a_record_that_only_waits_for_a_service_is_skipped_only_by_name(stepped):
+    def call(value):
+        if value == "good":
+            raise UnavailableError("the service is down")
+        return str(int(value))
+
+    builder = StreamsBuilder()
+    builder.stream("in", value=str).map_values(call).to("out", value=str)
+    app = stepped(builder, partitions=2)
+    park(app, "good", "1")
+    with pytest.raises(AdministrationError, match="in/0@0 is not at fault"):
+        to_skip(parked(app), None, "app")
+
+    app.send("in", "other", "bad", partition=1)
+    app.run_until(lambda: len(parked(app)) == 2)
+    assert [str(each) for each in to_skip(parked(app), None, "app")] == ["in/1@0"]
+    assert [str(each) for each in to_skip(parked(app), Place("in", 0, 0), "app")] == ["in/0@0"]
+    skip(app, 0)
+    app.run_until(lambda: app.read() == [("key", "1")])
 
 
 def test_a_record_is_no_longer_parked_once_a_fix_or_a_reset_has_got_past_it(stepped):

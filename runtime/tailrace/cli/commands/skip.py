@@ -30,11 +30,7 @@ def skip(arguments: AppAndRecord = None, *, caution: Caution, given: Connection)
     found = App.find_if_any(app)
     settings = connect(found, given.properties(), application_id=None)
     blueprint = None if found is None else found.blueprint(settings)
-    records = administration.parked(settings)
-    if place is not None:
-        records = [administration.require_parked(records, *place)]
-    elif not records:
-        raise AdministrationError(f"No task of {settings.application_id} is parked at a record, so none was skipped.")
+    records = to_skip(administration.parked(settings), place, settings.application_id)
     kafka, letters = ConfluentKafka(settings), _dead_letter_topic(blueprint, settings)
     shown = [_shown(kafka, blueprint, record) for record in records]
     if not caution.as_json:
@@ -52,6 +48,20 @@ def skip(arguments: AppAndRecord = None, *, caution: Caution, given: Connection)
     copied = "" if letters is None else f", and copied to {letters}"
     for record in records:
         out.print(printable(f"{record} {'would' if caution.dry_run else 'will'} be skipped{copied}."))
+
+
+def to_skip(parked: list[ParkedRecord], place: Place | None, application_id: str) -> list[ParkedRecord]:
+    """A record that is being retried must be named, or one command in an outage would drop a good record per task."""
+    if place is not None:
+        return [administration.require_parked(parked, *place)]
+    if failed := [record for record in parked if not record.is_retried]:
+        return failed
+    if parked:
+        raise AdministrationError(
+            f"Nothing was skipped. {parked[0]} is not at fault: it waits for a service or for a global table's row, "
+            "and `tailrace status` says which. To give it up all the same, name it."
+        )
+    raise AdministrationError(f"No task of {application_id} is parked at a record, so none was skipped.")
 
 
 def _shown(kafka: Kafka, blueprint: Blueprint | None, record: ParkedRecord) -> dict[str, Any]:

@@ -67,7 +67,7 @@ class FailureHandler:
         if failure is None or failure.topic is None or failure.offset is None:
             return {}
         cause = str(msgspec.structs.replace(whereabouts(failure), offset=None))
-        return {failure.topic: Parked(failure.offset, cause[:_LONGEST_CAUSE])}
+        return {failure.topic: Parked(failure.offset, cause[:_LONGEST_CAUSE], is_retried=self.retry_at is not None)}
 
     def skip(self, topic: str, offset: int) -> None:
         self._verdicts.remember(topic, offset, Verdict("skip"))
