@@ -2,10 +2,11 @@
 
 from tailrace import serdes
 from tailrace.config import Config
+from tailrace.serdes.registry.framing import READ_ONLY
 from tailrace.topology import Blueprint, Topology
 
 
-def blueprint_for(topology: Topology, config: Config) -> Blueprint:
+def blueprint_for(topology: Topology, config: Config, *, registers_schemas: bool = True) -> Blueprint:
     return Blueprint(
         topology,
         config.application_id,
@@ -13,7 +14,7 @@ def blueprint_for(topology: Topology, config: Config) -> Blueprint:
         value_serde=None if config.value_serde is None else getattr(serdes, config.value_serde),
         folding=config.folding,
         ordered=config.ordered_repartitions,
-        properties=config.properties,
+        properties=config.properties if registers_schemas else {**config.properties, READ_ONLY: "true"},
     )
 
 

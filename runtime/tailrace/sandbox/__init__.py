@@ -1,6 +1,6 @@
 """Runs records through an application's real tasks, on a private copy of its state, and tells what each step did.
 
-It only reads from Kafka. It joins no group, opens no producer and commits nothing, so the application cannot tell.
+It only reads from Kafka and the schema registry. It joins no group, opens no producer and commits nothing.
 
 - `state_copy.py` restores a task's stores from their changelogs, and says how recent they are.
 - `box.py` drives the tasks, and takes each result across its repartition.

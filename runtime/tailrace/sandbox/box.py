@@ -68,7 +68,7 @@ class Sandbox:
         response = on_error or ("fail" if topology.on_error == "fail" else "skip")
         topology.on_error = "fail" if response == "fail" else partial(self._on_error, response)
         self._always_parks = on_error == "fail"
-        own = blueprint_for(topology, kafka.config)
+        own = blueprint_for(topology, kafka.config, registers_schemas=False)
         own.folding = False
         self._tracer = Tracer(own, Consent(own.graph, may_call))
         self.state = StateCopy(own, kafka, partial(self._tracer.used_row, "read"), progress)
@@ -77,9 +77,10 @@ class Sandbox:
             self.state.partitioning.topics,
             {} if self.state.plan is None else self.state.plan.placements,
         )
-        self._blueprint = own.placed_by(
+        self.blueprint = own.placed_by(
             Placed({topic: each.partitioner for topic, each in placements.items()}, {}, counts)
         )
+        """Its serdes can read all that a run sends, even with a schema that the registry does not have yet."""
         options = TaskOptions.of(kafka.config, start_on_event_loop)
         self._options = replace(options, max_task_idle_ms=-1, turn_bytes=_TURN_BYTES, probe=self._tracer)
         self._output = KeptOutput(own, {**self.state.counts, **counts}, options.largest_record_bytes, self._tracer)
@@ -149,12 +150,12 @@ class Sandbox:
             committed = self.state.recency[task_id].committed
             self._offsets[task_id] = {topic: committed.get(topic, (0, "")) for topic in topics}
         nodes, global_topics = (
-            self._blueprint.subtopologies[task_id.subtopology].nodes,
-            self._blueprint.graph.global_topics,
+            self.blueprint.subtopologies[task_id.subtopology].nodes,
+            self.blueprint.graph.global_topics,
         )
         needs_globals = any(isinstance(n.operator, Custom) or global_topics.keys() & n.stores for n in nodes)
         # Its notes go nowhere, so names will do for the ids of topics.
-        start = StartingPoint(self._blueprint, self._offsets[task_id], NoteWriter({t: t for t in topics}, {}))
+        start = StartingPoint(self.blueprint, self._offsets[task_id], NoteWriter({t: t for t in topics}, {}))
         global_stores = self.state.global_stores if needs_globals else {}
         task = self._tasks[task_id] = StreamTask(
             task_id, start, self._states[task_id], self._output, self._options, global_stores=global_stores

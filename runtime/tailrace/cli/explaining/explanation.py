@@ -122,7 +122,7 @@ class Explanation:
             "already_taken": self.was_taken,
             "copied_at": self.sandbox.now_ms,
             "hops": [self._hop_document(hop) for hop in self.outcome.hops],
-            "outputs": [topic_text(self.blueprint, each.topic(), "writer").show(each) for each in self.outputs],
+            "outputs": [topic_text(self.sandbox.blueprint, m.topic(), "writer").show(m) for m in self.outputs],
             "failures": [
                 {"step": each.step, "stage": each.stage, "file": each.file, "line": each.line, "traceback": trace(each)}
                 for each in self.outcome.failures

@@ -26,6 +26,9 @@ _MAGIC_BYTES = (0, 1)  # before an id, and before a GUID
 # The library's default first asks for the topic's associations, which only the newest registries know.
 BY_TOPIC = {"subject.name.strategy.type": "TOPIC"}
 
+READ_ONLY = "tailrace.registry.read.only"
+"""Among a serde's properties, it keeps new schemas out of the registry. Only a sandbox sets it, and no user can."""
+
 
 class Format(Protocol):
     name: str
@@ -240,8 +243,10 @@ class RegistrySerde(Shaped):
     @property
     def _registry(self) -> Any:
         from tailrace.serdes.registry.client import registry_for
+        from tailrace.serdes.registry.read_only import read_only
 
-        return registry_for(self._bound.properties)
+        registry = registry_for(self._bound.properties)
+        return read_only(registry) if READ_ONLY in self._bound.properties else registry
 
     @property
     def _bound(self) -> SerdeContext:
