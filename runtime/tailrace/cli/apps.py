@@ -60,11 +60,16 @@ class App:
         """For commands that never connect."""
         return Config.parse({"application.id": "app", "bootstrap.servers": _NO_BROKER, **self.properties, **given})
 
+    @property
+    def environment(self) -> dict[str, str]:
+        """The manifest's variables that have plain values."""
+        variables = () if self.manifest is None else self.manifest.spec.env
+        return {each.name: each.value for each in variables if each.value is not None}
+
     def set_environment(self) -> None:
-        """The manifest's plain variables, where the shell sets none."""
-        for variable in () if self.manifest is None else self.manifest.spec.env:
-            if variable.value is not None:
-                os.environ.setdefault(variable.name, variable.value)
+        """A variable that the shell has set stays as it is."""
+        for name, value in self.environment.items():
+            os.environ.setdefault(name, value)
 
     def blueprint(self, config: Config) -> Blueprint:
         """Imports the module."""

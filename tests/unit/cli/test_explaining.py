@@ -45,17 +45,17 @@ def app(stepped, here):
     return app
 
 
-def explain(app, message):
+def explain(app, message, **environment):
     with Sandbox(app.blueprint, MemoryKafka(app.cluster, app.config), clock=app.cluster.clock) as sandbox:
         explanation = Explanation.of(app.blueprint, sandbox, message)
         text = "\n".join(" ".join(line.plain.split()) for line in as_lines(explanation))
-        return text, driver_test(explanation, "pay:builder", app.config)
+        return text, driver_test(explanation, "pay:builder", app.config, environment)
 
 
-def run_test(source, directory):
+def run_test(source, directory, *fixtures):
     (directory / "written.py").write_text(source)
     (test,) = (each for name, each in runpy.run_path(directory / "written.py").items() if name.startswith("test_"))
-    test()
+    test(*fixtures)
 
 
 def test_it_says_how_the_state_stands_to_the_record(app):
@@ -100,6 +100,13 @@ def test_the_written_test_gives_the_same_from_only_the_rows_that_were_read(app, 
     if key == "ann":
         with pytest.raises(AssertionError):
             run_test(source.replace("(ROWS, CLOCKS)", "({}, {})"), here)
+
+
+def test_the_written_test_sets_the_manifests_variables_as_text(app, here, monkeypatch):
+    awkward = "it's \\ {x}\n"
+    _, source = explain(app, app.send("in", "ann", 5, THEN + 1), PAY_NOTE=awkward)
+    (here / "reading.py").write_text(f"import os\nassert os.environ['PAY_NOTE'] == {awkward!r}\n{PROGRAM}")
+    run_test(source.replace("pay:builder", "reading:builder"), here, monkeypatch)
 
 
 def test_the_test_of_a_failure_fails_until_the_code_is_mended(app, here):

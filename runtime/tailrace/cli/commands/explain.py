@@ -66,10 +66,12 @@ def explain(
         else:
             for line in as_lines(explanation):
                 (err if print_test else out).print(line)
-        if print_test:
-            print(driver_test(explanation, found.module, settings), end="")
-        elif as_test:
-            save_test(found.directory, place, driver_test(explanation, found.module, settings))
+        if print_test or as_test:
+            source = driver_test(explanation, found.module, settings, found.environment)
+            if print_test:
+                print(source, end="")
+            else:
+                save_test(found.directory, place, source)
         if debug:
             _debug(explanation.outcome.failures)
 

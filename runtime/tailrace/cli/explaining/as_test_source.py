@@ -3,7 +3,7 @@
 Whatever comes of a record or a name goes in by `repr`, so it stays data.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from tailrace.cli.explaining.explanation import Explanation
 from tailrace.cli.explaining.saving import name_of_test
@@ -19,7 +19,8 @@ from tailrace.state.offset_metadata import decode_metadata
 _PROPERTIES = "application.id", "default.key.serde", "default.value.serde", "schema.registry.url"
 
 
-def driver_test(explanation: Explanation, module: str, config: Config) -> str:
+def driver_test(explanation: Explanation, module: str, config: Config, environment: Mapping[str, str]) -> str:
+    """`environment` has the variables that the module may read as it is imported."""
     message, nodes = explanation.message, explanation.blueprint.graph.nodes
     if stopped := [step for step in explanation.outcome.not_called if not isinstance(nodes[step].operator, Peek)]:
         raise TailraceError(f"A test needs the rows that are read after step {stopped[0]}. Pass --yes to call it.")
@@ -42,7 +43,8 @@ def driver_test(explanation: Explanation, module: str, config: Config) -> str:
         *_clocks(explanation),
         "",
         "",
-        f"def {name_of_test(place)}():",
+        f"def {name_of_test(place)}({'monkeypatch' if environment else ''}):",
+        *(f"    monkeypatch.setenv({name!r}, {value!r})" for name, value in environment.items()),
         f"    topology = load_topology({module!r}, Path(__file__).parent)",
         f"    with TopologyTestDriver(topology, CONFIG, wall_clock={explanation.sandbox.now_ms}) as driver:",
         "        driver.start_from(ROWS, CLOCKS)",
