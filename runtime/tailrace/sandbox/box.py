@@ -97,7 +97,7 @@ class Sandbox:
         self.state.close()
 
     def task_of(self, topic: str, partition: int) -> TaskId | None:
-        """The one that reads a partition."""
+        """The task that reads a partition, if any does."""
         partitioning = self.state.partitioning
         readers = (number for number, topics in partitioning.inputs.items() if topic in topics)
         return next((TaskId(n, partition) for n in readers if 0 <= partition < partitioning.topics[topic]), None)
@@ -154,7 +154,7 @@ class Sandbox:
             self.blueprint.graph.global_topics,
         )
         needs_globals = any(isinstance(n.operator, Custom) or global_topics.keys() & n.stores for n in nodes)
-        # Its notes go nowhere, so names will do for the ids of topics.
+        # The offsets' notes are never committed, so each topic's name can stand in for its id.
         start = StartingPoint(self.blueprint, self._offsets[task_id], NoteWriter({t: t for t in topics}, {}))
         global_stores = self.state.global_stores if needs_globals else {}
         task = self._tasks[task_id] = StreamTask(

@@ -14,7 +14,7 @@ from tailrace.topology import Blueprint
 
 
 class KeptOutput:
-    """It is an `Output`. `counts` has the topics' partition counts."""
+    """An `Output` that tells the tracer of each record. `counts` has each topic's number of partitions."""
 
     def __init__(self, blueprint: Blueprint, counts: Mapping[str, int], largest_record: int, tracer: Tracer) -> None:
         self._counts, self._largest_record, self._tracer = counts, largest_record, tracer

@@ -16,7 +16,7 @@ MayCall: TypeAlias = Callable[[Node], bool]
 
 
 class Consent:
-    """A `peek` that is refused passes its records on. Nothing comes of a processor, `map_async` or `map_batch`."""
+    """A record passes a refused `peek` unchanged, and ends at a refused processor, `map_async` or `map_batch`."""
 
     def __init__(self, graph: Graph, may_call: MayCall) -> None:
         self._may_call = may_call

@@ -43,7 +43,7 @@ class _Tally(NamedTuple):
 
 
 class Tracer:
-    """It is a `Probe`. Between `begin` and the next, what it sees goes to one outcome."""
+    """A `Probe` that writes what it sees to the outcome that `begin` was last given."""
 
     def __init__(self, blueprint: Blueprint, consent: Consent) -> None:
         self._blueprint, self._consent = blueprint, consent

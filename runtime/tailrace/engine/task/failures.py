@@ -40,7 +40,7 @@ class FailureHandler:
         self.clocks_wait_for: Mapping[str, int] = {}
         """The offsets to commit before the wall clock may release anything again."""
         self._verdicts, self._copies_skips = verdicts, copies_skips
-        self._given_up: Failure | None = None  # what it was parked at when a person last skipped that
+        self._given_up: Failure | None = None  # of the record last skipped by hand, for its dead letter
         self._attempt: Attempt
 
     def watch(self, attempt: Attempt) -> None:
