@@ -136,6 +136,16 @@ class Letter:
         return self.origin.kind
 
     @property
+    def key_as_read(self) -> bytes | None:
+        """As its task was given it, which in a repartition topic may not be the record's own."""
+        return self.key if self.origin.own_key is None else self.origin.own_key
+
+    @property
+    def headers_as_read(self) -> Headers | None:
+        own = self.origin.own_header
+        return [*self.headers, *([] if own is None else [own])] or None
+
+    @property
     def cause(self) -> str:
         place = "" if self.file is None else f" at {self.file}:{self.line}"
         step = "" if self.step is None else f" in step {self.step}"

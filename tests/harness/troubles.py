@@ -40,8 +40,15 @@ def _refuse_poison(_key, page):
         raise ValueError(page)
 
 
-def _started(stepped):
-    builder = StreamsBuilder()
+def with_dead_letters(stepped):
+    """The warning RecordsLeftOut."""
+    app = _started(stepped, on_error="dead_letter")
+    app.send("in", "key", "poison", THEN, partition=1)
+    return _once(app, lambda pod: pod.problems)
+
+
+def _started(stepped, on_error="fail"):
+    builder = StreamsBuilder(on_error=on_error)
     pages = builder.stream("in", key=str, value=str).peek(_refuse_poison).select_key(lambda _key, page: page, key=str)
     by_page = pages.repartition(name="by-page", partitions=1).group_by_key()
     by_page.windowed_by(TimeWindows(timedelta(seconds=1))).count(name="views")

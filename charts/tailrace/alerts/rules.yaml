@@ -161,7 +161,7 @@ groups:
       - alert: TailraceDegraded
         expr: |
           max by (namespace, streamapp, reason) (max_over_time(tailrace_streamapp_degraded{
-            reason!~"CrashLoop|RolledBack|UpgradeHeld|RollbackHeld|OpenTransaction|StandbysMissing"
+            reason!~"CrashLoop|RolledBack|UpgradeHeld|RollbackHeld|OpenTransaction|StandbysMissing|RecordsLeftOut"
           }[2m]))
         for: 15m
         labels: {severity: warning}

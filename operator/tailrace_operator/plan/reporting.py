@@ -46,7 +46,8 @@ def conclude(seen: Observation, status: AppStatus, found: Findings, actions: lis
     pods, revision = seen.pods, None if status.rollout is None else status.rollout.revision
     errors = [*found.errors, *(fault for pod in pods for fault in pod.faults)]
     warnings = [each for pod in pods for each in pod.warnings(seen.now) if each.reason not in found.expected]
-    warnings.sort(key=lambda note: note.reason == Reason.LATE_RECORDS)  # it may stand for weeks, so others go first
+    # These may stand for weeks, so others go first.
+    warnings.sort(key=lambda note: (note.reason == Reason.LATE_RECORDS, note.reason == Reason.RECORDS_LEFT_OUT))
     troubles = [*errors, *found.warnings, *_stuck(pods), *warnings, *found.advice]
     degraded = _worst(troubles)
     progressing = next(iter([*found.changes, *found.background]), None)

@@ -5,7 +5,7 @@ import time
 import webbrowser
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from rich.console import RenderableType
@@ -175,6 +175,23 @@ def _given(flags: dict[str, bool]) -> list[str]:
     return [flag for flag, is_given in flags.items() if is_given]
 
 
+def dlq(
+    action: Annotated[Literal["list", "replay"], typer.Argument(metavar="list|replay")],
+    target: Target,
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[OPTIONS]", help="See `tailrace dlq replay --help`.")
+    ] = None,
+) -> None:
+    """List an app's dead letters, or have them processed after a fix. It runs in one of the app's pods.
+
+    Example:
+
+        kubectl tailrace dlq list wordcount --cause KeyError
+        kubectl tailrace dlq replay wordcount --dry-run
+    """
+    target.app().run_in_pod(["dlq", action], arguments or [])
+
+
 def query(
     target: Target,
     arguments: Annotated[
@@ -235,7 +252,8 @@ def _kubectl_tailrace() -> None:
 commands = program(_kubectl_tailrace)
 for _command in (deploy, status, console, restart, reset, rebuild, explain, skip):
     add_command(commands, _command)
-add_command(commands, query, context_settings={"ignore_unknown_options": True})
+for _passing_on in (dlq, query):
+    add_command(commands, _passing_on, context_settings={"ignore_unknown_options": True})
 
 
 def main() -> None:

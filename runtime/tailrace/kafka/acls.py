@@ -67,10 +67,10 @@ def _upkeep(topic: InternalTopic) -> tuple[str, ...]:
 
 def _dead_letters(blueprint: Blueprint, config: Config, create_topics: bool) -> Iterator[Acl]:
     if config.named_dead_letter_topic is not None:
-        yield Acl("topic", config.dead_letter_topic, ("Write",), "dead letters")
+        yield Acl("topic", config.dead_letter_topic, ("Read", "Write"), "dead letters, and their replay")
     elif blueprint.topology.on_error not in ("fail", "skip"):
-        operations = ("Write", "Create") if create_topics else ("Write",)
-        yield Acl("topic", config.dead_letter_topic, operations, "dead letters")
+        operations = ("Read", "Write", "Create") if create_topics else ("Read", "Write")
+        yield Acl("topic", config.dead_letter_topic, operations, "dead letters, and their replay")
 
 
 def _declared(config: Config, others: list[Acl], create_topics: bool) -> Iterator[Acl]:

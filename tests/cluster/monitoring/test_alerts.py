@@ -266,6 +266,7 @@ def test_every_reason_for_being_degraded_reaches_an_alert(promtool, tmp_path):
 
     history = [series("streamapp_degraded", flat(1), streamapp=each, reason=each) for each in reasons]
     history += [series("problems", flat(1), streamapp=each, reason=each) for each in Reason]
+    history += [series("records_dropped_total", f"0+1x{MINUTES}", streamapp="RecordsLeftOut", reason="dead_letter")]
     silent = 'tailrace_streamapp_degraded unless on (streamapp) ALERTS{alertstate="firing"}'
     checks = [
         {"expr": silent, "eval_time": f"{MINUTES}m", "exp_samples": []},

@@ -62,5 +62,7 @@ def test_a_parked_record_is_found_explained_and_skipped(kafka, tmp_path):
         (skipped,) = json.loads(run("skip", "--yes", "--json").stdout)["records"]
         assert (skipped["topic"], skipped["key"], skipped["value"]) == (f"{name}-totals-repartition", "a", 0)
         wait_for_value(lambda: kafka.counts(sink), {"a": 400, "b": 200})
-        assert run("consume", letters).stdout.startswith(f"a\t0\tZeroDivisionError on {name}-totals-repartition/")
+        record, _, cause = run("consume", letters).stdout.partition(": ")
+        assert record.startswith(f"a\t0\t{name}-totals-repartition/") and cause.startswith("ZeroDivisionError at ")
+        assert json.loads(run("explain", f"{letters}/0@0", "--json").stdout)["failures"][0]["step"] == "totals"
     assert "pass --application-id" in run("state", "totals", "--application-id", "misspelt", status=1).stderr

@@ -133,5 +133,5 @@ def test_a_key_is_selected_as_it_is_printed(serde, data, wanted, other):
 def test_a_dead_letters_cause_is_one_line():
     about = {"exception": b"KeyError", "message": b"a\nb", "topic": b"in", "partition": b"0", "offset": b"7"}
     headers = [(f"__streams.errors.{name}", value) for name, value in about.items()]
-    assert dead_letter_cause(Message(headers=headers)) == "KeyError on in/0@7: a\\nb"
+    assert dead_letter_cause(Message(headers=headers)) == "in/0@7: KeyError: a\\nb"
     assert dead_letter_cause(Message(headers=[("exception", b"mine")])) is None

@@ -115,6 +115,9 @@ def test_a_dead_letter_has_the_input_bytes_and_javas_headers():
     headers = {name.removeprefix("__streams.errors."): value for name, value in letter.headers}
     assert (letter.key, letter.value, letter.timestamp) == (b"a", b" 0 ", 7)
     assert b"in invert" in headers.pop("stacktrace")
+    ours = {name.removeprefix("tailrace."): headers.pop(name) for name in list(headers) if "tailrace." in name}
+    assert list(ours) == ["app", "step", "stage", "kind", "file", "line", "time", "origin"]
+    assert (ours["app"], ours["stage"], ours["kind"]) == (b"test", b"processing", b"record")
     assert headers == {
         "trace": b"t",
         "exception": b"ZeroDivisionError",

@@ -77,3 +77,13 @@ def test_late_records_are_a_warning_everywhere(stepped):
     assert values(scrape(pod), "tailrace_problems", "severity") == {"warning": 1}
     assert values(scrape(pod), "tailrace_problems", "reason") == {"LateRecords": 1}
     assert (world.condition("Ready")[0], world.condition("Degraded")) == (True, (True, "LateRecords"))
+
+
+def test_dead_letters_are_a_warning_everywhere(stepped):
+    pod = troubles.with_dead_letters(stepped)
+    world = on_kubernetes(pod)
+
+    for screen in screens(pod, world):
+        assert re.search("RecordsLeftOut.* Records were dead-lettered after .* in step .*tailrace dlq list", screen)
+    assert values(scrape(pod), "tailrace_problems", "reason") == {"RecordsLeftOut": 1}
+    assert (world.condition("Ready")[0], world.condition("Degraded")) == (True, (True, "RecordsLeftOut"))

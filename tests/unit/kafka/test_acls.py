@@ -26,7 +26,7 @@ def test_a_word_count():
         "in": "Read",
         "both": "Read Write",
         "out": "Write",
-        "bad": "Write",
+        "bad": "Read Write",
         "app-plan": "Read Write",
         "app-reports": "Read Write",
         "app-n-repartition": "Read Write DescribeConfigs AlterConfigs Delete",
@@ -82,7 +82,7 @@ def test_every_match_of_a_pattern_can_be_read(pattern, data):
     assert any(topic.startswith(acl.name) if acl.prefixed else topic == acl.name for acl in granted)
 
 
-@pytest.mark.parametrize(("on_error", "granted"), [("dead_letter", "Write Create"), ("skip", None)])
+@pytest.mark.parametrize(("on_error", "granted"), [("dead_letter", "Read Write Create"), ("skip", None)])
 def test_the_default_topic_for_dead_letters_is_granted_where_it_is_used(on_error, granted):
     builder = StreamsBuilder(on_error=on_error)
     builder.stream("in").to("out")

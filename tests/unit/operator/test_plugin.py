@@ -72,9 +72,10 @@ def test_a_reset_becomes_a_patch_with_kubectls_own_options(monkeypatch, tmp_path
         (["skip", "app", "--dry-run"], "skip {} --dry-run"),
         (["explain", "app", "lines/3@7", "--json"], "explain {} lines/3@7 --json"),
         (["explain", "app", "lines/3@7", "--as-test"], "explain {} lines/3@7 --print-test"),
+        (["dlq", "replay", "app", "--cause", "KeyError", "-y"], "dlq replay {} --cause KeyError -y"),
     ],
 )
-def test_explain_and_skip_run_in_a_pod_on_its_own_code_and_properties(arguments, inside, monkeypatch, tmp_path):
+def test_the_repair_commands_run_in_a_pod_on_its_own_code_and_properties(arguments, inside, monkeypatch, tmp_path):
     pod = World(replicas=1).settle().observe().pods[0].body
     (tmp_path / "kubectl.pods").write_text(json.dumps({"items": [pod]}))
     kubectl = tmp_path / "kubectl"

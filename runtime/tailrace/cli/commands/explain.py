@@ -1,6 +1,4 @@
-import logging
 import pdb
-import signal
 import sys
 from contextlib import redirect_stdout
 from typing import Annotated
@@ -14,9 +12,11 @@ from tailrace.cli.explaining.explanation import Explanation
 from tailrace.cli.explaining.options import AsTest, CallNoStep, CallSteps, Debug
 from tailrace.cli.explaining.saving import save_test
 from tailrace.cli.explaining.view import as_lines
+from tailrace.cli.letters.unwrapping import record_in_letter
 from tailrace.cli.options import DEFAULT_MANIFEST, AsJson, Connection
 from tailrace.cli.output.terminal import counted, err, out, print_json
 from tailrace.cli.records.places import AppAndRecord, Place, app_and_place, read_record
+from tailrace.cli.sandboxing import hosting_a_sandbox
 from tailrace.config import Config
 from tailrace.coordination import administration
 from tailrace.errors import TailraceError
@@ -53,12 +53,14 @@ def explain(
     blueprint, kafka = found.blueprint(settings), ConfluentKafka(settings)
     place = place or _parked_record(settings)
     message = read_record(kafka, place)
-    logging.getLogger("tailrace").setLevel(logging.ERROR)  # the tasks' warnings would pass for the real app's
-    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the copy of the state is deleted
-        signal.signal(number, signal.default_int_handler)
+    if place.topic == settings.dead_letter_topic:
+        message = record_in_letter(message, settings.application_id)
     may_call = consent(yes=yes and not dry_run, may_ask=not (dry_run or as_json))
-    # Only a task that parks keeps its frames' variables for the debugger.
-    with Sandbox(blueprint, kafka, may_call, on_error="fail" if debug else None, progress=counted) as sandbox:
+    with (
+        hosting_a_sandbox(),
+        # Only a task that parks keeps its frames' variables for the debugger.
+        Sandbox(blueprint, kafka, may_call, on_error="fail" if debug else None, progress=counted) as sandbox,
+    ):
         with redirect_stdout(sys.stderr):  # what the steps print is not this command's data
             explanation = Explanation.of(blueprint, sandbox, message)
         if as_json:

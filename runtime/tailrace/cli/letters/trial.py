@@ -1,12 +1,12 @@
 """The dry run of a replay: this code's own tasks take the letters, in a sandbox."""
 
-import logging
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, redirect_stdout
 from functools import partial
 
 from tailrace.cli.output.terminal import counted, err, printable
+from tailrace.cli.sandboxing import hosting_a_sandbox
 from tailrace.coordination.formats import Replay, Share
 from tailrace.coordination.letter_rules import input_of
 from tailrace.coordination.replays import DeadLetters, Standing, note_outcome
@@ -24,10 +24,12 @@ def try_letters(letters: DeadLetters, chosen: Sequence[Letter], may_call: MayCal
     """What would become of each. A letter meets the state that the ones before it have left."""
     if not chosen:
         return []
-    logging.getLogger("tailrace").setLevel(logging.ERROR)  # the tasks' warnings would pass for the real app's
     standings, not_called = [], set()
-    sandbox = Sandbox(letters.blueprint, letters.kafka, may_call, progress=counted, clock=letters.ports.clock)
-    with sandbox, redirect_stdout(sys.stderr):  # what the steps print is not this command's data
+    with (
+        hosting_a_sandbox(),
+        Sandbox(letters.blueprint, letters.kafka, may_call, progress=counted, clock=letters.ports.clock) as sandbox,
+        redirect_stdout(sys.stderr),  # what the steps print is not this command's data
+    ):
         for number, (delivery, share) in enumerate(_deliveries(letters, chosen), start=1):
             order = Replay(number, letters.topic, topic_id="", setting="", letters={}, shares=(share,))
             outcome = sandbox.run_in(*share.input, partial(_give, order, delivery))

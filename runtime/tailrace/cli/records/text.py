@@ -8,6 +8,7 @@ import msgspec
 
 from tailrace.cli.records.halves import Half, Original, as_json_text
 from tailrace.errors import SerdeError
+from tailrace.letters import Letter
 from tailrace.logs import printable
 from tailrace.ports import Message
 from tailrace.serdes import Bytes
@@ -20,7 +21,6 @@ from tailrace.times import instant_ms
 
 # As milliseconds these are three weeks of 1970; as seconds, the years 2001 to 2065.
 _LIKELY_SECONDS = range(10**9, 3 * 10**9)
-_ERRORS = "__streams.errors."
 _Milliseconds = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
@@ -150,16 +150,11 @@ def as_text(plain: Any) -> str:
 
 
 def dead_letter_cause(message: Message) -> str | None:
-    """On one line, from the headers that Kafka Streams also writes. None if the record is no dead letter."""
-    about = {
-        name.removeprefix(_ERRORS): value.decode(errors="replace")
-        for name, value in message.headers() or ()
-        if name.startswith(_ERRORS) and value is not None
-    }
-    if "exception" not in about:
+    """On one line. None if the record is no dead letter."""
+    if (letter := Letter.of(message)) is None:
         return None
-    place = f" on {about.get('topic')}/{about.get('partition')}@{about['offset']}" if "offset" in about else ""
-    return printable(f"{about['exception']}{place}: {about.get('message', '')}")
+    place = "" if letter.offset is None else f"{letter.topic}/{letter.partition}@{letter.offset}: "
+    return printable(place + letter.cause)
 
 
 def as_line(shown: dict[str, Any]) -> str:

@@ -59,8 +59,7 @@ class _LetterMessage:
         self._letter = letter
 
     def key(self) -> bytes | None:
-        own_key = self._letter.origin.own_key
-        return self._letter.key if own_key is None else own_key
+        return self._letter.key_as_read
 
     def value(self) -> bytes | None:
         return self._letter.value
@@ -72,8 +71,7 @@ class _LetterMessage:
         return self._letter.timestamp
 
     def headers(self) -> Any:
-        own = self._letter.origin.own_header
-        return [*self._letter.headers, *([] if own is None else [own])] or None
+        return self._letter.headers_as_read
 
 
 class _LetterRelease(Release):
