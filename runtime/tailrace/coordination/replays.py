@@ -50,6 +50,7 @@ class DeadLetters:
         self._app, self._config = app, app.kafka.config
         self.blueprint, self.kafka, self.ports = blueprint, app.kafka, ports
         self.topic = self._config.dead_letter_topic
+        self._judged_under: str | None = None
 
     @classmethod
     @contextmanager
@@ -72,7 +73,7 @@ class DeadLetters:
     def standings(self) -> list[Standing]:
         """Of all the letters, in the order of their topic."""
         plan = self.plan()
-        topic_id, rules = self._topic_id(self.topic), self.rules(plan)
+        topic_id, rules, self._judged_under = self._topic_id(self.topic), self.rules(plan), plan.setting
         replay = plan.replay if plan.replay is not None and plan.replay.topic_id == topic_id else None
         reached = {} if replay is None else self._reached(plan, replay)
         letters, outcomes = self._read(self.topic)
@@ -91,7 +92,7 @@ class DeadLetters:
         return standings
 
     def order(self, chosen: Collection[LetterId]) -> Replay | None:
-        """Has the workers replay those of the letters that have not been. Returns None if there are none."""
+        """Orders a replay of letters chosen from `standings`. Returns None if they have all been replayed."""
         topic_id, wanted = self._topic_id(self.topic), set(chosen)
         letters = self._read(self.topic)[0]
 
@@ -99,6 +100,10 @@ class DeadLetters:
             self._require_same_topology(plan)
             if plan.replay is not None or plan.unfinished_reset is not None:
                 raise AdministrationError("Another replay, or a reset, is under way. Run the command again after it.")
+            if plan.setting != self._judged_under:
+                raise AdministrationError(
+                    "The application was reset or upgraded after the letters were chosen. Run the command again."
+                )
             done, stores = plan.replayed.get(topic_id or "", {}), self.rules(plan).inputs_by_store
             fresh = {each.id: each for each in letters if each.id in wanted and not covers(done, each.id)}
             if topic_id is None or not fresh:

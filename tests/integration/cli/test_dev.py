@@ -88,6 +88,17 @@ def test_once_fails_on_a_record_that_raises_and_shows_the_users_line(tmp_path):
     assert "ZeroDivisionError" in result.stderr.splitlines()[-1]
 
 
+def test_once_exits_with_3_if_on_error_has_left_a_record_out(tmp_path):
+    tailrace("init", ".", cwd=tmp_path)
+    app = tmp_path / "app.py"
+    source = app.read_text().replace("order.cents > 0", "1 / order.cents")
+    app.write_text(source.replace("StreamsBuilder()", "StreamsBuilder(on_error='dead_letter')"))
+
+    result = tailrace("dev", "--once", cwd=tmp_path, status=3)
+
+    assert "RecordsLeftOut: Records were dead-lettered after ZeroDivisionError" in result.stderr
+
+
 def test_once_ends_with_the_drops(tmp_path):
     tailrace("init", ".", cwd=tmp_path)
     (tmp_path / "app.py").write_text(

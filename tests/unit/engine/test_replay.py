@@ -345,6 +345,29 @@ def test_letters_from_before_a_reset_are_held_back_since_their_records_have_been
     assert (replay(app), totals(app)) == ({"held back": 30}, SUMS_OF_30)
 
 
+def test_letters_that_were_chosen_before_a_reset_are_not_ordered_after_it(stepped):
+    app = started(stepped, summing(Bug()), numbers(3))
+    with dead_letters(app) as letters:
+        chosen = [each.letter.id for each in letters.standings()]
+        between_commits(app, lambda: app.reset("while the command asks", state="keep"))
+        app.settle()
+        with pytest.raises(AdministrationError, match="after the letters were chosen"):
+            letters.order(chosen)
+
+
+@pytest.mark.parametrize("to", ["latest", "processed"])
+def test_a_reset_that_reads_nothing_again_does_not_start_a_replay_over(stepped, to):
+    bug = Bug()
+    app = started(stepped, summing(bug), numbers(30), {"max.poll.records": 2, "commit.interval.ms": 1})
+    bug.fix()
+    order(app)
+    app.run_until(lambda: 0 < states(app)["replayed"] < 30)
+    between_commits(app, lambda: app.reset("in the middle", to=to, state="keep"))
+    see_through(app)
+
+    assert (replay(app), totals(app)) == ({"replayed": 30}, SUMS_OF_30)
+
+
 def test_records_go_on_while_the_letters_cannot_be_read(stepped, monkeypatch):
     bug, read_ranges = Bug(), MemoryKafka.read_ranges
     app = started(stepped, summing(bug), [("a", 1, 1)])

@@ -67,7 +67,7 @@ def run_once(setting: Setting) -> bool:
         err.print("The app wrote no output.")
     sys.stdout.flush()  # or, in a pipe, the output would come after the drops
     _print_drops(status)
-    return any(worker.left_out for worker in status.workers)
+    return any(worker.counters.dropped.get(why) for worker in status.workers for why in ("skipped", "dead_letter"))
 
 
 def _print_drops(status: PodStatus) -> None:
