@@ -1,5 +1,7 @@
 """Each mistake shows in the StreamApp's status with its cause and remedy. They are all made at once."""
 
+import json
+
 import pytest
 
 from tests.cluster.live.wordcount import CODE, changelog_of, deploy
@@ -15,6 +17,7 @@ def apps(cluster):
         cluster.kafka.create_topic(f"{name}-in", partitions=2)
         cluster.kafka.create_topic(f"{name}-out")
     cluster.kafka.create_topic(f"{NAMESPACE}.mismatched-counts-changelog", 5, {"cleanup.policy": "compact"})
+    cluster.kafka.create_topic("undecodable-letters")
     cluster.kafka.produce("undecodable-in", [(None, "before"), (None, b"\xff\xfe"), (None, "after")], partition=1)
     deployed = [
         deploy(cluster, "misspelt", config={"comit.interval.ms": 100}),
@@ -22,7 +25,7 @@ def apps(cluster):
         deploy(cluster, "early"),
         deploy(cluster, "unreachable", kafka={"bootstrapServers": "kafka-0.kafka:9"}),
         deploy(cluster, "mismatched"),
-        deploy(cluster, "undecodable"),
+        deploy(cluster, "undecodable", config={"errors.dead.letter.queue.topic.name": "undecodable-letters"}),
     ]
     yield {app.name: app for app in deployed}
     for app in deployed:
@@ -73,6 +76,26 @@ def test_an_undecodable_record_parks_its_task_and_nothing_from_it_on_is_committe
     eventually(lambda: cluster.kafka.counts("undecodable-out") == {"before": 1, "elsewhere": 1})
     assert cluster.kafka.committed(app.application_id)["undecodable-in", 1] == 1
     assert restarts(app) == 0
+
+
+def test_the_plugin_explains_that_record_skips_it_and_replays_its_letter(cluster, apps):
+    app = apps["undecodable"]
+    complaint(app, "RecordFailed")
+
+    def dlq(action, *arguments):
+        return cluster.kubectl("tailrace", "dlq", action, app.name, "--json", *arguments)
+
+    told = json.loads(app.plugin("explain", "--json"))
+    assert (told["verdict"], told["already_taken"]) == ("failed", False)
+
+    (skipped,) = json.loads(app.plugin("skip", "--yes", "--json"))["records"]
+    assert (skipped["topic"], skipped["partition"], skipped["offset"]) == ("undecodable-in", 1, 1)
+    eventually(lambda: cluster.kafka.counts("undecodable-out").get("after") == 1)
+    assert [group["states"] for group in json.loads(dlq("list"))["groups"]] == [{"waiting": 1}]
+
+    with pytest.raises(ProgramError) as incomplete:
+        dlq("replay", "--yes")
+    assert json.loads(incomplete.value.stdout)["states"] == {"failed again": 1}
 
 
 def test_running_out_of_memory_names_the_limit(cluster, request):

@@ -31,7 +31,7 @@ def run(*command, **options):
 class ProgramError(Exception):
     def __init__(self, done):
         super().__init__(f"{' '.join(done.args)} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
-        self.stderr = done.stderr
+        self.stdout, self.stderr = done.stdout, done.stderr
 
 
 def cached(name, recipe, make):
