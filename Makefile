@@ -38,7 +38,9 @@ test: $(VENV)/.test ## every check and every tier of tests
 	@$(MAKE) --no-print-directory --jobs=3 --output-sync=recurse test-live test-standalone test-computing
 	$(PARALLEL_PYTEST) -n 3 tests/integration $(addprefix --ignore=,$(STANDALONE))
 
-test-live: browser
+# As a prerequisite, `browser` would have GNU Make 4.3 hold this job back until one of the other two had ended.
+test-live:
+	@$(MAKE) --no-print-directory browser
 	$(PYTEST) -q -rs tests/cluster/live
 
 test-standalone:
