@@ -55,13 +55,16 @@ def operate(
         lease = Lease(lease_api, lease_namespace, lease_name, identity or socket.gethostname(), lease_seconds)
         await _run(_Parts(controller, lease, metrics), listen)
 
+    has_failed = False
     try:
         logs.configure()
         disable_created_metrics()  # type: ignore[no-untyped-call]
         asyncio.run(run())
     except* TailraceError as errors:
         log.error("%s", _first(errors))
-        raise SystemExit(1) from None
+        has_failed = True
+    if has_failed:  # Python before 3.11.4 would wrap an exit from within `except*` in a group, and print its traceback
+        raise SystemExit(1)
 
 
 def _first(error: BaseException) -> BaseException:
