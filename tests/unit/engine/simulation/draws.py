@@ -82,6 +82,9 @@ def _with_letters(case, rng, has_two_inputs):
     )
     events = tuple(each for each in case.events if not each.fault.startswith("reset"))
     inputs = case.inputs if _may_seem_ahead(inputs, has_two_inputs) else inputs
+    if case.on_error == "fail":  # that step was drawn as one that does nothing, and would now end its pipeline
+        pipelines = (tuple(step for step in steps if step.operator != "reject_results") for steps in case.pipelines)
+        case = replace(case, pipelines=tuple(pipelines))
     return replace(case, inputs=inputs, events=(Event("nothing", {}, send=8), *events), on_error="dead_letter")
 
 
