@@ -6,6 +6,7 @@ from tailrace.serdes.subscriptions import SubscriptionSerde
 from tailrace.state.browsing import Selection
 from tailrace.state.segments import SegmentedLayout
 from tailrace.state.subscriptions import SubscriptionLayout
+from tailrace.times import DAY_MS
 from tests.unit.engine.simulation.feeder import START_MS
 from tests.unit.engine.simulation.flow import TICK_MS
 
@@ -24,8 +25,11 @@ class Row(NamedTuple):
 
 
 def _time(timestamp):
-    """A result that state has dated far ahead is written at the wall clock's time, which no two runs share."""
-    return min(timestamp, START_MS)
+    """A result that state has dated far ahead is written at the wall clock's time, which no two runs share.
+
+    That clock may have been set back by some hours. Ordinary records are weeks older.
+    """
+    return min(timestamp, START_MS - DAY_MS)
 
 
 def results(world, topic):
