@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 import traceback
 from dataclasses import dataclass
-from typing import Any, Final, Literal, NamedTuple, Protocol
+from typing import Final, Literal, NamedTuple
 
 import msgspec
 
 from tailrace.errors import MALFORMED
 from tailrace.failure import Failure
 from tailrace.logs import redact
+from tailrace.ports import Message
 from tailrace.records import Headers
 
 PREFIX: Final = "__streams.errors."
@@ -66,15 +67,6 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     """Set if this is no failure, but a receipt that says why the letter `replay_of` did not have its whole effect."""
 
 
-class _Message(Protocol):
-    def partition(self) -> Any: ...
-    def offset(self) -> Any: ...
-    def key(self) -> Any: ...
-    def value(self) -> Any: ...
-    def timestamp(self) -> tuple[int, int]: ...
-    def headers(self) -> Any: ...
-
-
 @dataclass(frozen=True, slots=True)
 class Letter:
     """What a header does not say is None, as with the letters of Kafka Streams and of release 0.1.0."""
@@ -99,7 +91,7 @@ class Letter:
     origin: Origin
 
     @classmethod
-    def of(cls, message: _Message) -> Letter | None:
+    def of(cls, message: Message) -> Letter | None:
         """None if the record is no dead letter."""
         headers = message.headers() or ()
         starts = [index for index, (name, _) in enumerate(headers) if name == f"{PREFIX}exception"]

@@ -22,7 +22,7 @@ from tailrace.errors import TailraceError
 from tailrace.spec import status
 from tailrace_operator import names
 from tailrace_operator.names import Object
-from tailrace_operator.objects.pod import CONFIG_PATH
+from tailrace_operator.objects.pod import CONFIG_PATH, app_container
 from tailrace_operator.plan.pods import Pod
 
 RESOURCE = "streamapps.tailrace.dev"
@@ -120,7 +120,7 @@ class RemoteApp:
         With `capture`, its standard output is returned. Otherwise it has this terminal, and can ask questions.
         """
         pod = self.pick(None)
-        container = next(each for each in pod.body["spec"]["containers"] if each["name"] == names.CONTAINER)
+        container = app_container(pod.body)
         _, module, *_ = container["args"]
         # A terminal would mix the pod's remarks into its data.
         is_interactive = not capture and "--json" not in arguments and os.isatty(0) and os.isatty(1)
